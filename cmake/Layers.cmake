@@ -1,0 +1,37 @@
+# What every target shares. src/ is on the path for headers that mention third-party types.
+add_library(longhaul_options INTERFACE)
+target_include_directories(longhaul_options INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+set(longhaul_warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${LONGHAUL_WERROR}>:-Werror>)
+target_compile_options(longhaul_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-pthread;${longhaul_warnings}>")
+target_link_libraries(longhaul_options INTERFACE Threads::Threads)
+
+# ATen's core header takes seconds to parse, so it is precompiled once for all targets that use it.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/aten_pch.cpp CONTENT "")
+add_library(longhaul_aten_pch OBJECT ${PROJECT_BINARY_DIR}/aten_pch.cpp)
+target_link_libraries(longhaul_aten_pch PRIVATE longhaul_options torch)
+target_precompile_headers(longhaul_aten_pch PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<ATen/core/Tensor.h$<ANGLE-R>>"
+                          "$<$<COMPILE_LANGUAGE:CXX>:<ATen/TensorOperators.h$<ANGLE-R>>")
+
+function(longhaul_use_aten target)
+  target_link_libraries(${target} PUBLIC torch)
+  target_precompile_headers(${target} REUSE_FROM longhaul_aten_pch)
+endfunction()
+
+# longhaul_layer(NAME [ATEN] [USES layer...] [LINKS library...] [EXCLUDE regex])
+# One static library from every .cpp below the calling folder.
+function(longhaul_layer name)
+  cmake_parse_arguments(layer "ATEN" "EXCLUDE" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  if(layer_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${layer_EXCLUDE})
+  endif()
+  if(NOT sources)
+    set(sources ${PROJECT_BINARY_DIR}/aten_pch.cpp)
+  endif()
+  add_library(longhaul_${name} STATIC ${sources})
+  list(TRANSFORM layer_USES PREPEND longhaul_)
+  target_link_libraries(longhaul_${name} PUBLIC longhaul_options ${layer_USES} PRIVATE ${layer_LINKS})
+  if(layer_ATEN)
+    longhaul_use_aten(longhaul_${name})
+  endif()
+endfunction()

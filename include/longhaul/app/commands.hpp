@@ -1,0 +1,13 @@
+#pragma once
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/cluster/cluster.hpp"
+#include "longhaul/config/run_config.hpp"
+
+// One function and one file a command. Those that take the cluster are collective, and throw what all ranks know as
+// cluster::Agreed. The others run in a single process, without MPI.
+namespace longhaul::app {
+
+ExitCode train(CommandLine line, const cluster::Cluster& cluster);
+
+}  // namespace longhaul::app

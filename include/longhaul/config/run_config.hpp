@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace longhaul {
+
+// Every key of a run, under its own name. Defaults, ranges and meanings are in the table in config/keys.cpp.
+// An unset optional is "auto" or "not given". Text that is a choice holds one of the table's words.
+struct RunConfig {
+  std::string model, model_init, device, torch_dtype, transport;
+  std::string rope_scaling;  // a JSON object, or empty
+  int64_t seed{};
+
+  std::vector<std::string> dataset;
+  std::optional<std::string> system;
+  std::string chat_template, truncation_strategy, cache_dir, packing_strategy;
+  std::optional<int64_t> max_length;
+  bool use_chat_template{}, strict{}, dataset_shuffle{}, packing{};
+  int64_t data_seed{};
+
+  bool enable_dft_loss{};
+  std::optional<int64_t> loss_chunk_tokens;
+
+  int64_t global_batch_size{}, micro_batch_size{};
+  std::optional<int64_t> per_device_train_batch_size, gradient_accumulation_steps;
+  std::string elasticity;  // a JSON object, or empty
+
+  double num_train_epochs{};
+  std::optional<int64_t> max_steps, max_epochs;
+
+  std::string lr_scheduler_type;
+  double learning_rate{}, min_lr{}, warmup_ratio{}, adam_beta1{}, adam_beta2{}, adam_epsilon{}, weight_decay{},
+      max_grad_norm{};
+  int64_t warmup_steps{}, max_skipped_steps{};
+
+  std::optional<int64_t> sequence_parallel_size, context_parallel_size;
+  int64_t tensor_model_parallel_size{}, pipeline_model_parallel_size{}, zero_stage{};
+
+  std::optional<bool> gradient_checkpointing;
+  bool offload_activations{}, offload_optimizer{};
+  std::optional<int64_t> device_memory;  // bytes
+
+  std::string output_dir, resume_from_checkpoint;
+  std::vector<std::string> resume_allow_changes;
+  bool add_version{}, save_only_model{};
+  std::optional<bool> save_in_background;
+  int64_t save_steps{}, save_total_limit{};
+  double save_minutes{};
+  int64_t max_shard_size{};  // bytes
+
+  std::optional<int64_t> exit_interval;
+  std::optional<double> exit_duration_in_mins;
+  double collective_timeout_s{};
+
+  int64_t logging_steps{};
+
+  std::set<std::string> given;  // the keys that the user set
+};
+
+// A command's arguments, split by shape.
+struct CommandLine {
+  std::vector<std::string> positional;
+  std::map<std::string, std::vector<std::string>> flags;  // by name with underscores; a bare flag has no values
+
+  // Removes a flag that belongs to the command rather than to the config. A bare flag gives "true".
+  std::optional<std::string> take(const std::string& name);
+};
+
+CommandLine split_command_line(const std::vector<std::string>& arguments);
+
+RunConfig default_config();
+
+// Defaults, then the YAML file (the one positional argument, if any), then the flags. Refuses bad input.
+RunConfig load_config(const CommandLine& line);
+
+// Every key as a JSON object, which load_config reads back.
+std::string to_json(const RunConfig& config);
+
+// The keys that alter the mathematics, with their values as JSON. A run may not resume across a change in them.
+std::map<std::string, std::string> defining_keys(const RunConfig& config);
+
+// The key reference in Markdown, for --help and docs/keys.md.
+std::string key_reference();
+
+// "5GB", "512MiB" or a plain number. `key` names the value in a refusal.
+int64_t parse_bytes(const std::string& key, const std::string& text);
+
+}  // namespace longhaul

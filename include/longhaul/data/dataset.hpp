@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "longhaul/cluster/cluster.hpp"
+#include "longhaul/config/run_config.hpp"
+#include "longhaul/plan/row.hpp"
+
+namespace longhaul::data {
+
+// What encoding needs to know of the model.
+struct ModelFacts {
+  std::filesystem::path directory;
+  int64_t vocab_size = 0;
+  int64_t max_length = 0;  // the key, resolved
+};
+
+// The packed rows of a run. Every rank can read every row, without communicating.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t rows() const = 0;
+  virtual RowSize size_of(int64_t row) const = 0;
+  virtual Row read(int64_t row) const = 0;
+
+  // A digest of the rows themselves: moving or renaming the files does not change it.
+  virtual std::string fingerprint() const = 0;
+
+  // The tokens that the data teaches the model to end on.
+  virtual std::vector<int32_t> stop_tokens() const = 0;
+
+  // The Jinja source that the rows were rendered with; empty if none was used.
+  virtual std::string chat_template() const = 0;
+};
+
+// Collective. Rank 0 takes the rows from the cache, or tokenizes and packs them into it, and logs a summary; then all
+// ranks get them. Failures are thrown as cluster::Agreed.
+std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster);
+
+}  // namespace longhaul::data

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "longhaul/base/box.hpp"
+
+namespace longhaul::io {
+
+// The safetensors files of a model directory, single or sharded, in any float type.
+class ModelWeights {
+ public:
+  // Reads and checks the headers only. Refuses missing, truncated or pickled weights.
+  explicit ModelWeights(const std::filesystem::path& model_directory);
+  ~ModelWeights();
+
+  const std::vector<TensorInfo>& tensors() const;
+
+  // The type that holds most of the values, as config.json spells it: "bfloat16".
+  std::string dtype() const;
+
+  // Reads just this box into box.size() contiguous floats.
+  void read(const std::string& name, const Box& box, float* out) const;
+
+ private:
+  struct Files;
+  std::unique_ptr<const Files> files_;
+};
+
+}  // namespace longhaul::io

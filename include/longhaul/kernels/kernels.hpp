@@ -1,0 +1,125 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+// The mathematics of a step. T counts tokens, C channels, H query heads, K key/value heads and D a head's size.
+// Tensors are contiguous and of the compute type unless a comment says otherwise. "Wide" means float32, or float64
+// where that is the compute type. Gradients of weights are wide and are added to; all other outputs are overwritten.
+// T may be 0. No kernel makes the host wait for the device, and all but CUDA's attention backward are deterministic.
+namespace longhaul::kernels {
+
+using at::Tensor;
+
+inline at::ScalarType wide(at::ScalarType type) { return type == at::kDouble ? at::kDouble : at::kFloat; }
+
+struct Normed {
+  Tensor sum;     // [T,C] the input plus the branch; the input itself where there is no branch
+  Tensor normed;  // [T,C]
+};
+
+struct Rope {
+  int64_t heads = 0, kv_heads = 0;
+  Tensor cos, sin;        // [T,D/2] wide; channel i turns with channel i + D/2
+  Tensor q_norm, k_norm;  // [D] RMSNorm weights, applied to each head first; both or neither defined
+  double epsilon = 0;
+};
+
+// Each [T,heads,D]. Only the last stride need be 1, and only the first may differ from a contiguous tensor's.
+struct Qkv {
+  Tensor q, k, v;
+};
+
+// Consecutive spans of tokens, none empty.
+struct Segments {
+  std::vector<int32_t> offsets;  // one more than there are spans, from 0 to T
+  Tensor device_offsets;         // the same, int32, on the compute device
+  int64_t longest = 0;
+};
+
+// Query span i sees key span i. Where causal, the last query lines up with the last key, and there are at least as many
+// keys as queries: so every query sees a key.
+struct AttentionMask {
+  Segments queries, keys;
+  bool causal = true;
+  int64_t window = 0;  // causal only: a query sees this many keys, its own included; 0 for all
+};
+
+struct Attended {
+  Tensor out;  // [T,H,D]
+  Tensor lse;  // [H,T] wide: the log-sum-exp of each query's scaled scores
+};
+
+// Columns of the [T,4] wide result of logit_summary.
+enum LogitSummary : int64_t { kLogSumExp, kTargetLogit, kBestLogit, kBestToken, kLogitSummaryColumns };
+
+struct AdamStep {
+  double learning_rate = 0, beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0;
+  double gradient_scale = 1;  // from clipping
+  int64_t update = 1;         // counted from 1
+};
+
+// All [n], and wide but for `working`. They may start at any multiple of 8 elements.
+struct AdamState {
+  Tensor master, first_moment, second_moment, gradient;
+  Tensor working;         // receives the new weights in the compute type; undefined where `master` serves as such
+  int64_t decayed = 0;    // the first so many elements have weight decay
+};
+
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // sum = input + branch, rounded to the compute type; normed = sum / rms(sum) * weight. `branch` may be undefined.
+  virtual Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const = 0;
+
+  // The gradient of `sum`, plus `grad_residual` if defined. `grad_weight` [C] may be undefined.
+  virtual Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
+                                   const Tensor& weight, double epsilon, const Tensor& grad_weight) const = 0;
+
+  // Normalizes and rotates the query and key heads of qkv [T,(H+2K)*D] in place.
+  virtual void rope(const Tensor& qkv, const Rope& rope) const = 0;
+
+  // The gradient of qkv [T,(H+2K)*D] as it was before `rope`. With norms, `qk_before` [T,(H+K)*D] is what it held
+  // then, and grad_q_norm and grad_k_norm [D] are added to if defined.
+  virtual Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before, const Tensor& grad_q_norm,
+                               const Tensor& grad_k_norm) const = 0;
+
+  // silu(gate) * up, from gate_up [T,2I] to [T,I].
+  virtual Tensor swiglu(const Tensor& gate_up) const = 0;
+
+  // In place, both ways: gate_up becomes its gradient, and grad [T,I] becomes swiglu(gate_up), which was not kept.
+  virtual void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const = 0;
+
+  // Scores are scaled by 1/sqrt(D).
+  virtual Attended attention(const Qkv& qkv, const AttentionMask& mask) const = 0;
+
+  // `result` may have been merged over more keys than these; its lse may be strided. The gradients are contiguous.
+  virtual Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
+                                 const AttentionMask& mask) const = 0;
+
+  // Summarizes logits [T,V], V > 0, which are those of tokens first_token to first_token + V. `targets` is [T] int64.
+  // kTargetLogit is 0 for a target outside that range, and kBestToken is the lowest of equals.
+  virtual Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const = 0;
+
+  // Given the summary over the whole vocabulary, turns logits in place into the gradient of sum(weights * loss), and
+  // returns each token's weights * loss, [T] wide like `weights`. With `dft`, exp(-loss) joins the weight as a constant.
+  virtual Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
+                               const Tensor& weights, bool dft) const = 0;
+
+  // Adds row t of grad [T,C] to row rows[t] of grad_table [V,C]. `rows` is int64; those outside [0,V) are left out.
+  virtual void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const = 0;
+
+  // grad_weight [N,C] += grad_out [T,N] transposed times input [T,C]. All three may have a longer first stride.
+  virtual void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const = 0;
+
+  // total (one float64) += the sum of squares of values ([n] wide, starting anywhere).
+  virtual void add_squares(const Tensor& values, const Tensor& total) const = 0;
+
+  // One update as torch.optim.AdamW makes it.
+  virtual void adamw(const AdamState& state, const AdamStep& step) const = 0;
+};
+
+}  // namespace longhaul::kernels

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "longhaul/base/box.hpp"
+
+namespace longhaul::store {
+
+// What is stored of each parameter, all in float32.
+enum class Slot { weight, first_moment, second_moment };
+
+// Where a run stands. Nothing in it depends on the layout.
+struct Progress {
+  int64_t step = 0;                  // steps done: the schedule's position
+  int64_t updates = 0;               // steps not skipped: AdamW's bias correction
+  int64_t skipped_in_a_row = 0;      // of the latest steps
+  int64_t epoch = 0, next_row = 0;   // the data cursor: a position in that epoch's order
+  int64_t tokens = 0;                // trained so far
+  std::map<std::string, double> unlogged;  // sums over the steps since the last logged one; restored bit for bit
+};
+
+// What a model directory needs besides weights.
+struct ModelSource {
+  std::filesystem::path directory;  // of config.json and the tokenizer files
+  std::string config;               // config.json's text, with the run's overrides
+  std::string dtype;                // of exported weights, as config.json spells it
+  std::vector<int32_t> stop_tokens;
+  std::string chat_template;  // the one trained with; empty to keep the directory's
+};
+
+struct Manifest {
+  Progress progress;
+  bool has_optimizer = true;  // false: weights only, to export but not to resume
+  std::vector<TensorInfo> tensors;  // the whole model, in order
+  std::map<std::string, std::string> defining_keys;
+  std::string data_fingerprint;
+  ModelSource source;  // once stored, `directory` is the checkpoint's own copy of the small files
+};
+
+// A published checkpoint, whatever layout wrote it.
+class Checkpoint {
+ public:
+  // Reads the manifest. Refuses a newer format by name.
+  explicit Checkpoint(const std::filesystem::path& directory);
+  ~Checkpoint();
+
+  const std::filesystem::path& directory() const;
+  const Manifest& manifest() const;
+
+  // Assembles any box from the stored regions into box.size() contiguous floats.
+  void read(const std::string& name, Slot slot, const Box& box, float* out) const;
+
+ private:
+  struct Files;
+  std::unique_ptr<Files> files_;
+};
+
+}  // namespace longhaul::store

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "longhaul/cluster/communicator.hpp"
+#include "longhaul/store/checkpoint.hpp"
+
+namespace longhaul::store {
+
+// One box that this rank writes. Across the ranks, the boxes of a slot cover each tensor exactly once.
+struct Region {
+  std::string name;
+  Slot slot{};
+  Box box;
+  // Gives the box's values, contiguous and in host memory. Called once, by the writing thread, which drops the result
+  // before it asks for the next.
+  std::function<std::shared_ptr<const float>()> values;
+};
+
+struct SaveOutcome {
+  int64_t step = 0;
+  double seconds = 0;  // the slowest rank's, from the start of writing to published
+  std::string error;   // empty if the checkpoint was published; else it names the rank, the host and the cause
+};
+
+// Writes, publishes and prunes the checkpoints of one directory. Every call is collective, and gives the same answer
+// on all ranks. A failed save is an outcome, not an exception, and leaves the older checkpoints as they were.
+class Saver {
+ public:
+  Saver(const cluster::Communicator& world, const std::filesystem::path& run_directory, int64_t total_limit);
+  ~Saver();  // waits for the writing thread, without communicating
+
+  // Starts writing on another thread. No save may be pending.
+  void begin(const Manifest& manifest, std::vector<Region> regions);
+  bool pending() const;
+
+  // Publishes the pending save if every rank has written its share. Communicates only while one is pending.
+  std::optional<SaveOutcome> poll();
+
+  // Waits for the pending save, if any, and publishes it.
+  std::optional<SaveOutcome> finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace longhaul::store

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace longhaul::text {
+
+struct Encoding {
+  std::vector<int32_t> ids;
+  // For each token, the bytes [begin, end) of the input that it came from. Neither ever decreases.
+  std::vector<size_t> begins, ends;
+};
+
+// A tokenizer.json BPE tokenizer, with the ids of Hugging Face's. Const methods may run on many threads at once.
+class Tokenizer {
+ public:
+  // Reads the tokenizer files of a model directory. Refuses, by name, any part that it does not implement.
+  explicit Tokenizer(const std::filesystem::path& model_directory);
+  ~Tokenizer();
+
+  // As tokenizer(text, add_special_tokens=False).
+  Encoding encode(std::string_view text) const;
+  std::string decode(std::span<const int32_t> ids) const;
+
+  // What add_special_tokens=True puts before and after one text.
+  const std::vector<int32_t>& prefix_ids() const;
+  const std::vector<int32_t>& suffix_ids() const;
+
+  std::optional<int32_t> id_of(std::string_view token) const;
+  bool is_special(int32_t id) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace longhaul::text

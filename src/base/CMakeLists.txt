@@ -1,0 +1,1 @@
+longhaul_layer(base LINKS PkgConfig::xxhash nlohmann_json::nlohmann_json)

@@ -1,0 +1,24 @@
+#include "base/json.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "longhaul/base/error.hpp"
+
+namespace longhaul {
+
+Json read_json_object(const std::filesystem::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  if (!in) refuse("cannot read ", file.string(), ": ", std::strerror(errno));
+  Json parsed;
+  try {
+    parsed = Json::parse(in);
+  } catch (const std::exception& error) {
+    refuse(file.string(), " is not valid JSON: ", error.what());
+  }
+  if (!parsed.is_object()) refuse(file.string(), " must hold a JSON object");
+  return parsed;
+}
+
+}  // namespace longhaul

@@ -1,0 +1,1 @@
+longhaul_layer(cluster USES base LINKS MPI::MPI_CXX)

@@ -1,0 +1,1 @@
+longhaul_layer(comm ATEN USES plan cluster kernels LINKS MPI::MPI_CXX EXCLUDE "^nccl/")

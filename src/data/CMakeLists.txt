@@ -1,0 +1,1 @@
+longhaul_layer(data USES plan text io cluster LINKS nlohmann_json::nlohmann_json)

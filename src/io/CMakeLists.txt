@@ -1,0 +1,1 @@
+longhaul_layer(io USES base LINKS HDF5::HDF5 MPI::MPI_CXX CURL::libcurl nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+longhaul_layer(kernels ATEN USES base EXCLUDE "^cuda/")

@@ -1,0 +1,1 @@
+longhaul_layer(model ATEN USES nn)

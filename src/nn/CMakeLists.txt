@@ -1,0 +1,1 @@
+longhaul_layer(nn ATEN USES plan kernels)

@@ -1,0 +1,1 @@
+longhaul_layer(parallel ATEN USES nn comm)

@@ -1,0 +1,1 @@
+longhaul_test(base SOURCES base_test.cpp LINKS longhaul_base)

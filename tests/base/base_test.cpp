@@ -1,0 +1,60 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "longhaul/base/box.hpp"
+#include "longhaul/base/hash.hpp"
+#include "longhaul/base/random.hpp"
+#include "longhaul/base/text.hpp"
+#include "support/scratch.hpp"
+
+namespace longhaul {
+
+TEST(Text, FormatsForPeople) {
+  EXPECT_EQ(with_commas(-123456), "-123,456");
+  EXPECT_EQ(counted(1, "rank"), "1 rank");
+  EXPECT_EQ(counted(1000, "rank"), "1,000 ranks");
+  EXPECT_EQ(format_bytes(1536), "1.5 KiB");
+  EXPECT_EQ(format_duration(3723), "1h 02m 03s");
+  EXPECT_EQ(format_duration(59.7), "1m 00s");
+}
+
+TEST(Text, SuggestsOnlyCloseWords) {
+  EXPECT_EQ(nearest("lerning_rate", {"min_lr", "learning_rate"}), "learning_rate");
+  EXPECT_EQ(nearest("colour", {"min_lr", "learning_rate"}), "");
+}
+
+TEST(Hash, IsXxh128AndSeparatesFields) {
+  EXPECT_EQ(Hasher().hex(), "99aa06d3014798d86001c324468d497f");
+  EXPECT_NE(Hasher().field("ab").field("c").hex(), Hasher().field("a").field("bc").hex());
+  const test::Scratch scratch;
+  EXPECT_EQ(hash_file(scratch.write("file", "abc")), Hasher().bytes("abc", 3).hex());
+  EXPECT_THROW(hash_file(scratch.path() / "absent"), std::runtime_error);
+}
+
+TEST(Random, IsSplitMix64) { EXPECT_EQ(random_bits(0, 0), 0xe220a8397b1dcdafULL); }
+
+TEST(Random, PermutationsDependOnTheKeyAlone) {
+  const std::vector<int64_t> order = random_permutation(1, 100);
+  EXPECT_EQ(order, random_permutation(1, 100));
+  EXPECT_NE(order, random_permutation(2, 100));
+  for (int64_t value = 0; value < 100; ++value) EXPECT_EQ(std::ranges::count(order, value), 1);
+}
+
+TEST(Random, NormalsHaveUnitVariance) {
+  double sum = 0, squares = 0;
+  for (int index = 0; index < 100000; ++index) {
+    const double value = random_normal(7, index);
+    sum += value;
+    squares += value * value;
+  }
+  EXPECT_NEAR(sum / 100000, 0, 0.01);
+  EXPECT_NEAR(squares / 100000, 1, 0.02);
+}
+
+TEST(Box, Intersects) {
+  EXPECT_EQ(intersect({0, 4, 0, 4}, {2, 9, 1, 2}), (Box{2, 2, 1, 2}));
+  EXPECT_EQ(intersect({0, 2, 0, 2}, {5, 1, 5, 1}).size(), 0);
+}
+
+}  // namespace longhaul

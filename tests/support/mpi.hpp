@@ -1,0 +1,10 @@
+#pragma once
+
+#include "longhaul/cluster/cluster.hpp"
+
+namespace longhaul::test {
+
+// The ranks of this test program.
+const cluster::Cluster& mpi_cluster();
+
+}  // namespace longhaul::test
