@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace longhaul::io {
@@ -8,5 +9,14 @@ namespace longhaul::io {
 // The directory of `model`: itself, or an id's snapshot in the Hugging Face or ModelScope cache. Never uses the
 // network. Refuses a model that is not there, saying how to fetch it.
 std::filesystem::path find_model(const std::string& model);
+
+// The same, but empty where the model is not there.
+std::optional<std::filesystem::path> look_for_model(const std::string& model);
+
+// "name" or "owner/name", by the hub's rules. Such an id is safe in a path and in a URL.
+bool is_model_id(const std::string& text);
+
+std::filesystem::path hub_home();                             // HF_HOME, or its default
+std::filesystem::path hub_repository(const std::string& id);  // holds the model's blobs/, refs/ and snapshots/
 
 }  // namespace longhaul::io

@@ -1,0 +1,101 @@
+#include "longhaul/io/hub_cache.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <fstream>
+#include <vector>
+
+#include "longhaul/base/error.hpp"
+
+namespace longhaul::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path home() {
+  const char* value = std::getenv("HOME");
+  return value != nullptr ? value : "";
+}
+
+fs::path expand_home(const std::string& path) {
+  return path.starts_with("~/") ? home() / path.substr(2) : fs::path(path);
+}
+
+fs::path path_setting(const char* variable, const fs::path& fallback) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' ? expand_home(value) : fallback;
+}
+
+std::string replaced(const std::string& text, char old, const std::string& with) {
+  std::string result;
+  for (const char letter : text) result += letter == old ? with : std::string(1, letter);
+  return result;
+}
+
+bool holds_config(const fs::path& directory) {
+  std::error_code unreadable;
+  return fs::is_regular_file(directory / "config.json", unreadable);
+}
+
+std::vector<fs::path> cached_places(const std::string& id) {
+  std::vector<fs::path> places;
+  const fs::path repository = hub_repository(id);
+  if (std::string commit; std::ifstream(repository / "refs/main") >> commit) {
+    places.push_back(repository / "snapshots" / commit);
+  }
+  // ModelScope's layout has changed several times. The newest comes first.
+  const fs::path cache = path_setting("MODELSCOPE_CACHE", home() / ".cache/modelscope");
+  for (const fs::path& root : {cache / "models", cache / "hub/models", cache / "hub", cache}) {
+    places.push_back(root / replaced(id, '/', "--") / "snapshots/master");
+    places.push_back(root / id);
+    places.push_back(root / replaced(id, '.', "___"));
+  }
+  return places;
+}
+
+}  // namespace
+
+bool is_model_id(const std::string& text) {
+  const auto is_word = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+  const auto is_name = [&](const std::string& name) {
+    return !name.empty() && is_word(name.front()) && is_word(name.back()) &&
+           std::ranges::all_of(name, [&](char letter) { return is_word(letter) || letter == '-' || letter == '.'; });
+  };
+  if (text.find("..") != std::string::npos || text.find("--") != std::string::npos) return false;
+  const size_t slash = text.find('/');
+  return is_name(text.substr(0, slash)) && (slash == std::string::npos || is_name(text.substr(slash + 1)));
+}
+
+fs::path hub_home() {
+  return path_setting("HF_HOME", path_setting("XDG_CACHE_HOME", home() / ".cache") / "huggingface");
+}
+
+fs::path hub_repository(const std::string& id) {
+  return path_setting("HF_HUB_CACHE", path_setting("HUGGINGFACE_HUB_CACHE", hub_home() / "hub")) /
+         ("models--" + replaced(id, '/', "--"));
+}
+
+std::optional<fs::path> look_for_model(const std::string& model) {
+  if (!model.empty() && holds_config(expand_home(model))) return expand_home(model);
+  if (!is_model_id(model)) return std::nullopt;
+  for (const fs::path& place : cached_places(model)) {
+    if (holds_config(place)) return place;
+  }
+  return std::nullopt;
+}
+
+fs::path find_model(const std::string& model) {
+  if (const auto found = look_for_model(model)) return *found;
+  std::error_code unreadable;
+  if (fs::exists(expand_home(model), unreadable)) {
+    refuse("model: ", model, " holds no config.json; name the directory of a Hugging Face model");
+  }
+  if (!is_model_id(model))
+    refuse("model: there is no directory '", model, "', and that is not a model id (owner/name)");
+  refuse("model: ", model, " is not a directory, and is in neither the Hugging Face cache (",
+         hub_repository(model).parent_path().string(), ") nor ModelScope's; download it with `longhaul fetch ", model,
+         "` on a machine with internet access");
+}
+
+}  // namespace longhaul::io
