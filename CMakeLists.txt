@@ -14,6 +14,9 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+if(LONGHAUL_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
