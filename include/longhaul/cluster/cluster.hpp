@@ -7,7 +7,8 @@
 
 namespace longhaul::cluster {
 
-// MPI's lifetime, and where this rank stands. Without a launcher the world is one rank. Mutes the log on all but rank 0.
+// MPI's lifetime, and where this rank stands. Without a launcher the world is one rank. Mutes the log on all but rank
+// 0.
 class Cluster {
  public:
   Cluster();
