@@ -1,0 +1,1 @@
+longhaul_test(io SOURCES files_test.cpp LINKS longhaul_io)
