@@ -22,12 +22,12 @@ class Stopped : public std::runtime_error {
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
-  throw InputError(str(parts...));
+  throw InputError(longhaul::str(parts...));
 }
 
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
-  throw std::runtime_error(str(parts...));
+  throw std::runtime_error(longhaul::str(parts...));
 }
 
 }  // namespace longhaul

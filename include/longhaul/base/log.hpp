@@ -12,12 +12,12 @@ void line(std::string_view text);
 
 template <class... Parts>
 void info(const Parts&... parts) {
-  line(str(parts...));
+  line(longhaul::str(parts...));
 }
 
 template <class... Parts>
 void warn(const Parts&... parts) {
-  line(str("warning: ", parts...));
+  line(longhaul::str("warning: ", parts...));
 }
 
 }  // namespace longhaul::log
