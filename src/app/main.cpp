@@ -1,1 +1,90 @@
-int main() { return 0; }
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <variant>
+
+#include "longhaul/app/commands.hpp"
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+
+namespace longhaul::app {
+namespace {
+
+using Single = ExitCode (*)(CommandLine);
+using Collective = ExitCode (*)(CommandLine, const cluster::Cluster&);
+
+struct Command {
+  std::string name, arguments, summary;
+  std::variant<Single, Collective> run;
+};
+
+const std::vector<Command>& commands() {
+  static const std::vector<Command> table{
+      // One line a command.
+  };
+  return table;
+}
+
+void print_commands(std::ostream& out) {
+  out << "Usage: longhaul COMMAND [CONFIG.yaml] [--key value ...]\n\n";
+  for (const Command& command : commands()) {
+    out << "  " << std::left << std::setw(36) << str(command.name, ' ', command.arguments) << command.summary << '\n';
+  }
+  out << "\nExit codes: 0 finished, 75 stopped (the same command resumes), 2 bad input, 1 any other failure.\n";
+}
+
+ExitCode report(ExitCode code, const std::exception& error) {
+  log::info(code == ExitCode::stopped ? "" : "error: ", error.what());
+  return code;
+}
+
+ExitCode run_collective(Collective run, const CommandLine& line) {
+  const cluster::Cluster cluster;
+  try {
+    return run(line, cluster);
+  } catch (const cluster::Agreed& agreed) {
+    return report(agreed.code(), agreed);
+  } catch (const std::exception& error) {
+    cluster.abort(error.what());
+  }
+}
+
+ExitCode dispatch(const std::vector<std::string>& words) {
+  if (words.empty()) {
+    print_commands(std::cerr);
+    return ExitCode::bad_input;
+  }
+  if (words[0] == "help" || std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
+    print_commands(std::cout);
+    std::cout << "Every key is also a flag, and a flag wins over the file.\n\n" << key_reference();
+    return ExitCode::finished;
+  }
+  if (words[0] == "--version") {
+    std::cout << "longhaul " LONGHAUL_VERSION "\n";
+    return ExitCode::finished;
+  }
+  const auto command = std::ranges::find(commands(), words[0], &Command::name);
+  if (command == commands().end()) {
+    std::vector<std::string> names;
+    for (const Command& known : commands()) names.push_back(known.name);
+    refuse("unknown command ", words[0], "; the commands are ", join(names));
+  }
+  const CommandLine line = split_command_line({words.begin() + 1, words.end()});
+  if (const Single* run = std::get_if<Single>(&command->run)) return (*run)(line);
+  return run_collective(std::get<Collective>(command->run), line);
+}
+
+ExitCode run(const std::vector<std::string>& words) {
+  try {
+    return dispatch(words);
+  } catch (const InputError& error) {
+    return report(ExitCode::bad_input, error);
+  } catch (const std::exception& error) {
+    return report(ExitCode::failed, error);
+  }
+}
+
+}  // namespace
+}  // namespace longhaul::app
+
+int main(int argc, char** argv) { return static_cast<int>(longhaul::app::run({argv + 1, argv + argc})); }

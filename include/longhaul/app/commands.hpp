@@ -6,8 +6,4 @@
 
 // One function and one file a command. Those that take the cluster are collective, and throw what all ranks know as
 // cluster::Agreed. The others run in a single process, without MPI.
-namespace longhaul::app {
-
-ExitCode train(CommandLine line, const cluster::Cluster& cluster);
-
-}  // namespace longhaul::app
+namespace longhaul::app {}  // namespace longhaul::app

@@ -1,0 +1,189 @@
+// The one table of keys. Parsing, --help, args.json and docs/keys.md all come from it.
+#include "config/keys.hpp"
+
+#include "longhaul/base/text.hpp"
+
+#include "config/bindings.hpp"
+
+namespace longhaul {
+namespace {
+
+using namespace bind;
+using C = RunConfig;
+
+constexpr Effect kFree = Effect::free, kDefining = Effect::defining;
+const Range kFromZero{}, kPositive{0, true}, kFraction{0, false, 1}, kBelowOne{0, false, 1, true};
+
+KeyArea model_keys() {
+  return {"Model",
+          {{"model", "", text(&C::model), kFree, "A directory, or an id in the Hugging Face or ModelScope cache"},
+           {"model_init", "pretrained", choice(&C::model_init, {"pretrained", "random"}), kDefining,
+            "`random` needs only config.json"},
+           {"device", "auto", choice(&C::device, {"auto", "cpu", "cuda"}), kFree, "`auto` takes a GPU if there is one"},
+           {"torch_dtype", "auto", choice(&C::torch_dtype, {"auto", "float32", "bfloat16"}), kDefining,
+            "The compute type; `auto` is bfloat16 on CUDA and float32 on a CPU. Master weights are always float32"},
+           {"rope_scaling", "none", object(&C::rope_scaling), kDefining,
+            "Replaces the model's, as in `{rope_type: yarn, factor: 4}`, and extends its length limit by the factor"},
+           {"seed", "42", whole(&C::seed, 0, INT64_MAX), kDefining, "Of random initial weights"}}};
+}
+
+KeyArea data_keys() {
+  return {
+      "Data",
+      {{"dataset", "", list(&C::dataset), kFree, "The training files"},
+       {"system", "", text(&C::system), kDefining, "The system message of chats that have none"},
+       {"chat_template", "", text(&C::chat_template), kFree, "A Jinja file or source to use instead of the model's"},
+       {"use_chat_template", "true", boolean(&C::use_chat_template), kDefining, "`false` trains on plain text"},
+       {"max_length", "auto", whole(&C::max_length, 2), kDefining,
+        "Tokens in a row; `auto` is the model's limit, at most 8192"},
+       {"truncation_strategy", "delete", choice(&C::truncation_strategy, {"delete", "left", "right", "split"}),
+        kDefining, "What becomes of a longer sample"},
+       {"strict", "false", boolean(&C::strict), kFree, "A bad record is an error instead of being dropped"},
+       {"dataset_shuffle", "true", boolean(&C::dataset_shuffle), kDefining,
+        "Shuffles samples before packing, and rows each epoch"},
+       {"data_seed", "42", whole(&C::data_seed, 0, INT64_MAX), kDefining, "Of those shuffles"},
+       {"cache_dir", "", text(&C::cache_dir), kFree, "Where packed data is kept; by default under ~/.cache/longhaul"},
+       {"packing", "true", boolean(&C::packing), kDefining, "Puts several samples in a row"},
+       {"packing_strategy", "binpack", choice(&C::packing_strategy, {"binpack", "concat"}), kDefining,
+        "`binpack` never cuts a sample; `concat` fills every row with plain text"}}};
+}
+
+KeyArea batch_keys() {
+  return {
+      "Batch and length",
+      {{"global_batch_size", "16", whole(&C::global_batch_size, 1), kDefining, "Rows in a step, on any layout"},
+       {"micro_batch_size", "1", whole(&C::micro_batch_size, 1), kFree, "Rows that a rank computes at once"},
+       {"per_device_train_batch_size", "none", whole(&C::per_device_train_batch_size, 1), kFree,
+        "The micro-batch; times accumulation and the first launch's data ranks, it fixes the global batch"},
+       {"gradient_accumulation_steps", "none", whole(&C::gradient_accumulation_steps, 1), kFree,
+        "With the key above; by default enough for 16 rows a step"},
+       {"elasticity", "none", object(&C::elasticity), kFree, "DeepSpeed's section, which then picks the batch"},
+       {"num_train_epochs", "3", real(&C::num_train_epochs, kPositive), kFree, "Passes over the data"},
+       {"max_steps", "none", whole(&C::max_steps, 1), kFree, "Wins over `num_train_epochs`"},
+       {"max_epochs", "none", whole(&C::max_epochs, 1), kFree, "Ends the run early, leaving the schedule as it is"}}};
+}
+
+KeyArea optimizer_keys() {
+  return {"Loss and optimizer",
+          {{"enable_dft_loss", "false", boolean(&C::enable_dft_loss), kDefining,
+            "Multiplies each token's loss by its probability"},
+           {"learning_rate", "1e-5", real(&C::learning_rate, kFromZero), kDefining, "The schedule's peak"},
+           {"lr_scheduler_type", "cosine",
+            choice(&C::lr_scheduler_type, {"cosine", "linear", "constant", "constant_with_warmup"}), kDefining,
+            "As in transformers"},
+           {"min_lr", "0", real(&C::min_lr, kFromZero), kDefining, "Where the decay ends"},
+           {"warmup_steps", "0", whole(&C::warmup_steps, 0), kDefining, "Steps of linear warm-up"},
+           {"warmup_ratio", "0", real(&C::warmup_ratio, kFraction), kDefining, "The same, as a share of all steps"},
+           {"adam_beta1", "0.9", real(&C::adam_beta1, kBelowOne), kDefining, "Decay of AdamW's first moment"},
+           {"adam_beta2", "0.95", real(&C::adam_beta2, kBelowOne), kDefining, "Decay of its second moment"},
+           {"adam_epsilon", "1e-8", real(&C::adam_epsilon, kPositive), kDefining, "Added to the denominator"},
+           {"weight_decay", "0.1", real(&C::weight_decay, kFromZero), kDefining, "Of matrices; vectors have none"},
+           {"max_grad_norm", "1", real(&C::max_grad_norm, kFromZero), kDefining, "Clips the gradient; 0 never does"},
+           {"max_skipped_steps", "5", whole(&C::max_skipped_steps, 1), kFree,
+            "The run fails at this many steps in a row with a non-finite loss or gradient"}}};
+}
+
+KeyArea layout_keys() {
+  return {
+      "Layout and memory",
+      {{"sequence_parallel_size", "auto", whole(&C::sequence_parallel_size, 1), kFree,
+        "Ranks that share a row; `auto` is `context_parallel_size`, else 1"},
+       {"context_parallel_size", "auto", whole(&C::context_parallel_size, 1), kFree,
+        "The ring's part of those; `auto` is what Ulysses cannot take"},
+       {"tensor_model_parallel_size", "1", whole(&C::tensor_model_parallel_size, 1), kFree, "Ranks that share a layer"},
+       {"pipeline_model_parallel_size", "1", whole(&C::pipeline_model_parallel_size, 1), kFree, "Pipeline stages"},
+       {"zero_stage", "1", whole(&C::zero_stage, 0, 3), kFree,
+        "Shards optimizer state (1), gradients too (2), weights too (3). `deepspeed: zero2` means 2"},
+       {"transport", "auto", choice(&C::transport, {"auto", "mpi", "nccl"}), kFree,
+        "What carries tensors; `auto` is NCCL where each rank has its own GPU"},
+       {"gradient_checkpointing", "auto", boolean(&C::gradient_checkpointing), kFree,
+        "Recomputes layers in the backward pass; `auto`, only as many as memory requires"},
+       {"loss_chunk_tokens", "auto", whole(&C::loss_chunk_tokens, 1), kFree, "Tokens whose logits exist at once"},
+       {"offload_activations", "false", boolean(&C::offload_activations), kFree,
+        "Keeps what layers save for the backward pass in host memory"},
+       {"offload_optimizer", "false", boolean(&C::offload_optimizer), kFree,
+        "Keeps master weights and moments in host memory"},
+       {"device_memory", "auto", bytes(&C::device_memory), kFree,
+        "The memory that a rank may plan with; `auto` asks the device"}}};
+}
+
+KeyArea run_keys() {
+  return {
+      "Saving, stopping and reporting",
+      {{"output_dir", "", text(&C::output_dir), kFree, "The run directory"},
+       {"add_version", "false", boolean(&C::add_version), kFree, "Gives each launch a new folder below it"},
+       {"resume_from_checkpoint", "auto", text(&C::resume_from_checkpoint), kFree, "`auto`, `never` or a checkpoint"},
+       {"resume_allow_changes", "", list(&C::resume_allow_changes), kFree,
+        "Keys marked † whose change is meant; `dataset` and `model` for their content"},
+       {"save_steps", "500", whole(&C::save_steps, 0), kFree, "Saves after every so many steps; 0 never does"},
+       {"save_minutes", "30", real(&C::save_minutes, kFromZero), kFree, "Saves this long after the last; 0 never does"},
+       {"save_total_limit", "2", whole(&C::save_total_limit, 1), kFree, "Checkpoints to keep"},
+       {"save_only_model", "false", boolean(&C::save_only_model), kFree,
+        "Leaves the optimizer out of checkpoints, except on a stop. Those without it cannot be resumed"},
+       {"save_in_background", "auto", boolean(&C::save_in_background), kFree,
+        "Writes from a copy while training goes on; `auto`, where host memory allows"},
+       {"max_shard_size", "5GB", bytes(&C::max_shard_size), kFree, "Of a safetensors file in `final/`"},
+       {"exit_interval", "none", whole(&C::exit_interval, 1), kFree, "Stops after each step whose number it divides"},
+       {"exit_duration_in_mins", "none", real(&C::exit_duration_in_mins, kPositive), kFree,
+        "Saves and stops within this time of the launch"},
+       {"collective_timeout_s", "1800", real(&C::collective_timeout_s, kPositive), kFree,
+        "Ends the job when a rank has waited this long for others"},
+       {"logging_steps", "5", whole(&C::logging_steps, 1), kFree, "Logs every so many steps, and the first and last"}}};
+}
+
+}  // namespace
+
+const std::vector<KeyArea>& key_areas() {
+  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),   batch_keys(),
+                                          optimizer_keys(), layout_keys(), run_keys()};
+  return areas;
+}
+
+const Key* find_key(const std::string& name) {
+  for (const KeyArea& area : key_areas()) {
+    for (const Key& key : area.keys) {
+      if (key.name == name) return &key;
+    }
+  }
+  return nullptr;
+}
+
+std::vector<std::string> key_names() {
+  std::vector<std::string> names;
+  for (const KeyArea& area : key_areas()) {
+    for (const Key& key : area.keys) names.push_back(key.name);
+  }
+  return names;
+}
+
+std::string to_json(const RunConfig& config) {
+  Json all;
+  for (const std::string& name : key_names()) all[name] = find_key(name)->binding.get(config);
+  return all.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+std::map<std::string, std::string> defining_keys(const RunConfig& config) {
+  std::map<std::string, std::string> values;
+  for (const std::string& name : key_names()) {
+    const Key& key = *find_key(name);
+    if (key.effect != Effect::defining) continue;
+    values[name] = key.binding.get(config).dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
+  return values;
+}
+
+std::string key_reference() {
+  std::string page;
+  for (const KeyArea& area : key_areas()) {
+    page += str("## ", area.title, "\n\n| Key | Default | Takes | Meaning |\n|---|---|---|---|\n");
+    for (const Key& key : area.keys) {
+      page += str("| `", key.name, key.effect == Effect::defining ? "` † | " : "` | ", key.default_value, " | ",
+                  key.binding.accepts, " | ", key.meaning, " |\n");
+    }
+    page += "\n";
+  }
+  return page +
+         "† Alters the mathematics: a run does not resume across a change unless `resume_allow_changes` names it.\n";
+}
+
+}  // namespace longhaul

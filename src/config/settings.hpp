@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "longhaul/config/run_config.hpp"
+
+#include "base/json.hpp"
+
+namespace longhaul {
+
+// One key as the user wrote it. Scalars are strings, except inside a mapping, where YAML's types apply.
+struct Setting {
+  std::string name;
+  Json value;
+  std::string origin;  // "run.yaml line 3" or "command line"
+};
+
+std::vector<Setting> read_settings(const std::string& yaml_file);
+std::vector<Setting> flag_settings(const CommandLine& line);
+
+}  // namespace longhaul
