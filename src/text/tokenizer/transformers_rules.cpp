@@ -1,0 +1,166 @@
+// Where transformers 5 departs from tokenizer.json. Users prompt the trained model through it, so its ids are the ones
+// to train on.
+#include <charconv>
+#include <map>
+#include <set>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/base/log.hpp"
+
+#include "text/tokenizer/description.hpp"
+
+namespace longhaul::text::bpe {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class Class { plain, gpt2, qwen2, llama };
+
+Json read_if_present(const fs::path& file) { return fs::exists(file) ? read_json_object(file) : Json::object(); }
+
+bool flag(const Json& object, const char* key, bool fallback) {
+  const Json& value = member(object, key);
+  return value.is_null() ? fallback : value.get<bool>();
+}
+
+Class choose_class(const Json& settings, const Json& model_config) {
+  const Json& model_type = member(model_config, "model_type");
+  if (model_type == "qwen2") return Class::qwen2;
+  if (model_type == "mistral") return Class::plain;
+  Json stated = member(settings, "tokenizer_class");
+  if (stated.is_null()) stated = member(model_config, "tokenizer_class");
+  if (stated.is_null()) return model_type == "qwen3" ? Class::qwen2 : model_type == "gpt2" ? Class::gpt2 : Class::plain;
+  std::string name = stated;
+  if (name.ends_with("Fast")) name.resize(name.size() - 4);
+  if (name == "GPT2Tokenizer") return Class::gpt2;
+  if (name == "Qwen2Tokenizer") return Class::qwen2;
+  if (name == "LlamaTokenizer") return Class::llama;
+  if (name == "PreTrainedTokenizer" || name == "TokenizersBackend") return Class::plain;
+  refuse("tokenizer_class ", stated.dump(), " is not supported; to use tokenizer.json as it stands, set it to ",
+         "\"PreTrainedTokenizerFast\" in tokenizer_config.json");
+}
+
+void rebuild_byte_level(Class kind, const Json& settings, Json& json) {
+  const bool qwen = kind == Class::qwen2;
+  Json steps = Json::array();
+  if (qwen) {
+    const char* words =
+        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+    steps.push_back({{"type", "Split"}, {"pattern", {{"Regex", words}}}, {"behavior", "Isolated"}});
+  }
+  steps.push_back(
+      {{"type", "ByteLevel"}, {"add_prefix_space", flag(settings, "add_prefix_space", false)}, {"use_regex", !qwen}});
+  json["normalizer"] = qwen ? Json{{"type", "NFC"}} : Json();
+  json["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", steps}};
+  json["model"] = Json::object();
+  json["decoder"] = {{"type", "ByteLevel"}};
+}
+
+void rebuild_llama(const Json& settings, Json& json) {
+  const bool prefix_space = flag(settings, "add_prefix_space", true);
+  const char* scheme = !prefix_space ? "never" : flag(settings, "legacy", false) ? "always" : "first";
+  json["normalizer"] = nullptr;
+  json["pre_tokenizer"] = {
+      {"type", "Metaspace"}, {"replacement", "\u2581"}, {"prepend_scheme", scheme}, {"split", false}};
+  json["model"] = {{"byte_fallback", true}};
+  const Json steps = {{{"type", "Replace"}, {"pattern", {{"String", "\u2581"}}}, {"content", " "}},
+                      {{"type", "ByteFallback"}},
+                      {{"type", "Fuse"}},
+                      {{"type", "Strip"}, {"content", " "}, {"start", prefix_space ? 1 : 0}, {"stop", 0}}};
+  json["decoder"] = {{"type", "Sequence"}, {"decoders", steps}};
+}
+
+Json default_tokens(Class kind) {
+  const char* end = "<|endoftext|>";
+  if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
+  if (kind == Class::qwen2) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+  if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  return Json::object();
+}
+
+AddedToken added_token(const Json& token, bool special) {
+  if (token.is_string()) return {.content = token, .special = special, .normalized = !special};
+  special = special || flag(token, "special", false);
+  return {.content = token.at("content"),
+          .special = special,
+          .normalized = flag(token, "normalized", !special),
+          .single_word = flag(token, "single_word", false),
+          .lstrip = flag(token, "lstrip", false),
+          .rstrip = flag(token, "rstrip", false)};
+}
+
+// bos_token and its kin, then any other *_token, then the extra ones.
+std::vector<AddedToken> special_tokens(Json settings) {
+  std::vector<AddedToken> tokens;
+  const auto add = [&](const Json& token) {
+    if (token.is_string() || token.contains("content")) tokens.push_back(added_token(token, true));
+  };
+  for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    add(member(settings, key));
+    settings.erase(key);
+  }
+  for (const auto& [key, value] : settings.items()) {
+    if (key.ends_with("_token")) add(value);
+  }
+  const char* extra = settings.contains("extra_special_tokens") ? "extra_special_tokens" : "additional_special_tokens";
+  for (const Json& token : member(settings, extra)) add(token);
+  return tokens;
+}
+
+std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, const Json& stated, const Json& json) {
+  Json settings = default_tokens(kind);
+  settings.update(stated);
+  const bool settings_list_tokens = settings.contains("added_tokens_decoder");
+  if (!settings_list_tokens) settings.update(read_if_present(directory / "special_tokens_map.json"));
+  const std::vector<AddedToken> specials = special_tokens(settings);
+
+  std::map<int64_t, AddedToken> by_id;
+  if (settings_list_tokens) {
+    for (const auto& [key, token] : settings["added_tokens_decoder"].items()) {
+      int64_t id = 0;
+      if (std::from_chars(key.data(), key.data() + key.size(), id).ec != std::errc()) {
+        refuse("added_tokens_decoder in tokenizer_config.json has the id '", key, "'");
+      }
+      by_id[id] = added_token(token, false);
+    }
+  } else {
+    const Json listed = read_if_present(directory / "added_tokens.json");
+    for (const auto& [content, id] : listed.items()) {
+      by_id[id] = added_token(content, std::ranges::count(specials, content, &AddedToken::content) > 0);
+    }
+    for (const Json& token : member(json, "added_tokens")) by_id[token.at("id")] = added_token(token, false);
+  }
+
+  std::vector<AddedToken> tokens;
+  if (kind == Class::plain) {
+    for (const Json& token : member(json, "added_tokens")) tokens.push_back(added_token(token, false));
+  }
+  for (const auto& [id, token] : by_id) tokens.push_back(token);
+  std::set<std::string> known;
+  for (const AddedToken& token : tokens) known.insert(token.content);
+  for (const AddedToken& token : specials) {
+    if (known.insert(token.content).second) tokens.push_back(token);
+  }
+  if (kind == Class::qwen2) {  // which adds its special tokens once more, without their flags
+    for (const AddedToken& token : specials) tokens.push_back({.content = token.content, .special = true});
+  }
+  return tokens;
+}
+
+}  // namespace
+
+void apply_transformers_rules(const fs::path& directory, Description& description) {
+  const Json settings = read_if_present(directory / "tokenizer_config.json");
+  Class kind = choose_class(settings, read_if_present(directory / "config.json"));
+  if (kind != Class::plain && (kind == Class::llama) == is_byte_level(description)) {
+    log::warn("the tokenizer class that transformers picks for ", directory.string(), " does not fit its vocabulary ",
+              "and loses spaces; using tokenizer.json as it stands");
+    kind = Class::plain;
+  }
+  if (kind == Class::llama) rebuild_llama(settings, description.json);
+  if (kind == Class::gpt2 || kind == Class::qwen2) rebuild_byte_level(kind, settings, description.json);
+  description.added = added_tokens(directory, kind, settings, description.json);
+  description.split_special = flag(settings, "split_special_tokens", false);
+}
+
+}  // namespace longhaul::text::bpe

@@ -1,0 +1,3 @@
+add_executable(tokenizer_driver driver.cpp)
+target_link_libraries(tokenizer_driver PRIVATE longhaul_text)
+set_target_properties(tokenizer_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
