@@ -16,6 +16,7 @@ class ModelWeights {
   explicit ModelWeights(const std::filesystem::path& model_directory);
   ~ModelWeights();
 
+  // All of them, of any rank and type; only vectors and matrices of floats can be read.
   const std::vector<TensorInfo>& tensors() const;
 
   // The type that holds most of the values, as config.json spells it: "bfloat16".

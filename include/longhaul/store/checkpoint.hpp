@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "longhaul/base/box.hpp"
+#include "longhaul/base/error.hpp"
 
 namespace longhaul::store {
 
@@ -16,11 +17,11 @@ enum class Slot { weight, first_moment, second_moment };
 
 // Where a run stands. Nothing in it depends on the layout.
 struct Progress {
-  int64_t step = 0;                  // steps done: the schedule's position
-  int64_t updates = 0;               // steps not skipped: AdamW's bias correction
-  int64_t skipped_in_a_row = 0;      // of the latest steps
-  int64_t epoch = 0, next_row = 0;   // the data cursor: a position in that epoch's order
-  int64_t tokens = 0;                // trained so far
+  int64_t step = 0;                        // steps done: the schedule's position
+  int64_t updates = 0;                     // steps not skipped: AdamW's bias correction
+  int64_t skipped_in_a_row = 0;            // of the latest steps
+  int64_t epoch = 0, next_row = 0;         // the data cursor: a position in that epoch's order
+  int64_t tokens = 0;                      // trained so far
   std::map<std::string, double> unlogged;  // sums over the steps since the last logged one; restored bit for bit
 };
 
@@ -35,25 +36,37 @@ struct ModelSource {
 
 struct Manifest {
   Progress progress;
-  bool has_optimizer = true;  // false: weights only, to export but not to resume
+  bool has_optimizer = true;        // false: weights only, to export but not to resume
   std::vector<TensorInfo> tensors;  // the whole model, in order
   std::map<std::string, std::string> defining_keys;
   std::string data_fingerprint;
   ModelSource source;  // once stored, `directory` is the checkpoint's own copy of the small files
 };
 
+// A checkpoint that is not as it was written. The message names it and the file.
+class Damaged : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 // A published checkpoint, whatever layout wrote it.
 class Checkpoint {
  public:
-  // Reads the manifest. Refuses a newer format by name.
+  // Reads the manifest. Refuses a newer format by name; throws Damaged if the manifest is.
   explicit Checkpoint(const std::filesystem::path& directory);
   ~Checkpoint();
 
   const std::filesystem::path& directory() const;
   const Manifest& manifest() const;
 
-  // Assembles any box from the stored regions into box.size() contiguous floats.
+  // Assembles any box from the stored regions into box.size() contiguous floats. Refuses the moments of a
+  // checkpoint that has none. Threads may share the checkpoint.
   void read(const std::string& name, Slot slot, const Box& box, float* out) const;
+
+  // Checks the digests of one share of the files. Throws Damaged.
+  void verify(int share = 0, int shares = 1) const;
+
+  int64_t bytes() const;
 
  private:
   struct Files;

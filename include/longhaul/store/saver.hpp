@@ -25,7 +25,7 @@ struct Region {
 
 struct SaveOutcome {
   int64_t step = 0;
-  double seconds = 0;  // the slowest rank's, from the start of writing to published
+  double seconds = 0;  // the slowest rank's writing, then publishing; not the time between calls
   std::string error;   // empty if the checkpoint was published; else it names the rank, the host and the cause
 };
 
@@ -36,11 +36,12 @@ class Saver {
   Saver(const cluster::Communicator& world, const std::filesystem::path& run_directory, int64_t total_limit);
   ~Saver();  // waits for the writing thread, without communicating
 
-  // Starts writing on another thread. No save may be pending.
+  // Starts writing on another thread. No save may be pending. Log the step first: the log is synced with the save.
   void begin(const Manifest& manifest, std::vector<Region> regions);
   bool pending() const;
 
-  // Publishes the pending save if every rank has written its share. Communicates only while one is pending.
+  // Moves the pending save on without waiting: once every rank has written its share, rank 0 publishes it on another
+  // thread, and a later call reports that. Communicates only while one is pending.
   std::optional<SaveOutcome> poll();
 
   // Waits for the pending save, if any, and publishes it.

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "longhaul/base/box.hpp"
+#include "longhaul/io/files.hpp"
+
+namespace longhaul::io {
+
+struct FloatType;
+
+// The type in which to write weights that came as `dtype`: the same, except that an 8-bit type, which would round
+// away what training changed, becomes bfloat16. Both are spelled as in config.json.
+std::string writable_dtype(const std::string& dtype);
+int64_t dtype_bytes(const std::string& dtype);
+
+// Streams one safetensors file. Values are rounded to nearest, ties to even.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors,
+                    const std::string& dtype);
+
+  // The next values of the tensors, taken in order, in pieces of any size.
+  void append(std::span<const float> values);
+
+  // Syncs and closes. Fails unless exactly all the values have come.
+  void finish();
+
+ private:
+  const FloatType& type_;
+  File file_;
+  int64_t position_ = 0, end_ = 0;
+  std::vector<std::byte> narrowed_;
+};
+
+}  // namespace longhaul::io

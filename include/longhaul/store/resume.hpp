@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "longhaul/cluster/communicator.hpp"
+#include "longhaul/config/run_config.hpp"
+#include "longhaul/store/checkpoint.hpp"
+#include "longhaul/store/run_directory.hpp"
+
+namespace longhaul::store {
+
+// The verified checkpoint that this launch continues from; null to start fresh. Collective; refuses by cluster::Agreed.
+// It has the optimizer's state, except that a finished run with nothing better gives its newest weights-only one,
+// so that the caller can still compare it with the config.
+std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDirectory& run,
+                                            const cluster::Communicator& ranks);
+
+// Refuses, showing every difference, to continue with other defining keys or other data, but for the keys in `allowed`
+// (`dataset` stands for the data). A key that `stored` lacks is no difference.
+void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,
+                    const std::string& data_fingerprint, const std::vector<std::string>& allowed);
+
+}  // namespace longhaul::store

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "longhaul/cluster/communicator.hpp"
+#include "longhaul/config/run_config.hpp"
+
+namespace longhaul::store {
+
+// One launch's hold on output_dir. A launch that ends before begin() leaves the directory as it was.
+class RunDirectory {
+ public:
+  // Collective: creates output_dir, takes its lock and reads what earlier launches left. Refuses by cluster::Agreed.
+  RunDirectory(const RunConfig& config, const cluster::Communicator& ranks);
+  ~RunDirectory();
+
+  // Where this launch writes: output_dir, or with add_version a folder in it that exists only after begin().
+  const std::filesystem::path& path() const;
+
+  // Appears when `longhaul stop` is run on this launch. No other launch has the same.
+  std::filesystem::path stop_file() const;
+
+  // The step at which the latest launch finished, if it did and its final/ is whole.
+  std::optional<int64_t> finished_step() const;
+
+  // The run's checkpoints, newest first and unverified. `resume_from_checkpoint: never` or a path begins another run,
+  // which has none and is not finished, unless the latest launch asked the same: then this one continues it.
+  const std::vector<std::filesystem::path>& checkpoints() const;
+
+  // The rest act on rank 0 only and never communicate.
+
+  // This launch trains on from `step`: sets aside what the run must not come back to, cuts the log back to `step`,
+  // writes args.json and marks the run as running. It can throw, so call it inside cluster::agree.
+  void begin(int64_t step, const std::string& args_json);
+
+  // These two only warn when they cannot write. Lines that found no room go out with the next ones.
+  // Before begin(), set_status records only why a launch stopped.
+  void append_log(const std::string& json_line);
+  void set_status(const std::string& state, int64_t step, const std::string& reason);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace longhaul::store
