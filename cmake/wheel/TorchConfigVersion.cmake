@@ -1,0 +1,1 @@
+include(${TORCH_WHEEL_DIR}/share/cmake/Torch/TorchConfigVersion.cmake)
