@@ -1,0 +1,17 @@
+#!/bin/bash
+# Tokenizes and packs on one CPU node, so that no GPU waits for it.
+#   sbatch [sbatch options] prepare.sbatch CONFIG.yaml [--key value ...]
+#SBATCH --job-name=longhaul-prepare
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=16G
+#SBATCH --time=02:00:00
+#SBATCH --output=%x-%j.out
+
+# sbatch runs a copy of this file. The library is beside the original, or installed with the longhaul on PATH.
+original=$(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o)
+program=$(command -v longhaul)
+# shellcheck source-path=SCRIPTDIR
+PATH=$(dirname "${original%%.sbatch*}"):${program%/*}/../share/longhaul/jobs source longhaul-job.sh || exit 2
+
+prepare_data "$@"

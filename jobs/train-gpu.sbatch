@@ -1,0 +1,22 @@
+#!/bin/bash
+# Trains on GPU nodes under srun, one rank a GPU, and requeues itself until the run is finished.
+#   sbatch [sbatch options] train-gpu.sbatch CONFIG.yaml [--key value ...]
+#SBATCH --job-name=longhaul
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=0
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --output=%x-%j.out
+
+# sbatch runs a copy of this file. The library is beside the original, or installed with the longhaul on PATH.
+original=$(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o)
+program=$(command -v longhaul)
+# shellcheck source-path=SCRIPTDIR
+PATH=$(dirname "${original%%.sbatch*}"):${program%/*}/../share/longhaul/jobs source longhaul-job.sh || exit 2
+
+train_with_srun "$@"

@@ -1,0 +1,86 @@
+"""Stand-ins for Slurm's commands, the launchers and longhaul, so that a test decides how each launch goes."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+JOBS = Path(__file__).parents[2] / "jobs"
+
+# Both launchers pass USR1 on, and die of TERM and INT.
+LAUNCHER = """
+echo "${0##*/} $*" >>calls
+while [[ $1 != */longhaul ]]; do shift; done
+exec "$@"
+"""
+COMMANDS = {
+    "srun": LAUNCHER,
+    "mpirun": LAUNCHER,
+    "squeue": 'if [[ $* == *%o* ]]; then echo "$SUBMITTED"; else echo "${JOB_STATE:-RUNNING}"; fi',
+    "scontrol": 'echo "scontrol $*" >>calls; exit "${SCONTROL_CODE:-0}"',
+    "sleep": "exec /bin/sleep 0.01",
+}
+LONGHAUL = """
+stands() { echo "{\\"state\\": \\"stopped\\", \\"global_step\\": 99, \\"checkpoint_step\\": $1, \\"reason\\": \\"$2\\"}" >status; }
+[[ $1 != status ]] || exec cat status
+printf '%s\\n' "$@" >arguments
+eval "$LAUNCH"
+"""
+
+
+def write_program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/bash\n{body}\n")
+    path.chmod(0o755)
+
+
+class FakeJob:
+    """Job 7, with the scripts and longhaul installed under one prefix that is not on PATH."""
+
+    def __init__(self, home):
+        self.home, self.prefix, self.restarts = home, home / "the prefix", 0
+        self.jobs = shutil.copytree(JOBS, self.prefix / "share/longhaul/jobs")
+        write_program(self.prefix / "bin/longhaul", LONGHAUL)
+        for name, body in COMMANDS.items():
+            write_program(home / "slurm" / name, body)
+        for tool in ("cat", "dirname", "rm", "setsid"):
+            (home / "slurm" / tool).symlink_to(shutil.which(tool))
+
+    def start(self, launch, script="train-cpu.sbatch", arguments=("run.yaml",), **variables):
+        """`launch` is the shell code of this launch of longhaul. `stands STEP REASON` sets what `status` prints."""
+        (self.home / "calls").write_text("")
+        spooled = shutil.copy(self.jobs / script, self.home / "slurm_script")
+        env = {
+            "PATH": str(self.home / "slurm"),
+            "SUBMITTED": str(self.jobs / script),
+            "SLURM_JOB_ID": "7",
+            "SLURM_RESTART_COUNT": str(self.restarts),
+            "LAUNCH": launch,
+        }
+        self.restarts += 1
+        return subprocess.Popen(
+            [spooled, *arguments],
+            cwd=self.home,
+            env=env | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def finish(self, process):
+        """Returns the exit code, and whether the job requeued itself."""
+        self.log = process.communicate(timeout=60)[1]
+        self.calls = (self.home / "calls").read_text().splitlines()
+        return process.returncode, any(call.startswith("scontrol requeue") for call in self.calls)
+
+    def run(self, launch, **options):
+        return self.finish(self.start(launch, **options))
+
+    def signal_when_running(self, launch, sent):
+        """Signals the script's whole process group; `launch` runs when USR1 reaches longhaul."""
+        process = self.start(f"trap '{launch}' USR1; echo running; for _ in {{1..3000}}; do sleep; done")
+        assert process.stdout.readline() == "running\n"
+        os.killpg(process.pid, sent)
+        return process

@@ -1,0 +1,157 @@
+"""A real Slurm of one node, with its own config, munge key and loopback ports."""
+
+import contextlib
+import getpass
+import ipaddress
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+PATIENCE_S = 240
+SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin"
+HOST = socket.gethostname().split(".")[0]
+
+CONFIG = """
+ClusterName=test
+SlurmctldHost={host}({address})
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser={user}
+SlurmdUser={user}
+AuthInfo=socket={home}/munge.socket
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd.pid
+TmpFS={home}
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+NodeName={host} NodeAddr={address} CPUs=16 RealMemory=65536
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+def obstacle():
+    """Why this machine can't run one, if it can't."""
+    missing = [name for name in ("munged", "slurmctld", "slurmd", "sbatch") if not shutil.which(name, path=SEARCH_PATH)]
+    if missing:
+        return f"needs {', '.join(missing)} (Debian: slurm-wlm munge libpmix-dev)"
+    with contextlib.suppress(OSError):
+        if ipaddress.ip_address(socket.gethostbyname(HOST)).is_loopback:
+            return None
+    return "Slurm listens on the address of the host's name, which here is not a loopback address"
+
+
+def wait_until(condition, explain):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.2)
+
+
+def free_ports(address):
+    with socket.create_server((address, 0)) as first, socket.create_server((address, 0)) as second:
+        return first.getsockname()[1], second.getsockname()[1]
+
+
+class Slurm:
+    def __init__(self, home):
+        self.home = home
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "SBATCH"))}
+        self.env = inherited | {"SLURM_CONF": str(home / "slurm.conf"), "PATH": SEARCH_PATH, "OMP_NUM_THREADS": "1"}
+
+    def run(self, *command, cwd=None):
+        done = subprocess.run(
+            [*map(str, command)], env=self.env, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE_S, check=False
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def submit(self, directory, *arguments):
+        return Job(self, self.run("sbatch", "--parsable", *arguments, cwd=directory))
+
+    @contextlib.contextmanager
+    def daemon(self, *command):
+        with (self.home / "daemons.log").open("a") as log:
+            process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            yield
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+    def wait_until(self, condition):
+        wait_until(condition, (self.home / "daemons.log").read_text)
+
+
+class Job:
+    def __init__(self, slurm, number):
+        self.slurm, self.number = slurm, number
+
+    def facts(self):
+        words = self.slurm.run("scontrol", "--oneliner", "show", "job", self.number).split()
+        return dict(word.split("=", 1) for word in words if "=" in word)
+
+    def log(self):
+        facts = self.facts()
+        path = Path(facts["StdOut"].replace("%x", facts["JobName"]).replace("%j", self.number))
+        return path.read_text() if path.exists() else ""
+
+    def wait_until(self, condition):
+        """Fails at once if the job ends first."""
+        wait_until(lambda: condition() or self.has_ended(), self.log)
+        assert condition(), self.log()
+
+    def has_ended(self):
+        facts = self.facts()
+        if facts["JobState"] == "PENDING" and facts["Restarts"] != "0":  # spare it the two minutes after a requeue
+            with contextlib.suppress(AssertionError):  # it may have started meanwhile
+                self.slurm.run("scontrol", "update", f"JobId={self.number}", "StartTime=now")
+        return facts["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
+
+    def ending(self):
+        """Its last state, and how often it was requeued."""
+        wait_until(self.has_ended, self.log)
+        facts = self.facts()
+        return facts["JobState"], int(facts["Restarts"])
+
+
+@contextlib.contextmanager
+def private_slurm():
+    with contextlib.ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))  # a socket's path must be short
+        home.chmod(0o755)
+        for folder in ("state", "spool"):
+            (home / folder).mkdir()
+        (home / "munge.key").touch(0o600)
+        (home / "munge.key").write_bytes(os.urandom(128))
+        address = socket.gethostbyname(HOST)
+        user = getpass.getuser()
+        config = CONFIG.format(host=HOST, address=address, ports=free_ports(address), user=user, home=home)
+        (home / "slurm.conf").write_text(config)
+
+        slurm = Slurm(home)
+        files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        stack.enter_context(slurm.daemon("munged", "--foreground", f"--socket={home}/munge.socket", *files))
+        slurm.wait_until((home / "munge.socket").exists)
+        stack.enter_context(slurm.daemon("slurmctld", "-D"))
+        stack.enter_context(slurm.daemon("slurmd", "-D"))
+        slurm.wait_until(lambda: slurm.run("sinfo", "--noheader", "--format=%T") == "idle")
+        try:
+            yield slurm
+        finally:
+            slurm.run("scancel", "--partition=all")
+            slurm.wait_until(lambda: not slurm.run("squeue", "--noheader"))

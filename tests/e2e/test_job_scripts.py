@@ -1,0 +1,116 @@
+"""Every branch of jobs/, against stand-ins. test_slurm.py runs the main ones on a real Slurm."""
+
+import signal
+
+import pytest
+from fake_slurm import FakeJob
+
+WARNED = 'stands {} "SIGUSR1 on rank 0"; exit 75'
+
+
+@pytest.fixture
+def job(tmp_path):
+    return FakeJob(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("script", "launcher"),
+    [
+        ("train-gpu.sbatch", "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=3 "),
+        ("train-cpu.sbatch", "srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task=3 "),
+        ("train-mpirun.sbatch", "mpirun --bind-to none "),
+    ],
+)
+def test_the_arguments_reach_longhaul_unchanged(job, script, launcher):
+    arguments = ["my run.yaml", "--system", "Say * -- $x", "--", ""]
+    outcome = job.run("((OMP_NUM_THREADS == 3))", script=script, arguments=arguments, SLURM_CPUS_PER_TASK="3")
+    assert outcome == (0, False)
+    assert job.calls[0].startswith(launcher)
+    assert (job.home / "arguments").read_text().splitlines() == ["train", *arguments]
+
+
+def test_preparing_passes_the_exit_code_on(job):
+    assert job.run("exit 2", script="prepare.sbatch") == (2, False)
+    assert (job.home / "arguments").read_text() == "prepare\nrun.yaml\n"
+
+
+def test_a_copied_script_finds_the_installed_library(job):
+    assert job.run("", SUBMITTED="/elsewhere/mine.sh", PATH=f"{job.home}/slurm:{job.prefix}/bin") == (0, False)
+
+
+def test_a_missing_config_or_program_is_bad_input(job):
+    assert job.run("", arguments=()) == (2, False)
+    assert "usage" in job.log
+    (job.prefix / "bin/longhaul").unlink()
+    assert job.run("") == (2, False)
+    assert "not on PATH" in job.log
+
+
+@pytest.mark.parametrize(
+    ("reason", "code", "requeued"),
+    [
+        ("SIGUSR1 on rank 3", 75, True),
+        ("the Slurm time limit", 75, True),
+        ("exit_interval", 75, True),
+        ("longhaul stop", 75, False),
+        ("SIGTERM on rank 1", 75, False),
+        ("SIGINT on rank 0", 75, False),
+        ("", 0, False),
+        ("", 2, False),
+        ("", 1, True),
+        ("", 137, True),
+    ],
+)
+def test_what_is_requeued(job, reason, code, requeued):
+    assert job.run(f'stands 5 "{reason}"; exit {code}') == (code, requeued)
+    assert (job.home / ".longhaul-job-7").exists() == requeued
+
+
+def test_a_cancelled_job_is_not_revived_before_its_signal_comes(job):
+    assert job.run(WARNED.format(5), JOB_STATE="COMPLETING") == (75, False)
+
+
+def test_one_job_of_an_array_requeues_only_itself(job):
+    job.run(WARNED.format(5), SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="2")
+    assert job.calls[-1] == "scontrol requeue 7_2"
+
+
+def test_a_refused_requeue_is_retried_and_reported(job):
+    job.run(WARNED.format(5), SCONTROL_CODE="1")
+    assert job.calls[1:] == 3 * ["scontrol requeue 7"]
+    assert "submit the same command again" in job.log
+
+
+def test_it_gives_up_after_three_launches_in_a_row_without_progress(job):
+    launches = ["exit 1", "exit 1", WARNED.format(5), WARNED.format(4), WARNED.format(5), "exit 1"]
+    assert [job.run(launch)[1] for launch in launches] == 5 * [True] + [False]
+    assert "giving up after 3 launches" in job.log
+
+
+def test_launches_that_take_the_script_down_count_too(job):
+    for _ in range(2):
+        assert job.run("kill -KILL $PPID") == (-signal.SIGKILL, False)
+    assert job.run("", LONGHAUL_MAX_IDLE_LAUNCHES="2") == (1, False)
+    assert job.calls == []
+
+
+def test_a_new_job_ignores_the_count_of_an_old_one_with_its_id(job):
+    (job.home / ".longhaul-job-7").write_text("100 3\n")
+    assert job.run("") == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("sent", "requeued"),
+    [(signal.SIGUSR1, True), (signal.SIGUSR2, True), (signal.SIGTERM, False), (signal.SIGINT, False)],
+)
+def test_signals_are_relayed_as_usr1(job, sent, requeued):
+    assert job.finish(job.signal_when_running(WARNED.format(5), sent)) == (75, requeued)
+
+
+def test_a_second_signal_does_not_cut_the_save_short(job):
+    save = 'trap "" USR1; echo saving; /bin/sleep 0.5; ' + WARNED.format(5)
+    process = job.signal_when_running(save, signal.SIGUSR1)
+    assert process.stdout.readline() == "saving\n"
+    process.send_signal(signal.SIGUSR1)
+    assert job.finish(process) == (75, True)
+    assert "resume after step 5" in job.log
