@@ -29,6 +29,7 @@ run_status() {
 ask_ranks_to_stop() {
   signals=$((signals + 1))
   [[ -z $launcher_pid ]] || kill -USR1 "$launcher_pid" 2>/dev/null
+  say "signalled, so the ranks are to save and stop"
 }
 
 # launch COMMAND...   Returns its exit code, however many signals come in between.
@@ -65,7 +66,7 @@ end_job() {
 
 give_up_if_stuck() {
   ((idle_launches < ${LONGHAUL_MAX_IDLE_LAUNCHES:-3})) ||
-    end_job 1 "giving up after $idle_launches launches without a new checkpoint; see the errors above, or raise --time"
+    end_job 1 "giving up after $idle_launches launch(es) without a new checkpoint; see the errors above, or raise --time"
 }
 
 requeue() {
@@ -112,7 +113,10 @@ train_until_finished() {
   launch "${launcher[@]}" "$longhaul" train "$@"
   code=$?
 
-  ((code != 0)) || end_job 0 "the run is finished"
+  if ((code == 0)); then
+    [[ $(run_status state "$@") != finished ]] || end_job 0 "the run is finished"
+    code=1 # srun also exits with 0 when it could start no task
+  fi
   ((code != 2)) || end_job 2 "not requeueing: the config or an input is bad"
   [[ -z $cancelled ]] || end_job "$code" "not requeueing: Slurm is ending this job"
   if ((code == 75)); then

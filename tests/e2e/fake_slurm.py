@@ -21,7 +21,7 @@ COMMANDS = {
     "sleep": "exec /bin/sleep 0.01",
 }
 LONGHAUL = """
-stands() { echo "{\\"state\\": \\"stopped\\", \\"global_step\\": 99, \\"checkpoint_step\\": $1, \\"reason\\": \\"$2\\"}" >status; }
+stands() { printf '{"state": "%s", "global_step": 99, "checkpoint_step": %d, "reason": "%s"}' "$@" >status; }
 [[ $1 != status ]] || exec cat status
 printf '%s\\n' "$@" >arguments
 eval "$LAUNCH"
@@ -47,7 +47,7 @@ class FakeJob:
             (home / "slurm" / tool).symlink_to(shutil.which(tool))
 
     def start(self, launch, script="train-cpu.sbatch", arguments=("run.yaml",), **variables):
-        """`launch` is the shell code of this launch of longhaul. `stands STEP REASON` sets what `status` prints."""
+        """`launch` is the shell code of this launch. `stands STATE STEP REASON` sets what `status` prints."""
         (self.home / "calls").write_text("")
         spooled = shutil.copy(self.jobs / script, self.home / "slurm_script")
         env = {

@@ -23,7 +23,9 @@ SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={home}/munge.socket
+# A requeued job waits for its credential to expire, by default for two minutes, and its old step for KillWait.
+AuthInfo=socket={home}/munge.socket,cred_expire=12
+KillWait=10
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool
 SlurmctldPidFile={home}/slurmctld.pid
@@ -116,11 +118,7 @@ class Job:
         assert condition(), self.log()
 
     def has_ended(self):
-        facts = self.facts()
-        if facts["JobState"] == "PENDING" and facts["Restarts"] != "0":  # spare it the two minutes after a requeue
-            with contextlib.suppress(AssertionError):  # it may have started meanwhile
-                self.slurm.run("scontrol", "update", f"JobId={self.number}", "StartTime=now")
-        return facts["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
+        return self.facts()["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
 
     def ending(self):
         """Its last state, and how often it was requeued."""

@@ -5,7 +5,8 @@ import signal
 import pytest
 from fake_slurm import FakeJob
 
-WARNED = 'stands {} "SIGUSR1 on rank 0"; exit 75'
+WARNED = 'stands stopped {} "SIGUSR1 on rank 0"; exit 75'
+FINISHED = "stands finished 9"
 
 
 @pytest.fixture
@@ -23,8 +24,8 @@ def job(tmp_path):
 )
 def test_the_arguments_reach_longhaul_unchanged(job, script, launcher):
     arguments = ["my run.yaml", "--system", "Say * -- $x", "--", ""]
-    outcome = job.run("((OMP_NUM_THREADS == 3))", script=script, arguments=arguments, SLURM_CPUS_PER_TASK="3")
-    assert outcome == (0, False)
+    launch = f"((OMP_NUM_THREADS == 3)) && {FINISHED}"
+    assert job.run(launch, script=script, arguments=arguments, SLURM_CPUS_PER_TASK="3") == (0, False)
     assert job.calls[0].startswith(launcher)
     assert (job.home / "arguments").read_text().splitlines() == ["train", *arguments]
 
@@ -35,7 +36,7 @@ def test_preparing_passes_the_exit_code_on(job):
 
 
 def test_a_copied_script_finds_the_installed_library(job):
-    assert job.run("", SUBMITTED="/elsewhere/mine.sh", PATH=f"{job.home}/slurm:{job.prefix}/bin") == (0, False)
+    assert job.run(FINISHED, SUBMITTED="/elsewhere/mine.sh", PATH=f"{job.home}/slurm:{job.prefix}/bin") == (0, False)
 
 
 def test_a_missing_config_or_program_is_bad_input(job):
@@ -55,15 +56,18 @@ def test_a_missing_config_or_program_is_bad_input(job):
         ("longhaul stop", 75, False),
         ("SIGTERM on rank 1", 75, False),
         ("SIGINT on rank 0", 75, False),
-        ("", 0, False),
         ("", 2, False),
         ("", 1, True),
         ("", 137, True),
     ],
 )
 def test_what_is_requeued(job, reason, code, requeued):
-    assert job.run(f'stands 5 "{reason}"; exit {code}') == (code, requeued)
+    assert job.run(f'stands stopped 5 "{reason}"; exit {code}') == (code, requeued)
     assert (job.home / ".longhaul-job-7").exists() == requeued
+
+
+def test_a_launcher_that_started_nothing_has_not_finished_the_run(job):
+    assert job.run("exit 0") == (1, True)
 
 
 def test_a_cancelled_job_is_not_revived_before_its_signal_comes(job):
@@ -84,7 +88,7 @@ def test_a_refused_requeue_is_retried_and_reported(job):
 def test_it_gives_up_after_three_launches_in_a_row_without_progress(job):
     launches = ["exit 1", "exit 1", WARNED.format(5), WARNED.format(4), WARNED.format(5), "exit 1"]
     assert [job.run(launch)[1] for launch in launches] == 5 * [True] + [False]
-    assert "giving up after 3 launches" in job.log
+    assert "giving up after 3 launch" in job.log
 
 
 def test_launches_that_take_the_script_down_count_too(job):
@@ -96,7 +100,7 @@ def test_launches_that_take_the_script_down_count_too(job):
 
 def test_a_new_job_ignores_the_count_of_an_old_one_with_its_id(job):
     (job.home / ".longhaul-job-7").write_text("100 3\n")
-    assert job.run("") == (0, False)
+    assert job.run(FINISHED) == (0, False)
 
 
 @pytest.mark.parametrize(
