@@ -46,7 +46,6 @@ bool has_launcher() {
 void keep_mpi_local() {
   setenv("OMPI_MCA_pml", "ob1", 0);
   setenv("OMPI_MCA_btl", "self", 0);
-  setenv("OMPI_MCA_osc", "^ucx", 0);
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
 }
 
@@ -67,6 +66,7 @@ class MpiLifetime {
       if (tasks > 1) refuse_unconnected_tasks(tasks, 1);
       keep_mpi_local();
     }
+    setenv("OMPI_MCA_osc", "^ucx", 0);  // windows are only ever shared memory, and UCX prints errors when offered one
     int provided = 0, rank = 0, size = 1;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
     restore_stop_handlers();

@@ -38,8 +38,12 @@ class Dataset {
   virtual std::string chat_template() const = 0;
 };
 
+constexpr int64_t kMaxBroadcastBytes = int64_t{4} << 30U;
+
 // Collective. Rank 0 takes the rows from the cache, or tokenizes and packs them into it, and logs a summary; then all
-// ranks get them. Failures are thrown as cluster::Agreed.
-std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster);
+// ranks get them. Rows that take more than `max_broadcast_bytes`, or more than the nodes can spare, stay in the cache
+// file and are read from there. Failures are thrown as cluster::Agreed. Destroying the dataset is collective too.
+std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster,
+                                      int64_t max_broadcast_bytes = kMaxBroadcastBytes);
 
 }  // namespace longhaul::data

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/data/row_file.hpp"
+
+namespace longhaul::data {
+
+// The dataset's rows from the cache, tokenized and packed into it first unless a sound file is there. Logs a summary.
+// One process's work: it does not communicate.
+RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads);
+
+}  // namespace longhaul::data

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/data/record.hpp"
+#include "longhaul/text/chat_encoder.hpp"
+#include "longhaul/text/tokenizer.hpp"
+
+namespace longhaul::data {
+
+enum class RecordKind { tokens, text, chat };
+
+struct EncodedRecord {
+  Sample sample;
+  RecordKind kind{};
+};
+
+// The Jinja source that the key `chat_template` gives: a file, a model directory, or the source itself.
+// Nothing if the key is not set.
+std::optional<std::string> given_chat_template(const RunConfig& config);
+
+// From a record's JSON to its tokens and labels, at any length. The tokenizer and the template are loaded when the
+// first record needs them, so pre-tokenized data needs neither. Any number of threads may share one.
+class RecordEncoder {
+ public:
+  RecordEncoder(const RunConfig& config, const ModelFacts& model);
+
+  EncodedRecord encode(std::string_view json) const;  // throws as parse_record does
+
+  // The token that ends the samples of this kind, if there is one.
+  std::optional<int32_t> stop_token(RecordKind kind) const;
+  const std::string& chat_template() const { return chat_parts().source; }
+
+ private:
+  struct TextParts {
+    explicit TextParts(const std::filesystem::path& directory);
+    text::Tokenizer tokenizer;
+    text::SpecialTokens special;
+    std::optional<int32_t> eos;
+  };
+  struct ChatParts {
+    ChatParts(const TextParts& parts, std::string jinja);
+    std::string source;
+    text::ChatEncoder encoder;
+  };
+
+  const TextParts& text_parts() const;
+  const ChatParts& chat_parts() const;
+  Sample encode_text(const PlainText& plain) const;
+  Sample encode_chat(const Chat& chat) const;
+
+  ModelFacts model_;
+  RecordRules rules_;
+  std::optional<std::string> given_template_;
+
+  mutable std::mutex text_loading_, chat_loading_;
+  mutable std::unique_ptr<const TextParts> text_parts_;
+  mutable std::unique_ptr<const ChatParts> chat_parts_;
+};
+
+}  // namespace longhaul::data

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "longhaul/data/sample.hpp"
+#include "longhaul/io/hdf5.hpp"
+#include "longhaul/plan/packing.hpp"
+#include "longhaul/plan/row.hpp"
+
+// The packed rows of a dataset as one HDF5 file. docs/data.md describes the format.
+namespace longhaul::data {
+
+constexpr int64_t kRowFileVersion = 1;
+
+// A line of the index. A row ends where the next entry begins; the entry after the last row only marks that end.
+struct RowEntry {
+  int64_t first_token = 0, first_document = 0, targets = 0, squared_lengths = 0, digest = 0;
+};
+
+// How long the stored arrays are.
+struct RowCounts {
+  int64_t rows = 0, documents = 0, tokens = 0;
+  int64_t weights = 0;  // as many as tokens, or none
+};
+
+// What is stored beside the rows.
+struct RowNotes {
+  std::string summary, chat_template;
+  std::vector<int32_t> stop_tokens;
+};
+
+// Rows have no weights where all are 1.
+void drop_unit_weights(Row& row);
+
+// Writes and syncs the file in place.
+void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,
+                    const RowNotes& notes);
+
+// Const methods may run on many threads at once.
+class RowFile {
+ public:
+  // Reads the structure only. A newer format is an InputError, and damage any other exception.
+  explicit RowFile(const std::filesystem::path& file);
+
+  const std::filesystem::path& path() const { return path_; }
+  const RowCounts& counts() const { return counts_; }
+  const RowNotes& notes() const { return notes_; }
+  const std::string& fingerprint() const { return fingerprint_; }
+
+  // Reads everything, and throws if a digest does not match.
+  void verify() const;
+
+  void read_index(RowEntry* out) const;  // counts().rows + 1 entries
+  void read_arrays(int32_t* tokens, int32_t* labels, int32_t* document_lengths, float* weights) const;
+
+  // The row between two neighbouring entries. Throws if it does not match its digest.
+  Row read(const RowEntry& entry, const RowEntry& next) const;
+
+ private:
+  RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader);
+
+  std::filesystem::path path_;
+  std::string fingerprint_;
+  RowNotes notes_;
+  io::Hdf5Dataset index_, tokens_, labels_, document_lengths_, weights_;
+  RowCounts counts_;
+};
+
+}  // namespace longhaul::data

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "longhaul/plan/row.hpp"
+
+namespace longhaul::data {
+
+// One record as tokens. Labels are unshifted.
+struct Sample {
+  std::vector<int32_t> tokens, labels;
+  std::vector<float> weights;  // one a token, or empty where all are 1
+
+  int64_t size() const { return std::ssize(tokens); }
+  int64_t targets() const { return size() - std::count(labels.begin(), labels.end(), kNoLabel); }
+
+  // The tokens [begin, end) as a document of their own, whose first token is no target.
+  Sample slice(int64_t begin, int64_t end) const {
+    Sample part{{tokens.begin() + begin, tokens.begin() + end}, {labels.begin() + begin, labels.begin() + end}};
+    if (!weights.empty()) part.weights.assign(weights.begin() + begin, weights.begin() + end);
+    part.labels.at(0) = kNoLabel;
+    return part;
+  }
+
+  bool operator==(const Sample&) const = default;
+};
+
+}  // namespace longhaul::data

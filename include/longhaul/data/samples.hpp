@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/data/sample.hpp"
+#include "longhaul/data/tally.hpp"
+
+namespace longhaul::data {
+
+struct SampleReport {
+  Tally tally;
+  std::vector<int32_t> stop_tokens;
+  std::string chat_template;  // empty if no chat was kept
+};
+
+// Gets each kept sample with its file and line, and returns whether it wants more.
+using SampleSink = std::function<bool(Sample&& sample, const std::string& place)>;
+
+// Whether the rows are cut from the samples end to end, so that samples may be longer than max_length.
+bool concatenates(const RunConfig& config);
+
+// Refuses, before any long work, data keys that do not go together and files that cannot be read.
+void check_data_keys(const RunConfig& config, const ModelFacts& model);
+
+// Encodes the dataset on `threads` threads. The sink runs on the caller's, in file order; nothing that it or the
+// report sees depends on their number. Refuses a dataset that has no target.
+SampleReport for_each_sample(const RunConfig& config, const ModelFacts& model, int threads, const SampleSink& sink);
+
+}  // namespace longhaul::data

@@ -1,0 +1,147 @@
+#include "longhaul/data/dataset.hpp"
+
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/cluster/shared_buffer.hpp"
+#include "longhaul/data/cache.hpp"
+
+namespace longhaul::data {
+namespace {
+
+constexpr std::string_view kOperation = "sharing the dataset";
+
+// What every rank learns from rank 0's file.
+struct Header {
+  RowCounts counts;
+  std::string path, fingerprint, chat_template;
+  std::vector<int32_t> stop_tokens;
+};
+
+Header broadcast_header(const cluster::Communicator& world, const std::optional<RowFile>& file) {
+  Header header;
+  if (world.is_root()) {
+    header = {file->counts(), file->path(), file->fingerprint(), file->notes().chat_template,
+              file->notes().stop_tokens};
+  }
+  int64_t stop_count = std::ssize(header.stop_tokens);
+  world.broadcast(kOperation, std::as_writable_bytes(std::span(&header.counts, 1)));
+  world.broadcast(kOperation, std::as_writable_bytes(std::span(&stop_count, 1)));
+  header.stop_tokens.resize(stop_count);
+  world.broadcast(kOperation, std::as_writable_bytes(std::span(header.stop_tokens)));
+  for (std::string* text : {&header.path, &header.fingerprint, &header.chat_template})
+    world.broadcast(kOperation, *text);
+  return header;
+}
+
+// Where the arrays lie in the shared buffer, in bytes. The index is at the start.
+struct Offsets {
+  explicit Offsets(const RowCounts& counts)
+      : tokens((counts.rows + 1) * int64_t{sizeof(RowEntry)}),
+        labels(tokens + 4 * counts.tokens),
+        document_lengths(labels + 4 * counts.tokens),
+        weights(document_lengths + 4 * counts.documents),
+        end(weights + 4 * counts.weights) {}
+
+  int64_t tokens, labels, document_lengths, weights, end;
+};
+
+// The index is in shared memory. So are the rows, unless there is a file to read them from.
+class PackedDataset : public Dataset {
+ public:
+  // `file` is open on rank 0, and on all ranks if the rows stay in it.
+  PackedDataset(const cluster::Cluster& cluster, Header header, std::optional<RowFile> file, bool in_memory)
+      : header_(std::move(header)),
+        offsets_(header_.counts),
+        file_(std::move(file)),
+        shared_(cluster.world(), cluster.node(), kOperation, in_memory ? offsets_.end : offsets_.tokens,
+                [&](std::span<std::byte> bytes) { fill(bytes.data(), in_memory); }),
+        index_(reinterpret_cast<const RowEntry*>(shared_.bytes().data())) {
+    if (in_memory) file_.reset();
+  }
+
+  int64_t rows() const override { return header_.counts.rows; }
+
+  RowSize size_of(int64_t row) const override {
+    const RowEntry& entry = entry_of(row);
+    return {index_[row + 1].first_token - entry.first_token, entry.targets, entry.squared_lengths};
+  }
+
+  Row read(int64_t row) const override {
+    const RowEntry &entry = entry_of(row), &next = index_[row + 1];
+    if (file_) return file_->read(entry, next);
+    Row out{.tokens = copy<int32_t>(offsets_.tokens, entry.first_token, next.first_token),
+            .labels = copy<int32_t>(offsets_.labels, entry.first_token, next.first_token),
+            .document_lengths = copy<int32_t>(offsets_.document_lengths, entry.first_document, next.first_document)};
+    if (header_.counts.weights > 0) out.weights = copy<float>(offsets_.weights, entry.first_token, next.first_token);
+    drop_unit_weights(out);
+    return out;
+  }
+
+  std::string fingerprint() const override { return header_.fingerprint; }
+  std::vector<int32_t> stop_tokens() const override { return header_.stop_tokens; }
+  std::string chat_template() const override { return header_.chat_template; }
+
+ private:
+  void fill(std::byte* start, bool with_rows) const {
+    file_->read_index(reinterpret_cast<RowEntry*>(start));
+    if (!with_rows) return;
+    const auto integers = [&](int64_t offset) { return reinterpret_cast<int32_t*>(start + offset); };
+    file_->read_arrays(integers(offsets_.tokens), integers(offsets_.labels), integers(offsets_.document_lengths),
+                       reinterpret_cast<float*>(start + offsets_.weights));
+  }
+
+  const RowEntry& entry_of(int64_t row) const {
+    if (row < 0 || row >= rows()) fail("row ", row, " is not among the dataset's ", rows());
+    return index_[row];
+  }
+
+  template <class T>
+  std::vector<T> copy(int64_t offset, int64_t begin, int64_t end) const {
+    const T* values = reinterpret_cast<const T*>(shared_.bytes().data() + offset);
+    return {values + begin, values + end};
+  }
+
+  Header header_;
+  Offsets offsets_;
+  std::optional<RowFile> file_;
+  cluster::SharedBuffer shared_;
+  const RowEntry* index_;
+};
+
+RowFile open_on_this_rank(const Header& header, const std::string& host) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(header.path, ignored)) {
+    refuse("cache_dir: the dataset is too large to broadcast, and ", host, " does not see ", header.path,
+           "; set cache_dir to a directory that all nodes share");
+  }
+  return RowFile(header.path);
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster,
+                                      int64_t max_broadcast_bytes) {
+  const cluster::Communicator& world = cluster.world();
+  std::optional<RowFile> file;
+  cluster::agree_patiently(world, "preparing the dataset", [&] {
+    if (world.is_root()) file = prepare_rows(config, model, cluster::usable_cores());
+  });
+  Header header = broadcast_header(world, file);
+
+  const int64_t size = Offsets(header.counts).end;
+  const bool in_memory = size <= max_broadcast_bytes && cluster::SharedBuffer::fits(world, cluster.node(), size);
+  if (!in_memory) {
+    log::info("data: ", format_bytes(static_cast<double>(size)),
+              " is too much to broadcast; ranks read rows from the cache");
+    cluster::agree(world, "opening the data cache", [&] {
+      if (!file) file = open_on_this_rank(header, cluster.host(world.rank()));
+    });
+  }
+  return std::make_unique<PackedDataset>(cluster, std::move(header), std::move(file), in_memory);
+}
+
+}  // namespace longhaul::data

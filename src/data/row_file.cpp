@@ -1,0 +1,203 @@
+#include "longhaul/data/row_file.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/base/hash.hpp"
+#include "longhaul/base/random.hpp"
+#include "longhaul/cluster/agree.hpp"
+
+namespace longhaul::data {
+namespace {
+
+constexpr int64_t kIndexColumns = sizeof(RowEntry) / sizeof(int64_t);
+constexpr size_t kTokensPerWrite = size_t{1} << 20U;
+
+template <class T>
+std::string_view as_text(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+// Checkpoints keep the fingerprint, which is made of these: they must never change.
+int64_t digest_of(const Row& row) {
+  uint64_t digest = 0;
+  for (const std::string_view array :
+       {as_text(row.tokens), as_text(row.labels), as_text(row.weights), as_text(row.document_lengths)}) {
+    digest = random_bits(digest, hash64(array));
+  }
+  return static_cast<int64_t>(digest);
+}
+
+std::string fingerprint_of(const std::vector<RowEntry>& index) { return Hasher().field(as_text(index)).hex(); }
+
+std::string digest_of(const RowNotes& notes) {
+  return Hasher().field(notes.summary).field(notes.chat_template).field(as_text(notes.stop_tokens)).hex();
+}
+
+template <class T>
+void append(std::vector<T>& to, const std::vector<T>& values) {
+  to.insert(to.end(), values.begin(), values.end());
+}
+
+Row assemble(const std::vector<Sample>& samples, std::span<const Piece> pieces) {
+  Row row;
+  for (const Piece& piece : pieces) {
+    const Sample document = samples[piece.sample].slice(piece.begin, piece.begin + piece.length);
+    if (!document.weights.empty()) {
+      row.weights.resize(row.tokens.size(), 1);
+      append(row.weights, document.weights);
+    }
+    append(row.tokens, document.tokens);
+    append(row.labels, document.labels);
+    row.document_lengths.push_back(static_cast<int32_t>(piece.length));
+  }
+  if (!row.weights.empty()) row.weights.resize(row.tokens.size(), 1);
+  drop_unit_weights(row);
+  return row;
+}
+
+// Fills a stored vector from front to back, in large writes.
+template <class T>
+class Appender {
+ public:
+  Appender(io::Hdf5Writer& writer, const std::string& name, int64_t size)
+      : stored_(writer.create(name, io::value_type<T>(), {size})) {}
+
+  void add(const std::vector<T>& values) {
+    append(pending_, values);
+    if (pending_.size() < kTokensPerWrite && written_ + std::ssize(pending_) < stored_.size()) return;
+    stored_.write_rows(written_, std::ssize(pending_), pending_.data());
+    written_ += std::ssize(pending_);
+    pending_.clear();
+  }
+
+ private:
+  io::Hdf5Dataset stored_;
+  std::vector<T> pending_;
+  int64_t written_ = 0;
+};
+
+template <class T>
+std::vector<T> read_range(const io::Hdf5Dataset& stored, int64_t begin, int64_t end) {
+  std::vector<T> values(end - begin);
+  stored.read_rows(begin, end - begin, values.data());
+  return values;
+}
+
+// Text is stored as bytes: HDF5 keeps strings in a heap without checksums, and trusts what it reads from there.
+void write_text(io::Hdf5Writer& writer, const std::string& name, const std::string& text) {
+  writer.write(name, std::vector<uint8_t>(text.begin(), text.end()));
+}
+
+std::string read_text(const io::Hdf5Reader& reader, const std::string& name) {
+  const std::vector<uint8_t> bytes = reader.dataset(name).read_all<uint8_t>();
+  return {bytes.begin(), bytes.end()};
+}
+
+const io::Hdf5Reader& of_known_version(const io::Hdf5Reader& reader, const std::filesystem::path& file) {
+  const int64_t version = reader.integer("format_version");
+  if (version > kRowFileVersion) {
+    refuse(file.string(), " has format version ", version, ", and this longhaul reads up to ", kRowFileVersion,
+           "; upgrade longhaul, or set another cache_dir");
+  }
+  return reader;
+}
+
+}  // namespace
+
+void drop_unit_weights(Row& row) {
+  if (std::ranges::all_of(row.weights, [](float weight) { return weight == 1; })) row.weights.clear();
+}
+
+void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,
+                    const RowNotes& notes) {
+  int64_t token_count = 0;
+  for (const Piece& piece : packing.pieces) token_count += piece.length;
+  const bool weighted = std::ranges::any_of(samples, [](const Sample& sample) { return !sample.weights.empty(); });
+
+  io::Hdf5Writer writer(file);
+  Appender<int32_t> tokens(writer, "tokens", token_count), labels(writer, "labels", token_count);
+  Appender<int32_t> document_lengths(writer, "document_lengths", std::ssize(packing.pieces));
+  Appender<float> weights(writer, "weights", weighted ? token_count : 0);
+  std::vector<RowEntry> index(packing.rows() + 1);
+  for (int64_t at = 0; at < packing.rows(); ++at) {
+    cluster::throw_if_stopping();
+    Row row = assemble(samples, packing.row(at));
+    RowEntry& entry = index[at];
+    entry.targets = std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel);
+    for (const int64_t length : row.document_lengths) entry.squared_lengths += length * length;
+    entry.digest = digest_of(row);
+    index[at + 1] = {entry.first_token + std::ssize(row.tokens), packing.row_starts[at + 1]};
+
+    tokens.add(row.tokens);
+    labels.add(row.labels);
+    document_lengths.add(row.document_lengths);
+    if (weighted) {
+      row.weights.resize(row.tokens.size(), 1);
+      weights.add(row.weights);
+    }
+  }
+  writer.create("index", io::ValueType::int64, {std::ssize(index), kIndexColumns})
+      .write_rows(0, std::ssize(index), reinterpret_cast<const int64_t*>(index.data()));
+  writer.write("stop_tokens", notes.stop_tokens);
+  write_text(writer, "summary", notes.summary);
+  write_text(writer, "chat_template", notes.chat_template);
+  writer.set_integer("format_version", kRowFileVersion);
+  write_text(writer, "fingerprint", fingerprint_of(index));
+  write_text(writer, "notes_digest", digest_of(notes));
+  writer.finish();
+}
+
+RowFile::RowFile(const std::filesystem::path& file) : RowFile(file, of_known_version(io::Hdf5Reader(file), file)) {}
+
+RowFile::RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader)
+    : path_(file),
+      fingerprint_(read_text(reader, "fingerprint")),
+      notes_{read_text(reader, "summary"), read_text(reader, "chat_template"),
+             reader.dataset("stop_tokens").read_all<int32_t>()},
+      index_(reader.dataset("index")),
+      tokens_(reader.dataset("tokens")),
+      labels_(reader.dataset("labels")),
+      document_lengths_(reader.dataset("document_lengths")),
+      weights_(reader.dataset("weights")),
+      counts_{index_.size() / kIndexColumns - 1, document_lengths_.size(), tokens_.size(), weights_.size()} {
+  if (index_.shape() != std::vector{counts_.rows + 1, kIndexColumns}) fail(file.string(), ": the index is misshapen");
+  if (digest_of(notes_) != read_text(reader, "notes_digest"))
+    fail(file.string(), ": the notes do not match their digest");
+}
+
+void RowFile::verify() const {
+  std::vector<RowEntry> index(counts_.rows + 1);
+  read_index(index.data());
+  if (fingerprint_of(index) != fingerprint_) fail(path_.string(), ": the index does not match its digest");
+  for (int64_t row = 0; row < counts_.rows; ++row) {
+    cluster::throw_if_stopping();
+    read(index[row], index[row + 1]);
+  }
+}
+
+void RowFile::read_index(RowEntry* out) const {
+  index_.read_rows(0, counts_.rows + 1, reinterpret_cast<int64_t*>(out));
+}
+
+void RowFile::read_arrays(int32_t* tokens, int32_t* labels, int32_t* document_lengths, float* weights) const {
+  tokens_.read_rows(0, counts_.tokens, tokens);
+  labels_.read_rows(0, counts_.tokens, labels);
+  document_lengths_.read_rows(0, counts_.documents, document_lengths);
+  weights_.read_rows(0, counts_.weights, weights);
+}
+
+Row RowFile::read(const RowEntry& entry, const RowEntry& next) const {
+  Row row{.tokens = read_range<int32_t>(tokens_, entry.first_token, next.first_token),
+          .labels = read_range<int32_t>(labels_, entry.first_token, next.first_token),
+          .document_lengths = read_range<int32_t>(document_lengths_, entry.first_document, next.first_document)};
+  if (counts_.weights > 0) row.weights = read_range<float>(weights_, entry.first_token, next.first_token);
+  drop_unit_weights(row);
+  if (digest_of(row) != entry.digest) {
+    fail(path_.string(), ": the row at token ", entry.first_token, " does not match its digest");
+  }
+  return row;
+}
+
+}  // namespace longhaul::data

@@ -1,0 +1,52 @@
+#include "longhaul/data/tally.hpp"
+
+#include "longhaul/base/text.hpp"
+
+namespace longhaul::data {
+namespace {
+
+constexpr size_t kExamples = 3;
+
+const char* word_for(Tally::Fate fate) {
+  if (fate == Tally::Fate::dropped) return "dropped";
+  return fate == Tally::Fate::cut ? "cut" : "kept";
+}
+
+}  // namespace
+
+void Tally::note(Fate fate, const std::string& reason, const std::string& place, const std::string& detail) {
+  Reason& entry = reasons_[{fate, reason}];
+  ++entry.count;
+  if (entry.examples.size() < kExamples) entry.examples.push_back(place + ": " + detail);
+}
+
+int64_t Tally::count(Fate fate) const {
+  int64_t total = 0;
+  for (const auto& [key, reason] : reasons_) total += key.first == fate ? reason.count : 0;
+  return total;
+}
+
+std::string Tally::describe() const {
+  std::string text = str("data: ", counted(records, "record"), " read, ", with_commas(count(Fate::dropped)),
+                         " dropped, ", with_commas(count(Fate::cut)), " cut; ", counted(samples, "sample"),
+                         " kept, with ", counted(tokens, "token"), " and ", counted(targets, "target"));
+  for (const auto& [key, reason] : reasons_) {
+    text += str("\nwarning: ", counted(reason.count, "record"), ' ', word_for(key.first), ": ", key.second);
+    for (const std::string& example : reason.examples) text += "\n  " + example;
+    if (const int64_t more = reason.count - std::ssize(reason.examples); more > 0) {
+      text += str("\n  and ", with_commas(more), " more");
+    }
+  }
+  return text;
+}
+
+std::string Tally::reasons_in_short() const {
+  std::vector<std::string> parts;
+  for (const auto& [key, reason] : reasons_) {
+    parts.push_back(
+        str(with_commas(reason.count), ' ', word_for(key.first), ", ", key.second, " (", reason.examples.front(), ')'));
+  }
+  return join(parts, "; ");
+}
+
+}  // namespace longhaul::data
