@@ -48,14 +48,14 @@ launch() {
   return "$code"
 }
 
-# Keeps the newest checkpoint so far and the launches since then in a file, for the next allocation.
+# Keeps the step of the newest checkpoint and the launches since then in a file, for the next allocation.
 note_launches() {
   local step
   step=$(run_status checkpoint_step "$@")
-  if ((${step:-0} > best_step)); then
-    best_step=$step idle_launches=0
+  if ((${step:-saved_step} != saved_step)); then # a lower step counts too: resume_from_checkpoint may go back
+    saved_step=$step idle_launches=0
   fi
-  echo "$best_step $idle_launches" >"$progress_file"
+  echo "$saved_step $idle_launches" >"$progress_file"
 }
 
 end_job() {
@@ -78,7 +78,7 @@ requeue() {
     # scontrol would revive a cancelled job, and scancel's TERM may reach this shell last.
     state=$(squeue --noheader --jobs="$job" --format=%T) || continue
     [[ $state == RUNNING && -z $cancelled ]] || end_job "$1" "not requeueing: Slurm is ending this job"
-    say "requeueing, to resume after step $best_step"
+    say "requeueing, to resume after step $saved_step"
     scontrol requeue "$job" && exit "$1"
   done
   end_job "$1" "cannot requeue; submit the same command again to resume"
@@ -99,15 +99,15 @@ train_until_finished() {
   find_longhaul "$@"
   [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}
 
-  progress_file=$PWD/.longhaul-job-$SLURM_JOB_ID best_step=0 idle_launches=0
+  progress_file=$PWD/.longhaul-job-$SLURM_JOB_ID saved_step=0 idle_launches=0
   if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -s $progress_file ]]; then
-    read -r best_step idle_launches <"$progress_file"
+    read -r saved_step idle_launches <"$progress_file"
   fi
   note_launches "$@" || end_job 2 "cannot count launches in $PWD; submit from a directory that you can write to"
   give_up_if_stuck
   # Counted beforehand, because a launch that takes its node down never returns here.
   idle_launches=$((idle_launches + 1))
-  echo "$best_step $idle_launches" >"$progress_file"
+  echo "$saved_step $idle_launches" >"$progress_file"
 
   say "launch $((${SLURM_RESTART_COUNT:-0} + 1)): ${launcher[*]} $longhaul train $*"
   launch "${launcher[@]}" "$longhaul" train "$@"

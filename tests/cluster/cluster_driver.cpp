@@ -56,7 +56,7 @@ void stall(const Cluster& cluster, const std::string& meeting_place) {
   const Communicator pair = cluster.world().split(rank / 2, rank);
   const Watchdog watchdog(cluster, 4, meeting_place);
   if (rank == 1) raise(SIGSTOP);
-  while (rank == 2) pause();
+  if (rank == 2) sleep(1000);
   if (rank == 3) sleep(3);
   pair.barrier(rank == 0 ? "the first barrier" : "the second barrier");
 }

@@ -86,7 +86,7 @@ def test_a_refused_requeue_is_retried_and_reported(job):
 
 
 def test_it_gives_up_after_three_launches_in_a_row_without_progress(job):
-    launches = ["exit 1", "exit 1", WARNED.format(5), WARNED.format(4), WARNED.format(5), "exit 1"]
+    launches = ["exit 1", "exit 1", WARNED.format(5), WARNED.format(5), "rm status; exit 1", WARNED.format(5)]
     assert [job.run(launch)[1] for launch in launches] == 5 * [True] + [False]
     assert "giving up after 3 launch" in job.log
 
@@ -118,3 +118,8 @@ def test_a_second_signal_does_not_cut_the_save_short(job):
     process.send_signal(signal.SIGUSR1)
     assert job.finish(process) == (75, True)
     assert "resume after step 5" in job.log
+
+
+def test_a_run_that_starts_over_makes_progress_below_the_old_step(job):
+    job.run(WARNED.format(100))
+    assert [job.run(WARNED.format(step))[1] for step in range(1, 5)] == 4 * [True]
