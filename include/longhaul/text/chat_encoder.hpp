@@ -20,6 +20,8 @@ SpecialTokens read_special_tokens(const std::filesystem::path& model_directory);
 
 // The model's own chat template, wherever its directory keeps it.
 std::optional<std::string> read_chat_template(const std::filesystem::path& model_directory);
+// The second template that a few models have, for conversations with tools.
+std::optional<std::string> read_tool_use_template(const std::filesystem::path& model_directory);
 
 struct EncodedChat {
   std::vector<int32_t> ids;  // as transformers tokenizes the rendered chat
@@ -32,7 +34,8 @@ struct EncodedChat {
 class ChatEncoder {
  public:
   // `tokenizer` must outlive the encoder. Refuses a template that does not parse.
-  ChatEncoder(const Tokenizer& tokenizer, const std::string& template_source, const SpecialTokens& special);
+  ChatEncoder(const Tokenizer& tokenizer, const std::string& template_source, const SpecialTokens& special,
+              const std::optional<std::string>& tool_use_source = std::nullopt);
   ~ChatEncoder();
 
   // `messages` and `tools` are JSON arrays as apply_chat_template takes them; `tools` may be empty text.

@@ -1,0 +1,101 @@
+#include <fstream>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/text/chat_encoder.hpp"
+
+#include "base/json.hpp"
+
+namespace longhaul::text {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A dangling link counts as present, so that an unfinished download is reported and not passed over.
+bool is_present(const fs::path& file) { return fs::exists(fs::symlink_status(file)); }
+
+Json read_if_present(const fs::path& file) { return is_present(file) ? read_json_object(file) : Json::object(); }
+
+std::string read_text(const fs::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  if (!in || !fs::is_regular_file(file)) refuse("cannot read ", file.string());
+  return str(in.rdbuf());
+}
+
+// The tokenizer classes of the supported families have tokens of their own for keys that the files leave out.
+SpecialTokens class_defaults(const Json& config) {
+  const auto found = config.find("tokenizer_class");
+  const std::string name = found != config.end() && found->is_string() ? found->get<std::string>() : "";
+  const std::string end = "<|endoftext|>";
+  if (name.starts_with("Llama")) return {.bos = "<s>", .eos = "</s>", .unk = "<unk>"};
+  if (name.starts_with("Qwen2")) return {.eos = end, .pad = end, .unk = end};
+  if (name.starts_with("GPT2")) return {.bos = end, .eos = end, .unk = end};
+  return {};
+}
+
+void read_token(const Json& object, const fs::path& file, const char* key, std::string& token) {
+  if (!object.contains(key)) return;
+  const Json& entry = object.at(key);
+  const Json& text = entry.is_object() && entry.contains("content") ? entry.at("content") : entry;
+  if (!text.is_string() && !text.is_null()) {
+    refuse(file.string(), ": `", key, "` must be a string, or an object with a string in `content`");
+  }
+  token = text.is_null() ? "" : text.get<std::string>();
+}
+
+void read_tokens(const Json& object, const fs::path& file, SpecialTokens& tokens) {
+  read_token(object, file, "bos_token", tokens.bos);
+  read_token(object, file, "eos_token", tokens.eos);
+  read_token(object, file, "pad_token", tokens.pad);
+  read_token(object, file, "unk_token", tokens.unk);
+}
+
+// `chat_template` is one template, which is the default, or several with names.
+std::optional<std::string> template_in_json(const fs::path& file, const std::string& name) {
+  const Json entry = read_if_present(file).value("chat_template", Json());
+  if (entry.is_null()) return std::nullopt;
+  Json named = entry.is_object() ? entry : Json::object();
+  if (entry.is_string()) named["default"] = entry;
+  for (const Json& item : entry.is_array() ? entry : Json::array()) {
+    if (!item.is_object() || !item.value("name", Json()).is_string()) {
+      refuse(file.string(), ": each entry of `chat_template` needs a `name` and a `template`");
+    }
+    named[item.at("name").get<std::string>()] = item.value("template", Json());
+  }
+  if (!named.contains(name) && name != "default") return std::nullopt;
+  if (!named.value(name, Json()).is_string()) {
+    refuse(file.string(), ": `chat_template` has no template named \"", name, "\"; set `chat_template` to choose one");
+  }
+  return named.at(name).get<std::string>();
+}
+
+std::optional<std::string> read_template(const fs::path& directory, const std::string& name) {
+  const fs::path main = directory / "chat_template.jinja";
+  const fs::path file = name == "default" ? main : directory / "additional_chat_templates" / (name + ".jinja");
+  if (is_present(file)) return read_text(file);
+  if (is_present(main)) return std::nullopt;  // template files replace all those of the configuration
+  if (auto found = template_in_json(directory / "tokenizer_config.json", name)) return found;
+  return template_in_json(directory / "chat_template.json", name);
+}
+
+}  // namespace
+
+SpecialTokens read_special_tokens(const fs::path& model_directory) {
+  const fs::path config_file = model_directory / "tokenizer_config.json";
+  const fs::path map_file = model_directory / "special_tokens_map.json";
+  const Json config = read_if_present(config_file);
+  SpecialTokens tokens = class_defaults(config);
+  read_tokens(config, config_file, tokens);
+  // As in transformers, the older file wins, but only beside a configuration of its own age.
+  if (!config.contains("added_tokens_decoder")) read_tokens(read_if_present(map_file), map_file, tokens);
+  return tokens;
+}
+
+std::optional<std::string> read_chat_template(const fs::path& model_directory) {
+  return read_template(model_directory, "default");
+}
+
+std::optional<std::string> read_tool_use_template(const fs::path& model_directory) {
+  return read_template(model_directory, "tool_use");
+}
+
+}  // namespace longhaul::text

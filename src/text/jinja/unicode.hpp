@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+// Python's view of UTF-8 text. Offsets are in bytes. A byte that is not valid UTF-8 counts as one character.
+namespace longhaul::text::jinja {
+
+struct Character {
+  char32_t code;
+  size_t size;
+};
+
+Character character_at(std::string_view text, size_t offset);
+Character character_before(std::string_view text, size_t offset);
+size_t count_characters(std::string_view text);
+std::string to_utf8(char32_t code);
+
+bool is_space(char32_t code);
+bool is_line_break(char32_t code);
+bool is_printable(char32_t code);
+bool is_cased(char32_t code);
+
+// These refuse the few characters whose other case is several characters, or depends on their neighbours.
+char32_t to_upper(char32_t code);
+char32_t to_lower(char32_t code);
+
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+
+// As text.find(part, from), but in linear time.
+size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
+
+}  // namespace longhaul::text::jinja
