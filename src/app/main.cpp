@@ -21,6 +21,7 @@ struct Command {
 const std::vector<Command>& commands() {
   static const std::vector<Command> table{
       // One line a command.
+      {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
   };
   return table;
 }

@@ -1,1 +1,1 @@
-longhaul_layer(io USES base LINKS HDF5::HDF5 MPI::MPI_CXX CURL::libcurl nlohmann_json::nlohmann_json)
+longhaul_layer(io USES base LINKS HDF5::HDF5 MPI::MPI_CXX CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)

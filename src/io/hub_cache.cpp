@@ -2,29 +2,27 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <fstream>
 #include <vector>
 
 #include "longhaul/base/error.hpp"
+
+#include "io/environment.hpp"
 
 namespace longhaul::io {
 namespace {
 
 namespace fs = std::filesystem;
 
-fs::path home() {
-  const char* value = std::getenv("HOME");
-  return value != nullptr ? value : "";
-}
+fs::path home() { return environment({"HOME"}); }
 
 fs::path expand_home(const std::string& path) {
   return path.starts_with("~/") ? home() / path.substr(2) : fs::path(path);
 }
 
 fs::path path_setting(const char* variable, const fs::path& fallback) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0' ? expand_home(value) : fallback;
+  const std::string value = environment({variable});
+  return value.empty() ? fallback : expand_home(value);
 }
 
 std::string replaced(const std::string& text, char old, const std::string& with) {
@@ -44,7 +42,7 @@ std::vector<fs::path> cached_places(const std::string& id) {
   if (std::string commit; std::ifstream(repository / "refs/main") >> commit) {
     places.push_back(repository / "snapshots" / commit);
   }
-  // ModelScope's layout has changed several times. The newest comes first.
+  // ModelScope's layout has changed several times.
   const fs::path cache = path_setting("MODELSCOPE_CACHE", home() / ".cache/modelscope");
   for (const fs::path& root : {cache / "models", cache / "hub/models", cache / "hub", cache}) {
     places.push_back(root / replaced(id, '/', "--") / "snapshots/master");

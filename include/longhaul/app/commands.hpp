@@ -6,4 +6,8 @@
 
 // One function and one file a command. Those that take the cluster are collective, and throw what all ranks know as
 // cluster::Agreed. The others run in a single process, without MPI.
-namespace longhaul::app {}  // namespace longhaul::app
+namespace longhaul::app {
+
+ExitCode fetch(CommandLine line);
+
+}  // namespace longhaul::app

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace longhaul::io {
+
+// Downloads what training needs of `model` into the Hugging Face cache, and returns the directory that find_model will
+// give. A model that is already whole on this machine costs no request. Refuses one that is unknown, gated or without
+// safetensors; any other failure, such as a hub out of reach, is not an InputError.
+std::filesystem::path fetch_model(const std::string& model, bool with_weights);
+
+}  // namespace longhaul::io
