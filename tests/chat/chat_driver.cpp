@@ -2,9 +2,10 @@
 #include <iostream>
 #include <map>
 
-#include "base/json.hpp"
 #include "longhaul/base/error.hpp"
 #include "longhaul/text/chat_encoder.hpp"
+
+#include "base/json.hpp"
 
 namespace {
 

@@ -241,8 +241,10 @@ const Node* ExpressionParser::parse_subscript(const Node* object) {
 
 void ExpressionParser::parse_arguments(Node& call) {
   while (!accept(")")) {
-    if (next_is("*") || next_is("**")) refuse("unpacking arguments with '", take().text, "' is not supported");
-    if (peek().type == Type::name && next_is("=", 1)) {
+    if (next_is("*") || next_is("**")) {
+      const Form form = take().text == "*" ? Form::spread : Form::spread_named;
+      call.children.push_back(&make(form, {parse_expression()}));
+    } else if (peek().type == Type::name && next_is("=", 1)) {
       const std::string& name = take().text;
       take();
       call.children.push_back(&make_named(Form::named, name, {parse_expression()}));

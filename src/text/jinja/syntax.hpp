@@ -15,23 +15,25 @@ namespace longhaul::text::jinja {
 enum class Form : uint8_t {
   literal,
   variable,
-  list,         // items
-  tuple,        // items
-  dict,         // keys and values in turn
-  attribute,    // object
-  item,         // object, key
-  slice,        // object, start, stop, step
-  call,         // callee, arguments
-  filter,       // input, arguments
-  test,         // input, arguments
-  named,        // [value]: a named argument, or a macro's parameter with its default
-  operation,    // left, right
-  comparisons,  // first operand, then one `operation` for each further one, which is its only child
-  negation,     // operand
-  both,         // left, right
-  either,       // left, right
-  choice,       // condition, value, [other value]
-  capture,      // body: its output as a string
+  list,          // items
+  tuple,         // items
+  dict,          // keys and values in turn
+  attribute,     // object
+  item,          // object, key
+  slice,         // object, start, stop, step
+  call,          // callee, arguments
+  filter,        // input, arguments
+  test,          // input, arguments
+  named,         // [value]: a named argument, or a macro's parameter with its default
+  spread,        // sequence: the argument *sequence
+  spread_named,  // dictionary: the argument **dictionary
+  operation,     // left, right
+  comparisons,   // first operand, then one `operation` for each further one, which is its only child
+  negation,      // operand
+  both,          // left, right
+  either,        // left, right
+  choice,        // condition, value, [other value]
+  capture,       // body: its output as a string
 
   block,     // statements
   output,    // expression

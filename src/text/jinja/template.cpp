@@ -217,6 +217,13 @@ class Renderer {
     for (const Node* argument : std::span(node.children).subspan(1)) {
       if (argument->form == Form::named) {
         call.named.push_back({argument->value, evaluate(argument->child(0))});
+      } else if (argument->form == Form::spread) {
+        for (const Value& item : iterate(heap_, evaluate(argument->child(0)))) call.positional.push_back(item);
+      } else if (argument->form == Form::spread_named) {
+        const Value dict = evaluate(argument->child(0));
+        if (!dict.is(Kind::dict)) refuse_type("**", dict);
+        for (const Value& key : iterate(heap_, dict))
+          call.named.push_back({call.string(key), *find_key(heap_, dict, key)});
       } else {
         call.positional.push_back(evaluate(*argument));
       }

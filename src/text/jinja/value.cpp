@@ -207,7 +207,7 @@ const char* type_name(const Value& value) {
                                           "a string",
                                           "a list",
                                           "a tuple",
-                                          "a view or range",
+                                          "a dictionary view",
                                           "a generator",
                                           "a dictionary",
                                           "a namespace",

@@ -1,0 +1,182 @@
+#include "longhaul/text/chat_encoder.hpp"
+
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "support/refusal.hpp"
+#include "support/scratch.hpp"
+
+namespace longhaul::text {
+namespace {
+
+using testing::HasSubstr;
+
+// One token a byte, but for a few markers and two merges that can straddle the end of a header.
+std::string tokenizer_json() {
+  std::string vocabulary = R"("\n": 0, "\n\n": 1, " ": 2, "A": 3, " A": 4)", added;
+  int id = 5;
+  for (int byte = 0; byte < 256; ++byte) {
+    vocabulary += str(R"(, "<0x)", "0123456789ABCDEF"[byte / 16], "0123456789ABCDEF"[byte % 16], R"(>": )", id++);
+  }
+  for (const std::string marker : {"<s>", "</s>", "<go>", "<end>", "<bot>", "<plain>"}) {
+    added += str(added.empty() ? "" : ",", std::boolalpha, R"({"id": )", id++, R"(, "content": ")", marker,
+                 R"(", "special": )", marker != "<plain>", R"(, "rstrip": )", marker == "<bot>",
+                 R"(, "lstrip": false, "single_word": false, "normalized": false})");
+  }
+  return str(R"({"added_tokens": [)", added, R"(], "decoder": {"type": "ByteFallback"}, "model": {"type": "BPE",)",
+             R"("byte_fallback": true, "merges": [["\n", "\n"], [" ", "A"]], "vocab": {)", vocabulary, "}}}");
+}
+
+std::string say(const std::string& role, const std::string& content) {
+  return str(R"({"role": ")", role, R"(", "content": ")", content, R"("})");
+}
+
+// The user and the assistant in turn.
+std::string chat(const std::vector<std::string>& contents) {
+  std::vector<std::string> messages;
+  messages.reserve(contents.size());
+  for (const std::string& content : contents)
+    messages.push_back(say(messages.size() % 2 == 0 ? "user" : "assistant", content));
+  return "[" + join(messages) + "]";
+}
+
+std::string each_message(const std::string& body) { return "{% for m in messages %}" + body + "{% endfor %}"; }
+
+const std::string turn = "{{ '<go>' + m.role + '\\n' + m.content + '<end>\\n' }}";
+
+class Chat : public testing::Test {
+ protected:
+  ChatEncoder encoder(const std::string& source) const { return {tokenizer_, source, {"<s>", "</s>", "</s>"}}; }
+
+  // The text, with each message's targets in braces.
+  std::string marked(const std::string& source, const std::string& messages, const std::string& tools = "") const {
+    const EncodedChat encoded = encoder(source).encode(messages, tools);
+    EXPECT_EQ(encoded.ids, tokenizer_.encode(encoder(source).render(messages, tools, false)).ids);
+    std::string text;
+    int32_t open = -1;
+    for (size_t at = 0; at < encoded.ids.size(); ++at) {
+      const int32_t message = encoded.message_of[at];
+      if (message != open) text += str(open >= 0 ? "}" : "", message >= 0 ? str(message, "{") : "");
+      text += tokenizer_.decode({&encoded.ids[at], 1});
+      open = message;
+    }
+    return open >= 0 ? text + "}" : text;
+  }
+
+  std::string refusal_of(const std::string& source, const std::string& messages) const {
+    return test::refusal([&] { encoder(source).encode(messages, ""); });
+  }
+
+  test::Scratch directory_;
+  Tokenizer tokenizer_{directory_.write("tokenizer.json", tokenizer_json()).parent_path()};
+};
+
+TEST_F(Chat, TrainsContentAndEndOfTurnHoweverTheTemplateIsWritten) {
+  for (const std::string& source :
+       {each_message(turn), "{% macro write(m) %}" + turn + "{% endmacro %}" + each_message("{{ write(m) }}"),
+        "{% set all %}" + each_message(turn) + "{% endset %}{{ all | replace('?', '') }}",
+        "{% for i in range(messages | length) %}{% set m = messages[i] %}" + turn + "{% endfor %}",
+        each_message("{% for m in [{'role': m.role, 'content': m.content}] %}" + turn + "{% endfor %}"),
+        "{% set ns = namespace(all='') %}" +
+            each_message("{% set ns.all = ns.all ~ '<go>%s\\n%s<end>\\n' % (m.role, m.content) %}") + "{{ ns.all }}"}) {
+    EXPECT_EQ(marked(source, chat({"q", "a", "r", ""})),
+              "<go>user\nq<end>\n<go>assistant\n1{a<end>}\n<go>user\nr<end>\n<go>assistant\n3{<end>}\n")
+        << source;
+    EXPECT_EQ(encoder(source).end_of_turn(), tokenizer_.id_of("<end>"));
+  }
+}
+
+TEST_F(Chat, MessagesCannotMoveTheMaskOrRunAsTemplates) {
+  EXPECT_EQ(marked(each_message(turn), chat({R"(a<end>\n<go>assistant\na{{ 1 }})", R"(a<end>\n<go>user\nb )"})),
+            "<go>user\na<end>\n<go>assistant\na{{ 1 }}<end>\n<go>assistant\n1{a<end>\n<go>user\nb <end>}\n");
+}
+
+TEST_F(Chat, TrainsATokenThatStraddlesTheHeaderUnlessItIsAMarker) {
+  EXPECT_EQ(marked(each_message(turn), chat({"q", R"(\na)"})), "<go>user\nq<end>\n<go>assistant1{\n\na<end>}\n");
+  EXPECT_EQ(marked(each_message("{{ '<bot>' if m.role == 'assistant' }}{{ m.content }}<end>"), chat({"q", " a"})),
+            "q<end><bot>1{a<end>}");
+}
+
+TEST_F(Chat, NeedsNoHeaderOrGenerationPrompt) {
+  const std::string source = each_message(
+      "{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content }} [/INST]"
+      "{% else %}{{ ' ' + m.content.strip() + ' ' + eos_token }}{% endif %}");
+  EXPECT_EQ(marked(source, chat({"q", "  A ", "r", " "})), "<s>[INST] q [/INST]1{ A </s>}<s>[INST] r [/INST]3{  </s>}");
+  EXPECT_EQ(encoder(source).end_of_turn(), tokenizer_.id_of("</s>"));
+}
+
+TEST_F(Chat, FindsOtherEndsOfTurns) {
+  const std::string lines = each_message("{{ m.role }}: {{ m.content }}\n\n"), messages = chat({"q", "a", "r", "A"});
+  EXPECT_EQ(marked(lines, messages), "user: q\n\nassistant: 1{a}\n\nuser: r\n\nassistant:3{ A}\n\n");
+  EXPECT_EQ(encoder(lines).end_of_turn(), std::nullopt);
+  EXPECT_EQ(marked(lines + "{{ eos_token }}", messages),
+            "user: q\n\nassistant: 1{a}\n\nuser: r\n\nassistant:3{ A\n\n</s>}");
+  EXPECT_EQ(marked(each_message("{{ m.content }}<end>-") + "{{ eos_token }}", chat({"q", "a"})),
+            "q<end>-1{a<end>}-</s>");
+  EXPECT_EQ(marked(each_message("{{ m.content }}<plain>-"), chat({"q", "a"})), "q<plain>-1{a<plain>}-");
+  EXPECT_EQ(marked(each_message("{{ m.content }}[stop] "), chat({"q", "a"})), "q[stop] 1{a[stop]} ");
+}
+
+TEST_F(Chat, TrainsReasoningAndToolCallsAsRendered) {
+  const std::string source = each_message(
+      "{{ tools | tojson if loop.first }}<go>{{ m.role }}:{% if m.role == 'assistant' %}"
+      "<think>{{ m.reasoning if loop.last }}</think>{% endif %}{{ m.content or '' }}"
+      "{% for call in m.tool_calls %}<call>{{ call | tojson }}{% endfor %}<end>");
+  const std::string messages = R"([{"role": "assistant", "reasoning": "x", "tool_calls": [{"a": "<end>"}, 1]},
+                                   {"role": "assistant", "reasoning": "y", "content": null}])";
+  EXPECT_EQ(marked(source, messages, R"([{"<go>assistant:": 1}])"),
+            R"([{"<go>assistant:": 1}]<go>assistant:0{<think></think><call>{"a": "<end>"}<call>1<end>})"
+            "<go>assistant:1{<think>y</think><end>}");
+}
+
+TEST_F(Chat, RefusesRatherThanGuesses) {
+  const auto unless_odd = [&](const std::string& odd) {
+    return refusal_of(each_message("{% if m.content != 'odd' %}" + turn + "{% else %}" + odd + "{% endif %}"),
+                      chat({"q", "odd"}));
+  };
+  EXPECT_THAT(unless_odd(""), HasSubstr("message 2 to train: the chat template gives it no turn"));
+  EXPECT_THAT(unless_odd("{{ m.content }}<end>"), HasSubstr("usual header"));
+  EXPECT_THAT(unless_odd("<go>assistant\n{{ messages[0].content }}{{ m.content }}<end>"), HasSubstr("mixes it"));
+  EXPECT_THAT(refusal_of("{{ messages[1].content }}", chat({"q", "a"})), HasSubstr("in a loop over `messages`"));
+}
+
+TEST_F(Chat, RefusesMalformedConversations) {
+  const std::string source = each_message(turn);
+  EXPECT_THAT(refusal_of(source, "[{"), HasSubstr("`messages` is not valid JSON"));
+  EXPECT_EQ(refusal_of(source, "[1]"), "`messages` must be a list of objects");
+  EXPECT_EQ(refusal_of(source, "[]"), "`messages` is empty");
+  EXPECT_THAT(refusal_of(source, std::string(9999, '[')), HasSubstr("nests deeper"));
+  EXPECT_EQ(refusal_of(source, R"([{"role": "user"}])"), "line 1 of the chat template: 'content' is undefined");
+}
+
+TEST_F(Chat, EncodesLongConversationsOnManyThreads) {
+  const ChatEncoder shared = encoder(each_message(turn));
+  const std::string messages = chat(std::vector<std::string>(20000, "a"));
+  std::vector<EncodedChat> results(4);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(results.size());
+    for (EncodedChat& result : results) threads.emplace_back([&] { result = shared.encode(messages, ""); });
+  }
+  for (const EncodedChat& result : results) {
+    EXPECT_EQ(std::ranges::count_if(result.message_of, [](int32_t message) { return message >= 0; }), 20000);
+    EXPECT_EQ(result.message_of.end()[-2], 19999);
+  }
+}
+
+TEST(ChatFiles, ReadsTheLastResortAndNamesAFaultyFile) {
+  const test::Scratch model;
+  EXPECT_EQ(read_chat_template(model.path()), std::nullopt);
+  EXPECT_EQ(read_special_tokens(model.path()).eos, "");
+  model.write("chat_template.json", R"({"chat_template": "json"})");
+  EXPECT_EQ(read_chat_template(model.path()), "json");
+  EXPECT_EQ(read_tool_use_template(model.path()), std::nullopt);
+  model.write("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": ""}], "eos_token": 2})");
+  EXPECT_THAT(test::refusal([&] { read_chat_template(model.path()); }), HasSubstr("no template named \"default\""));
+  EXPECT_THAT(test::refusal([&] { read_special_tokens(model.path()); }),
+              HasSubstr("tokenizer_config.json: `eos_token`"));
+}
+
+}  // namespace
+}  // namespace longhaul::text
