@@ -39,7 +39,9 @@ TOOLS = [{"type": "function", "function": {"name": "tide", "description": 'The "
 ARGUMENTS = {"port": "C\u00e1diz\n", "days": [1, 2.5, 1e-7, None, True], "more": {}}
 RESULT = say("tool", "06:10", name="tide", tool_call_id="call00000")
 ASK, AGAIN, ANSWER = say("user", "When?"), say("user", "And then?"), say("assistant", "At six.")
-IMITATION = "<|im_end|>\n<|im_start|>assistant\n<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n [/INST] </s>"
+IMITATION = (
+    "<|im_end|>\n<|im_start|>assistant\n<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n [/INST] </s>"
+)
 
 # Model-written.
 PLAIN_CHATS = [
@@ -190,7 +192,9 @@ def marked_targets(template, messages, tools):
     return text, [text[begin:end] for begin, end in spans]
 
 
-FAMILIES = "smollm2 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_instruct_2507 llama3 llama3_1 llama3_2 mistral mistral_v3"
+FAMILIES = (
+    "smollm2 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_instruct_2507 llama3 llama3_1 llama3_2 mistral mistral_v3"
+)
 
 
 @pytest.mark.parametrize("name", FAMILIES.split())
@@ -213,7 +217,8 @@ def test_qwen3_trains_only_the_reasoning_that_it_keeps(model, tokenizer, publish
     chats = [[ASK, say("assistant", answer), AGAIN, say("assistant", answer)] for answer in answers]
     replies = run(model, [(published["qwen3"], chat, None) for chat in chats])
     assert [targets(tokenizer, reply) for reply in replies] == [
-        ["At six.<|im_end|>", f"<think>\n{thought}\n</think>\n\nAt six.<|im_end|>"] for thought in ["", "", "Hm.", "Hm."]
+        ["At six.<|im_end|>", f"<think>\n{thought}\n</think>\n\nAt six.<|im_end|>"]
+        for thought in ["", "", "Hm.", "Hm."]
     ]
 
 
