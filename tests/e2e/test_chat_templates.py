@@ -229,7 +229,8 @@ BRACKETS = """
 {%- for message in messages[1 if system else 0:] %}
     {%- if message.role == 'user' %}
         {{- '[TOOLS] ' + tools | tojson if tools and message == questions[-1] }}
-        {{- bos_token + '[INST] ' + ((system ~ '\\n\\n' if loop.first else '') + message.content).strip() + ' [/INST]' }}
+        {%- set content = (system ~ '\\n\\n' if loop.first else '') + message.content %}
+        {{- bos_token + '[INST] ' + content.strip() + ' [/INST]' }}
     {%- elif message.role == 'tool' %}
         {{- '[RESULT] ' + message.content | string + '[/RESULT]' }}
     {%- else %}
