@@ -30,9 +30,9 @@ FLAGGED = [
 ]
 WORDS = (
     "the The THE quick haul long longer aaaa aa don't DON'T we'll I'M it'\u017f x'\u212a 7 42 2024 1234567 3.14 \u00bd "
-    "\u0663\u0664 ... !? // <| |> <0x41> \u2581 \u2581\u2581 _ e\u0301 Cafe\u0301 a\u0301\u0323 \u212b \ufb01 \u0130 \u03a3 "
+    "\u0663\u0664 ... !? // <| |> <0x41> \u2581 \u2581\u2581 _ e\u0301 Cafe\u0301 a\u0301\u0323 \u212b \ufb01 "
     "\u1112\u1161\u11ab \ud55c\u11a7 \u0958 \u0b47\u0b3e \u4e2d\u6587 \u65e5\u672c\u8a9e \u043c\u0438\u0440 \ufffd "
-    "\U0001f600 \U0001f468\u200d\U0001f469 \ufdfa \x00 \x04 \x7f \ufeff"
+    "\U0001f600 \U0001f468\u200d\U0001f469 \ufdfa \x00 \x04 \x7f \ufeff \u0130 \u03a3"
 ).split(" ")
 GAPS = [
     "",

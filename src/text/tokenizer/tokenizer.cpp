@@ -100,7 +100,7 @@ MergeOptions merge_options(const Description& description) {
   const Json& model = description.json.at("model");
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = member(model, key);
-    if (!value.is_null() && value != 0 && value != "") unsupported(key, value);
+    if (!value.is_null() && value != 0 && value != Json("")) unsupported(key, value);
   }
   MergeOptions options{.byte_level = is_byte_level(description),
                        .byte_fallback = member(model, "byte_fallback") == true,
