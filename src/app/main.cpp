@@ -22,6 +22,8 @@ const std::vector<Command>& commands() {
   static const std::vector<Command> table{
       // One line a command.
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
+      {"prepare", "", "Tokenize and pack the dataset into the cache", prepare},
+      {"encode", "[--show N]", "Print the samples' tokens and labels, or N of them as text", encode},
   };
   return table;
 }

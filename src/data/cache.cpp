@@ -27,9 +27,14 @@ namespace fs = std::filesystem;
 constexpr int kRecipeVersion = 1;
 
 // All that the tokenizer and the template may be read from.
-constexpr std::array kTextFiles{"tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
-                                "added_tokens.json", "chat_template.jinja",   "chat_template.json",
-                                "config.json"};
+constexpr std::array kTextFiles{"tokenizer.json",
+                                "tokenizer_config.json",
+                                "special_tokens_map.json",
+                                "added_tokens.json",
+                                "chat_template.jinja",
+                                "chat_template.json",
+                                "config.json",
+                                "additional_chat_templates/tool_use.jinja"};
 
 constexpr uint64_t kShuffleStream = 0x73616d706c6573;  // keeps this order apart from the epochs' orders of rows
 constexpr int64_t kHashBytes = int64_t{1} << 22U;

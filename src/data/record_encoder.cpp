@@ -37,8 +37,11 @@ RecordEncoder::TextParts::TextParts(const std::filesystem::path& directory)
   if (!special.eos.empty()) eos = tokenizer.id_of(special.eos);
 }
 
-RecordEncoder::ChatParts::ChatParts(const TextParts& parts, std::string jinja)
-    : source(std::move(jinja)), encoder(parts.tokenizer, source, parts.special) {}
+RecordEncoder::ChatParts::ChatParts(const TextParts& parts, std::string jinja,
+                                    std::optional<std::string> jinja_for_tools)
+    : source(std::move(jinja)),
+      tool_use_source(std::move(jinja_for_tools)),
+      encoder(parts.tokenizer, source, parts.special, tool_use_source) {}
 
 RecordEncoder::RecordEncoder(const RunConfig& config, const ModelFacts& model)
     : model_(model),
@@ -61,7 +64,8 @@ const RecordEncoder::ChatParts& RecordEncoder::chat_parts() const {
              " has no chat template, as is usual for a base model. Set chat_template to a Jinja file or to the "
              "directory of the model's instruct version, or set use_chat_template: false to train on plain text");
     }
-    chat_parts_ = std::make_unique<ChatParts>(parts, std::move(*source));
+    chat_parts_ = std::make_unique<ChatParts>(
+        parts, std::move(*source), given_template_ ? std::nullopt : text::read_tool_use_template(model_.directory));
   }
   return *chat_parts_;
 }
@@ -81,8 +85,9 @@ Sample RecordEncoder::encode_text(const PlainText& plain) const {
 
 Sample RecordEncoder::encode_chat(const Chat& chat) const {
   const ChatParts& parts = chat_parts();
+  const std::string& source = !chat.tools.empty() && parts.tool_use_source ? *parts.tool_use_source : parts.source;
   for (const std::string& name : chat.needs) {
-    if (parts.source.find(name) != std::string::npos) continue;
+    if (source.find(name) != std::string::npos) continue;
     throw BadRecord(str("the chat template leaves out ", name), "set chat_template to one that renders the field");
   }
   text::EncodedChat encoded;

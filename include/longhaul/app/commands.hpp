@@ -9,5 +9,7 @@
 namespace longhaul::app {
 
 ExitCode fetch(CommandLine line);
+ExitCode prepare(CommandLine line, const cluster::Cluster& cluster);
+ExitCode encode(CommandLine line);
 
 }  // namespace longhaul::app

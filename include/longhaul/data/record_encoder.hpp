@@ -45,8 +45,9 @@ class RecordEncoder {
     std::optional<int32_t> eos;
   };
   struct ChatParts {
-    ChatParts(const TextParts& parts, std::string jinja);
+    ChatParts(const TextParts& parts, std::string jinja, std::optional<std::string> jinja_for_tools);
     std::string source;
+    std::optional<std::string> tool_use_source;
     text::ChatEncoder encoder;
   };
 

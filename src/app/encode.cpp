@@ -1,0 +1,89 @@
+#include <array>
+#include <charconv>
+#include <iostream>
+#include <optional>
+#include <span>
+
+#include "longhaul/app/commands.hpp"
+#include "longhaul/app/model_facts.hpp"
+#include "longhaul/base/log.hpp"
+#include "longhaul/data/samples.hpp"
+#include "longhaul/text/tokenizer.hpp"
+
+namespace longhaul::app {
+namespace {
+
+constexpr std::string_view kOpen = "⟦", kClose = "⟧";  // around the trained spans; plain brackets occur in data
+
+template <class Number>
+void append_list(std::string& out, std::string_view name, const std::vector<Number>& values) {
+  out.append(out.empty() ? "{\"" : ", \"").append(name).append("\": [");
+  std::array<char, 32> digits{};
+  for (size_t at = 0; at < values.size(); ++at) {
+    if (at > 0) out += ", ";
+    out.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), values[at]).ptr);
+  }
+  out += ']';
+}
+
+// A pre-tokenized record, which `dataset` reads back.
+std::string as_json(const data::Sample& sample) {
+  std::string out;
+  append_list(out, "input_ids", sample.tokens);
+  append_list(out, "labels", sample.labels);
+  if (!sample.weights.empty()) append_list(out, "loss_scale", sample.weights);
+  return out + "}\n";
+}
+
+// Trained spans show the labels, which are what the model learns to say. Without a tokenizer, the ids stand for the
+// text.
+std::string as_readable(const data::Sample& sample, const std::string& place,
+                        const std::optional<text::Tokenizer>& tokenizer) {
+  std::string out = str("--- ", place, ": ", counted(sample.size(), "token"), ", ", with_commas(sample.targets()), ' ',
+                        kOpen, "trained", kClose, '\n');
+  for (int64_t begin = 0, end = 0; begin < sample.size(); begin = end) {
+    const bool trained = sample.labels[begin] != kNoLabel;
+    while (end < sample.size() && (sample.labels[end] != kNoLabel) == trained) ++end;
+    const auto ids = std::span(trained ? sample.labels : sample.tokens).subspan(begin, end - begin);
+    const std::string shown = tokenizer ? tokenizer->decode(ids) : join(ids, " ");
+    out += str(tokenizer || begin == 0 ? "" : " ", trained ? kOpen : "", shown, trained ? kClose : "");
+  }
+  return out.ends_with('\n') ? out : out + '\n';
+}
+
+int64_t sample_count(const std::string& text) {
+  int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size() || count < 1) {
+    refuse("--show takes the number of samples to show, such as --show 3");
+  }
+  return count;
+}
+
+void check_output() {
+  if (!std::cout) fail("cannot write the samples to standard output");
+}
+
+}  // namespace
+
+ExitCode encode(CommandLine line) {
+  const std::optional<std::string> show = line.take("show");
+  int64_t left_to_show = show ? sample_count(*show) : 0;
+  const RunConfig config = load_config(line);
+  const data::ModelFacts model = read_model_facts(config);
+  std::optional<text::Tokenizer> tokenizer;
+  if (show && std::filesystem::exists(model.directory / "tokenizer.json")) tokenizer.emplace(model.directory);
+
+  const auto print = [&](data::Sample&& sample, const std::string& place) {
+    std::cout << (show ? as_readable(sample, place, tokenizer) : as_json(sample));
+    check_output();
+    return !show || --left_to_show > 0;
+  };
+  const data::SampleReport report = data::for_each_sample(config, model, cluster::usable_cores(), print);
+  std::cout.flush();
+  check_output();
+  log::line(report.tally.describe());
+  return ExitCode::finished;
+}
+
+}  // namespace longhaul::app
