@@ -6,16 +6,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
 
 # As many compilers as there are cores, and memory for: one that parses ATen takes up to 1.5 GiB.
 job_count() {
-  local jobs kib limit period
+  local jobs kib group limit period
   if [[ -n ${LONGHAUL_JOBS:-} ]]; then
     echo "$LONGHAUL_JOBS"
     return
   fi
   jobs=$(env -u OMP_NUM_THREADS nproc)
   kib=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
-  local group
   group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
-  for (( ; ${#group} >= 14; )); do # up to /sys/fs/cgroup itself
+  while [[ $group == /sys/fs/cgroup* ]]; do
     if [[ -r $group/memory.max ]] && read -r limit <"$group/memory.max" && [[ $limit != max ]]; then
       kib=$((limit / 1024 < kib ? limit / 1024 : kib))
     fi
@@ -90,7 +89,9 @@ build_settings() { printf '%s\n' "$root" "${cmake_options[@]}" "$toolchain_pins"
 configure_afresh() {
   holds "$build_dir/settings" "$(build_settings)" && return # by the process that held the lock
   if [[ -f $build_dir/settings ]]; then rm -rf "$build_dir"; fi
-  cmake -S "$root" -B "$build_dir" "${cmake_options[@]}" --log-level=WARNING || die "configuring $build_dir failed"
+  say "configuring $build_dir"
+  # LibTorch's package warns of parts that longhaul does not use.
+  cmake -S "$root" -B "$build_dir" "${cmake_options[@]}" -DCMAKE_MESSAGE_LOG_LEVEL=ERROR || die "configuring $build_dir failed"
   build_settings >"$build_dir/settings"
 }
 

@@ -45,12 +45,15 @@ choose_ranks() {
   ((${ranks:-0} > 0)) || ranks=2
 }
 
+# is_cached ID WEIGHTS: WEIGHTS is false if the config is enough.
 is_cached() {
   local hub=${HF_HUB_CACHE:-${HUGGINGFACE_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}}
   local repository=$hub/models--${1//\//--} place
-  if [[ -f $repository/refs/main && -f $repository/snapshots/$(<"$repository/refs/main")/config.json ]]; then return; fi
-  for place in "${MODELSCOPE_CACHE:-$HOME/.cache/modelscope}"{/models,/hub/models,/hub,}/{"$1","${1//./___}","${1//\//--}/snapshots/master"}; do
-    if [[ -f $place/config.json ]]; then return; fi
+  local -a places=("${MODELSCOPE_CACHE:-$HOME/.cache/modelscope}"{/models,/hub/models,/hub,}/{"$1","${1//./___}","${1//\//--}/snapshots/master"})
+  if [[ -f $repository/refs/main ]]; then places+=("$repository/snapshots/$(<"$repository/refs/main")"); fi
+  for place in "${places[@]}"; do
+    [[ -f $place/config.json ]] || continue
+    if [[ $2 == false || -f $place/model.safetensors || -f $place/model.safetensors.index.json ]]; then return; fi
   done
   return 1
 }
@@ -66,12 +69,14 @@ locate_example_files() {
 }
 
 provide_model() {
-  local model status=0
+  local model weights=true status=0
   locate_example_files
   model=$(setting model)
-  if [[ ! $model =~ ^[[:alnum:]_][[:alnum:]_.-]*(/[[:alnum:]_.-]+)?$ || -e $model ]] || is_cached "$model"; then return; fi
+  if [[ ! $model =~ ^[[:alnum:]_][[:alnum:]_.-]*(/[[:alnum:]_.-]+)?$ || -e $model ]]; then return; fi
   if [[ $model == */* && -d ${model%/*} ]]; then return; fi # a mistyped path, which longhaul will name
-  longhaul fetch "$model" >&2 || status=$?
+  if [[ $(setting model_init) == random ]]; then weights=false; fi
+  if is_cached "$model" "$weights"; then return; fi
+  longhaul fetch "$model" --weights "$weights" >&2 || status=$?
   ((status != 0)) || return 0
   if ((status != 1)) || [[ -n $config ]] || flag model >/dev/null; then exit "$status"; fi
   say "the model hub cannot be reached, so this trains inputs/tiny.yaml, which needs no download"
@@ -89,9 +94,9 @@ launch() {
   if setpriv --pdeathsig USR1 true 2>/dev/null; then orphan_guard=(setpriv --pdeathsig USR1); fi
 
   trap 'asked=yes' INT TERM HUP
-  trap '' USR1 PIPE # inherited, so USR1 cannot kill a rank that is still loading
+  trap '' USR1 PIPE # until it has a handler, USR1 would kill mpirun, or a rank that is still loading its libraries
   setsid "${orphan_guard[@]}" mpirun -n "$ranks" --oversubscribe --bind-to none -x LONGHAUL_PROGRESS \
-    "$(command -v longhaul)" train "${config:-$default_config}" "${flags[@]}" </dev/null &
+    sh -c 'trap "" USR1; exec "$@"' sh "$(command -v longhaul)" train "${config:-$default_config}" "${flags[@]}" </dev/null &
   launcher=$!
   trap 'asked=yes' USR1 USR2
   trap 'kill -TERM "$launcher"' QUIT
@@ -104,6 +109,7 @@ launch() {
   fi
   while kill -0 "$launcher" 2>/dev/null; do wait "$launcher" || true; done
   wait "$launcher" || status=$?
+  if [[ -n $asked ]] && ((status == 128 + $(kill -l USR1))); then status=75; fi # a rank was only just being created
   if ((status == 75)); then say "stopped on request (exit code 75); the same command resumes" || true; fi
   exit "$status"
 }
