@@ -44,6 +44,17 @@ void for_each_run(const StoredMatrix& matrix, const Box& box, int64_t memory_col
   }
 }
 
+template <class Write>
+void through_temporary(const fs::path& file, const Write& write) {
+  const fs::path temporary = temporary_beside(file);
+  try {
+    write(temporary);
+  } catch (const std::system_error& error) {
+    ::unlink(temporary.c_str());
+    throw std::system_error(error.code(), str("cannot write ", file.string()));
+  }
+}
+
 }  // namespace
 
 File::File(const fs::path& path, Mode mode) : path_(path) {
@@ -148,14 +159,17 @@ void write_file(const fs::path& file, std::string_view content) {
 }
 
 void write_file_atomically(const fs::path& file, std::string_view content) {
-  const fs::path temporary = temporary_beside(file);
-  try {
+  through_temporary(file, [&](const fs::path& temporary) {
     write_file(temporary, content);
     publish(temporary, file);
-  } catch (const std::system_error& error) {
-    ::unlink(temporary.c_str());
-    throw std::system_error(error.code(), str("cannot write ", file.string()));
-  }
+  });
+}
+
+void replace_file(const fs::path& file, std::string_view content) {
+  through_temporary(file, [&](const fs::path& temporary) {
+    File(temporary, File::Mode::replace).write(0, content.data(), std::ssize(content));
+    fs::rename(temporary, file);
+  });
 }
 
 void sync(const fs::path& file_or_directory) { File(file_or_directory, File::Mode::read).sync(); }

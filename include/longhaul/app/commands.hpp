@@ -12,4 +12,9 @@ ExitCode fetch(CommandLine line);
 ExitCode prepare(CommandLine line, const cluster::Cluster& cluster);
 ExitCode encode(CommandLine line);
 
+ExitCode export_checkpoint(CommandLine line);
+ExitCode verify(CommandLine line);
+ExitCode status(CommandLine line);
+ExitCode stop(CommandLine line);
+
 }  // namespace longhaul::app

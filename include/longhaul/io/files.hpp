@@ -63,6 +63,9 @@ void write_file(const std::filesystem::path& file, std::string_view content);
 // Readers, and a crash, see the old content or the new.
 void write_file_atomically(const std::filesystem::path& file, std::string_view content);
 
+// The same for readers, without waiting for the disk: a crash of the machine may leave the file empty.
+void replace_file(const std::filesystem::path& file, std::string_view content);
+
 void sync(const std::filesystem::path& file_or_directory);
 
 // Renames a file or directory whose files are already synced, and makes the new name durable. It replaces a file or

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// The names in a run directory, and how its folders come and go without a moment at which a crash leaves half of one.
+namespace longhaul::store {
+
+constexpr std::string_view args_name = "args.json", log_name = "logging.jsonl", status_name = "status.json",
+                           final_name = "final";
+
+// Empty if there is no such directory.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& directory);
+
+// The whole number that is all of `digits`.
+std::optional<int64_t> parse_count(std::string_view digits);
+
+std::string checkpoint_name(int64_t step);
+std::optional<int64_t> checkpoint_step(const std::filesystem::path& checkpoint);  // by its name
+
+// Highest step first.
+std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& directory);
+
+// What the manifest and the sizes of the files tell, without reading any values.
+enum class Condition { damaged, weights_only, resumable };
+Condition condition_of(const std::filesystem::path& checkpoint);
+
+// Publishes `temporary` in place of any directory at `to`.
+void replace_directory(const std::filesystem::path& temporary, const std::filesystem::path& to);
+
+// Brings back what a process that died inside replace_directory() had moved away.
+void repair_replacements(const std::filesystem::path& directory);
+
+// Takes the name away first, then deletes.
+void discard(const std::filesystem::path& folder);
+
+// For what nothing refers to any more: a failure only leaves work for remove_temporaries().
+void remove_quietly(const std::filesystem::path& temporary);
+void remove_temporaries(const std::filesystem::path& directory);
+
+}  // namespace longhaul::store

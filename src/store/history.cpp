@@ -1,0 +1,149 @@
+#include "store/history.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/io/files.hpp"
+
+#include "base/json.hpp"
+#include "store/folders.hpp"
+
+namespace longhaul::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t record_format = 1;
+constexpr std::string_view launch_name = "launch.json";
+
+// Messages and paths need not be valid UTF-8.
+std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string as_stored(const std::string& text) { return Json::parse(one_line(text)); }
+
+void check_format(const fs::path& file, const Json& record) {
+  if (record.at("format_version").get<int64_t>() <= record_format) return;
+  refuse(file.string(), " has format version ", record["format_version"], ", and this longhaul reads up to ",
+         record_format, "; use the release that wrote it, or a later one");
+}
+
+std::optional<Launch> read_launch(const fs::path& folder) {
+  const fs::path file = folder / launch_name;
+  if (!fs::exists(file)) return std::nullopt;
+  try {
+    const Json record = Json::parse(io::read_file(file));
+    check_format(file, record);
+    Launch launch{record.at("resume_from_checkpoint"), record.at("keys"), record.at("length"), record.at("start_step")};
+    if (!record.at("continues").is_null()) launch.continues = record["continues"].get<int64_t>();
+    return launch;
+  } catch (const Json::exception& error) {
+    refuse(file.string(), " is damaged (", error.what(), "); delete it and launch with resume_from_checkpoint: auto");
+  }
+}
+
+}  // namespace
+
+std::optional<int64_t> folder_version(const fs::path& folder) {
+  const std::string name = folder.filename();
+  const size_t dash = name.find('-');
+  if (!name.starts_with('v') || dash == std::string::npos) return std::nullopt;
+  return parse_count(name.substr(1, dash - 1));
+}
+
+std::vector<Folder> list_folders(const fs::path& output_dir) {
+  std::vector<Folder> folders{{output_dir, Folder::unversioned, read_launch(output_dir)}};
+  for (const fs::path& entry : entries_of(output_dir)) {
+    const std::optional<int64_t> version = folder_version(entry);
+    if (version && fs::is_directory(entry)) folders.push_back({entry, *version, read_launch(entry)});
+  }
+  std::ranges::sort(folders, std::greater(), &Folder::version);
+  return folders;
+}
+
+const Folder& latest_folder(const std::vector<Folder>& folders) {
+  return *std::find_if(folders.begin(), folders.end() - 1, [](const Folder& folder) { return folder.launch; });
+}
+
+Lineage trace_lineage(const std::vector<Folder>& folders, int64_t from_version) {
+  Lineage lineage;
+  int64_t highest_version = from_version, highest_step = std::numeric_limits<int64_t>::max();
+  for (const Folder& folder : folders) {
+    if (folder.version > highest_version) continue;
+    lineage.folders.push_back(folder.path);
+    for (const fs::path& checkpoint : list_checkpoints(folder.path)) {
+      if (checkpoint_step(checkpoint) <= highest_step) lineage.checkpoints.push_back(checkpoint);
+    }
+    if (!folder.launch) continue;
+    if (!folder.launch->continues) break;
+    highest_version = *folder.launch->continues;
+    highest_step = std::min(highest_step, folder.launch->start_step);
+  }
+  std::ranges::stable_sort(lineage.checkpoints, std::greater(), checkpoint_step);
+  return lineage;
+}
+
+Launch describe_launch(const RunConfig& config) {
+  Launch launch{as_stored(config.resume_from_checkpoint), defining_keys(config),
+                str("max_steps ", config.max_steps.value_or(-1), ", num_train_epochs ", config.num_train_epochs,
+                    ", max_epochs ", config.max_epochs.value_or(-1))};
+  launch.keys["model"] = config.model;
+  launch.keys["dataset"] = join(config.dataset);
+  for (auto& [key, value] : launch.keys) value = as_stored(value);
+  return launch;
+}
+
+void write_launch(const fs::path& folder, const Launch& launch) {
+  const Json record{
+      {"format_version", record_format}, {"resume_from_checkpoint", launch.resume_from_checkpoint},
+      {"start_step", launch.start_step}, {"continues", launch.continues ? Json(*launch.continues) : Json()},
+      {"length", launch.length},         {"keys", launch.keys}};
+  io::write_file_atomically(folder / launch_name, record.dump(2) + '\n');
+}
+
+RunStatus read_status(const fs::path& folder) {
+  const fs::path file = folder / status_name;
+  if (!fs::exists(file)) return {};
+  try {
+    const Json record = Json::parse(io::read_file(file));
+    check_format(file, record);
+    return {.state = record.at("state"), .global_step = record.at("global_step"), .reason = record.at("reason")};
+  } catch (const Json::exception&) {
+    return {.state = "failed", .reason = str(status_name, " is damaged")};  // by a crash of the machine
+  }
+}
+
+void write_status(const fs::path& folder, const RunStatus& status, bool durable) {
+  const Json record{{"format_version", record_format},
+                    {"state", status.state},
+                    {"global_step", status.global_step},
+                    {"reason", status.reason}};
+  (durable ? io::write_file_atomically : io::replace_file)(folder / status_name, one_line(record) + '\n');
+}
+
+std::string to_json(const RunStatus& status) {
+  return one_line({{"state", status.state},
+                   {"global_step", status.global_step},
+                   {"checkpoint_step", status.checkpoint_step},
+                   {"reason", status.reason}});
+}
+
+std::optional<fs::path> named_checkpoint(const RunConfig& config) {
+  const std::string& request = config.resume_from_checkpoint;
+  return request == "auto" || request == "never" ? std::nullopt : std::optional<fs::path>(request);
+}
+
+std::map<std::string, std::string> changed_keys(const std::map<std::string, std::string>& before,
+                                                const std::map<std::string, std::string>& now) {
+  const auto brief = [](const std::string& value) { return value.size() > 200 ? value.substr(0, 200) + "..." : value; };
+  std::map<std::string, std::string> changes;
+  for (const auto& [key, value] : now) {
+    const auto earlier = before.find(key);
+    if (earlier != before.end() && earlier->second != value) {
+      changes[key] = str("was ", brief(earlier->second), ", now ", brief(value));
+    }
+  }
+  return changes;
+}
+
+}  // namespace longhaul::store

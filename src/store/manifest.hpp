@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "longhaul/store/checkpoint.hpp"
+
+// The stored form of a checkpoint, which docs/checkpoints.md describes.
+namespace longhaul::store {
+
+constexpr int64_t checkpoint_format = 1;
+constexpr std::array<std::string_view, 3> slot_names{"weight", "first_moment", "second_moment"};
+constexpr std::string_view manifest_name = "manifest.json";
+constexpr std::string_view model_folder = "model";  // of the small model files
+
+struct StoredFile {
+  std::string name;  // relative to the checkpoint
+  int64_t bytes = 0;
+  std::string digest;
+};
+
+struct StoredRegion {
+  int64_t file = 0;  // an index into Contents::files
+  Box box;
+};
+
+using TensorRegions = std::array<std::vector<StoredRegion>, slot_names.size()>;
+
+// Everything in manifest.json.
+struct Contents {
+  Manifest manifest;
+  std::vector<StoredFile> files;
+  std::vector<TensorRegions> regions;  // one for each of manifest.tensors
+};
+
+std::string dataset_name(const std::string& tensor, Slot slot, const Box& box);
+
+// Measures and digests a file as it lies in the checkpoint.
+StoredFile describe_file(const std::filesystem::path& checkpoint, const std::string& name);
+
+// Fails, and writes nothing, unless the regions of each slot cover each tensor exactly once.
+void write_contents(const std::filesystem::path& checkpoint, const Contents& contents);
+
+// Also checks that each file is there at its size. Refuses a newer format, and throws Damaged for any other fault.
+Contents read_contents(const std::filesystem::path& checkpoint);
+
+[[noreturn]] void report_damage(const std::filesystem::path& checkpoint, const std::string& what);
+
+}  // namespace longhaul::store

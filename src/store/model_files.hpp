@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "longhaul/store/checkpoint.hpp"
+
+// The files of a model directory other than its weights.
+namespace longhaul::store {
+
+using ModelFiles = std::map<std::string, std::string>;  // contents by relative path
+
+// The tokenizer, the chat templates and the generation config, as far as the directory has them.
+ModelFiles read_model_files(const std::filesystem::path& directory);
+
+// The same with config.json, and changed to describe the trained model.
+ModelFiles exported_model_files(const ModelSource& source);
+
+void write_model_files(const std::filesystem::path& directory, const ModelFiles& files);
+
+}  // namespace longhaul::store

@@ -1,0 +1,119 @@
+#include "longhaul/store/resume.hpp"
+
+#include <algorithm>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+
+#include "store/folders.hpp"
+#include "store/history.hpp"
+#include "store/manifest.hpp"
+
+namespace longhaul::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// What all ranks found of one checkpoint.
+struct Examined {
+  std::unique_ptr<Checkpoint> checkpoint;  // null if it is damaged
+  std::string damage;
+};
+
+// The values of a weights-only checkpoint are not read: nothing resumes from them.
+Examined examine(const fs::path& directory, std::optional<int64_t> named_step, const cluster::Communicator& ranks) {
+  const std::string operation = str("verifying ", directory.string());
+  Examined examined;
+  cluster::agree_patiently(ranks, operation, [&] {
+    try {
+      examined.checkpoint = std::make_unique<Checkpoint>(directory);
+      const Manifest& manifest = examined.checkpoint->manifest();
+      if (named_step && manifest.progress.step != named_step) {
+        report_damage(directory, str("it holds step ", manifest.progress.step));
+      }
+      if (manifest.has_optimizer) examined.checkpoint->verify(ranks.rank(), ranks.size());
+    } catch (const Damaged& damage) {
+      examined.damage = damage.what();
+    }
+  });
+  for (const std::string& damage : ranks.all_gather(operation, examined.damage)) {
+    if (!damage.empty()) return {nullptr, damage};
+  }
+  return examined;
+}
+
+template <class... Parts>
+[[noreturn]] void refuse_together(const Parts&... parts) {
+  throw cluster::Agreed(ExitCode::bad_input, str(parts...));
+}
+
+std::string how_to_use_weights(const fs::path& checkpoint) {
+  return str("`longhaul export ", checkpoint.string(), " --to DIR` makes a model of it for a new run");
+}
+
+std::unique_ptr<Checkpoint> open_named(const fs::path& directory, const cluster::Communicator& ranks) {
+  cluster::agree(ranks, "finding the checkpoint", [&] {
+    if (fs::exists(directory / manifest_name)) return;
+    refuse("resume_from_checkpoint: ", directory.string(), " has no ", manifest_name,
+           "; give auto, never, or a checkpoint-N directory that longhaul wrote");
+  });
+  Examined examined = examine(directory, std::nullopt, ranks);
+  if (!examined.checkpoint) refuse_together("resume_from_checkpoint: ", examined.damage, "; name another");
+  if (!examined.checkpoint->manifest().has_optimizer) {
+    refuse_together("resume_from_checkpoint: ", directory.string(), " holds weights only (save_only_model); ",
+                    how_to_use_weights(directory));
+  }
+  return std::move(examined.checkpoint);
+}
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDirectory& run,
+                                            const cluster::Communicator& ranks) {
+  std::unique_ptr<Checkpoint> weights_only;
+  for (const fs::path& directory : run.checkpoints()) {
+    Examined examined = examine(directory, checkpoint_step(directory), ranks);
+    if (!examined.checkpoint) {
+      log::warn(examined.damage, "; skipping it");
+    } else if (examined.checkpoint->manifest().has_optimizer) {
+      if (weights_only && !run.finished_step()) {
+        log::warn("going back to ", directory.string(), ", since the later checkpoints hold weights only");
+      }
+      return std::move(examined.checkpoint);
+    } else if (!weights_only) {
+      weights_only = std::move(examined.checkpoint);
+    }
+  }
+
+  if (weights_only && run.finished_step()) return weights_only;
+  if (const std::optional<fs::path> named = named_checkpoint(config)) return open_named(*named, ranks);
+  if (run.checkpoints().empty()) return nullptr;
+  const std::string cause = weights_only ? str("its sound checkpoints hold weights only (save_only_model); ",
+                                               how_to_use_weights(weights_only->directory()))
+                                         : "all its checkpoints are damaged; restore one from a copy";
+  refuse_together("the run in ", config.output_dir, " cannot resume: ", cause, ". To start over, ",
+                  config.resume_from_checkpoint == "never" ? "" : "set resume_from_checkpoint: never or ",
+                  "use another output_dir");
+}
+
+void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,
+                    const std::string& data_fingerprint, const std::vector<std::string>& allowed) {
+  std::map<std::string, std::string> changes = changed_keys(stored.defining_keys, defining_keys);
+  if (stored.data_fingerprint != data_fingerprint) {
+    changes.emplace("dataset", str("the training data differs (fingerprint ", stored.data_fingerprint, ", now ",
+                                   data_fingerprint, ")"));
+  }
+  std::vector<std::string> keys, differences;
+  for (const auto& [key, change] : changes) {
+    keys.push_back(key);
+    if (std::ranges::count(allowed, key) == 0) differences.push_back(str("\n  ", key, ": ", change));
+  }
+  if (!differences.empty()) {
+    refuse("this launch differs from the run that it would resume at step ", stored.progress.step, ":",
+           join(differences, ""), "\nUndo the change, use another output_dir, or if it is meant, set ",
+           "resume_allow_changes: [", join(keys), "]");
+  }
+  for (const auto& [key, change] : changes) log::info("resuming with a change in ", key, ": ", change);
+}
+
+}  // namespace longhaul::store

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace longhaul::store {
+
+// The whole lines of a log up to `step`, which are none for step 0. A missing file is an empty log.
+std::string log_up_to(const std::filesystem::path& file, int64_t step);
+
+// Leaves just those lines in the file, if possible without needing free space.
+void cut_log(const std::filesystem::path& file, int64_t step);
+
+// Appends whole lines or nothing. What finds no room is kept for the next try.
+class LogWriter {
+ public:
+  explicit LogWriter(std::filesystem::path file) : file_(std::move(file)) {}
+
+  void add(const std::string& line);
+  void flush(bool durable);
+
+ private:
+  std::filesystem::path file_;
+  std::string waiting_;
+};
+
+}  // namespace longhaul::store

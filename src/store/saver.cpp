@@ -1,0 +1,216 @@
+#include "longhaul/store/saver.hpp"
+
+#include <algorithm>
+#include <array>
+#include <future>
+#include <iomanip>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/base/stopwatch.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/io/hdf5.hpp"
+
+#include "cluster/process.hpp"
+#include "store/folders.hpp"
+#include "store/manifest.hpp"
+#include "store/model_files.hpp"
+
+namespace longhaul::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view saving = "saving a checkpoint";
+
+// What a thread did.
+struct Work {
+  std::string report, error;
+  double seconds = 0;
+};
+
+template <class Task>
+std::future<Work> in_background(Task task) {
+  return std::async(std::launch::async, [task = std::move(task)]() mutable {
+    const Stopwatch watch;
+    Work work;
+    try {
+      work.report = task();
+    } catch (const std::exception& error) {
+      work.error = str(cluster::this_rank(), ": ", error.what());
+    }
+    work.seconds = watch.seconds();
+    return work;
+  });
+}
+
+// Returns a report for add_report(): the file, then its regions, as words. A rank with nothing to store has no file.
+std::string write_regions(const fs::path& directory, int rank, const Manifest& manifest, std::vector<Region> regions) {
+  fs::create_directories(directory);
+  std::erase_if(regions, [&](const Region& region) {
+    return region.box.size() == 0 || (region.slot != Slot::weight && !manifest.has_optimizer);
+  });
+  if (regions.empty()) return "";
+  std::map<std::string, size_t> index_of;
+  for (size_t index = 0; index < manifest.tensors.size(); ++index) index_of[manifest.tensors[index].name] = index;
+
+  const std::string name = str("rank-", std::setfill('0'), std::setw(5), rank, ".h5");
+  io::Hdf5Writer writer(directory / name);
+  writer.set_integer("format_version", checkpoint_format);
+  writer.set_integer("step", manifest.progress.step);
+  std::ostringstream listing;
+  for (Region& region : regions) {
+    if (!index_of.contains(region.name)) fail(region.name, " is not among the model's tensors");
+    const size_t tensor = index_of[region.name];
+    const Box& box = region.box;
+    std::vector<int64_t> shape{box.rows, box.columns};
+    shape.resize(manifest.tensors[tensor].shape.size());
+    writer.create(dataset_name(region.name, region.slot, box), io::ValueType::float32, shape)
+        .write_rows(0, box.rows, region.values().get());
+    region.values = nullptr;  // frees its copy of the state
+    listing << ' ' << tensor << ' ' << static_cast<int>(region.slot) << ' '
+            << join(std::array{box.row, box.rows, box.column, box.columns}, " ");
+  }
+  writer.finish();
+  const StoredFile file = describe_file(directory, name);
+  return str(file.name, ' ', file.bytes, ' ', file.digest, listing.str());
+}
+
+void add_report(Contents& contents, const std::string& report) {
+  std::istringstream words(report);
+  StoredFile file;
+  if (!(words >> file.name >> file.bytes >> file.digest)) return;
+  size_t tensor = 0, slot = 0;
+  for (Box box; words >> tensor >> slot >> box.row >> box.rows >> box.column >> box.columns;) {
+    contents.regions.at(tensor).at(slot).push_back({std::ssize(contents.files), box});
+  }
+  contents.files.push_back(file);
+}
+
+// Counts back from the save just made, so that higher steps, which another run left, neither count nor go.
+void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit) {
+  int64_t kept = 0;
+  bool can_resume = saved.has_optimizer;
+  for (const fs::path& checkpoint : list_checkpoints(directory)) {
+    const bool is_ours = fs::exists(checkpoint / manifest_name);
+    if (!is_ours || checkpoint_step(checkpoint) > saved.progress.step) continue;
+    const bool is_last_resort = !can_resume && condition_of(checkpoint) == Condition::resumable;
+    can_resume = can_resume || is_last_resort;
+    if (kept++ >= total_limit && !is_last_resort) discard(checkpoint);
+  }
+}
+
+}  // namespace
+
+// A save has two stages, each on a thread and each ended by a vote: all ranks write, then rank 0 publishes or, if any
+// failed, clears up.
+struct Saver::State {
+  cluster::Communicator world;
+  fs::path directory;
+  int64_t total_limit;
+
+  // Read once: their source may be a checkpoint that is pruned, or a cache that is purged, while the run goes on.
+  std::optional<ModelFiles> model_files;
+
+  enum class Stage { idle, writing, publishing } stage = Stage::idle;
+  Manifest manifest;
+  fs::path temporary;
+  SaveOutcome outcome;
+  std::future<Work> work;  // last, so that it is waited for while the rest still lives
+
+  std::string write(std::vector<Region> regions) {
+    if (world.is_root() && !model_files) model_files = read_model_files(manifest.source.directory);
+    return write_regions(temporary, world.rank(), manifest, std::move(regions));
+  }
+
+  void publish(const std::vector<std::string>& reports) {
+    Contents contents{manifest, {}, std::vector<TensorRegions>(manifest.tensors.size())};
+    for (const std::string& report : reports) add_report(contents, report);
+    write_model_files(temporary / model_folder, *model_files);
+    for (const auto& [name, content] : *model_files) {
+      contents.files.push_back(describe_file(temporary, str(model_folder, '/', name)));
+    }
+    write_contents(temporary, contents);
+    if (fs::exists(directory / log_name)) io::sync(directory / log_name);
+
+    const fs::path name = directory / checkpoint_name(manifest.progress.step);
+    const bool adds_nothing = !manifest.has_optimizer && fs::exists(name) && condition_of(name) == Condition::resumable;
+    if (!adds_nothing) replace_directory(temporary, name);
+    try {
+      prune(directory, manifest, total_limit);
+    } catch (const std::exception& error) {
+      log::warn("old checkpoints stay for now: ", error.what());
+    }
+  }
+
+  std::string conclude(const std::vector<std::string>& reports) {
+    try {
+      if (outcome.error.empty()) publish(reports);
+    } catch (const std::exception&) {
+      remove_quietly(temporary);
+      throw;
+    }
+    remove_quietly(temporary);
+    return "";
+  }
+
+  // Once the stage's work is done on every rank.
+  std::optional<SaveOutcome> advance() {
+    const Work mine = work.valid() ? work.get() : Work();
+    std::array slowest_and_failed{mine.seconds, mine.error.empty() ? 0.0 : world.size() - world.rank()};
+    world.max(saving, slowest_and_failed);
+    outcome.seconds += slowest_and_failed[0];
+    if (slowest_and_failed[1] > 0) {
+      outcome.error = mine.error;
+      world.broadcast(saving, outcome.error, world.size() - static_cast<int>(slowest_and_failed[1]));
+    }
+    if (stage == Stage::publishing) {
+      stage = Stage::idle;
+      return outcome;
+    }
+    stage = Stage::publishing;
+    std::vector<std::string> reports = world.all_gather(saving, mine.report);
+    if (world.is_root()) work = in_background([this, reports = std::move(reports)] { return conclude(reports); });
+    return std::nullopt;
+  }
+};
+
+Saver::Saver(const cluster::Communicator& world, const fs::path& run_directory, int64_t total_limit)
+    : state_(new State{world, run_directory, std::max<int64_t>(1, total_limit)}) {}
+
+Saver::~Saver() = default;
+
+void Saver::begin(const Manifest& manifest, std::vector<Region> regions) {
+  if (pending()) fail("the save of step ", state_->outcome.step, " is still pending");
+  State& state = *state_;
+  std::string name = io::temporary_beside(checkpoint_name(manifest.progress.step));
+  state.world.broadcast(saving, name);
+  state.temporary = state.directory / name;
+  state.manifest = manifest;
+  state.outcome = {manifest.progress.step};
+  state.stage = State::Stage::writing;
+  state.work =
+      in_background([&state, regions = std::move(regions)]() mutable { return state.write(std::move(regions)); });
+}
+
+bool Saver::pending() const { return state_->stage != State::Stage::idle; }
+
+std::optional<SaveOutcome> Saver::poll() {
+  if (!pending()) return std::nullopt;
+  const std::future<Work>& work = state_->work;
+  double busy = work.valid() && work.wait_for(std::chrono::seconds(0)) != std::future_status::ready ? 1 : 0;
+  state_->world.max(saving, {&busy, 1});
+  return busy > 0 ? std::nullopt : state_->advance();
+}
+
+std::optional<SaveOutcome> Saver::finish() {
+  std::optional<SaveOutcome> outcome;
+  while (pending()) {
+    cluster::agree_patiently(state_->world, saving, [&] {
+      if (state_->work.valid()) state_->work.wait();
+    });
+    outcome = state_->advance();
+  }
+  return outcome;
+}
+
+}  // namespace longhaul::store
