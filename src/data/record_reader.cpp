@@ -213,7 +213,8 @@ std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file) {
   if (first == Bytes::kEnd) refuse("dataset: ", bytes.name(), " is empty");
   if (first == '[' || starts_spread_object(bytes.ahead())) return std::make_unique<ValueReader>(std::move(bytes));
   if (first != '{' && file.extension() != ".jsonl") {
-    refuse("dataset: ", bytes.name(), " is neither a JSON array nor JSON Lines; write one record a line, such as ",
+    refuse("dataset: ", bytes.name(), " is neither a JSON array nor JSON Lines: line ", bytes.line(),
+           " does not start with [ or {. Remove any title, comment or code fence, or write one record a line, such as ",
            R"({"text": "..."})");
   }
   return std::make_unique<LineReader>(std::move(bytes));

@@ -95,13 +95,14 @@ std::string read_text(const io::Hdf5Reader& reader, const std::string& name) {
   return {bytes.begin(), bytes.end()};
 }
 
-const io::Hdf5Reader& of_known_version(const io::Hdf5Reader& reader, const std::filesystem::path& file) {
+// The first thing read from a file, since a newer format may lack the rest.
+std::filesystem::path of_known_version(const std::filesystem::path& file, const io::Hdf5Reader& reader) {
   const int64_t version = reader.integer("format_version");
   if (version > kRowFileVersion) {
     refuse(file.string(), " has format version ", version, ", and this longhaul reads up to ", kRowFileVersion,
            "; upgrade longhaul, or set another cache_dir");
   }
-  return reader;
+  return file;
 }
 
 }  // namespace
@@ -149,10 +150,10 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
   writer.finish();
 }
 
-RowFile::RowFile(const std::filesystem::path& file) : RowFile(file, of_known_version(io::Hdf5Reader(file), file)) {}
+RowFile::RowFile(const std::filesystem::path& file) : RowFile(file, io::Hdf5Reader(file)) {}
 
 RowFile::RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader)
-    : path_(file),
+    : path_(of_known_version(file, reader)),
       fingerprint_(read_text(reader, "fingerprint")),
       notes_{read_text(reader, "summary"), read_text(reader, "chat_template"),
              reader.dataset("stop_tokens").read_all<int32_t>()},

@@ -42,6 +42,7 @@ std::string Tally::describe() const {
 
 std::string Tally::reasons_in_short() const {
   std::vector<std::string> parts;
+  parts.reserve(reasons_.size());
   for (const auto& [key, reason] : reasons_) {
     parts.push_back(
         str(with_commas(reason.count), ' ', word_for(key.first), ", ", key.second, " (", reason.examples.front(), ')'));

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -134,4 +135,19 @@ def test_bad_input_is_one_message_and_leaves_no_file(tmp_path):
     cache = tmp_path / "cache"
     said = longhaul("prepare", "inputs/tiny.yaml", "--dataset", dataset, "--cache_dir", cache, ranks=2, code=2).stderr
     assert said.count("data.jsonl:2: token id 384") == 1
+    assert not list(cache.iterdir())
+
+
+def test_a_signal_stops_prepare_and_leaves_no_file(tmp_path):
+    dataset = write_lines(tmp_path / "data.jsonl", [{"messages": chat("Hi", "Hello")}] * 50_000)
+    slow = "{% for turn in range(50000) %}{% endfor %}" + (TINY / "chat_template.jinja").read_text()
+    cache = tmp_path / "cache"
+    command = ["longhaul", "prepare", "--model", TINY, "--dataset", dataset, "--chat_template", slow]
+    with subprocess.Popen([*command, "--cache_dir", cache], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("tokenizing" in line for line in process.stderr)
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(60) == 75
+        finally:
+            process.kill()
     assert not list(cache.iterdir())
