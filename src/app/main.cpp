@@ -24,10 +24,10 @@ const std::vector<Command>& commands() {
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
       {"prepare", "", "Tokenize and pack the dataset into the cache", prepare},
       {"encode", "[--show N]", "Print the samples' tokens and labels, or N of them as text", encode},
-      {"export", "CHECKPOINT --to DIR", "Writes a Hugging Face model directory", export_checkpoint},
-      {"verify", "CHECKPOINT", "Checks every digest", verify},
-      {"status", "DIR|CONFIG.yaml [--json]", "Tells where a run stands", status},
-      {"stop", "DIR", "Asks a run to save and stop", stop},
+      {"export", "CHECKPOINT --to DIR", "Write a Hugging Face model directory", export_checkpoint},
+      {"verify", "CHECKPOINT", "Check every digest", verify},
+      {"status", "DIR|CONFIG.yaml [--json]", "Tell where a run stands", status},
+      {"stop", "DIR", "Ask a run to save and stop", stop},
   };
   return table;
 }

@@ -118,7 +118,11 @@ struct Saver::State {
   std::future<Work> work;  // last, so that it is waited for while the rest still lives
 
   std::string write(std::vector<Region> regions) {
-    if (world.is_root() && !model_files) model_files = read_model_files(manifest.source.directory);
+    if (world.is_root() && !model_files) {
+      const fs::path& source = manifest.source.directory;
+      if (!source.empty() && !fs::exists(source)) log::warn(source.string(), " is gone; saving without its tokenizer");
+      model_files = read_model_files(source);
+    }
     return write_regions(temporary, world.rank(), manifest, std::move(regions));
   }
 

@@ -1,0 +1,107 @@
+#include "faults.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <sstream>
+#include <string>
+
+namespace {
+
+struct Fault {
+  std::string action, path, call;
+  long at = 1, count = 1L << 40, seen = 0;
+};
+
+std::string this_rank() {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(name)) return rank;
+  }
+  return "0";
+}
+
+Fault parse(const char* text) {
+  Fault fault;
+  std::istringstream words(text == nullptr ? "" : text);
+  words >> fault.action;
+  for (std::string word; words >> word;) {
+    const std::string key = word.substr(0, word.find('=')), value = word.substr(word.find('=') + 1);
+    if (key == "path") fault.path = value;
+    if (key == "call") fault.call = value;
+    if (key == "at") fault.at = std::stol(value);
+    if (key == "count") fault.count = std::stol(value);
+    if (key == "rank" && value != this_rank()) fault.action.clear();
+  }
+  return fault;
+}
+
+std::mutex mutex;
+
+// Never destroyed: other libraries still remove files at exit.
+Fault& armed() {
+  static auto* const fault = new Fault(parse(std::getenv("LONGHAUL_FAULT")));
+  return *fault;
+}
+
+std::string path_of(int descriptor) {
+  std::array<char, 4096> path{};
+  const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
+  return ::readlink(link.c_str(), path.data(), path.size() - 1) > 0 ? path.data() : "";
+}
+
+bool strikes(const std::string& call, const std::string& path) {
+  const std::scoped_lock lock(mutex);
+  Fault& fault = armed();
+  const bool needs_room = call == "pwrite" || call == "fsync" || call == "mkdir";
+  if (fault.action.empty() || (fault.action == "full" && !needs_room)) return false;
+  if ((!fault.call.empty() && fault.call != call) || path.find(fault.path) == std::string::npos) return false;
+  if (++fault.seen < fault.at || fault.seen >= fault.at + fault.count) return false;
+  if (fault.action == "kill") {
+    std::fprintf(stderr, "fault: killed at %s %s\n", call.c_str(), path.c_str());
+    std::raise(SIGKILL);
+  }
+  errno = fault.action == "full" ? ENOSPC : EIO;
+  return true;
+}
+
+template <class Result = int, class... Arguments>
+Result guarded(const char* symbol, const char* call, const std::string& path, Arguments... arguments) {
+  if (strikes(call, path)) return -1;
+  return reinterpret_cast<Result (*)(Arguments...)>(::dlsym(RTLD_NEXT, symbol))(arguments...);
+}
+
+}  // namespace
+
+extern "C" {
+
+void arm_fault(const char* fault) {
+  const std::scoped_lock lock(mutex);
+  armed() = parse(fault);
+}
+
+bool fault_has_struck() {
+  const std::scoped_lock lock(mutex);
+  return armed().seen >= armed().at;
+}
+
+ssize_t pwrite(int file, const void* data, size_t size, off_t offset) {
+  return guarded<ssize_t>("pwrite", "pwrite", path_of(file), file, data, size, offset);
+}
+int fsync(int file) { return guarded("fsync", "fsync", path_of(file), file); }
+int ftruncate(int file, off_t size) noexcept { return guarded("ftruncate", "ftruncate", path_of(file), file, size); }
+int mkdir(const char* path, mode_t mode) noexcept { return guarded("mkdir", "mkdir", path, path, mode); }
+int rename(const char* from, const char* to) noexcept { return guarded("rename", "rename", from, from, to); }
+int unlink(const char* path) noexcept { return guarded("unlink", "unlink", path, path); }
+int remove(const char* path) noexcept { return guarded("remove", "unlink", path, path); }
+int unlinkat(int folder, const char* name, int flags) noexcept {
+  return guarded("unlinkat", "unlink", path_of(folder) + '/' + name, folder, name, flags);
+}
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+// liblonghaul_faults.so makes one of a process's changes to the file system go wrong. Link it and call arm_fault(), or
+// put it in LD_PRELOAD and the same text in LONGHAUL_FAULT:
+//
+//   ACTION [at=N] [path=TEXT] [call=NAME] [rank=R] [count=N]
+//
+// It strikes at the Nth call (default 1) of pwrite, fsync, ftruncate, mkdir, rename or unlink, or of just NAME, on a
+// path that contains TEXT, and only in rank R if given. The actions, which last for `count` such calls (default: all):
+//
+//   kill   SIGKILL, after a line on standard error that begins with "fault:"
+//   full   ENOSPC from pwrite, fsync and mkdir
+//   halt   EIO from every call: the disk stays as a kill would leave it, but the process lives
+extern "C" {
+void arm_fault(const char* fault);  // "" disarms
+bool fault_has_struck();
+}
