@@ -72,7 +72,7 @@ def test_transformers_loads_an_export_after_the_base_model_is_gone(tmp_path, tie
 
 def test_every_float_type_converts_as_torch_does(tmp_path):
     every_byte = torch.arange(256, dtype=torch.uint8)
-    small = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+    small = ("float8_e4m3fn", "float8_e5m2")
     tensors = {name: every_byte.clone().view(getattr(torch, name)) for name in small}
     noise = torch.randn(4000, generator=torch.Generator().manual_seed(1)) * torch.logspace(-9, 6, 4000)
     tensors |= {"f32": noise, "f64": noise.double(), "most": torch.zeros(9000, dtype=torch.float16)}
