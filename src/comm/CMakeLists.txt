@@ -1,1 +1,6 @@
 longhaul_layer(comm ATEN USES plan cluster kernels LINKS MPI::MPI_CXX EXCLUDE "^nccl/")
+if(LONGHAUL_CUDA)
+  target_sources(longhaul_comm PRIVATE nccl/gpu.cpp nccl/nccl_transport.cpp)
+  target_link_libraries(longhaul_comm PRIVATE NCCL::nccl)
+  set_source_files_properties(open_transport.cpp PROPERTIES COMPILE_DEFINITIONS LONGHAUL_NCCL)
+endif()

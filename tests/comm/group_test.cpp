@@ -1,12 +1,13 @@
 // One suite for every transport, on four ranks.
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 #include <gmock/gmock.h>
 
 #include "longhaul/comm/check.hpp"
 
 #include "comm/mpi/mpi_transport.hpp"
+#include "fake_nccl.hpp"
 #include "lazy_device.hpp"
 #include "support/mpi.hpp"
 
@@ -26,9 +27,20 @@ class GroupTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     at::set_num_threads(1);
+    const cluster::Cluster& cluster = test::mpi_cluster();
+    if (GetParam().starts_with("gpu_")) {
+#ifdef LONGHAUL_CUDA
+      if (at::hasCUDA()) device = kernels::open_device({"cuda", cluster.node().rank(), cluster.node().size(), 1});
+#endif
+      if (!device) GTEST_SKIP() << "needs the CUDA build and a GPU";
+      transport = open_transport(GetParam() == "gpu_mpi" ? "mpi" : "auto", cluster, *device, 600);
+      if (GetParam() != "gpu_" + transport->name()) GTEST_SKIP() << "needs a GPU for each rank";
+      return;
+    }
     device = std::make_unique<test::LazyDevice>();
-    transport = GetParam() == "staged" ? open_mpi_transport(*device, true)
-                                       : open_transport("mpi", test::mpi_cluster(), *device, 600);
+    if (GetParam() == "mpi") transport = open_transport("auto", cluster, *device, 600);
+    if (GetParam() == "staged") transport = open_mpi_transport(*device, true);
+    if (GetParam() == "fake_nccl") transport = test::open_fake_nccl_transport(cluster, *device);
   }
 
   void TearDown() override {
@@ -220,7 +232,7 @@ TEST_P(GroupTest, TheSelfTestPasses) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Transports, GroupTest, testing::Values("mpi", "staged"),
+INSTANTIATE_TEST_SUITE_P(Transports, GroupTest, testing::Values("mpi", "staged", "fake_nccl", "gpu_mpi", "gpu_nccl"),
                          [](const auto& kind) { return kind.param; });
 
 }  // namespace

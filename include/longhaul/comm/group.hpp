@@ -32,7 +32,8 @@ class Group {
   virtual Pending reduce_scatter(const Tensor& part, const Tensor& whole) = 0;  // sums
   virtual Pending all_to_all(const Tensor& received, const Tensor& sent) = 0;   // never in place
 
-  // Only the ranks named take part. Messages between two ranks match in order.
+  // Only the ranks named take part. Messages between two ranks match in order. On NCCL a send holds up later calls
+  // until its receive runs, so order the calls as if each blocked: messages that cross belong in one exchange.
   virtual Pending exchange(const std::vector<Message>& sends, const std::vector<Message>& receives) = 0;
 };
 

@@ -31,8 +31,7 @@ Transfer::Transfer(cluster::Communicator ranks, int tag, std::string operation)
 
 Transfer::~Transfer() {
   // Only while unwinding is anything left. MPI may touch those tensors until it ends, so they are never freed.
-  static auto& abandoned = *new std::vector<Tensor>();
-  abandoned.insert(abandoned.end(), tensors_.begin(), tensors_.end());
+  for (Tensor& tensor : tensors_) tensor.unsafeReleaseTensorImpl();
   for (MPI_Request& request : requests_) {
     if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
   }

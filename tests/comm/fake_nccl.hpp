@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "longhaul/comm/group.hpp"
+
+namespace longhaul::test {
+
+// Collective over the world. The product's NCCL transport on host tensors, over a stand-in NCCL. Link
+// longhaul_fake_nccl.
+//
+// The stand-in does nothing until a wait or synchronize(), and then runs all calls up to that one, one at a time, as
+// the least helpful GPU would. So a missing wait reads stale data, and calls in an inconsistent order fail. Unlike a
+// GPU, it needs a sender to wait too before the ranks meet in a host-side vote. Ranks whose calls differ in
+// communicator, kind, type or count get an asynchronous error, which the next synchronize() throws.
+std::unique_ptr<comm::Transport> open_fake_nccl_transport(const cluster::Cluster& cluster,
+                                                          const kernels::Device& device);
+
+}  // namespace longhaul::test
