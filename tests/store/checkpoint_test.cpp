@@ -3,10 +3,12 @@
 #include <thread>
 
 #include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/io/hdf5.hpp"
 #include "longhaul/io/model_weights.hpp"
 
 #include "faults.hpp"
 #include "shared_directory.hpp"
+#include "store/manifest.hpp"
 #include "support/descriptors.hpp"
 #include "support/refusal.hpp"
 
@@ -64,6 +66,32 @@ TEST_F(Saving, TheVersionOneFixtureStillOpens) {
   EXPECT_EQ(stored.source.config, wanted.source.config);
   EXPECT_THAT(stored.source.stop_tokens, ElementsAre(7));
   EXPECT_TRUE(test::holds_sample_values(checkpoint));
+}
+
+TEST_F(Saving, HundredsOfFilesNeedFewDescriptors) {
+  on_root([&] {
+    constexpr int64_t writers = 300;
+    Contents contents{{.has_optimizer = false, .tensors = {{"vector", {writers}}}}, {}, {TensorRegions()}};
+    fs::create_directory(directory);
+    for (int64_t rank = 0; rank < writers; ++rank) {
+      const Box box{rank, 1, 0, 1};
+      io::Hdf5Writer writer(directory / str(rank));
+      writer.write(dataset_name("vector", Slot::weight, box), test::sample_values(0, Slot::weight, box));
+      writer.finish();
+      contents.files.push_back(describe_file(directory, str(rank)));
+      contents.regions[0][0].push_back({rank, box});
+    }
+    write_contents(directory, contents);
+
+    const auto descriptors = test::open_descriptors();
+    const Checkpoint checkpoint(directory);
+    std::vector<float> values(writers);
+    checkpoint.read("vector", Slot::weight, {7, 1, 0, 1}, values.data());
+    EXPECT_LE(test::open_descriptors(), descriptors + 2);
+    checkpoint.read("vector", Slot::weight, {0, writers, 0, 1}, values.data());
+    EXPECT_LE(test::open_descriptors(), descriptors + 32);
+    EXPECT_EQ(values, test::sample_values(0, Slot::weight, {0, writers, 0, 1}));
+  });
 }
 
 TEST_F(Saving, SumsComeBackBitForBit) {

@@ -63,7 +63,8 @@ bool strikes(const std::string& call, const std::string& path) {
   const bool needs_room = call == "pwrite" || call == "fsync" || call == "mkdir";
   if (fault.action.empty() || (fault.action == "full" && !needs_room)) return false;
   if ((!fault.call.empty() && fault.call != call) || path.find(fault.path) == std::string::npos) return false;
-  if (++fault.seen < fault.at || fault.seen >= fault.at + fault.count) return false;
+  ++fault.seen;
+  if (fault.seen < fault.at || fault.seen >= fault.at + fault.count) return false;
   if (fault.action == "kill") {
     std::fprintf(stderr, "fault: killed at %s %s\n", call.c_str(), path.c_str());
     std::raise(SIGKILL);
