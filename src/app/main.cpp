@@ -6,6 +6,7 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/cluster/signals.hpp"
 
 namespace longhaul::app {
 namespace {
@@ -20,6 +21,9 @@ struct Command {
 
 const std::vector<Command>& commands() {
   static const std::vector<Command> table{
+      {"train", "CONFIG", "Start or resume a run", train},
+      {"plan", "CONFIG --ranks N [--json]", "Estimate a run's steps and memory, and suggest a layout", plan},
+      {"selftest", "", "Check kernels, collectives and layouts on this hardware", selftest},
       // One line a command.
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
       {"prepare", "", "Tokenize and pack the dataset into the cache", prepare},
@@ -94,4 +98,19 @@ ExitCode run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace longhaul::app
 
-int main(int argc, char** argv) { return static_cast<int>(longhaul::app::run({argv + 1, argv + argc})); }
+namespace {
+
+// Only `train` has anything to save; the other commands may die of a signal as usual.
+void catch_stop_signals(int argc, char** argv, char** /*environment*/) {
+  if (argc > 1 && std::string_view(argv[1]) == "train") longhaul::cluster::install_stop_handlers();
+}
+
+// Runs before the libraries' initializers, which take most of a second.
+[[gnu::section(".preinit_array"), gnu::used]] const auto before_libraries = catch_stop_signals;
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  catch_stop_signals(argc, argv, nullptr);
+  return static_cast<int>(longhaul::app::run({argv + 1, argv + argc}));
+}

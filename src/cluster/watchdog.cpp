@@ -25,6 +25,8 @@ struct Wait {
   int depth = 0;
   uint64_t serial = 0;  // tells one wait from the next
   std::string operation;
+  Stopwatch watch;
+  double total_s = 0;
 } current;
 
 // 0 if the main thread isn't waiting.
@@ -65,11 +67,17 @@ Waiting::Waiting(std::string_view operation) {
   if (current.depth++ > 0) return;
   ++current.serial;
   current.operation = operation;
+  current.watch.lap();
 }
 
 Waiting::~Waiting() {
   const std::scoped_lock lock(current.mutex);
-  --current.depth;
+  if (--current.depth == 0) current.total_s += current.watch.seconds();
+}
+
+double seconds_waited() {
+  const std::scoped_lock lock(current.mutex);
+  return current.total_s;
 }
 
 std::string awaited_operation() {

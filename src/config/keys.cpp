@@ -114,7 +114,7 @@ KeyArea run_keys() {
        {"add_version", "false", boolean(&C::add_version), kFree, "Gives each launch a new folder below it"},
        {"resume_from_checkpoint", "auto", text(&C::resume_from_checkpoint), kFree, "`auto`, `never` or a checkpoint"},
        {"resume_allow_changes", "", list(&C::resume_allow_changes), kFree,
-        "Keys marked † whose change is meant; `dataset` and `model` for their content"},
+        "Keys marked † whose change is meant; `dataset` and `model` for their content, `max_steps` for a shorter run"},
        {"save_steps", "500", whole(&C::save_steps, 0), kFree, "Saves after every so many steps; 0 never does"},
        {"save_minutes", "30", real(&C::save_minutes, kFromZero), kFree, "Saves this long after the last; 0 never does"},
        {"save_total_limit", "2", whole(&C::save_total_limit, 1), kFree, "Checkpoints to keep"},

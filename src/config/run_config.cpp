@@ -68,7 +68,7 @@ void check_combinations(const RunConfig& config) {
   }
   const std::map<std::string, std::string> defining = defining_keys(config);
   for (const std::string& name : config.resume_allow_changes) {
-    if (name != "dataset" && name != "model" && !defining.contains(name)) {
+    if (name != "dataset" && name != "model" && name != "max_steps" && !defining.contains(name)) {
       refuse("resume_allow_changes: ", name, " is not a key that a resumed run checks; see `longhaul --help`");
     }
   }

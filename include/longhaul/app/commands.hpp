@@ -8,6 +8,10 @@
 // cluster::Agreed. The others run in a single process, without MPI.
 namespace longhaul::app {
 
+ExitCode train(CommandLine line, const cluster::Cluster& cluster);
+ExitCode plan(CommandLine line, const cluster::Cluster& cluster);
+ExitCode selftest(CommandLine line, const cluster::Cluster& cluster);
+
 ExitCode fetch(CommandLine line);
 ExitCode prepare(CommandLine line, const cluster::Cluster& cluster);
 ExitCode encode(CommandLine line);

@@ -17,6 +17,9 @@ class Waiting {
   ~Waiting();
 };
 
+// The length of all finished waits.
+double seconds_waited();
+
 // Ends the job when one Waiting outlasts the timeout, naming the operation and the ranks that never arrived.
 class Watchdog {
  public:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -37,6 +38,12 @@ class Dataset {
   // The Jinja source that the rows were rendered with; empty if none was used.
   virtual std::string chat_template() const = 0;
 };
+
+inline int64_t longest_row(const Dataset& dataset) {
+  int64_t longest = 0;
+  for (int64_t row = 0; row < dataset.rows(); ++row) longest = std::max(longest, dataset.size_of(row).tokens);
+  return longest;
+}
 
 constexpr int64_t kMaxBroadcastBytes = int64_t{4} << 30U;
 

@@ -62,8 +62,8 @@ class Device {
   virtual void begin_range(const char* name) const = 0;
   virtual void end_range() const = 0;
 
-  virtual int64_t total_bytes() const = 0;  // 0 on a CPU, whose memory is the node's
-  virtual int64_t peak_bytes() const = 0;   // of tensors
+  virtual int64_t total_bytes() const = 0;                   // 0 on a CPU, whose memory is the node's
+  virtual int64_t peak_bytes() const = 0;                    // of tensors
   virtual double peak_flops(at::ScalarType type) const = 0;  // 0 where unknown
 };
 
@@ -72,6 +72,8 @@ struct DeviceRequest {
   int local_rank = 0, local_ranks = 1;
   int threads = 1;
 };
+
+bool built_with_cuda();
 
 // Does not communicate. Refuses `cuda` without a usable GPU, and `auto` without one in an allocation given GPUs.
 std::unique_ptr<Device> open_device(const DeviceRequest& request);

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <initializer_list>
+#include <string>
+
+#include "longhaul/config/model_config.hpp"
+#include "longhaul/config/run_config.hpp"
+
+namespace longhaul {
+
+// Outermost first: neighbouring ranks differ along the tensor axis, whose traffic is the heaviest.
+enum class Axis { pipeline, data, ring, ulysses, tensor };
+
+// Rank arithmetic.
+struct Mesh {
+  std::array<int, 5> sizes{1, 1, 1, 1, 1};
+
+  int size(Axis axis) const { return sizes[static_cast<size_t>(axis)]; }
+  int sequence_size() const { return size(Axis::ring) * size(Axis::ulysses); }
+  int shard_size() const { return size(Axis::data) * sequence_size(); }  // the ranks that hold the same weights
+  int ranks() const { return size(Axis::pipeline) * shard_size() * size(Axis::tensor); }
+
+  int index(int rank, Axis axis) const;
+
+  // The lowest rank that differs from `rank` only along `axes`: a name for their group.
+  int leader(int rank, std::initializer_list<Axis> axes) const;
+
+  std::string describe() const;  // "data 2 x Ulysses 4"
+};
+
+// Refuses a layout that the ranks or the model do not allow.
+Mesh plan_mesh(const RunConfig& run, const ModelConfig& model, int ranks);
+
+// One rank's share of a dimension that `ranks` tensor ranks split.
+struct Share {
+  int64_t first = 0, count = 0;
+  int64_t padded = 0;  // the same on every rank
+};
+Share share_of(int64_t total, int rank, int ranks);
+
+// In heads. With fewer key/value heads than ranks, neighbouring ranks hold copies of one.
+Share kv_share_of(int64_t kv_heads, int rank, int ranks);
+
+}  // namespace longhaul

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "longhaul/config/model_config.hpp"
+
+namespace longhaul {
+
+// The layers [first, end) of one pipeline stage. The first stage also has the embedding, and the last the head.
+struct Stage {
+  int64_t first_layer = 0, end_layer = 0;
+  bool is_first = true, is_last = true;
+  double flops = 0;  // of one full row
+
+  int64_t layers() const { return end_layer - first_layer; }
+};
+
+// Balanced by cost on rows of `length` tokens. The last stage may be left with the head alone.
+std::vector<Stage> plan_stages(const ModelConfig& model, int stages, int64_t length);
+
+// Each field names a micro-batch. The transfers of an action happen together, before its computation.
+struct Action {
+  std::optional<int64_t> send_output, send_gradient;       // to the next stage, and to the previous one
+  std::optional<int64_t> receive_input, receive_gradient;  // from the previous stage, and from the next one
+  std::optional<int64_t> forward, backward;
+};
+
+// One forward, one backward, over the micro-batches [begin, end). With one stage this is gradient accumulation.
+std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t end);
+
+// The share of the stages' time that they wait, for a pipeline that is filled and drained once.
+double pipeline_idle_share(const std::vector<Stage>& stages, int64_t micro_batches);
+
+}  // namespace longhaul

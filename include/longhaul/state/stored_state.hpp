@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "longhaul/state/adamw.hpp"
+#include "longhaul/store/saver.hpp"
+
+namespace longhaul::state {
+
+// Where a run's values come from: a model, a checkpoint or a random generator.
+struct Source {
+  bool has_moments = false;
+  std::function<void(const nn::Part&, store::Slot, const Box&, float* out)> read;  // box.size() contiguous floats
+};
+
+// Reads just what this rank updates. It does not communicate: publish every unit afterwards.
+void load_state(const Source& source, const ParamStore& store, const AdamW& optimizer);
+
+// This rank's share of a checkpoint, in the coordinates of the whole model.
+class SavedShare {
+ public:
+  SavedShare(const ParamStore& store, const AdamW& optimizer, const kernels::Device& device)
+      : store_(store), optimizer_(optimizer), device_(device) {}
+
+  int64_t bytes(bool with_moments) const;
+
+  // The regions read the live state, or with `copy`, a copy in host memory that the next such call overwrites.
+  // The device must have been waited for before this call, and with `copy` again before the regions are read.
+  std::vector<store::Region> regions(bool with_moments, bool copy);
+
+ private:
+  const ParamStore& store_;
+  const AdamW& optimizer_;
+  const kernels::Device& device_;
+  std::vector<std::array<Tensor, 3>> copies_;  // kept, since pinning memory is slow
+};
+
+}  // namespace longhaul::state

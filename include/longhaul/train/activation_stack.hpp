@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "longhaul/nn/layer.hpp"
+
+namespace longhaul::train {
+
+// What a micro-batch's layers saved, last in, first out. With `offload` it waits in host memory: a layer's activations
+// leave during the next layer's forward pass, and return during that layer's backward pass.
+class ActivationStack {
+ public:
+  ActivationStack(const kernels::Device& device, bool offload) : device_(device), offload_(offload) {}
+
+  void push(nn::Saved saved);
+  nn::Saved pop();
+
+ private:
+  struct Entry {
+    nn::Saved saved;
+    bool on_host = false;
+    std::vector<kernels::Pending> copies;
+
+    void wait();
+  };
+
+  void move(Entry& entry, bool to_host) const;
+
+  const kernels::Device& device_;
+  bool offload_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace longhaul::train

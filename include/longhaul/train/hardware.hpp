@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "longhaul/comm/group.hpp"
+#include "longhaul/config/run_config.hpp"
+
+namespace longhaul::train {
+
+// This rank's device and transport. Making it is collective, and refusals are thrown as cluster::Agreed.
+struct Hardware {
+  Hardware(const RunConfig& config, const cluster::Cluster& cluster);
+
+  bool is_gpu() const { return device->place().is_cuda(); }
+
+  std::unique_ptr<kernels::Device> device;
+  std::unique_ptr<comm::Transport> transport;
+  double budget = 0;  // the bytes that every rank can use
+};
+
+}  // namespace longhaul::train

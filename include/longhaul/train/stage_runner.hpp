@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "longhaul/model/decoder.hpp"
+#include "longhaul/parallel/tensor_split.hpp"
+#include "longhaul/train/activation_stack.hpp"
+#include "longhaul/train/groups.hpp"
+#include "longhaul/train/timers.hpp"
+
+namespace longhaul::train {
+
+// The micro-batches of one step, as this rank sees them.
+struct MicroBatches {
+  std::function<TokenShard(int64_t index)> shard;
+  int64_t last = 0;
+  at::Tensor totals;  // see nn::LossHead
+};
+
+// Carries out a schedule on this rank's stage of the model, adding to the store's gradients.
+class StageRunner {
+ public:
+  StageRunner(const Workload& work, std::vector<Keep> keep, const model::Decoder& decoder, state::ParamStore& store,
+              const Groups& groups, const kernels::Device& device, Timers& timers);
+
+  void run(const std::vector<Action>& schedule, const MicroBatches& batches);
+
+ private:
+  struct InFlight {
+    nn::MicroBatch batch;
+    std::unique_ptr<nn::AttentionCore> attention;
+    ActivationStack saved;
+    at::Tensor hidden;  // between this stage and its neighbours: its input, its output, then their gradients
+  };
+
+  void start(int64_t index, const TokenShard& shard);
+  void transfer(const Action& action);
+  void forward(InFlight& micro);
+  void run_head(InFlight& micro, const at::Tensor& totals, bool is_last);
+  void backward(InFlight& micro, bool is_last);
+  nn::Context context_of(const InFlight& micro) const;
+
+  const Workload& work_;
+  std::vector<Keep> keep_;
+  const model::Decoder& decoder_;
+  state::ParamStore& store_;
+  const Groups& groups_;
+  const kernels::Device& device_;
+  Timers& timers_;
+  parallel::GroupSplit split_;
+  std::map<int64_t, InFlight> in_flight_;
+};
+
+inline at::ScalarType compute_type(const Workload& work) { return work.bfloat16() ? at::kBFloat16 : at::kFloat; }
+
+}  // namespace longhaul::train

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "longhaul/state/stored_state.hpp"
+#include "longhaul/train/stage_runner.hpp"
+
+namespace longhaul::train {
+
+// A step's global batch. Every rank gets the same, and reads only the rows dealt to it.
+struct StepRows {
+  std::vector<RowSize> sizes;
+  std::function<Row(int64_t index)> read;
+};
+
+// Lets a long step be given up. After every `interval` micro-batches, all ranks call `wanted` with the share done.
+struct Interruption {
+  int64_t interval = INT32_MAX;
+  std::function<bool(double done)> wanted;
+};
+
+// The same on every rank, but for own_flops.
+struct StepResult {
+  double loss = 0, gradient_norm = 0, correct = 0;
+  int64_t tokens = 0, targets = 0, micro_batches = 0;
+  double flops = 0, own_flops = 0;  // of the whole model on all rows, and on this data rank's
+
+  bool is_finite() const;
+};
+
+// The model, its state and its ranks. Every call is collective. It knows nothing of files, schedules or time.
+class Trainer {
+ public:
+  // `work` and the rest must outlive the trainer. `budget` is the memory that a rank may use, the same on all.
+  Trainer(const Workload& work, double budget, const cluster::Communicator& ranks, const kernels::Device& device,
+          comm::Transport& transport);
+
+  // Failures, and a request to stop, are thrown as cluster::Agreed.
+  void load(const state::Source& source);
+
+  // Nothing if it was given up. This is the one time in a step that the host waits for the device.
+  std::optional<StepResult> compute_gradient(const StepRows& rows, const Interruption& interruption = {});
+
+  // Clips that gradient and applies it. `update` counts from 1.
+  void apply_gradient(const StepResult& result, double learning_rate, int64_t update);
+
+  // See state::SavedShare; the regions are ready to be read.
+  std::vector<store::Region> regions(bool with_moments, bool copy);
+  int64_t saved_bytes(bool with_moments) const { return share_.bytes(with_moments); }
+
+  // Waits for all work in flight. Call it before the trainer goes.
+  void settle();
+
+  Timers& timers() { return timers_; }
+
+ private:
+  void read_totals(const at::Tensor& totals, StepResult& result);
+
+  const Workload& work_;
+  cluster::Communicator ranks_;
+  const kernels::Device& device_;
+  comm::Transport& transport_;
+  Groups groups_;
+  StagePlan plan_;
+  model::Decoder decoder_;
+  state::ParamStore store_;
+  state::AdamW optimizer_;
+  state::SavedShare share_;
+  Timers timers_;
+  StageRunner runner_;
+};
+
+}  // namespace longhaul::train

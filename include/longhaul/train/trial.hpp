@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "longhaul/train/trainer.hpp"
+
+// Short trainings of a tiny model on made-up rows, to show that a layout or a back end changes nothing.
+namespace longhaul::train {
+
+// It has every feature of the supported families, and sizes that divide unevenly.
+ModelConfig trial_model();
+
+// Five rows a step, and an optimizer whose update stays close to linear in the gradient.
+RunConfig trial_config();
+
+// Packed rows with documents of awkward lengths, sparse labels and weights.
+std::vector<Row> trial_rows(const ModelConfig& model, int64_t count, int64_t step);
+
+struct Trial {
+  struct Values {
+    Box box;
+    std::vector<float> values;
+  };
+
+  std::vector<StepResult> steps;
+  std::multimap<std::pair<std::string, store::Slot>, Values> state;  // this rank's share, after the last step
+};
+
+// Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps.
+Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const cluster::Communicator& ranks,
+                const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX);
+
+// The worst relative difference from a trial on one rank: in a loss, a gradient norm, or a tensor's weights or moments,
+// where the first moment is a sum of raw gradients. Infinite unless the shares cover every tensor once. Collective.
+double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Communicator& ranks);
+
+}  // namespace longhaul::train

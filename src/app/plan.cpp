@@ -1,0 +1,186 @@
+#include <iomanip>
+#include <iostream>
+
+#include "longhaul/app/commands.hpp"
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/kernels/device.hpp"
+#include "longhaul/plan/elasticity.hpp"
+#include "longhaul/plan/suggest.hpp"
+#include "longhaul/plan/timeline.hpp"
+
+#include "base/json.hpp"
+
+namespace longhaul::app {
+namespace {
+
+constexpr int kPlanFormatVersion = 1, kMostRanks = 1 << 20;
+constexpr double kUsualGpuBytes = 80e9;
+
+struct Request {
+  explicit Request(CommandLine line) : as_json(line.take("json").value_or("false") != "false") {
+    const std::string count = line.take("ranks").value_or("");
+    char* end = nullptr;
+    const int64_t ranks = std::strtoll(count.c_str(), &end, 10);
+    if (*end != '\0' || ranks < 1 || ranks > kMostRanks)
+      refuse("plan needs --ranks N, the number of GPUs or CPU ranks");
+    const std::optional<std::string> gpu_memory = line.take("gpu_memory");
+    RunConfig& run = work.run = load_config(line);
+    if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
+    if (run.model.empty()) refuse("model is not set; give a model directory or id");
+    directory = io::find_model(run.model);
+    work.model = load_model_config(directory, run);
+    work.mesh = plan_mesh(run, work.model, static_cast<int>(ranks));
+    work.batch = plan_batch(run, work.mesh.size(Axis::data));
+    work.row_tokens = max_length_of(run, work.model);
+    work.on_gpu = gpu_memory || (run.device == "auto" ? kernels::built_with_cuda() : run.device == "cuda");
+    const double usual = work.on_gpu ? kUsualGpuBytes : static_cast<double>(cluster::available_host_bytes() / ranks);
+    budget = run.device_memory ? static_cast<double>(*run.device_memory) : usual;
+  }
+
+  bool as_json;
+  Workload work;
+  std::filesystem::path directory;
+  double budget = 0;
+  std::optional<int64_t> rows;
+};
+
+// A plan can do without the data: rows are then taken to be full.
+void measure_data(Request& request, const cluster::Cluster& cluster) {
+  Workload& work = request.work;
+  if (work.run.dataset.empty()) return;
+  try {
+    const auto dataset =
+        data::load_dataset(work.run, {request.directory, work.model.vocab_size, work.row_tokens}, cluster);
+    request.rows = dataset->rows();
+    work.row_tokens = data::longest_row(*dataset);
+  } catch (const cluster::Agreed& failure) {
+    log::warn("planning without the data: ", failure.what());
+  }
+}
+
+Json memory_json(const MemoryEstimate& memory) {
+  Json json;
+  for (const auto& [name, bytes] :
+       std::initializer_list<std::pair<const char*, double>>{{"weights", memory.weights},
+                                                             {"gradients", memory.gradients},
+                                                             {"optimizer", memory.optimizer},
+                                                             {"activations", memory.activations},
+                                                             {"workspace", memory.workspace},
+                                                             {"runtime", memory.runtime},
+                                                             {"total", memory.total()},
+                                                             {"offloaded", memory.offloaded},
+                                                             {"save_copy", memory.snapshot}}) {
+    json[name] = std::llround(bytes);
+  }
+  return json;
+}
+
+Json suggestion_json(const Request& request) {
+  const std::optional<Workload> best = suggest_layout(request.work, request.budget);
+  if (!best) return nullptr;
+  const RunConfig& run = best->run;
+  const std::vector<StagePlan> plans = plan_memory(*best, request.budget);
+  return {{"keys",
+           {{"sequence_parallel_size", best->mesh.sequence_size()},
+            {"tensor_model_parallel_size", run.tensor_model_parallel_size},
+            {"pipeline_model_parallel_size", run.pipeline_model_parallel_size},
+            {"zero_stage", run.zero_stage},
+            {"gradient_checkpointing", "auto"},
+            {"offload_activations", run.offload_activations},
+            {"offload_optimizer", run.offload_optimizer}}},
+          {"layout", best->mesh.describe()},
+          {"total_bytes", std::llround(fullest(plans).memory.total())}};
+}
+
+Json plan_json(const Request& request) {
+  const Workload& work = request.work;
+  const std::vector<StagePlan> plans = plan_memory(work, request.budget);
+  const StagePlan& plan = fullest(plans);
+  Json json{{"format_version", kPlanFormatVersion},
+            {"device", work.on_gpu ? "cuda" : "cpu"},
+            {"parameters", work.model.parameters()},
+            {"ranks", work.mesh.ranks()},
+            {"layout", work.mesh.describe()},
+            {"data_parallel_size", work.mesh.size(Axis::data)},
+            {"zero_stage", work.zero_stage()},
+            {"row_tokens", work.row_tokens},
+            {"global_batch_size", work.batch.global},
+            {"micro_batch_size", work.batch.micro},
+            {"gradient_accumulation_steps", work.batch.accumulation},
+            {"data_idle_share", work.batch.idle_share},
+            {"steps", work.run.max_steps ? Json(*work.run.max_steps) : Json()},
+            {"recomputation", describe_recomputation(plan)},
+            {"memory", memory_json(plan.memory)},
+            {"device_memory", std::llround(request.budget)},
+            {"fits", fits(plan.memory, request.budget)},
+            {"bytes_sent_per_step", std::llround(bytes_sent(work, plan))},
+            {"pipeline_idle_share", pipeline_idle_share(work.stages(), work.batch.accumulation)},
+            {"checkpoint_bytes", work.model.parameters() * (work.run.save_only_model ? 4 : 12)},
+            {"suggestion", suggestion_json(request)}};
+  for (const StagePlan& stage : plans) json["layers_by_stage"].push_back(stage.stage.layers());
+  if (request.rows) json["steps"] = Timeline(work.run, *request.rows, work.batch.global).last_step();
+  if (const std::optional<Elasticity> elastic = read_elasticity(work.run.elasticity)) {
+    json["elasticity"] = {{"valid_gpus", elastic->even_counts},
+                          {"min_data_ranks", elastic->fewest},
+                          {"max_data_ranks", elastic->most},
+                          {"micro_batch_size", work.batch.micro},
+                          {"gradient_accumulation_steps", work.batch.accumulation}};
+  }
+  return json;
+}
+
+std::string plain(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
+
+void print_plan(const Json& plan) {
+  const auto row = [](const std::string& label, const auto&... parts) {
+    std::cout << std::left << std::setw(16) << label << str(parts...) << '\n';
+  };
+  const auto percent = [&](const char* name) { return fixed(100 * plan[name].get<double>(), 0) + "%"; };
+  row("Model", with_commas(plan["parameters"]), " parameters");
+  row("Layout", plain(plan["layout"]), " on ", counted(plan["ranks"], plan["device"] == "cuda" ? "GPU" : "CPU rank"),
+      ", ZeRO stage ", plan["zero_stage"]);
+  row("Batch", counted(plan["global_batch_size"], "row"), " of up to ", with_commas(plan["row_tokens"]),
+      " tokens; micro-batch ", plan["micro_batch_size"], ", accumulation ", plan["gradient_accumulation_steps"],
+      ", data ranks idle ", percent("data_idle_share"));
+  if (plan.contains("elasticity")) row("Elasticity", "even on ", join(plan["elasticity"]["valid_gpus"]), " data ranks");
+  row("Steps", plan["steps"].is_null() ? "unknown without the data" : with_commas(plan["steps"]));
+  if (plan["layers_by_stage"].size() > 1) {
+    row("Pipeline", "layers ", join(plan["layers_by_stage"]), "; idle ", percent("pipeline_idle_share"));
+  }
+  row("Traffic", format_bytes(plan["bytes_sent_per_step"]), " sent by a rank each step");
+  row("Checkpoint", format_bytes(plan["checkpoint_bytes"]));
+  row("Memory", "an estimate for the fullest rank, ", plain(plan["recomputation"]));
+  for (const auto& part : plan["memory"].items()) {
+    std::string note;
+    if (part.key() == "total")
+      note = str(plan["fits"] ? ": fits in " : ": DOES NOT FIT in ", format_bytes(plan["device_memory"]));
+    if (part.key() == "offloaded" || part.key() == "save_copy") note = " more, in host memory";
+    if (part.value() != 0) row("  " + part.key(), format_bytes(part.value()), note);
+  }
+  const Json& suggestion = plan["suggestion"];
+  if (suggestion.is_null()) return row("Suggestion", "nothing fits: take more ranks, or lower max_length");
+  row("Suggestion", plain(suggestion["layout"]), ", ", format_bytes(suggestion["total_bytes"]), " a rank:");
+  for (const auto& key : suggestion["keys"].items())
+    std::cout << "  " << key.key() << ": " << plain(key.value()) << '\n';
+}
+
+}  // namespace
+
+ExitCode plan(CommandLine line, const cluster::Cluster& cluster) {
+  std::optional<Request> request;
+  cluster::agree(cluster.world(), "reading the config", [&] { request.emplace(std::move(line)); });
+  measure_data(*request, cluster);
+  if (!cluster.world().is_root()) return ExitCode::finished;
+  const Json json = plan_json(*request);
+  if (request->as_json) {
+    std::cout << json.dump(2) << '\n';
+  } else {
+    print_plan(json);
+  }
+  return ExitCode::finished;
+}
+
+}  // namespace longhaul::app

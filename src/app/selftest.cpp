@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <set>
+
+#include "longhaul/app/commands.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/comm/check.hpp"
+#include "longhaul/kernels/compare.hpp"
+#include "longhaul/train/hardware.hpp"
+#include "longhaul/train/trial.hpp"
+
+namespace longhaul::app {
+namespace {
+
+constexpr int kTrialSteps = 2;
+constexpr double kDefaultTimeoutSeconds = 300;
+
+class SelfTest {
+ public:
+  SelfTest(const RunConfig& config, const cluster::Cluster& cluster)
+      : world_(cluster.world()), hardware_(config, cluster), device_(*hardware_.device) {
+    if (!world_.is_root()) return;
+    std::cout << counted(world_.size(), "rank") << " on " << counted(cluster.node_count(), "node") << ", "
+              << device_.name() << ", " << hardware_.transport->name() << "\n\n";
+  }
+
+  ExitCode run() {
+    for (const char* type : {"float32", "bfloat16"}) check_kernels(type);
+    check_collectives();
+    check_layouts("float32", 2e-4);
+    if (hardware_.is_gpu()) check_layouts("bfloat16", 0.15);  // layouts round in different places
+    if (world_.is_root()) std::cout << '\n' << passed_ << " passed, " << failed_ << " failed\n" << std::flush;
+    return failed_ == 0 ? ExitCode::finished : ExitCode::failed;
+  }
+
+ private:
+  void report(const char* kind, const std::string& name, bool passed, const std::string& figure) {
+    ++(passed ? passed_ : failed_);
+    if (!world_.is_root()) return;
+    std::cout << std::left << std::setw(6) << (passed ? "ok" : "FAIL") << std::setw(12) << kind << std::setw(64) << name
+              << figure << '\n'
+              << std::flush;
+  }
+
+  void report_error(const char* kind, const std::string& name, double error, double tolerance) {
+    report(kind, name, error <= tolerance, str("error ", std::scientific, std::setprecision(1), error));
+  }
+
+  void check_kernels(const std::string& type) {
+    std::vector<kernels::Comparison> comparisons;
+    std::vector<double> worst;
+    for (const kernels::ComparedSizes& sizes : kernels::awkward_sizes()) {
+      comparisons =
+          compare_kernels(device_.kernels(), device_.place(), type == "float32" ? at::kFloat : at::kBFloat16, sizes);
+      worst.resize(comparisons.size());
+      for (size_t index = 0; index < worst.size(); ++index) {
+        worst[index] =
+            std::max(worst[index], std::isnan(comparisons[index].error) ? INFINITY : comparisons[index].error);
+      }
+    }
+    world_.max("comparing the kernels", worst);
+    for (size_t index = 0; index < worst.size(); ++index) {
+      report_error("kernel", str(comparisons[index].kernel, ", ", type), worst[index], comparisons[index].tolerance);
+    }
+  }
+
+  void check_collectives() {
+    const std::unique_ptr<comm::Group> group = hardware_.transport->make_group(world_, "world");
+    const int64_t bytes = hardware_.is_gpu() ? 256 << 20 : 4 << 20;
+    for (const comm::CollectiveCheck& check : comm::check_collectives(*hardware_.transport, *group, device_, bytes)) {
+      report("collective", check.name, check.passed,
+             world_.size() > 1 ? format_bytes(check.bytes_per_second) + "/s" : "");
+    }
+  }
+
+  // Each axis alone, then as many together as the ranks allow, under each ZeRO stage and memory option in turn.
+  std::vector<RunConfig> layouts(const RunConfig& base) const {
+    struct Axes {
+      int64_t sequence, ring, tensor, pipeline;
+    };
+    const int64_t all = world_.size();
+    std::vector<RunConfig> runs(4, base);
+    for (int64_t stage = 0; stage < 4; ++stage) runs[stage].zero_stage = stage;
+    runs[2].gradient_checkpointing = true;
+    runs[3].offload_activations = runs[3].offload_optimizer = true;
+    std::set<std::string> seen{Mesh{{1, world_.size(), 1, 1, 1}}.describe()};
+    for (const Axes& axes : {Axes{2, 1, 1, 1},
+                             {2, 2, 1, 1},
+                             {all, 0, 1, 1},
+                             {all, all, 1, 1},
+                             {1, 1, 2, 1},
+                             {1, 1, 4, 1},
+                             {1, 1, 1, 2},
+                             {1, 1, 1, 3},
+                             {1, 1, 1, 4},
+                             {1, 1, 2, 2},
+                             {2, 1, 1, 2},
+                             {2, 2, 2, 1},
+                             {2, 2, 2, 2}}) {
+      RunConfig run = runs[runs.size() % 4];
+      run.sequence_parallel_size = axes.sequence;
+      if (axes.ring > 0) run.context_parallel_size = axes.ring;
+      run.tensor_model_parallel_size = axes.tensor;
+      run.pipeline_model_parallel_size = axes.pipeline;
+      if (all % (axes.sequence * axes.tensor * axes.pipeline) != 0) continue;
+      if (seen.insert(plan_mesh(run, model_, world_.size()).describe()).second) runs.push_back(run);
+    }
+    return runs;
+  }
+
+  void check_layouts(const std::string& type, double tolerance) {
+    RunConfig base = train::trial_config();
+    base.torch_dtype = type;
+    const auto trial = [&](const RunConfig& run, const cluster::Communicator& ranks) {
+      return train::run_trial(run, model_, kTrialSteps, ranks, device_, *hardware_.transport);
+    };
+    const train::Trial alone = trial(base, world_.split(world_.rank(), 0));
+    for (const RunConfig& run : layouts(base)) {
+      const std::string name = str(plan_mesh(run, model_, world_.size()).describe(), ", ZeRO ", run.zero_stage,
+                                   run.gradient_checkpointing ? ", recomputing" : "",
+                                   run.offload_optimizer ? ", offloading" : "", ", ", type);
+      report_error("layout", name, train::trial_error(trial(run, world_), alone, world_), tolerance);
+    }
+  }
+
+  const cluster::Communicator& world_;
+  train::Hardware hardware_;
+  const kernels::Device& device_;
+  ModelConfig model_ = train::trial_model();
+  int passed_ = 0, failed_ = 0;
+};
+
+}  // namespace
+
+ExitCode selftest(CommandLine line, const cluster::Cluster& cluster) {
+  RunConfig config;
+  cluster::agree(cluster.world(), "reading the config", [&] { config = load_config(line); });
+  if (!config.given.contains("collective_timeout_s")) config.collective_timeout_s = kDefaultTimeoutSeconds;
+  const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, ".");
+  return SelfTest(config, cluster).run();
+}
+
+}  // namespace longhaul::app

@@ -1,0 +1,186 @@
+#include "longhaul/kernels/compare.hpp"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "longhaul/kernels/reference.hpp"
+
+namespace longhaul::kernels {
+namespace {
+
+using Outputs = std::vector<Tensor>;
+constexpr double kEpsilon = 1e-5;
+
+// Draws the same inputs each time it is made.
+class Inputs : public ComparedSizes {
+ public:
+  Inputs(const ComparedSizes& sizes, at::Device place, at::ScalarType type)
+      : ComparedSizes(sizes), place_(place), type_(type) {}
+
+  Tensor normal(at::IntArrayRef shape) { return at::randn(shape, generator_).to(place_, type_); }
+  Tensor wide_normal(at::IntArrayRef shape) { return at::randn(shape, generator_).to(place_, wide(type_)); }
+  Tensor ids(int64_t low, int64_t high) { return at::randint(low, high, {tokens}, generator_, at::kLong).to(place_); }
+
+  Qkv qkv(int64_t queries, int64_t keys) {  // as views of fused projections
+    const int64_t all = heads + 2 * kv_heads;
+    const Tensor q = normal({queries, all, head_size}), kv = normal({keys, all, head_size});
+    return {q.narrow(1, 0, heads), kv.narrow(1, heads, kv_heads), kv.narrow(1, heads + kv_heads, kv_heads)};
+  }
+
+  Segments segments(const std::vector<int64_t>& lengths) const {
+    Segments result{{0}, {}, std::ranges::max(lengths)};
+    for (const int64_t length : lengths) result.offsets.push_back(result.offsets.back() + length);
+    result.device_offsets = at::tensor(result.offsets, at::kInt).to(place_);
+    return result;
+  }
+
+ private:
+  at::Generator generator_ = at::detail::createCPUGenerator(1);
+  at::Device place_;
+  at::ScalarType type_;
+};
+
+Outputs norms(const Kernels& kernels, Inputs& in) {
+  const Tensor input = in.normal({in.tokens, in.hidden}), branch = in.normal(input.sizes());
+  const Tensor weight = in.normal({in.hidden}), grad = in.normal(input.sizes()), sums = in.wide_normal({in.hidden});
+  const Normed added = kernels.add_rms_norm(input, branch, weight, kEpsilon);
+  return {added.sum,
+          added.normed,
+          kernels.add_rms_norm(input, {}, weight, kEpsilon).normed,
+          kernels.rms_norm_backward(grad, branch, input, weight, kEpsilon, sums),
+          kernels.rms_norm_backward(grad, {}, input, weight, kEpsilon, {}),
+          sums};
+}
+
+Outputs ropes(const Kernels& kernels, Inputs& in) {
+  const Tensor angles = in.wide_normal({in.tokens, in.head_size / 2});
+  const Tensor plain = in.normal({in.tokens, (in.heads + 2 * in.kv_heads) * in.head_size}), normed = plain.clone();
+  const Tensor before = plain.narrow(1, 0, (in.heads + in.kv_heads) * in.head_size).clone(at::MemoryFormat::Contiguous);
+  const Tensor q_sums = in.wide_normal({in.head_size}), k_sums = in.wide_normal({in.head_size});
+  const Qkv grads = in.qkv(in.tokens, in.tokens);
+  const Rope without{in.heads, in.kv_heads, angles.cos(), angles.sin()};
+  const Rope with{in.heads, in.kv_heads, without.cos, without.sin, in.normal({in.head_size}), in.normal({in.head_size}),
+                  kEpsilon};
+  kernels.rope(plain, without);
+  kernels.rope(normed, with);
+  return {plain,
+          normed,
+          kernels.rope_backward(grads, without, {}, {}, {}),
+          kernels.rope_backward(grads, with, before, q_sums, k_sums),
+          q_sums,
+          k_sums};
+}
+
+Outputs swiglus(const Kernels& kernels, Inputs& in) {
+  const Tensor gate_up = in.normal({in.tokens, 2 * in.intermediate}) * 4,
+               grad = in.normal({in.tokens, in.intermediate});
+  const Tensor activation = kernels.swiglu(gate_up);
+  kernels.swiglu_backward(grad, gate_up);
+  return {activation, grad, gate_up};
+}
+
+Outputs attentions(const Kernels& kernels, Inputs& in) {
+  const Segments own = in.segments({in.tokens, 1, 5}), longer = in.segments({in.tokens + 9, 4, 5});
+  const Segments single = in.segments({1, 1, 1});
+  Outputs outputs;
+  for (const AttentionMask& mask :
+       {AttentionMask{own, own}, AttentionMask{own, own, true, 7}, AttentionMask{own, longer, true, 10},
+        AttentionMask{own, longer, false}, AttentionMask{single, longer, false}}) {
+    const Qkv qkv = in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back());
+    const Attended result = kernels.attention(qkv, mask);
+    const Qkv grads = kernels.attention_backward(in.normal(qkv.q.sizes()), qkv, result, mask);
+    outputs.insert(outputs.end(), {result.out, result.lse, grads.q, grads.k, grads.v});
+  }
+  return outputs;
+}
+
+Outputs losses(const Kernels& kernels, Inputs& in) {
+  constexpr int64_t kFirstToken = 11;
+  Outputs outputs;
+  for (const bool dft : {false, true}) {
+    const Tensor logits = in.normal({in.tokens, in.vocabulary}) * 3,
+                 targets = in.ids(0, in.vocabulary + 2 * kFirstToken);
+    const Tensor summary = kernels.logit_summary(logits, targets, kFirstToken);
+    const Tensor loss = kernels.cross_entropy(logits, summary, targets, kFirstToken, in.wide_normal({in.tokens}), dft);
+    outputs.insert(outputs.end(), {summary.t(), loss, logits});
+  }
+  return outputs;
+}
+
+Outputs embeddings(const Kernels& kernels, Inputs& in) {
+  const Tensor table = in.wide_normal({9, in.hidden}), grad = in.normal({in.tokens, in.hidden});
+  kernels.embedding_backward(grad, in.ids(-1, 11), table);
+  return {table};
+}
+
+Outputs weight_gradients(const Kernels& kernels, Inputs& in) {
+  const Tensor sums = in.wide_normal({in.intermediate, in.hidden}), grad = in.normal({in.tokens, in.intermediate});
+  kernels.add_weight_gradient(sums, grad, in.normal({in.tokens, in.hidden}));
+  return {sums};
+}
+
+Outputs squares(const Kernels& kernels, Inputs& in) {
+  const Tensor values = in.wide_normal({in.tokens * in.hidden + 3}), total = values.new_ones({1}, at::kDouble);
+  kernels.add_squares(values, total);
+  kernels.add_squares(values.slice(0, 3), total);
+  return {total};
+}
+
+Outputs updates(const Kernels& kernels, Inputs& in) {
+  const int64_t count = in.tokens * in.hidden + 1;
+  const AdamState state{in.wide_normal({count}), in.wide_normal({count}), in.wide_normal({count}).square(),
+                        in.wide_normal({count}), in.normal({count}),      count / 3};
+  kernels.adamw(state, {0.1, 0.9, 0.95, 1e-3, 0.5, 0.7, 3});
+  return {state.master, state.first_moment, state.second_moment, state.working};
+}
+
+// By rows, so that one wrong row of many shows. A row near zero is judged against the average row.
+double relative_error(const Tensor& got, const Tensor& wanted) {
+  if (got.sizes() != wanted.sizes() || got.dtype() != wanted.dtype()) return std::numeric_limits<double>::infinity();
+  const auto row_norms = [](const Tensor& rows) {
+    return rows.reshape({rows.dim() > 1 ? rows.size(0) : 1, -1}).square().sum(1).sqrt();
+  };
+  const Tensor exact = wanted.to(at::kDouble), sizes = row_norms(exact);
+  return (row_norms(got.to(at::kDouble) - exact) / (sizes + sizes.mean() + 1e-30)).max().item<double>();
+}
+
+}  // namespace
+
+std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place, at::ScalarType type,
+                                        const ComparedSizes& sizes) {
+  const std::vector<std::pair<std::string, Outputs (*)(const Kernels&, Inputs&)>> cases{
+      {"residual and RMSNorm", norms},
+      {"Q/K norm and RoPE", ropes},
+      {"SwiGLU", swiglus},
+      {"attention", attentions},
+      {"cross-entropy", losses},
+      {"embedding gradient", embeddings},
+      {"weight gradient", weight_gradients},
+      {"gradient norm", squares},
+      {"AdamW", updates}};
+  std::vector<Comparison> comparisons;
+  for (const auto& [name, run] : cases) {
+    Inputs ours(sizes, place, type), theirs(sizes, place, type);
+    const Outputs got = run(kernels, ours), wanted = run(ReferenceKernels(), theirs);
+    Comparison comparison{name, 0, type == at::kBFloat16 ? 2e-2 : 2e-5};
+    for (size_t index = 0; index < wanted.size(); ++index) {
+      const double error = relative_error(got[index], wanted[index]);
+      if (std::isnan(error) || error > comparison.error) comparison.error = error;
+    }
+    comparisons.push_back(comparison);
+  }
+  return comparisons;
+}
+
+std::vector<ComparedSizes> awkward_sizes() {
+  return {{}, {1, 3, 1, 2, 1, 1, 2}, {67, 131, 53, 4099, 6, 2, 10}, {300, 1024, 520, 2048, 3, 3, 64}};
+}
+
+}  // namespace longhaul::kernels

@@ -1,0 +1,146 @@
+#include "kernels/cpu/loops.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#if defined(__x86_64__) && !defined(__clang__)
+#define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define VECTORISED
+#endif
+
+namespace longhaul::kernels::loops {
+namespace {
+
+// exp(x) to about one unit in the last place, in a form that vectorises. NaN stays NaN. Below -69 it gives 0, so that
+// its products do not become denormal, which is slow.
+[[gnu::always_inline]] inline float quick_exp(float x) {
+  constexpr float kRounder = 12582912;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+  const float bounded = x > 88 ? 88 : x;
+  const float shifted = bounded * 1.44269504F + kRounder, power = shifted - kRounder;
+  const float r = bounded - power * 0.693359375F + power * 2.12194440e-4F;  // ln 2 in two parts
+  const float series =
+      1 +
+      r * (1 + r * (1 / 2.F + r * (1 / 6.F + r * (1 / 24.F + r * (1 / 120.F + r * (1 / 720.F + r * (1 / 5040.F)))))));
+  const float result = series * std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127U) << 23U);
+  return x < -69 ? 0 : result;
+}
+
+[[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + quick_exp(-x)); }
+
+[[gnu::always_inline]] inline float inverse_rms(int64_t n, const float* values, float epsilon) {
+  float squares = 0;
+#pragma omp simd reduction(+ : squares)
+  for (int64_t i = 0; i < n; ++i) squares += values[i] * values[i];
+  return 1 / std::sqrt(squares / static_cast<float>(n) + epsilon);
+}
+
+}  // namespace
+
+VECTORISED void add(int64_t n, const float* a, const float* b, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = a[i] + b[i];
+}
+
+VECTORISED void rms_norm(int64_t n, const float* values, const float* weight, float epsilon, float* out) {
+  const float scale = inverse_rms(n, values, epsilon);
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = values[i] * scale * weight[i];
+}
+
+VECTORISED void rms_norm_backward(int64_t n, const float* grad, const float* values, const float* weight, float epsilon,
+                                  float* grad_values, float* grad_weight) {
+  const float scale = inverse_rms(n, values, epsilon);
+  float projection = 0;
+#pragma omp simd reduction(+ : projection)
+  for (int64_t i = 0; i < n; ++i) projection += grad[i] * weight[i] * values[i];
+  projection *= scale / static_cast<float>(n);
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float unit = values[i] * scale, upstream = grad[i];
+    grad_weight[i] += upstream * unit;
+    grad_values[i] = (upstream * weight[i] - unit * projection) * scale;
+  }
+}
+
+VECTORISED void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction,
+                       float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < half; ++i) {
+    const float x = values[i], y = values[half + i], turned = sin[i] * direction;
+    out[i] = x * cos[i] - y * turned;
+    out[half + i] = y * cos[i] + x * turned;
+  }
+}
+
+VECTORISED void swiglu(int64_t n, const float* gate, const float* up, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = gate[i] * sigmoid(gate[i]) * up[i];
+}
+
+VECTORISED void swiglu_backward(int64_t n, float* grad, float* gate, float* up) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float open = sigmoid(gate[i]), silu = gate[i] * open, upstream = grad[i], value = up[i];
+    gate[i] = upstream * value * (open + silu * (1 - open));
+    up[i] = upstream * silu;
+    grad[i] = silu * value;
+  }
+}
+
+VECTORISED int64_t index_of_largest(int64_t n, const float* values) {
+  constexpr int64_t kBlock = 512;  // find the first block with the largest value, then search only that one
+  float best = values[0];
+  int64_t best_begin = 0;
+  for (int64_t begin = 0; begin < n; begin += kBlock) {
+    const int64_t end = std::min(n, begin + kBlock);
+    float largest = best;
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = begin; i < end; ++i) largest = values[i] > largest ? values[i] : largest;
+    if (largest > best) {
+      best = largest;
+      best_begin = begin;
+    }
+  }
+  return std::max_element(values + best_begin, values + std::min(n, best_begin + kBlock)) - values;
+}
+
+VECTORISED double sum_of_exp(int64_t n, const float* values, float shift) {
+  constexpr int64_t kBlock = 1024;  // short enough for float32 sums
+  double total = 0;
+  for (int64_t begin = 0; begin < n; begin += kBlock) {
+    const int64_t end = std::min(n, begin + kBlock);
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = begin; i < end; ++i) sum += quick_exp(values[i] - shift);
+    total += sum;
+  }
+  return total;
+}
+
+VECTORISED void scaled_exp(int64_t n, float* values, float shift, float scale) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) values[i] = scale * quick_exp(values[i] - shift);
+}
+
+VECTORISED double sum_of_squares(int64_t n, const float* values) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < n; ++i) sum += static_cast<double>(values[i]) * values[i];
+  return sum;
+}
+
+VECTORISED void adamw(int64_t n, const float* gradient, AdamFactors factors, float* master, float* first,
+                      float* second) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float grad = gradient[i] * factors.gradient_scale;
+    first[i] += (grad - first[i]) * factors.first_rate;
+    second[i] = second[i] * factors.beta2 + grad * grad * factors.second_rate;
+    const float denominator = std::sqrt(second[i]) * factors.inverse_root_correction + factors.epsilon;
+    master[i] = master[i] * factors.shrink - factors.step_size * first[i] / denominator;
+  }
+}
+
+}  // namespace longhaul::kernels::loops

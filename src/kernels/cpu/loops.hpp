@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+// Vectorised float32 loops over one row of n values. The instruction set is chosen at run time.
+namespace longhaul::kernels::loops {
+
+// Runs body(begin, end) over [0, count) on ATen's threads, where `cost` values an item make that worthwhile.
+void in_parallel(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& body);
+void use_threads(int threads);
+
+void add(int64_t n, const float* a, const float* b, float* out);
+void rms_norm(int64_t n, const float* values, const float* weight, float epsilon, float* out);
+
+// `grad_values` may be `grad`. `grad_weight` is added to.
+void rms_norm_backward(int64_t n, const float* grad, const float* values, const float* weight, float epsilon,
+                       float* grad_values, float* grad_weight);
+
+// Turns pairs (i, i + half) by the angle times `direction`, 1 or -1. `out` may be `values`.
+void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction, float* out);
+
+void swiglu(int64_t n, const float* gate, const float* up, float* out);
+void swiglu_backward(int64_t n, float* grad, float* gate, float* up);
+
+int64_t index_of_largest(int64_t n, const float* values);
+double sum_of_exp(int64_t n, const float* values, float shift);       // of exp(value - shift)
+void scaled_exp(int64_t n, float* values, float shift, float scale);  // to scale * exp(value - shift)
+double sum_of_squares(int64_t n, const float* values);
+
+struct AdamFactors {
+  float gradient_scale, first_rate, beta2, second_rate, inverse_root_correction, epsilon, step_size, shrink;
+};
+void adamw(int64_t n, const float* gradient, AdamFactors factors, float* master, float* first, float* second);
+
+}  // namespace longhaul::kernels::loops

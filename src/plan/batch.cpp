@@ -1,0 +1,80 @@
+#include "longhaul/plan/batch.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <queue>
+
+#include "longhaul/base/arithmetic.hpp"
+#include "longhaul/base/error.hpp"
+#include "longhaul/plan/elasticity.hpp"
+
+namespace longhaul {
+
+std::optional<int64_t> rows_per_device(const RunConfig& run) {
+  if (!run.gradient_accumulation_steps) return std::nullopt;
+  return run.per_device_train_batch_size.value_or(run.micro_batch_size) * *run.gradient_accumulation_steps;
+}
+
+BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t> first_global) {
+  BatchSize batch{run.global_batch_size, run.per_device_train_batch_size.value_or(run.micro_batch_size)};
+  if (const std::optional<Elasticity> elastic = read_elasticity(run.elasticity)) {
+    for (const char* key :
+         {"global_batch_size", "micro_batch_size", "per_device_train_batch_size", "gradient_accumulation_steps"}) {
+      if (run.given.contains(key) && !elastic->overrides_batch_keys) {
+        refuse("elasticity picks the batch, so remove ", key, ", or set elasticity's ignore_non_elastic_batch_info");
+      }
+    }
+    batch = {elastic->global_batch, elastic->micro_batch_for(data_ranks)};
+  } else if (run.given.contains("micro_batch_size") && batch.micro != run.micro_batch_size) {
+    refuse("micro_batch_size and per_device_train_batch_size mean the same; give only one");
+  } else if (run.given.contains("global_batch_size")) {
+    if (run.gradient_accumulation_steps) refuse("give global_batch_size or gradient_accumulation_steps, not both");
+  } else if (const std::optional<int64_t> rows = rows_per_device(run)) {
+    if (*rows > INT32_MAX) refuse("gradient_accumulation_steps makes a batch of more than 2^31 rows");
+    batch.global = first_global.value_or(*rows * data_ranks);
+  } else if (run.per_device_train_batch_size) {
+    batch.global = first_global.value_or(round_up(batch.global, batch.micro * data_ranks));
+  }
+  const int64_t busiest = divide_up(batch.global, data_ranks);
+  batch.micro = std::min(batch.micro, busiest);
+  batch.accumulation = divide_up(busiest, batch.micro);
+  batch.idle_share = 1 - static_cast<double>(batch.global) / static_cast<double>(busiest * data_ranks);
+  return batch;
+}
+
+double layer_flops(const ModelConfig& model, int64_t layer, const RowSize& size) {
+  const auto tokens = static_cast<double>(size.tokens), window = static_cast<double>(model.windows[layer]);
+  double pairs = static_cast<double>(size.squared_lengths) / 2;  // of a query and a key that it sees
+  if (window > 0) pairs = std::min(pairs, tokens * window);
+  return 6 * tokens * static_cast<double>(model.layer_parameters()) +
+         12 * pairs * static_cast<double>(model.heads * model.head_size);
+}
+
+double head_flops(const ModelConfig& model, const RowSize& size) {
+  return 6 * static_cast<double>(size.targets) * static_cast<double>(model.vocab_size * model.hidden_size);
+}
+
+double model_flops(const ModelConfig& model, const RowSize& size) {
+  double total = head_flops(model, size);
+  for (int64_t layer = 0; layer < model.layers; ++layer) total += layer_flops(model, layer, size);
+  return total;
+}
+
+std::vector<std::vector<int64_t>> deal_rows(const std::vector<double>& costs, int ranks) {
+  std::vector<int64_t> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return costs[a] > costs[b]; });
+  using Load = std::pair<double, int>;
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
+  for (int rank = 0; rank < ranks; ++rank) loads.emplace(0, rank);
+  std::vector<std::vector<int64_t>> dealt(ranks);
+  for (const int64_t row : order) {
+    const auto [load, rank] = loads.top();
+    loads.pop();
+    dealt[rank].push_back(row);
+    loads.emplace(load + costs[row], rank);
+  }
+  return dealt;
+}
+
+}  // namespace longhaul

@@ -1,0 +1,72 @@
+#include "longhaul/plan/pipeline.hpp"
+
+#include <algorithm>
+
+#include "longhaul/plan/batch.hpp"
+
+namespace longhaul {
+
+std::vector<Stage> plan_stages(const ModelConfig& model, int stages, int64_t length) {
+  const RowSize row{length, length, length * length};
+  const double head = head_flops(model, row);
+  const auto cost = [&](int64_t layer) { return layer_flops(model, layer, row); };
+
+  // Fills the stages from the last, up to `limit` each, leaving a layer for each earlier one. Early stages hold the
+  // most micro-batches at once, so any slack goes to them.
+  const auto fill = [&](double limit) {
+    std::vector<Stage> result(stages);
+    int64_t next = model.layers;
+    for (int index = stages - 1; index >= 0; --index) {
+      Stage& stage = result[index] = {next, next, index == 0, index == stages - 1, index == stages - 1 ? head : 0};
+      while (next > index && (index == 0 || stage.flops + cost(next - 1) <= limit)) stage.flops += cost(--next);
+      stage.first_layer = next;
+    }
+    return result;
+  };
+  double low = 0, high = model_flops(model, row) * 1.001;
+  for (int64_t layer = 0; layer < model.layers; ++layer) low = std::max(low, cost(layer));
+  for (int round = 0; round < 50; ++round) {
+    const double middle = (low + high) / 2;
+    (fill(middle).front().flops <= middle ? high : low) = middle;
+  }
+  return fill(high);
+}
+
+std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t end) {
+  const bool is_first = stage == 0, is_last = stage == stages - 1;
+  std::vector<Action> actions;
+  Action next;  // starts with the send that the action before it left
+  const auto forward = [&](int64_t micro) {
+    if (!is_first) next.receive_input = micro;
+    next.forward = micro;
+    actions.push_back(next);
+    next = {};
+    if (!is_last) next.send_output = micro;
+  };
+  const auto backward = [&](int64_t micro) {
+    if (!is_last) next.receive_gradient = micro;
+    next.backward = micro;
+    actions.push_back(next);
+    next = {};
+    if (!is_first) next.send_gradient = micro;
+  };
+  const int64_t ahead = std::min<int64_t>(stages - 1 - stage, end - begin);
+  for (int64_t micro = begin; micro < end + ahead; ++micro) {
+    if (micro < end) forward(micro);
+    if (micro - ahead >= begin) backward(micro - ahead);
+  }
+  if (next.send_gradient) actions.push_back(next);
+  return actions;
+}
+
+double pipeline_idle_share(const std::vector<Stage>& stages, int64_t micro_batches) {
+  double sum = 0, slowest = 0;
+  for (const Stage& stage : stages) {
+    sum += stage.flops;
+    slowest = std::max(slowest, stage.flops);
+  }
+  const auto count = static_cast<double>(micro_batches);
+  return std::max(0.0, 1 - sum * count / (static_cast<double>(stages.size()) * (sum + (count - 1) * slowest)));
+}
+
+}  // namespace longhaul

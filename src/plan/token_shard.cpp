@@ -1,0 +1,107 @@
+#include "longhaul/plan/token_shard.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "longhaul/base/arithmetic.hpp"
+#include "longhaul/base/error.hpp"
+
+namespace longhaul {
+namespace {
+
+struct Document {
+  const Row* row = nullptr;
+  int64_t first = 0, length = 0;
+};
+
+int chunk_of(int ring_rank, int half, int ring_size) { return half == 0 ? ring_rank : 2 * ring_size - 1 - ring_rank; }
+
+void append_token(const Document& document, int64_t position, double scale, TokenShard& shard) {
+  const int64_t at = document.first + position;
+  if (position + 1 < document.length && document.row->labels[at + 1] != kNoLabel) {
+    shard.labelled.push_back(std::ssize(shard.tokens));
+    shard.targets.push_back(document.row->labels[at + 1]);
+    shard.weights.push_back(
+        static_cast<float>(document.row->weights.empty() ? scale : scale * document.row->weights[at + 1]));
+  }
+  shard.tokens.push_back(position < document.length ? document.row->tokens[at] : kPaddingToken);
+  shard.positions.push_back(position);
+}
+
+void append_range(std::vector<int64_t>& list, int64_t first, int64_t count) {
+  list.resize(list.size() + count);
+  std::iota(list.end() - count, list.end(), first);
+}
+
+}  // namespace
+
+TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale) {
+  const int ring = mesh.size(Axis::ring), halves = ring > 1 ? 2 : 1;
+  TokenShard shard;
+  std::vector<Document> documents;
+  int64_t held = 0;  // by a ring rank
+  for (const Row& row : rows) {
+    int64_t first = 0;
+    for (const int32_t length : row.document_lengths) {
+      documents.push_back({&row, first, length});
+      shard.spans.push_back(static_cast<int32_t>(divide_up(length, halves * ring)));
+      held += halves * shard.spans.back();
+      first += length;
+    }
+  }
+  const int64_t multiple = std::lcm(halves, mesh.size(Axis::ulysses) * mesh.size(Axis::tensor));
+  const int64_t padded = std::max(multiple, round_up(held, multiple));
+  if (padded > INT32_MAX) fail("a micro-batch of ", padded, " tokens is too long; lower micro_batch_size");
+  if (padded > held) {
+    documents.emplace_back();
+    shard.spans.push_back(static_cast<int32_t>((padded - held) / halves));
+  }
+
+  const int64_t count = padded / mesh.size(Axis::ulysses), begin = count * mesh.index(rank, Axis::ulysses);
+  int64_t offset = 0;  // of the present chunk among the ring rank's tokens
+  for (int half = 0; half < halves; ++half) {
+    const int64_t chunk = chunk_of(mesh.index(rank, Axis::ring), half, ring);
+    for (size_t index = 0; index < documents.size(); ++index) {
+      const int64_t span = shard.spans[index];
+      for (int64_t at = std::max(offset, begin); at < std::min(offset + span, begin + count); ++at) {
+        append_token(documents[index], chunk * span + at - offset, scale, shard);
+      }
+      offset += span;
+    }
+  }
+  return shard;
+}
+
+std::vector<RingBlock> ring_blocks(int own, int source) {
+  if (source == own) return {{0, 0, true}, {1, 1, true}, {1, 0, false}};
+  if (source < own) return {{0, 0, false}, {1, 0, false}};
+  return {{1, 0, false}, {1, 1, false}};
+}
+
+HaloPlan plan_halo(const std::vector<int32_t>& spans, int64_t window, int own, int ring_size) {
+  HaloPlan plan{{}, std::vector<std::vector<int64_t>>(ring_size), std::vector<std::vector<int64_t>>(ring_size)};
+  const int64_t half_size = std::accumulate(spans.begin(), spans.end(), int64_t{0});
+  for (int reader = 0; reader < ring_size; ++reader) {
+    int64_t fetched = 0;
+    for (int half = 0; half < 2; ++half) {
+      const int64_t query_chunk = chunk_of(reader, half, ring_size);
+      int64_t offset = 0;  // of the document within a half
+      for (const int64_t span : spans) {
+        const int64_t first_key = std::max<int64_t>(0, query_chunk * span - window + 1);
+        if (reader == own) plan.key_spans.push_back(static_cast<int32_t>((query_chunk + 1) * span - first_key));
+        for (int64_t chunk = first_key / span; chunk <= query_chunk; ++chunk) {
+          const int holder_half = chunk < ring_size ? 0 : 1;
+          const int holder = chunk_of(static_cast<int>(chunk), holder_half, ring_size);  // its own inverse
+          const int64_t skipped = std::max<int64_t>(0, first_key - chunk * span), count = span - skipped;
+          if (holder == own) append_range(plan.sent[reader], holder_half * half_size + offset + skipped, count);
+          if (reader == own) append_range(plan.placed[holder], fetched, count);
+          fetched += count;
+        }
+        offset += span;
+      }
+    }
+  }
+  return plan;
+}
+
+}  // namespace longhaul

@@ -1,0 +1,41 @@
+#include "train/continuity.hpp"
+
+#include "longhaul/store/resume.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr const char *kDeviceRows = "rows_per_device", *kLength = "max_steps";
+
+std::string device_rows(const RunConfig& run) { return std::to_string(rows_per_device(run).value_or(0)); }
+
+}  // namespace
+
+std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run) {
+  const auto rows = stored.defining_keys.find(kDeviceRows);
+  if (rows == stored.defining_keys.end() || rows->second != device_rows(run)) return std::nullopt;
+  return std::stoll(stored.defining_keys.at("global_batch_size"));
+}
+
+std::map<std::string, std::string> run_definition(const Workload& work, const Timeline& timeline,
+                                                  const std::string& model_fingerprint) {
+  std::map<std::string, std::string> keys = defining_keys(work.run);
+  keys["model"] = model_fingerprint;
+  keys[kDeviceRows] = device_rows(work.run);
+  keys[kLength] = std::to_string(timeline.scheduled_steps());
+  return keys;
+}
+
+void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run) {
+  std::map<std::string, std::string> keys = present.defining_keys;
+  keys.erase(kDeviceRows);  // only the global batch that comes of it matters
+  const auto length = stored.defining_keys.find(kLength);
+  if (length != stored.defining_keys.end() && std::stoll(keys[kLength]) >= std::stoll(length->second))
+    keys.erase(kLength);
+  store::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
+  if (stored.tensors != present.tensors) {
+    refuse("model: its tensors are not those of the checkpoint; choose another output_dir");
+  }
+}
+
+}  // namespace longhaul::train

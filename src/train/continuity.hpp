@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "longhaul/plan/memory.hpp"
+#include "longhaul/plan/timeline.hpp"
+#include "longhaul/store/checkpoint.hpp"
+
+// What must stay the same for a launch to be a part of the run before it.
+namespace longhaul::train {
+
+// The global batch that the run's first launch fixed from the per-device keys, if they still ask for the same.
+std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run);
+
+std::map<std::string, std::string> run_definition(const Workload& work, const Timeline& timeline,
+                                                  const std::string& model_fingerprint);
+
+// Refuses `present` unless it continues `stored`. A run may grow longer.
+void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run);
+
+}  // namespace longhaul::train

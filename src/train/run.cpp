@@ -1,0 +1,204 @@
+#include "longhaul/train/run.hpp"
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/kernels/compare.hpp"
+#include "longhaul/store/resume.hpp"
+#include "longhaul/train/hardware.hpp"
+#include "longhaul/train/sources.hpp"
+
+#include "train/continuity.hpp"
+#include "train/launch.hpp"
+
+namespace longhaul::train {
+namespace {
+
+// The inputs that are quick to check, so that a mistake in them costs no time.
+struct Inputs {
+  Inputs(const RunConfig& config, int ranks) : work{config} {
+    if (config.model.empty()) refuse("model is not set; give a model directory or id");
+    if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");
+    directory = io::find_model(config.model);
+    work.model = load_model_config(directory, config);
+    work.mesh = plan_mesh(config, work.model, ranks);
+    work.batch = plan_batch(config, work.mesh.size(Axis::data));
+    work.run.max_length = max_length_of(config, work.model);
+    weights = open_initial_weights(directory, work.model, config);
+  }
+
+  Workload work;
+  std::filesystem::path directory;
+  InitialWeights weights;
+};
+
+void check_kernels(const kernels::Device& device, const Workload& work) {
+  kernels::ComparedSizes sizes;
+  sizes.hidden = work.model.hidden_size;
+  sizes.head_size = work.model.head_size;
+  for (const kernels::Comparison& comparison :
+       compare_kernels(device.kernels(), device.place(), compute_type(work), sizes)) {
+    if (comparison.passed()) continue;
+    fail("the ", comparison.kernel, " kernel is off by ", comparison.error, " on ", device.name(),
+         ", so training would go wrong; `longhaul selftest` shows more");
+  }
+}
+
+void announce(const Workload& work, const Timeline& timeline, const Hardware& hardware, int nodes) {
+  const BatchSize& batch = work.batch;
+  log::info("model: ", work.model.family, ", ", with_commas(work.model.parameters()), " parameters, ",
+            work.run.torch_dtype);
+  log::info("layout: ", work.mesh.describe(), " on ", counted(nodes, "node"), ", ", hardware.device->name(), ", ",
+            hardware.transport->name(), ", ZeRO stage ", work.zero_stage());
+  log::info("batch: ", counted(batch.global, "row"), " a step, ", counted(timeline.last_step(), "step"), ", ",
+            timeline.steps_per_epoch(), " an epoch");
+  if (batch.idle_share > 0) {
+    log::info("note: ", counted(work.mesh.size(Axis::data), "data rank"), " cannot share ",
+              counted(batch.global, "row"), " evenly, and will be idle about ", fixed(100 * batch.idle_share, 0),
+              "% of the time");
+  }
+  if (work.row_tokens > work.model.max_positions) {
+    log::warn("max_length is past the model's limit of ", work.model.max_positions,
+              " positions; see the key rope_scaling");
+  }
+  const std::vector<StagePlan> plans = plan_memory(work, hardware.budget);
+  const StagePlan& plan = fullest(plans);
+  log::info("memory: about ", format_bytes(plan.memory.total()), " a rank of ", format_bytes(hardware.budget), ", ",
+            describe_recomputation(plan));
+  if (plan.memory.total() > hardware.budget) log::warn("this will probably run out of memory. ", memory_advice(work));
+}
+
+// A launch from the moment that it holds the run directory.
+class Launcher {
+ public:
+  Launcher(Inputs& inputs, const Hardware& hardware, const cluster::Cluster& cluster)
+      : inputs_(inputs),
+        work_(inputs.work),
+        hardware_(hardware),
+        cluster_(cluster),
+        directory_(work_.run, cluster.world()),
+        watchdog_(cluster, work_.run.collective_timeout_s, work_.run.output_dir),
+        stop_vote_(cluster.world(), {duration_seconds(work_.run), directory_.stop_file()}) {}
+
+  ExitCode run() {
+    try {
+      return prepare_and_train();
+    } catch (const cluster::Agreed& agreed) {
+      directory_.set_status(agreed.code() == ExitCode::stopped ? "stopped" : "failed", manifest_.progress.step,
+                            agreed.what());
+      throw;
+    } catch (const c10::OutOfMemoryError& error) {
+      const std::string cause = error.what_without_backtrace();
+      abort(str("out of memory (", cause.substr(0, cause.find(". GPU")), "). ", memory_advice(work_)));
+    } catch (const c10::Error& error) {
+      abort(error.what_without_backtrace());
+    } catch (const std::exception& error) {
+      abort(error.what());
+    }
+  }
+
+ private:
+  static std::optional<double> duration_seconds(const RunConfig& run) {
+    return run.exit_duration_in_mins ? std::optional(*run.exit_duration_in_mins * 60) : std::nullopt;
+  }
+
+  [[noreturn]] void abort(const std::string& cause) {
+    const std::string message = str("after step ", manifest_.progress.step, ": ", cause);
+    directory_.set_status("failed", manifest_.progress.step, message);
+    cluster_.abort(message);
+  }
+
+  ExitCode prepare_and_train() {
+    const cluster::Communicator& world = cluster_.world();
+    RunConfig& run = work_.run;
+    const auto dataset =
+        data::load_dataset(run, {inputs_.directory, work_.model.vocab_size, *run.max_length}, cluster_);
+    work_.row_tokens = data::longest_row(*dataset);
+    std::unique_ptr<store::Checkpoint> checkpoint = store::find_checkpoint(run, directory_, world);
+    if (checkpoint) {
+      manifest_ = checkpoint->manifest();
+      work_.batch = plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(manifest_, run));
+    }
+    run.global_batch_size = work_.batch.global;
+    const Timeline timeline(run, dataset->rows(), work_.batch.global);
+    manifest_.tensors = model::model_tensors(work_.model);
+    manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
+    manifest_.data_fingerprint = dataset->fingerprint();
+    manifest_.source = {inputs_.directory, work_.model.json, inputs_.weights.dtype, dataset->stop_tokens(),
+                        dataset->chat_template()};
+
+    const bool is_finished = directory_.finished_step() >= timeline.last_step();
+    cluster::agree(world, "comparing the run with its checkpoint", [&] {
+      if (checkpoint) check_continues(checkpoint->manifest(), manifest_, run);
+      if (!is_finished) check_can_go_on(checkpoint.get(), timeline);
+    });
+    if (is_finished) {
+      log::info("the run in ", run.output_dir, " finished at step ", *directory_.finished_step(),
+                "; there is nothing to do");
+      return ExitCode::finished;
+    }
+
+    resolve_automatic_keys();
+    announce(work_, timeline, hardware_, cluster_.node_count());
+    Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
+    std::filesystem::path saved;
+    if (checkpoint) {
+      log::info("resuming from ", checkpoint->directory().string());
+      if (checkpoint->directory().parent_path() == directory_.path()) saved = checkpoint->directory();
+    }
+    trainer.load(checkpoint ? checkpoint_source(*checkpoint) : inputs_.weights.source);
+    checkpoint.reset();  // open files would outlive its pruning
+    cluster::agree(world, "writing the run directory",
+                   [&] { directory_.begin(manifest_.progress.step, to_json(run)); });
+    return run_steps({cluster_, work_, timeline, *dataset, *hardware_.device, directory_, stop_vote_, trainer},
+                     manifest_, saved);
+  }
+
+  void check_can_go_on(const store::Checkpoint* checkpoint, const Timeline& timeline) const {
+    if (checkpoint != nullptr ? !manifest_.has_optimizer : directory_.finished_step().has_value()) {
+      refuse("the run in ", work_.run.output_dir,
+             " cannot be extended: it has no checkpoint with the optimizer's state. ",
+             "Give its final/ as the model of a new run");
+    }
+    if (manifest_.progress.step > timeline.last_step()) {
+      refuse("the run is at step ", manifest_.progress.step, ", past its last step, ", timeline.last_step(),
+             "; raise max_steps, num_train_epochs or max_epochs, or use `longhaul export` on the checkpoint");
+    }
+  }
+
+  // For args.json. The run's definition keeps "auto", so that it may move between CPUs and GPUs.
+  void resolve_automatic_keys() {
+    RunConfig& run = work_.run;
+    run.torch_dtype = work_.bfloat16() ? "bfloat16" : "float32";
+    run.device = work_.on_gpu ? "cuda" : "cpu";
+    run.micro_batch_size = work_.batch.micro;
+    run.sequence_parallel_size = work_.mesh.sequence_size();
+    run.context_parallel_size = work_.mesh.size(Axis::ring);
+    run.loss_chunk_tokens = work_.loss_chunk_tokens();
+  }
+
+  Inputs& inputs_;
+  Workload& work_;
+  const Hardware& hardware_;
+  const cluster::Cluster& cluster_;
+  store::RunDirectory directory_;
+  cluster::Watchdog watchdog_;
+  cluster::StopVote stop_vote_;
+  store::Manifest manifest_;
+};
+
+}  // namespace
+
+ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
+  std::optional<Inputs> inputs;
+  cluster::agree(cluster.world(), "reading the model", [&] { inputs.emplace(config, cluster.world().size()); });
+  const Hardware hardware(config, cluster);
+  inputs->work.on_gpu = hardware.is_gpu();
+  if (hardware.is_gpu()) {
+    cluster::agree(cluster.world(), "checking the kernels", [&] { check_kernels(*hardware.device, inputs->work); });
+  }
+  return Launcher(*inputs, hardware, cluster).run();
+}
+
+}  // namespace longhaul::train

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+
+#include "longhaul/base/stopwatch.hpp"
+
+#include "train/launch.hpp"
+#include "train/step_log.hpp"
+
+namespace longhaul::train {
+
+// When and how a launch saves. Every call is collective.
+class Saving {
+ public:
+  // `saved` is the checkpoint of the manifest's present progress, if the run directory has one.
+  Saving(const Launch& launch, const store::Manifest& manifest, std::filesystem::path saved, StepLog& log);
+
+  // Moves a background save on, and starts one if this step is due. One that fails is reported, and training goes on.
+  void after_step();
+
+  // Waits until the present step has a checkpoint, and returns it. A failure is thrown as cluster::Agreed.
+  std::filesystem::path save_now(bool with_moments);
+
+  void finish() { report(saver_.finish()); }
+
+  // How long save_now would take.
+  double expected_seconds() const { return seconds_ * (saver_.pending() ? 2 : 1); }
+
+ private:
+  struct Save {
+    int64_t step = -1;
+    bool with_moments = false;
+  };
+
+  void begin(bool with_moments, bool copy);
+  void report(const std::optional<store::SaveOutcome>& outcome);
+  bool is_due();
+  bool has_room_for_copy();
+
+  const Launch& launch_;
+  const store::Manifest& manifest_;
+  StepLog& log_;
+  store::Saver saver_;
+  Save pending_, published_;
+  std::filesystem::path published_path_;
+  std::optional<bool> in_background_;
+  Stopwatch since_save_;
+  double seconds_;
+};
+
+}  // namespace longhaul::train

@@ -1,0 +1,125 @@
+#include "longhaul/train/stage_runner.hpp"
+
+#include "longhaul/parallel/ring.hpp"
+#include "longhaul/parallel/ulysses.hpp"
+
+namespace longhaul::train {
+
+using state::Use;
+
+StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const model::Decoder& decoder,
+                         state::ParamStore& store, const Groups& groups, const kernels::Device& device, Timers& timers)
+    : work_(work),
+      keep_(std::move(keep)),
+      decoder_(decoder),
+      store_(store),
+      groups_(groups),
+      device_(device),
+      timers_(timers),
+      split_(*groups.tensor) {}
+
+void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& batches) {
+  for (const Action& action : schedule) {
+    if (action.forward) timers_.time(Phase::data, [&] { start(*action.forward, batches.shard(*action.forward)); });
+    if (groups_.pipeline->size() > 1) timers_.time(Phase::pipeline, [&] { transfer(action); });
+    if (action.forward) timers_.time(Phase::forward, [&] { forward(in_flight_.at(*action.forward)); });
+    if (!action.backward) continue;
+    timers_.time(Phase::backward, [&] {
+      InFlight& micro = in_flight_.at(*action.backward);
+      if (decoder_.head) run_head(micro, batches.totals, *action.backward == batches.last);
+      backward(micro, *action.backward == batches.last);
+    });
+    if (decoder_.embedding) in_flight_.erase(*action.backward);
+  }
+}
+
+// Every stage builds the micro-batch for itself, so each knows the shapes and the documents' boundaries.
+void StageRunner::start(int64_t index, const TokenShard& shard) {
+  std::unique_ptr<nn::AttentionCore> attention;
+  if (groups_.ring->size() > 1) {
+    attention = std::make_unique<parallel::Ring>(*groups_.ring, device_, shard.spans);
+  } else {
+    attention = std::make_unique<nn::LocalAttention>(device_, shard.spans);
+  }
+  if (groups_.ulysses->size() > 1)
+    attention = std::make_unique<parallel::Ulysses>(*groups_.ulysses, std::move(attention));
+  in_flight_.emplace(index, InFlight{nn::MicroBatch(shard, work_.model.rope, device_, compute_type(work_)),
+                                     std::move(attention), ActivationStack(device_, work_.run.offload_activations)});
+}
+
+void StageRunner::transfer(const Action& action) {
+  const int next = groups_.pipeline->rank() + 1, previous = next - 2;
+  std::vector<comm::Message> sends, receives;
+  const auto send = [&](int peer, int64_t index) {
+    sends.push_back({peer, std::exchange(in_flight_.at(index).hidden, {})});
+  };
+  const auto receive = [&](int peer, int64_t index) {
+    InFlight& micro = in_flight_.at(index);
+    const at::Tensor& tokens = micro.batch.tokens;
+    micro.hidden = tokens.new_empty({tokens.size(0) / split_.size(), work_.model.hidden_size}, compute_type(work_));
+    receives.push_back({peer, micro.hidden});
+  };
+  if (action.send_output) send(next, *action.send_output);
+  if (action.send_gradient) send(previous, *action.send_gradient);
+  if (action.receive_input) receive(previous, *action.receive_input);
+  if (action.receive_gradient) receive(next, *action.receive_gradient);
+  if (!sends.empty() || !receives.empty()) groups_.pipeline->exchange(sends, receives).wait();
+  if (action.send_gradient) in_flight_.erase(*action.send_gradient);
+}
+
+nn::Context StageRunner::context_of(const InFlight& micro) const {
+  return {device_.kernels(),        split_,
+          *micro.attention,         micro.batch,
+          work_.mlp_tile_tokens(),  work_.loss_chunk_tokens(),
+          work_.run.enable_dft_loss};
+}
+
+void StageRunner::forward(InFlight& micro) {
+  const nn::Context context = context_of(micro);
+  const auto use = [&](size_t unit, const std::function<void(const nn::Params&)>& work) {
+    const nn::Params params = store_.acquire(unit, Use::weights);
+    if (unit + 1 < store_.units()) store_.prefetch(unit + 1);
+    if (decoder_.head && unit + 1 == decoder_.norm_unit) store_.prefetch(decoder_.head_unit);
+    work(params);
+    store_.release(unit, false);
+  };
+  if (decoder_.embedding) {
+    use(decoder_.embedding_unit,
+        [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context, params[0]); });
+  }
+  for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
+    use(decoder_.first_layer_unit + layer, [&](const nn::Params& params) {
+      nn::Saved saved;
+      micro.hidden = decoder_.layers[layer]->forward(context, params, micro.hidden, keep_[layer], saved);
+      micro.saved.push(std::move(saved));
+    });
+  }
+}
+
+void StageRunner::run_head(InFlight& micro, const at::Tensor& totals, bool is_last) {
+  {
+    const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::both),
+                     table = store_.acquire(decoder_.head_unit, Use::both);
+    if (!decoder_.layers.empty()) store_.prefetch(decoder_.norm_unit - 1);
+    micro.hidden = decoder_.head->run(context_of(micro), norm, table[0], micro.hidden, totals);
+  }
+  const bool embedding_adds_more = decoder_.embedding && decoder_.head_unit == decoder_.embedding_unit;
+  store_.release(decoder_.norm_unit, is_last);
+  store_.release(decoder_.head_unit, is_last && !embedding_adds_more);
+}
+
+void StageRunner::backward(InFlight& micro, bool is_last) {
+  const nn::Context context = context_of(micro);
+  for (size_t layer = decoder_.layers.size(); layer-- > 0;) {
+    const size_t unit = decoder_.first_layer_unit + layer;
+    const nn::Params params = store_.acquire(unit, Use::both);
+    if (layer > 0) store_.prefetch(unit - 1);
+    micro.hidden = decoder_.layers[layer]->backward(context, params, micro.hidden, micro.saved.pop());
+    store_.release(unit, is_last);
+  }
+  if (!decoder_.embedding) return;
+  decoder_.embedding->backward(context, store_.acquire(decoder_.embedding_unit, Use::gradients)[0], micro.hidden);
+  store_.release(decoder_.embedding_unit, is_last);
+}
+
+}  // namespace longhaul::train

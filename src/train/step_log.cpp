@@ -1,0 +1,115 @@
+#include "train/step_log.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <iomanip>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/plan/straggler.hpp"
+
+#include "base/json.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr int kLogFormatVersion = 1;
+
+double peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024;
+}
+
+double rounded(double value) { return std::round(value * 1e6) / 1e6; }
+
+}  // namespace
+
+void StepLog::say(const std::string& message) {
+  line_.finish();
+  log::line(message);
+}
+
+void StepLog::record(const StepResult& result, double learning_rate, store::Progress& progress) {
+  for (Window* window : {&window_, &whole_}) {
+    window->steps += 1;
+    window->tokens += static_cast<double>(result.tokens);
+    window->flops += result.flops;
+    window->own_flops += result.own_flops;
+  }
+  if (result.is_finite() && result.targets > 0) {
+    progress.unlogged["steps"] += 1;
+    progress.unlogged["loss"] += result.loss;
+    progress.unlogged["correct"] += result.correct;
+    progress.unlogged["targets"] += static_cast<double>(result.targets);
+  }
+  const int64_t step = progress.step, last = launch_.timeline.last_step();
+  const bool logged = step == 1 || step == last || step % launch_.work.run.logging_steps == 0 || !result.is_finite();
+  const double seconds_left = whole_.watch.seconds() / whole_.steps * static_cast<double>(last - step);
+  const double loss = logged && result.is_finite() && result.targets > 0
+                          ? progress.unlogged["loss"] / progress.unlogged["steps"]
+                          : result.loss;
+  line_.show(str("step ", step, '/', last, "  loss ", fixed(loss, 4), "  grad norm ", fixed(result.gradient_norm, 3),
+                 "  ", with_commas(std::llround(window_.tokens / window_.watch.seconds())), " tokens/s  ",
+                 format_duration(seconds_left), " left"),
+             logged);
+  if (logged) write(result, learning_rate, progress);
+}
+
+std::optional<int> StepLog::lagging_rank(double busy_seconds) {
+  const cluster::Communicator& world = launch_.cluster.world();
+  std::vector<double> all(2 * world.size());
+  all[world.rank()] = busy_seconds;
+  all[world.size() + world.rank()] = window_.own_flops;
+  world.sum("comparing the ranks' speed", all);
+  const std::optional<Straggler> slow = find_straggler({all.begin(), all.begin() + world.size()},
+                                                       {all.begin() + world.size(), all.end()}, launch_.work.mesh);
+  if (!slow) return std::nullopt;
+  if (named_slow_.insert(slow->rank).second) {
+    say(str("warning: rank ", slow->rank, " on ", launch_.cluster.host(slow->rank), " takes ", fixed(slow->slowdown, 1),
+            " times as long as its peers for the same work"));
+  }
+  return slow->rank;
+}
+
+void StepLog::write(const StepResult& result, double learning_rate, store::Progress& progress) {
+  const cluster::Communicator& world = launch_.cluster.world();
+  const double seconds = window_.watch.seconds();
+  const double epoch = static_cast<double>(progress.epoch) +
+                       static_cast<double>(progress.next_row) / static_cast<double>(launch_.dataset.rows());
+  Json line{{"global_step", progress.step}, {"epoch", rounded(epoch)}};
+  if (result.is_finite()) {
+    std::map<std::string, double> sums = std::exchange(progress.unlogged, {});
+    line["loss"] = sums["loss"] / std::max(1.0, sums["steps"]);
+    line["grad_norm"] = result.gradient_norm;
+    line["token_acc"] = sums["correct"] / std::max(1.0, sums["targets"]);
+  } else {
+    line["skipped"] = str("loss ", result.loss, ", gradient norm ", result.gradient_norm);
+  }
+  line["learning_rate"] = learning_rate;
+  line["tokens"] = progress.tokens;
+  line["tokens_per_second"] = rounded(window_.tokens / seconds);
+  line["step_seconds"] = rounded(seconds / window_.steps);
+  if (const double peak = launch_.device.peak_flops(compute_type(launch_.work)); peak > 0) {
+    line["mfu"] = rounded(window_.flops / seconds / peak / world.size());
+  }
+
+  std::array memory{static_cast<double>(launch_.device.peak_bytes()), peak_resident_bytes()};
+  world.max("comparing the ranks' memory", memory);
+  line["peak_device_bytes"] = std::llround(memory[0]);
+  line["peak_host_bytes"] = std::llround(memory[1]);
+
+  const PhaseTimes times = launch_.trainer.timers().take();
+  for (size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
+    line["timers"][kPhaseNames[phase]] = rounded(times.seconds[phase] / window_.steps);
+  }
+  if (const std::optional<int> rank = lagging_rank(times.busy_seconds)) {
+    line["slowest_rank"] = *rank;
+    line["slowest_host"] = launch_.cluster.host(*rank);
+  }
+  line["format_version"] = kLogFormatVersion;
+  window_ = {};
+  launch_.directory.append_log(line.dump());
+}
+
+}  // namespace longhaul::train

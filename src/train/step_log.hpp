@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "longhaul/base/stopwatch.hpp"
+
+#include "train/launch.hpp"
+#include "train/progress_line.hpp"
+
+namespace longhaul::train {
+
+// Writes logging.jsonl and the progress line. A logged step carries the means since the one before.
+class StepLog {
+ public:
+  explicit StepLog(const Launch& launch) : launch_(launch), line_(launch.cluster.world().is_root()) {}
+
+  // Collective. `progress` already counts this step.
+  void record(const StepResult& result, double learning_rate, store::Progress& progress);
+
+  // A line on standard error, clear of the progress line.
+  void say(const std::string& message);
+
+ private:
+  // This launch's steps since the last logged one.
+  struct Window {
+    double steps = 0, tokens = 0, flops = 0, own_flops = 0;
+    Stopwatch watch;
+  };
+
+  void write(const StepResult& result, double learning_rate, store::Progress& progress);
+  std::optional<int> lagging_rank(double busy_seconds);
+
+  const Launch& launch_;
+  ProgressLine line_;
+  Window window_, whole_;
+  std::set<int> named_slow_;
+};
+
+}  // namespace longhaul::train

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/store/export.hpp"
+
+#include "train/launch.hpp"
+#include "train/saving.hpp"
+#include "train/step_log.hpp"
+
+namespace longhaul::train {
+namespace {
+
+class StepLoop {
+ public:
+  StepLoop(const Launch& launch, store::Manifest& manifest, const std::filesystem::path& saved)
+      : launch_(launch),
+        run_(launch.work.run),
+        progress_(manifest.progress),
+        first_step_(progress_.step),
+        order_(run_, launch.dataset.rows(), launch.work.batch.global),
+        log_(launch),
+        saving_(launch, manifest, saved, log_) {}
+
+  ExitCode run() {
+    const int64_t last_step = launch_.timeline.last_step();
+    while (progress_.step < last_step) {
+      if (vote(step_seconds_) || !step()) return stop();
+      if (progress_.skipped_in_a_row >= run_.max_skipped_steps) give_up();
+      if (progress_.step == last_step) break;
+      if (run_.exit_interval && progress_.step % *run_.exit_interval == 0) {
+        stop_reason_ = "exit_interval";
+        return stop();
+      }
+      launch_.trainer.timers().time(Phase::save, [&] { saving_.after_step(); });
+    }
+    return finish();
+  }
+
+ private:
+  bool vote(double next_work_seconds) {
+    launch_.trainer.timers().time(
+        Phase::vote, [&] { stop_reason_ = launch_.stop_vote.vote(next_work_seconds, saving_.expected_seconds()); });
+    return stop_reason_.has_value();
+  }
+
+  // A vote makes the ranks meet and drains a pipeline, so within a step there is one only every few seconds.
+  int64_t micro_batches_between_votes() const {
+    const int stages = launch_.work.mesh.size(Axis::pipeline);
+    const double fewest = stages > 1 ? 16 * stages : 1, seconds = stages > 1 ? 20 : 2;
+    return std::llround(micro_seconds_ > 0 ? std::clamp(seconds / micro_seconds_, fewest, 1e9) : fewest);
+  }
+
+  // False if the step was given up, which leaves the state as it was.
+  bool step() {
+    const Stopwatch watch;
+    DataCursor cursor{progress_.epoch, progress_.next_row};
+    const std::vector<int64_t> rows = order_.take(cursor);
+    StepRows batch{{}, [&](int64_t index) { return launch_.dataset.read(rows[index]); }};
+    for (const int64_t row : rows) batch.sizes.push_back(launch_.dataset.size_of(row));
+    const auto wanted = [&](double done) { return vote(watch.seconds() / done * (1 - done)); };
+    const std::optional<StepResult> result =
+        launch_.trainer.compute_gradient(batch, {micro_batches_between_votes(), wanted});
+    if (!result) return false;
+
+    const double learning_rate = launch_.timeline.learning_rate(progress_.step++);
+    progress_.epoch = cursor.epoch;
+    progress_.next_row = cursor.next_row;
+    if (result->is_finite()) {
+      launch_.trainer.apply_gradient(*result, learning_rate, ++progress_.updates);
+      progress_.tokens += result->tokens;
+      progress_.skipped_in_a_row = 0;
+    } else {
+      ++progress_.skipped_in_a_row;
+      log_.say(str("warning: step ", progress_.step, " is skipped: its loss or gradient is not finite"));
+    }
+    log_.record(*result, learning_rate, progress_);
+
+    std::array seconds{watch.seconds()};
+    launch_.cluster.world().max("agreeing on the step's time", seconds);
+    step_seconds_ = std::max(seconds[0], 0.9 * step_seconds_);  // steps vary, so a slow one is remembered for a while
+    micro_seconds_ = seconds[0] / static_cast<double>(result->micro_batches);
+    if (since_status_.seconds() > 10) {
+      launch_.directory.set_status("running", progress_.step, "");
+      since_status_.lap();
+    }
+    return true;
+  }
+
+  ExitCode stop() {
+    launch_.trainer.settle();
+    if (progress_.step > first_step_) saving_.save_now(true);
+    launch_.directory.set_status("stopped", progress_.step, *stop_reason_);
+    log_.say(str("stopped after step ", progress_.step, " (", *stop_reason_, "); the same command resumes"));
+    return ExitCode::stopped;
+  }
+
+  [[noreturn]] void give_up() {
+    launch_.trainer.settle();
+    saving_.finish();
+    throw cluster::Agreed(ExitCode::failed,
+                          str("the loss or gradient was not finite in ", counted(progress_.skipped_in_a_row, "step"),
+                              " in a row, up to step ", progress_.step,
+                              "; none of them changed the weights. Check the model, or lower learning_rate"));
+  }
+
+  ExitCode finish() {
+    launch_.trainer.settle();
+    const std::filesystem::path saved = saving_.save_now(!run_.save_only_model),
+                                final = launch_.directory.path() / "final";
+    std::optional<store::Checkpoint> checkpoint;
+    cluster::agree(launch_.cluster.world(), "opening the last checkpoint", [&] { checkpoint.emplace(saved); });
+    store::export_model(*checkpoint, final, run_.max_shard_size, launch_.cluster.world());
+    launch_.directory.set_status("finished", progress_.step, "");
+    log_.say(str("finished: the model is in ", final.string()));
+    return ExitCode::finished;
+  }
+
+  const Launch& launch_;
+  const RunConfig& run_;
+  store::Progress& progress_;
+  int64_t first_step_;
+  RowOrder order_;
+  StepLog log_;
+  Saving saving_;
+  std::optional<std::string> stop_reason_;
+  double step_seconds_ = 0, micro_seconds_ = 0;  // the same on all ranks
+  Stopwatch since_status_;
+};
+
+}  // namespace
+
+ExitCode run_steps(const Launch& launch, store::Manifest& manifest, const std::filesystem::path& saved) {
+  return StepLoop(launch, manifest, saved).run();
+}
+
+}  // namespace longhaul::train

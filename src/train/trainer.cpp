@@ -1,0 +1,121 @@
+#include "longhaul/train/trainer.hpp"
+
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "longhaul/base/arithmetic.hpp"
+#include "longhaul/cluster/agree.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr int64_t kSquares = nn::LossHead::kTotals;  // the gradient's, after the head's totals
+
+}  // namespace
+
+bool StepResult::is_finite() const {  // a larger norm could overflow the second moment
+  return std::isfinite(loss) && gradient_norm < std::sqrt(std::numeric_limits<float>::max());
+}
+
+Trainer::Trainer(const Workload& work, double budget, const cluster::Communicator& ranks, const kernels::Device& device,
+                 comm::Transport& transport)
+    : work_(work),
+      ranks_(ranks),
+      device_(device),
+      transport_(transport),
+      groups_(work.mesh, work.model.kv_heads, ranks, transport),
+      plan_(plan_memory(work, budget)[groups_.pipeline->rank()]),
+      decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}),
+      store_(decoder_.units, groups_.for_store(), work.zero_stage(),
+             at::device(device.place()).dtype(compute_type(work))),
+      optimizer_(store_, device, work.run.offload_optimizer, work.offload_piece_values),
+      share_(store_, optimizer_, device),
+      timers_(device),
+      runner_(work, plan_.keep, decoder_, store_, groups_, device, timers_) {}
+
+void Trainer::load(const state::Source& source) {
+  cluster::agree_patiently(ranks_, "loading the weights", [&] { state::load_state(source, store_, optimizer_); });
+  for (size_t unit = 0; unit < store_.units(); ++unit) store_.publish(unit);
+  settle();
+}
+
+std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const Interruption& interruption) {
+  StepResult result;
+  std::vector<double> costs;
+  for (const RowSize& size : rows.sizes) {
+    result.flops += costs.emplace_back(model_flops(work_.model, size));
+    result.tokens += size.tokens;
+    result.targets += size.targets;
+  }
+  const std::vector<std::vector<int64_t>> dealt = deal_rows(costs, work_.mesh.size(Axis::data));
+  const std::vector<int64_t>& own = dealt[work_.mesh.index(ranks_.rank(), Axis::data)];
+  for (const int64_t row : own) result.own_flops += costs[row];
+
+  // All ranks end on the same index, since the last micro-batch carries the reductions. A rank with no rows, or that
+  // must join another's gathering and reducing, runs micro-batches of padding.
+  const int64_t micro = work_.batch.micro;
+  for (const std::vector<int64_t>& share : dealt)
+    result.micro_batches = std::max(result.micro_batches, divide_up(std::ssize(share), micro));
+  const int64_t end = result.micro_batches;
+  const int64_t begin = work_.zero_stage() >= 2 ? 0 : end - std::max<int64_t>(1, divide_up(std::ssize(own), micro));
+  const auto shard = [&](int64_t index) {
+    std::vector<Row> taken;
+    for (int64_t at = (index - begin) * micro; at < std::ssize(own) && std::ssize(taken) < micro; ++at) {
+      taken.push_back(rows.read(own[at]));
+    }
+    return shard_tokens(taken, work_.mesh, ranks_.rank(),
+                        1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)));
+  };
+  const MicroBatches batches{shard, end - 1, at::zeros({kSquares + 1}, at::device(device_.place()).dtype(at::kDouble))};
+
+  store_.zero_gradients();
+  for (int64_t done = 0; done < end;) {
+    const int64_t from = std::max(begin, done);
+    done = std::min(end, done + interruption.interval);
+    runner_.run(plan_schedule(groups_.pipeline->rank(), groups_.pipeline->size(), from, std::max(from, done)), batches);
+    if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) return std::nullopt;
+  }
+  read_totals(batches.totals, result);
+  return result;
+}
+
+void Trainer::read_totals(const at::Tensor& totals, StepResult& result) {
+  const at::Tensor host = device_.host_buffer(totals.sizes(), at::kDouble);
+  timers_.time(Phase::reduce, [&] {
+    store_.finish_gradients();
+    store_.add_gradient_squares(device_.kernels(), totals.narrow(0, kSquares, 1));
+    groups_.world->all_reduce(totals).wait();
+    device_.copy(host, totals).wait();
+  });
+  transport_.synchronize();
+  timers_.resolve();
+  const double* values = host.data_ptr<double>();
+  result.loss = values[nn::LossHead::kLoss];
+  result.correct = values[nn::LossHead::kCorrect];
+  result.gradient_norm = std::sqrt(values[kSquares]);
+}
+
+void Trainer::apply_gradient(const StepResult& result, double learning_rate, int64_t update) {
+  const RunConfig& run = work_.run;
+  const double clip = run.max_grad_norm > 0 ? std::min(1.0, run.max_grad_norm / (result.gradient_norm + 1e-6)) : 1;
+  timers_.time(Phase::optimizer, [&] {
+    optimizer_.step({learning_rate, run.adam_beta1, run.adam_beta2, run.adam_epsilon, run.weight_decay, clip, update});
+  });
+}
+
+std::vector<store::Region> Trainer::regions(bool with_moments, bool copy) {
+  settle();
+  std::vector<store::Region> regions = share_.regions(with_moments, copy);
+  if (copy) transport_.synchronize();
+  return regions;
+}
+
+void Trainer::settle() {
+  store_.settle();
+  transport_.synchronize();
+}
+
+}  // namespace longhaul::train

@@ -1,0 +1,119 @@
+#include "longhaul/train/trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "longhaul/base/random.hpp"
+#include "longhaul/train/sources.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr int64_t kLongestTrialRow = 140;
+
+RowSize size_of(const Row& row) {
+  RowSize size{std::ssize(row.tokens), std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel)};
+  for (const int64_t length : row.document_lengths) size.squared_lengths += length * length;
+  return size;
+}
+
+}  // namespace
+
+ModelConfig trial_model() {
+  ModelConfig model{"trial", 101, 48, 77, 4, 8, 2, 8, true, true, true, true, true, 1e-6, {0, 9, 0, 40}};
+  model.rope = {{1, 0.1F, 0.01F, 0.001F}, 1.1F};
+  model.padding_token = 3;
+  return model;
+}
+
+RunConfig trial_config() {
+  RunConfig run = default_config();
+  run.global_batch_size = 5;
+  run.learning_rate = 3e-3;
+  run.adam_epsilon = 1e-2;
+  run.loss_chunk_tokens = 23;
+  return run;
+}
+
+std::vector<Row> trial_rows(const ModelConfig& model, int64_t count, int64_t step) {
+  const std::vector<std::vector<int32_t>> shapes{{53, 2, 17, 1, 31}, {127}, {2}, {3, 64, 5}, {29, 29}, {7, 11, 13, 97}};
+  std::vector<Row> rows(count);
+  uint64_t draws = 0;
+  const auto draw = [&](int64_t below) { return static_cast<int32_t>(random_bits(step, draws++) % below); };
+  for (int64_t index = 0; index < count; ++index) {
+    Row& row = rows[index];
+    row.document_lengths = shapes[(index + step) % shapes.size()];
+    for (const int32_t length : row.document_lengths) {
+      const int32_t prompt = std::max(1, draw(3) == 0 ? length - 1 : draw(length));
+      for (int32_t position = 0; position < length; ++position) {
+        row.tokens.push_back(draw(model.vocab_size));
+        row.labels.push_back(position < prompt ? kNoLabel : row.tokens.back());
+        row.weights.push_back(0.5F * static_cast<float>(1 + draw(3)));
+      }
+    }
+  }
+  return rows;
+}
+
+Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const cluster::Communicator& ranks,
+                const kernels::Device& device, comm::Transport& transport, int period) {
+  Workload work{run, model, plan_mesh(run, model, ranks.size()), {}, kLongestTrialRow, device.place().is_cuda(), 4096};
+  work.batch = plan_batch(run, work.mesh.size(Axis::data));
+  Trainer trainer(work, static_cast<double>(run.device_memory.value_or(INT64_MAX)), ranks, device, transport);
+  trainer.load(random_source(run.seed, 0.15, true));
+
+  Trial trial;
+  for (int step = 0; step < steps; ++step) {
+    const std::vector<Row> rows = trial_rows(model, run.global_batch_size, step % period);
+    StepRows batch{{}, [&](int64_t index) { return rows[index]; }};
+    for (const Row& row : rows) batch.sizes.push_back(size_of(row));
+    const Interruption meeting{2 + step, [&](double) {
+                                 ranks.barrier("meeting within a step");
+                                 return false;
+                               }};
+    trial.steps.push_back(*trainer.compute_gradient(batch, meeting));
+    trainer.apply_gradient(trial.steps.back(), run.learning_rate, step + 1);
+  }
+  for (const store::Region& region : trainer.regions(true, true)) {
+    const std::shared_ptr<const float> values = region.values();
+    trial.state.insert({{region.name, region.slot}, {region.box, {values.get(), values.get() + region.box.size()}}});
+  }
+  return trial;
+}
+
+double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Communicator& ranks) {
+  std::vector<double> sums;  // for each tensor and slot: squared differences, squared values, values
+  for (const auto& [key, whole] : one_rank.state) {
+    double differences = 0, squares = 0, count = 0;
+    for (auto [part, end] = trial.state.equal_range(key); part != end; ++part) {
+      const auto& [box, values] = part->second;
+      for (int64_t at = 0; at < box.size(); ++at) {
+        const double wanted =
+            whole.values[(box.row + at / box.columns) * whole.box.columns + box.column + at % box.columns];
+        differences += (values[at] - wanted) * (values[at] - wanted);
+        squares += wanted * wanted;
+        count += 1;
+      }
+    }
+    sums.insert(sums.end(), {differences, squares, count});
+  }
+  ranks.sum("comparing a trial", sums);
+
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::array worst{0.0};
+  const auto note = [&](double error) { worst[0] = std::max(worst[0], std::isnan(error) ? kInfinity : error); };
+  const double* sum = sums.data();
+  for (const auto& [key, whole] : one_rank.state) {
+    note(sum[2] == static_cast<double>(whole.box.size()) ? std::sqrt(sum[0] / sum[1]) : kInfinity);
+    sum += 3;
+  }
+  for (size_t step = 0; step < one_rank.steps.size(); ++step) {
+    note(std::abs(trial.steps[step].loss / one_rank.steps[step].loss - 1));
+    note(std::abs(trial.steps[step].gradient_norm / one_rank.steps[step].gradient_norm - 1));
+  }
+  ranks.max("comparing a trial", worst);
+  return worst[0];
+}
+
+}  // namespace longhaul::train
