@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// Which GPUs there are, and what they can do. Nothing here creates a CUDA context.
+namespace longhaul::kernels::nvidia {
+
+struct GpuFacts {
+  int index = 0;  // among those that this process sees
+  std::string name;
+  int multiprocessors = 0;
+  size_t bytes = 0;
+};
+
+struct Census {
+  std::vector<GpuFacts> usable;
+  std::string obstacle;  // why there are none
+
+  // With --gpus-per-task a rank sees only its own GPU, and with --gpus-per-node all of them. Surplus ranks share.
+  const GpuFacts& for_rank(int local_rank) const { return usable.at(local_rank % usable.size()); }
+};
+
+// Prints nothing, and needs no driver.
+Census count_gpus();
+
+// FLOP/s without sparsity, from NVIDIA's data sheets; 0 for an unknown model or a slice of one.
+struct PeakRates {
+  double bfloat16 = 0, float32 = 0;
+};
+PeakRates peak_rates(const std::string& gpu_name);
+
+}  // namespace longhaul::kernels::nvidia

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "longhaul/kernels/reference.hpp"
+
+namespace longhaul::kernels::nvidia {
+
+struct Gpu {
+  at::Device place;
+  int multiprocessors = 1;
+  std::function<void*()> current_stream;
+};
+
+// Fused kernels for float32 and bfloat16, and flash attention. Other types, sizes past the limits in launches.hpp and
+// tensors that are not on the GPU take the reference's operators. Includes no CUDA header: the tests run it on the
+// host.
+class CudaKernels : public ReferenceKernels {
+ public:
+  explicit CudaKernels(Gpu gpu) : gpu_(std::move(gpu)) {}
+
+  Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const override;
+  Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
+                           const Tensor& weight, double epsilon, const Tensor& grad_weight) const override;
+  void rope(const Tensor& qkv, const Rope& rope) const override;
+  Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before, const Tensor& grad_q_norm,
+                       const Tensor& grad_k_norm) const override;
+  Tensor swiglu(const Tensor& gate_up) const override;
+  void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const override;
+  Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
+  Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
+                         const AttentionMask& mask) const override;
+  Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const override;
+  Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
+                       const Tensor& weights, bool dft) const override;
+  void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
+  void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
+  void add_squares(const Tensor& values, const Tensor& total) const override;
+  void adamw(const AdamState& state, const AdamStep& step) const override;
+
+ private:
+  bool fuses(const Tensor& tensor) const;
+  bool flashes(const Qkv& qkv) const;
+
+  Gpu gpu_;
+};
+
+}  // namespace longhaul::kernels::nvidia

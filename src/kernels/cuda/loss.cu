@@ -1,0 +1,80 @@
+#include <cfloat>
+
+#include "kernels/cuda/launch.cuh"
+
+// A block takes one token's logits. Rows of an odd vocabulary start anywhere, and still move in whole packs.
+namespace longhaul::kernels::nvidia {
+namespace {
+
+constexpr int kRowThreads = 512;
+
+template <class T>
+__device__ __forceinline__ T* row_of(const Logits& logits) {
+  return static_cast<T*>(logits.data) + int64_t{blockIdx.x} * logits.vocabulary;
+}
+
+// One pass: each thread keeps its greatest logit so far, and its sum of exponentials relative to that.
+template <class T>
+__global__ void __launch_bounds__(kRowThreads) summarize_kernel(const SummarizeLogits job) {
+  const T* row = row_of<T>(job.logits);
+  const int64_t vocabulary = job.logits.vocabulary;
+  float greatest = -FLT_MAX, sum = 0;  // not -infinity, which minus itself is no number
+  int64_t best_pack = 0;
+  for_each_pack(row, vocabulary, threadIdx.x, blockDim.x, [&](int64_t index, auto size) {
+    constexpr int N = decltype(size)::value;
+    const Floats<N> logits = load<T, N>(row, index);
+    const float before = greatest;
+    for (int i = 0; i < N; ++i) greatest = fmaxf(greatest, logits[i]);
+    if (greatest > before) best_pack = index;
+    sum *= __expf(before - greatest);
+    for (int i = 0; i < N; ++i) sum += __expf(logits[i] - greatest);
+  });
+  const float row_greatest = reduce_block(greatest, Greatest{});
+  sum = reduce_block(sum * __expf(greatest - row_greatest), Sum{});
+  best_pack = reduce_block(greatest == row_greatest ? best_pack : vocabulary, Least{});
+  if (threadIdx.x != 0) return;
+
+  const auto logit = [&](int64_t index) { return load<T, 1>(row, index)[0]; };
+  int64_t best = best_pack;
+  for (int64_t index = best + 1; index < best_pack + kPackSize<T> && index < vocabulary; ++index) {
+    if (logit(index) > logit(best)) best = index;
+  }
+  const int64_t target = job.logits.targets[blockIdx.x] - job.logits.first_token;
+  job.summary[blockIdx.x] = {row_greatest + logf(sum), target >= 0 && target < vocabulary ? logit(target) : 0.0F,
+                             logit(best), static_cast<float>(job.logits.first_token + best)};
+}
+
+template <class T>
+__global__ void __launch_bounds__(kRowThreads) cross_entropy_kernel(const CrossEntropy job) {
+  T* row = row_of<T>(job.logits);
+  const float log_sum_exp = job.summary[blockIdx.x].log_sum_exp;
+  const float loss = log_sum_exp - job.summary[blockIdx.x].target_logit;
+  const float weight = job.weights[blockIdx.x] * (job.dft ? expf(-loss) : 1.0F);
+  const int64_t target = job.logits.targets[blockIdx.x] - job.logits.first_token;
+  if (threadIdx.x == 0) job.losses[blockIdx.x] = weight * loss;
+  for_each_pack(row, job.logits.vocabulary, threadIdx.x, blockDim.x, [&](int64_t index, auto size) {
+    constexpr int N = decltype(size)::value;
+    const int hit = target >= index && target < index + N ? static_cast<int>(target - index) : -1;
+    Floats<N> values = load<T, N>(row, index);
+    for (int i = 0; i < N; ++i) values[i] = weight * (__expf(values[i] - log_sum_exp) - (i == hit ? 1.0F : 0.0F));
+    store<T, N>(row, index, values);
+  });
+}
+
+int threads_for_row(const Logits& logits) { return threads_for(logits.vocabulary / 32, kRowThreads); }
+
+}  // namespace
+
+void enqueue(const Queue& queue, const SummarizeLogits& job) {
+  with_type(job.logits.element, [&]<class T>() {
+    launch(queue, "logit_summary", summarize_kernel<T>, job.logits.tokens, threads_for_row(job.logits), job);
+  });
+}
+
+void enqueue(const Queue& queue, const CrossEntropy& job) {
+  with_type(job.logits.element, [&]<class T>() {
+    launch(queue, "cross_entropy", cross_entropy_kernel<T>, job.logits.tokens, threads_for_row(job.logits), job);
+  });
+}
+
+}  // namespace longhaul::kernels::nvidia
