@@ -95,7 +95,9 @@ Outputs attentions(const Kernels& kernels, Inputs& in) {
         AttentionMask{own, longer, false}, AttentionMask{single, longer, false}}) {
     const Qkv qkv = in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back());
     const Attended result = kernels.attention(qkv, mask);
-    const Qkv grads = kernels.attention_backward(in.normal(qkv.q.sizes()), qkv, result, mask);
+    // From one result on both sides: a gradient that nearly cancels would magnify their last bit of difference.
+    const Attended shared = ReferenceKernels().attention(qkv, mask);
+    const Qkv grads = kernels.attention_backward(in.normal(qkv.q.sizes()), qkv, shared, mask);
     outputs.insert(outputs.end(), {result.out, result.lse, grads.q, grads.k, grads.v});
   }
   return outputs;
