@@ -1,6 +1,7 @@
 #include "cuda/backend.hpp"
 
 #include <ATen/Context.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/randn.h>
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>

@@ -45,7 +45,7 @@ TEST_F(PinnedPoolTest, WaitsForAHugeBlockRatherThanPinAnother) {
 }
 
 TEST_F(PinnedPoolTest, SettlesUnderChangingLengths) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto step = [&] {
     const int64_t bytes = std::uniform_int_distribution<int64_t>(10 * kMiB, 100 * kMiB)(random);
     for (int layer = 0; layer < 4; ++layer) borrow(bytes);

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 
+// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's
 inline namespace cuda_on_host {
 
 struct __nv_bfloat16 {
@@ -29,3 +30,4 @@ inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
 }
 
 }  // namespace cuda_on_host
+// NOLINTEND(readability-identifier-naming)

@@ -20,6 +20,7 @@
 #define __shared__ static thread_local  // one block runs at a time
 #define CUDART_VERSION 13000
 
+// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's
 inline namespace cuda_on_host {
 
 // The language.
@@ -112,3 +113,4 @@ struct Machine {
 Machine& machine();
 
 }  // namespace cuda_on_host
+// NOLINTEND(readability-identifier-naming)
