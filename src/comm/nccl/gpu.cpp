@@ -1,51 +1,37 @@
 #include "comm/nccl/gpu.hpp"
 
 #include <c10/cuda/CUDAStream.h>
-#include <cuda_runtime_api.h>
-
-#include "longhaul/base/error.hpp"
 
 #include "comm/nccl/nccl_transport.hpp"
+#include "kernels/cuda/event.hpp"
 
 namespace longhaul::comm {
 namespace {
 
-void check(cudaError_t result, const char* action) {
-  if (result != cudaSuccess) fail(action, " for a collective: ", cudaGetErrorString(result));
-}
+namespace nvidia = kernels::nvidia;
+using c10::cuda::getCurrentCUDAStream;
+
+void choose_gpu(c10::DeviceIndex gpu) { nvidia::check(cudaSetDevice(gpu), "choosing the GPU"); }
 
 // A new thread starts on GPU 0, and its first call would make a context there. So the calls that any thread may make
 // choose this rank's GPU first.
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(c10::cuda::CUDAStream stream) : gpu_(stream.device_index()) {
-    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "creating an event");
-    check(cudaEventRecord(event_, stream), "recording an event");
-  }
+  explicit CudaEvent(c10::cuda::CUDAStream stream) : gpu_(stream.device_index()), event_(stream) {}
   CudaEvent(const CudaEvent&) = delete;
   CudaEvent& operator=(const CudaEvent&) = delete;
-
-  ~CudaEvent() override {  // streams that wait for it still do
-    if (cudaSetDevice(gpu_) == cudaSuccess) cudaEventDestroy(event_);
-  }
+  ~CudaEvent() override { cudaSetDevice(gpu_); }  // for the destructor of event_
 
   bool reached() const override {
-    check(cudaSetDevice(gpu_), "choosing the GPU");
-    const cudaError_t state = cudaEventQuery(event_);
-    if (state == cudaErrorNotReady) {
-      cudaGetLastError();  // or the next kernel launch would be blamed for it
-      return false;
-    }
-    check(state, "waiting");
-    return true;
+    choose_gpu(gpu_);
+    return event_.reached();
   }
 
-  void hold(cudaStream_t stream) const { check(cudaStreamWaitEvent(stream, event_, 0), "ordering streams"); }
-  void hold_compute() const override { hold(c10::cuda::getCurrentCUDAStream(gpu_)); }
+  void hold_compute() const override { event_.precede(getCurrentCUDAStream(gpu_)); }
 
  private:
   c10::DeviceIndex gpu_;
-  cudaEvent_t event_ = nullptr;
+  nvidia::Event event_;
 };
 
 // LibTorch's pooled streams never wait for the default stream by themselves. High priority lets a collective start
@@ -55,7 +41,7 @@ class CudaSideStream final : public NcclStream {
   explicit CudaSideStream(c10::DeviceIndex gpu) : stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/true, gpu)) {}
 
   cudaStream_t handle() const override { return stream_; }
-  void follow_compute() override { CudaEvent(c10::cuda::getCurrentCUDAStream(stream_.device_index())).hold(stream_); }
+  void follow_compute() override { nvidia::Event(getCurrentCUDAStream(stream_.device_index())).precede(stream_); }
   std::unique_ptr<Event> record() override { return std::make_unique<CudaEvent>(stream_); }
 
  private:
@@ -68,14 +54,14 @@ c10::DeviceIndex index_of(at::Device place) { return place.has_index() ? place.i
 
 std::string gpu_identity(at::Device place) {
   cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, index_of(place)), "identifying the GPU");
+  nvidia::check(cudaGetDeviceProperties(&properties, index_of(place)), "identifying the GPU");
   return {properties.uuid.bytes, sizeof(properties.uuid.bytes)};
 }
 
 std::unique_ptr<Transport> open_nccl_on_gpu(const cluster::Cluster& cluster, const kernels::Device& device,
                                             double timeout_s) {
   const c10::DeviceIndex gpu = index_of(device.place());
-  check(cudaSetDevice(gpu), "choosing the GPU");  // a communicator belongs to the current one
+  choose_gpu(gpu);  // a communicator belongs to the current one
   return open_nccl_transport(cluster, device, timeout_s, [gpu] { return std::make_unique<CudaSideStream>(gpu); });
 }
 
