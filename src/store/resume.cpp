@@ -20,8 +20,13 @@ struct Examined {
   std::string damage;
 };
 
-// The values of a weights-only checkpoint are not read: nothing resumes from them.
-Examined examine(const fs::path& directory, std::optional<int64_t> named_step, const cluster::Communicator& ranks) {
+using Serves = std::function<bool(const Manifest&)>;
+
+bool has_optimizer(const Manifest& manifest) { return manifest.has_optimizer; }
+
+// The values of a checkpoint that would not serve are not read.
+Examined examine(const fs::path& directory, std::optional<int64_t> named_step, const Serves& serves,
+                 const cluster::Communicator& ranks) {
   const std::string operation = str("verifying ", directory.string());
   Examined examined;
   cluster::agree_patiently(ranks, operation, [&] {
@@ -31,7 +36,7 @@ Examined examine(const fs::path& directory, std::optional<int64_t> named_step, c
       if (named_step && manifest.progress.step != named_step) {
         report_damage(directory, str("it holds step ", manifest.progress.step));
       }
-      if (manifest.has_optimizer) examined.checkpoint->verify(ranks.rank(), ranks.size());
+      if (serves(manifest)) examined.checkpoint->verify(ranks.rank(), ranks.size());
     } catch (const Damaged& damage) {
       examined.damage = damage.what();
     }
@@ -57,7 +62,7 @@ std::unique_ptr<Checkpoint> open_named(const fs::path& directory, const cluster:
     refuse("resume_from_checkpoint: ", directory.string(), " has no ", manifest_name,
            "; give auto, never, or a checkpoint-N directory that longhaul wrote");
   });
-  Examined examined = examine(directory, std::nullopt, ranks);
+  Examined examined = examine(directory, std::nullopt, has_optimizer, ranks);
   if (!examined.checkpoint) refuse_together("resume_from_checkpoint: ", examined.damage, "; name another");
   if (!examined.checkpoint->manifest().has_optimizer) {
     refuse_together("resume_from_checkpoint: ", directory.string(), " holds weights only (save_only_model); ",
@@ -69,14 +74,17 @@ std::unique_ptr<Checkpoint> open_named(const fs::path& directory, const cluster:
 }  // namespace
 
 std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDirectory& run,
-                                            const cluster::Communicator& ranks) {
+                                            const cluster::Communicator& ranks, const Serves& ends_run) {
+  const Serves serves = [&](const Manifest& manifest) {
+    return manifest.has_optimizer || (ends_run && ends_run(manifest));
+  };
   std::unique_ptr<Checkpoint> weights_only;
   for (const fs::path& directory : run.checkpoints()) {
-    Examined examined = examine(directory, checkpoint_step(directory), ranks);
+    Examined examined = examine(directory, checkpoint_step(directory), serves, ranks);
     if (!examined.checkpoint) {
       log::warn(examined.damage, "; skipping it");
-    } else if (examined.checkpoint->manifest().has_optimizer) {
-      if (weights_only && !run.finished_step()) {
+    } else if (serves(examined.checkpoint->manifest())) {
+      if (weights_only) {
         log::warn("going back to ", directory.string(), ", since the later checkpoints hold weights only");
       }
       return std::move(examined.checkpoint);

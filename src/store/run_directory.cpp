@@ -248,6 +248,7 @@ class Keeper {
 struct RunDirectory::State {
   std::optional<Keeper> keeper;
   Findings findings;
+  bool has_begun = false;
 };
 
 RunDirectory::RunDirectory(const RunConfig& config, const cluster::Communicator& ranks)
@@ -276,7 +277,16 @@ std::optional<int64_t> RunDirectory::finished_step() const { return state_->find
 
 const std::vector<fs::path>& RunDirectory::checkpoints() const { return state_->findings.checkpoints; }
 
+void RunDirectory::record_abort(int64_t step, const std::string& reason) {
+  if (state_->keeper || !state_->has_begun) return set_status("failed", step, reason);
+  try {
+    write_status(path(), {.state = "failed", .global_step = step, .reason = reason}, true);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the reason is about to be printed
+  }
+}
+
 void RunDirectory::begin(int64_t step, const std::string& args_json) {
+  state_->has_begun = true;
   if (state_->keeper) state_->keeper->begin(step, args_json);
 }
 

@@ -20,7 +20,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view saving = "saving a checkpoint";
+constexpr std::string_view saving = "saving a checkpoint", receipts_folder = "receipts";
+constexpr std::chrono::milliseconds receipts_interval{500};
+
+// What each rank wrote; nothing if one of them failed.
+using Reports = std::optional<std::vector<std::string>>;
 
 // What a thread did.
 struct Work {
@@ -28,24 +32,20 @@ struct Work {
   double seconds = 0;
 };
 
-template <class Task>
-std::future<Work> in_background(Task task) {
-  return std::async(std::launch::async, [task = std::move(task)]() mutable {
-    const Stopwatch watch;
-    Work work;
-    try {
-      work.report = task();
-    } catch (const std::exception& error) {
-      work.error = str(cluster::this_rank(), ": ", error.what());
-    }
-    work.seconds = watch.seconds();
-    return work;
-  });
+Work attempt(const std::function<std::string()>& task) {
+  const Stopwatch watch;
+  Work work;
+  try {
+    work.report = task();
+  } catch (const std::exception& error) {
+    work.error = str(cluster::this_rank(), ": ", error.what());
+  }
+  work.seconds = watch.seconds();
+  return work;
 }
 
 // Returns a report for add_report(): the file, then its regions, as words. A rank with nothing to store has no file.
 std::string write_regions(const fs::path& directory, int rank, const Manifest& manifest, std::vector<Region> regions) {
-  fs::create_directories(directory);
   std::erase_if(regions, [&](const Region& region) {
     return region.box.size() == 0 || (region.slot != Slot::weight && !manifest.has_optimizer);
   });
@@ -102,8 +102,12 @@ void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit
 }  // namespace
 
 // A save has two stages, each on a thread and each ended by a vote: all ranks write, then rank 0 publishes or, if any
-// failed, clears up.
+// failed, clears up. The first vote may be a long step away, so a rank that has written its share also leaves a receipt
+// on the disk, and rank 0 publishes as soon as it knows by either way.
 struct Saver::State {
+  State(cluster::Communicator ranks, fs::path run_directory, int64_t limit)
+      : world(std::move(ranks)), directory(std::move(run_directory)), total_limit(std::max<int64_t>(1, limit)) {}
+
   cluster::Communicator world;
   fs::path directory;
   int64_t total_limit;
@@ -115,18 +119,38 @@ struct Saver::State {
   Manifest manifest;
   fs::path temporary;
   SaveOutcome outcome;
-  std::future<Work> work;  // last, so that it is waited for while the rest still lives
+  std::future<Work> work, concluding;  // waited for while the members above still live
+  std::promise<Reports> vote;          // last: breaking it ends `concluding`
 
-  std::string write(std::vector<Region> regions) {
-    if (world.is_root() && !model_files) {
+  fs::path receipt_of(size_t rank) const { return temporary / receipts_folder / std::to_string(rank); }
+
+  std::string write(std::vector<Region> regions) const {
+    fs::create_directories(temporary / receipts_folder);
+    const std::string report = write_regions(temporary, world.rank(), manifest, std::move(regions));
+    io::replace_file(receipt_of(world.rank()), report);
+    return report;
+  }
+
+  Reports await_reports(std::future<Reports> voted) const {
+    std::vector<std::string> reports;
+    while (voted.wait_for(receipts_interval) != std::future_status::ready) {
+      try {
+        while (fs::exists(receipt_of(reports.size()))) reports.push_back(io::read_file(receipt_of(reports.size())));
+      } catch (const std::exception&) {
+        break;  // the vote will tell
+      }
+      if (std::ssize(reports) == world.size()) return reports;
+    }
+    return voted.get();
+  }
+
+  void publish(const std::vector<std::string>& reports) {
+    if (!model_files) {
       const fs::path& source = manifest.source.directory;
       if (!source.empty() && !fs::exists(source)) log::warn(source.string(), " is gone; saving without its tokenizer");
       model_files = read_model_files(source);
     }
-    return write_regions(temporary, world.rank(), manifest, std::move(regions));
-  }
-
-  void publish(const std::vector<std::string>& reports) {
+    remove_quietly(temporary / receipts_folder);
     Contents contents{manifest, {}, std::vector<TensorRegions>(manifest.tensors.size())};
     for (const std::string& report : reports) add_report(contents, report);
     write_model_files(temporary / model_folder, *model_files);
@@ -146,15 +170,13 @@ struct Saver::State {
     }
   }
 
-  std::string conclude(const std::vector<std::string>& reports) {
-    try {
-      if (outcome.error.empty()) publish(reports);
-    } catch (const std::exception&) {
-      remove_quietly(temporary);
-      throw;
-    }
+  Work conclude(const Reports& reports) {
+    const Work published = attempt([&] {
+      if (reports) publish(*reports);
+      return "";
+    });
     remove_quietly(temporary);
-    return "";
+    return published;
   }
 
   // Once the stage's work is done on every rank.
@@ -173,13 +195,14 @@ struct Saver::State {
     }
     stage = Stage::publishing;
     std::vector<std::string> reports = world.all_gather(saving, mine.report);
-    if (world.is_root()) work = in_background([this, reports = std::move(reports)] { return conclude(reports); });
+    vote.set_value(outcome.error.empty() ? Reports(std::move(reports)) : std::nullopt);
+    work = std::move(concluding);
     return std::nullopt;
   }
 };
 
 Saver::Saver(const cluster::Communicator& world, const fs::path& run_directory, int64_t total_limit)
-    : state_(new State{world, run_directory, std::max<int64_t>(1, total_limit)}) {}
+    : state_(std::make_unique<State>(world, run_directory, total_limit)) {}
 
 Saver::~Saver() = default;
 
@@ -192,8 +215,14 @@ void Saver::begin(const Manifest& manifest, std::vector<Region> regions) {
   state.manifest = manifest;
   state.outcome = {manifest.progress.step};
   state.stage = State::Stage::writing;
-  state.work =
-      in_background([&state, regions = std::move(regions)]() mutable { return state.write(std::move(regions)); });
+  state.vote = {};
+  state.work = std::async(std::launch::async, [&state, regions = std::move(regions)]() mutable {
+    return attempt([&] { return state.write(std::move(regions)); });
+  });
+  if (!state.world.is_root()) return;
+  state.concluding = std::async(std::launch::async, [&state, voted = state.vote.get_future()]() mutable {
+    return state.conclude(state.await_reports(std::move(voted)));
+  });
 }
 
 bool Saver::pending() const { return state_->stage != State::Stage::idle; }

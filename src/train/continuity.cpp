@@ -1,5 +1,6 @@
 #include "train/continuity.hpp"
 
+#include "longhaul/base/log.hpp"
 #include "longhaul/store/resume.hpp"
 
 namespace longhaul::train {
@@ -30,11 +31,15 @@ void check_continues(const store::Manifest& stored, const store::Manifest& prese
   std::map<std::string, std::string> keys = present.defining_keys;
   keys.erase(kDeviceRows);  // only the global batch that comes of it matters
   const auto length = stored.defining_keys.find(kLength);
-  if (length != stored.defining_keys.end() && std::stoll(keys[kLength]) >= std::stoll(length->second))
-    keys.erase(kLength);
+  const bool grows = length != stored.defining_keys.end() && std::stoll(keys[kLength]) > std::stoll(length->second);
+  if (grows) keys.erase(kLength);
   store::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
   if (stored.tensors != present.tensors) {
     refuse("model: its tensors are not those of the checkpoint; choose another output_dir");
+  }
+  if (grows) {
+    log::info("extending the run from ", length->second, " to ", present.defining_keys.at(kLength),
+              " steps; the learning rate follows the longer schedule from here");
   }
 }
 

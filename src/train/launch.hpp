@@ -1,7 +1,7 @@
 #pragma once
 
-#include <memory>
-#include <string>
+#include <filesystem>
+#include <optional>
 
 #include "longhaul/cluster/stop_vote.hpp"
 #include "longhaul/data/dataset.hpp"
@@ -23,8 +23,7 @@ struct Launch {
   Trainer& trainer;
 };
 
-// Trains from manifest.progress to the last step or to a stop. `saved` is the checkpoint of that progress in the run
-// directory, if there is one.
-ExitCode run_steps(const Launch& launch, store::Manifest& manifest, const std::filesystem::path& saved);
+// Trains from manifest.progress to the last step, and returns its checkpoint; or to a stop, and returns nothing.
+std::optional<std::filesystem::path> run_steps(const Launch& launch, store::Manifest& manifest);
 
 }  // namespace longhaul::train

@@ -5,6 +5,7 @@
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/store/export.hpp"
 #include "longhaul/store/resume.hpp"
 #include "longhaul/train/hardware.hpp"
 #include "longhaul/train/sources.hpp"
@@ -85,12 +86,16 @@ class Launcher {
     try {
       return prepare_and_train();
     } catch (const cluster::Agreed& agreed) {
-      directory_.set_status(agreed.code() == ExitCode::stopped ? "stopped" : "failed", manifest_.progress.step,
-                            agreed.what());
-      throw;
+      const bool is_stop = agreed.code() == ExitCode::stopped;
+      directory_.set_status(is_stop ? "stopped" : "failed", manifest_.progress.step, agreed.what());
+      if (!is_stop) throw;
+      log::info("stopped before training (", agreed.what(), "); the same command resumes");
+      return ExitCode::stopped;
     } catch (const c10::OutOfMemoryError& error) {
       const std::string cause = error.what_without_backtrace();
       abort(str("out of memory (", cause.substr(0, cause.find(". GPU")), "). ", memory_advice(work_)));
+    } catch (const std::bad_alloc&) {
+      abort("out of host memory");
     } catch (const c10::Error& error) {
       abort(error.what_without_backtrace());
     } catch (const std::exception& error) {
@@ -105,7 +110,8 @@ class Launcher {
 
   [[noreturn]] void abort(const std::string& cause) {
     const std::string message = str("after step ", manifest_.progress.step, ": ", cause);
-    directory_.set_status("failed", manifest_.progress.step, message);
+    const int rank = cluster_.world().rank();
+    directory_.record_abort(manifest_.progress.step, str("rank ", rank, " on ", cluster_.host(rank), ": ", message));
     cluster_.abort(message);
   }
 
@@ -115,10 +121,16 @@ class Launcher {
     const auto dataset =
         data::load_dataset(run, {inputs_.directory, work_.model.vocab_size, *run.max_length}, cluster_);
     work_.row_tokens = data::longest_row(*dataset);
-    std::unique_ptr<store::Checkpoint> checkpoint = store::find_checkpoint(run, directory_, world);
+    const auto batch_of = [&](const store::Manifest& stored) {
+      return plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(stored, run));
+    };
+    const auto ends_run = [&](const store::Manifest& stored) {
+      return stored.progress.step == Timeline(run, dataset->rows(), batch_of(stored).global).last_step();
+    };
+    std::unique_ptr<store::Checkpoint> checkpoint = store::find_checkpoint(run, directory_, world, ends_run);
     if (checkpoint) {
       manifest_ = checkpoint->manifest();
-      work_.batch = plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(manifest_, run));
+      work_.batch = batch_of(manifest_);
     }
     run.global_batch_size = work_.batch.global;
     const Timeline timeline(run, dataset->rows(), work_.batch.global);
@@ -140,22 +152,39 @@ class Launcher {
     }
 
     resolve_automatic_keys();
+    if (checkpoint) log::info("resuming from ", checkpoint->directory().string());
+    if (manifest_.progress.step == timeline.last_step()) {
+      begin();
+      return finish(checkpoint->directory());
+    }
     announce(work_, timeline, hardware_, cluster_.node_count());
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
-    std::filesystem::path saved;
-    if (checkpoint) {
-      log::info("resuming from ", checkpoint->directory().string());
-      if (checkpoint->directory().parent_path() == directory_.path()) saved = checkpoint->directory();
-    }
     trainer.load(checkpoint ? checkpoint_source(*checkpoint) : inputs_.weights.source);
     checkpoint.reset();  // open files would outlive its pruning
-    cluster::agree(world, "writing the run directory",
-                   [&] { directory_.begin(manifest_.progress.step, to_json(run)); });
-    return run_steps({cluster_, work_, timeline, *dataset, *hardware_.device, directory_, stop_vote_, trainer},
-                     manifest_, saved);
+    begin();
+    const std::optional<std::filesystem::path> last =
+        run_steps({cluster_, work_, timeline, *dataset, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
+    return last ? finish(*last) : ExitCode::stopped;
+  }
+
+  // Patiently, since it deletes whatever a killed launch left half-written.
+  void begin() {
+    cluster::agree_patiently(cluster_.world(), "writing the run directory",
+                             [&] { directory_.begin(manifest_.progress.step, to_json(work_.run)); });
+  }
+
+  ExitCode finish(const std::filesystem::path& last_checkpoint) {
+    const std::filesystem::path final = directory_.path() / "final";
+    std::optional<store::Checkpoint> checkpoint;
+    cluster::agree(cluster_.world(), "opening the last checkpoint", [&] { checkpoint.emplace(last_checkpoint); });
+    store::export_model(*checkpoint, final, work_.run.max_shard_size, cluster_.world());
+    directory_.set_status("finished", manifest_.progress.step, "");
+    log::info("finished: the model is in ", final.string());
+    return ExitCode::finished;
   }
 
   void check_can_go_on(const store::Checkpoint* checkpoint, const Timeline& timeline) const {
+    if (manifest_.progress.step == timeline.last_step()) return;
     if (checkpoint != nullptr ? !manifest_.has_optimizer : directory_.finished_step().has_value()) {
       refuse("the run in ", work_.run.output_dir,
              " cannot be extended: it has no checkpoint with the optimizer's state. ",

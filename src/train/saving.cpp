@@ -9,13 +9,11 @@ constexpr double kUnmeasuredBytesPerSecond = 100e6;  // a node's, until a save h
 
 }  // namespace
 
-Saving::Saving(const Launch& launch, const store::Manifest& manifest, std::filesystem::path saved, StepLog& log)
+Saving::Saving(const Launch& launch, const store::Manifest& manifest, StepLog& log)
     : launch_(launch),
       manifest_(manifest),
       log_(log),
       saver_(launch.cluster.world(), launch.directory.path(), launch.work.run.save_total_limit),
-      published_{saved.empty() ? -1 : manifest.progress.step, manifest.has_optimizer},
-      published_path_(std::move(saved)),
       in_background_(launch.work.run.save_in_background),
       seconds_(static_cast<double>(launch.trainer.saved_bytes(true)) * launch.cluster.node().size() /
                kUnmeasuredBytesPerSecond) {}

@@ -12,8 +12,7 @@ namespace longhaul::train {
 // When and how a launch saves. Every call is collective.
 class Saving {
  public:
-  // `saved` is the checkpoint of the manifest's present progress, if the run directory has one.
-  Saving(const Launch& launch, const store::Manifest& manifest, std::filesystem::path saved, StepLog& log);
+  Saving(const Launch& launch, const store::Manifest& manifest, StepLog& log);
 
   // Moves a background save on, and starts one if this step is due. One that fails is reported, and training goes on.
   void after_step();
@@ -23,8 +22,9 @@ class Saving {
 
   void finish() { report(saver_.finish()); }
 
-  // How long save_now would take.
+  // How long save_now would take: a cautious guess until a save has been timed.
   double expected_seconds() const { return seconds_ * (saver_.pending() ? 2 : 1); }
+  bool is_timed() const { return !published_path_.empty(); }
 
  private:
   struct Save {

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/store/export.hpp"
 
 #include "train/launch.hpp"
 #include "train/saving.hpp"
@@ -13,42 +12,56 @@ namespace {
 
 class StepLoop {
  public:
-  StepLoop(const Launch& launch, store::Manifest& manifest, const std::filesystem::path& saved)
+  StepLoop(const Launch& launch, store::Manifest& manifest)
       : launch_(launch),
         run_(launch.work.run),
         progress_(manifest.progress),
         first_step_(progress_.step),
         order_(run_, launch.dataset.rows(), launch.work.batch.global),
         log_(launch),
-        saving_(launch, manifest, saved, log_) {}
+        saving_(launch, manifest, log_) {}
 
-  ExitCode run() {
+  std::optional<std::filesystem::path> run() {
     const int64_t last_step = launch_.timeline.last_step();
-    while (progress_.step < last_step) {
-      if (vote(step_seconds_) || !step()) return stop();
-      if (progress_.skipped_in_a_row >= run_.max_skipped_steps) give_up();
-      if (progress_.step == last_step) break;
+    while (true) {
+      if (vote(step_seconds_) || !step()) {
+        if (stop_stands()) return stop();
+        continue;
+      }
+      if (progress_.skipped_in_a_row >= std::min(run_.max_skipped_steps, last_step)) give_up();
+      if (progress_.step == last_step) return saving_.save_now(!run_.save_only_model);
       if (run_.exit_interval && progress_.step % *run_.exit_interval == 0) {
         stop_reason_ = "exit_interval";
         return stop();
       }
       launch_.trainer.timers().time(Phase::save, [&] { saving_.after_step(); });
     }
-    return finish();
   }
 
  private:
+  bool has_trained() const { return progress_.step > first_step_; }
+
   bool vote(double next_work_seconds) {
-    launch_.trainer.timers().time(
-        Phase::vote, [&] { stop_reason_ = launch_.stop_vote.vote(next_work_seconds, saving_.expected_seconds()); });
+    const double save_seconds = has_trained() ? saving_.expected_seconds() : 0;
+    launch_.trainer.timers().time(Phase::vote,
+                                  [&] { stop_reason_ = launch_.stop_vote.vote(next_work_seconds, save_seconds); });
     return stop_reason_.has_value();
   }
 
+  // A deadline may only have looked near because the time of a save was a guess. The save that a stop needs anyway
+  // measures it, and the ranks vote again.
+  bool stop_stands() {
+    if (!has_trained() || saving_.is_timed()) return true;
+    saving_.save_now(true);
+    return vote(step_seconds_);
+  }
+
   // A vote makes the ranks meet and drains a pipeline, so within a step there is one only every few seconds.
+  // The upper limit is for a step whose rows are much longer than those of the one before.
   int64_t micro_batches_between_votes() const {
     const int stages = launch_.work.mesh.size(Axis::pipeline);
-    const double fewest = stages > 1 ? 16 * stages : 1, seconds = stages > 1 ? 20 : 2;
-    return std::llround(micro_seconds_ > 0 ? std::clamp(seconds / micro_seconds_, fewest, 1e9) : fewest);
+    const double fewest = stages > 1 ? 16 * stages : 1, most = 64 * stages, seconds = stages > 1 ? 20 : 2;
+    return std::llround(micro_seconds_ > 0 ? std::clamp(seconds / micro_seconds_, fewest, most) : fewest);
   }
 
   // False if the step was given up, which leaves the state as it was.
@@ -87,12 +100,12 @@ class StepLoop {
     return true;
   }
 
-  ExitCode stop() {
+  std::nullopt_t stop() {
     launch_.trainer.settle();
-    if (progress_.step > first_step_) saving_.save_now(true);
+    if (has_trained()) saving_.save_now(true);
     launch_.directory.set_status("stopped", progress_.step, *stop_reason_);
     log_.say(str("stopped after step ", progress_.step, " (", *stop_reason_, "); the same command resumes"));
-    return ExitCode::stopped;
+    return std::nullopt;
   }
 
   [[noreturn]] void give_up() {
@@ -102,18 +115,6 @@ class StepLoop {
                           str("the loss or gradient was not finite in ", counted(progress_.skipped_in_a_row, "step"),
                               " in a row, up to step ", progress_.step,
                               "; none of them changed the weights. Check the model, or lower learning_rate"));
-  }
-
-  ExitCode finish() {
-    launch_.trainer.settle();
-    const std::filesystem::path saved = saving_.save_now(!run_.save_only_model),
-                                final = launch_.directory.path() / "final";
-    std::optional<store::Checkpoint> checkpoint;
-    cluster::agree(launch_.cluster.world(), "opening the last checkpoint", [&] { checkpoint.emplace(saved); });
-    store::export_model(*checkpoint, final, run_.max_shard_size, launch_.cluster.world());
-    launch_.directory.set_status("finished", progress_.step, "");
-    log_.say(str("finished: the model is in ", final.string()));
-    return ExitCode::finished;
   }
 
   const Launch& launch_;
@@ -130,8 +131,8 @@ class StepLoop {
 
 }  // namespace
 
-ExitCode run_steps(const Launch& launch, store::Manifest& manifest, const std::filesystem::path& saved) {
-  return StepLoop(launch, manifest, saved).run();
+std::optional<std::filesystem::path> run_steps(const Launch& launch, store::Manifest& manifest) {
+  return StepLoop(launch, manifest).run();
 }
 
 }  // namespace longhaul::train

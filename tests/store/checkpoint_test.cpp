@@ -51,6 +51,19 @@ TEST_F(Saving, AnyLayoutReadsWhatAnyOtherWrote) {
   }
 }
 
+TEST_F(Saving, ACheckpointAppearsWithoutAVote) {
+  Saver saver(world, directory, 1);
+  saver.begin(sample_manifest(1), test::sample_regions(sample_manifest(1), world));
+  for (int look = 0; look < 6000 && !fs::exists(at(1)); ++look) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_TRUE(fs::exists(at(1)));
+  EXPECT_EQ(saver.finish()->error, "");
+  EXPECT_TRUE(test::holds_sample_values(Checkpoint(at(1))));
+  EXPECT_FALSE(fs::exists(at(1) / "receipts"));
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-1"));
+}
+
 TEST_F(Saving, TheVersionOneFixtureStillOpens) {
   const Checkpoint checkpoint(FIXTURES "/version-1/checkpoint-3");
   checkpoint.verify();

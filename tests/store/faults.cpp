@@ -13,11 +13,12 @@
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <utility>
 
 namespace {
 
 struct Fault {
-  std::string action, path, call;
+  std::string action, argument, path, call;
   long at = 1, count = 1L << 40, seen = 0;
 };
 
@@ -32,6 +33,10 @@ Fault parse(const char* text) {
   Fault fault;
   std::istringstream words(text == nullptr ? "" : text);
   words >> fault.action;
+  if (const size_t equals = fault.action.find('='); equals != std::string::npos) {
+    fault.argument = fault.action.substr(equals + 1);
+    fault.action.resize(equals);
+  }
   for (std::string word; words >> word;) {
     const std::string key = word.substr(0, word.find('=')), value = word.substr(word.find('=') + 1);
     if (key == "path") fault.path = value;
@@ -57,17 +62,30 @@ std::string path_of(int descriptor) {
   return ::readlink(link.c_str(), path.data(), path.size() - 1) > 0 ? path.data() : "";
 }
 
+void hold(const std::string& file) {
+  ::close(::open(file.c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  while (::access(file.c_str(), F_OK) == 0) ::usleep(2000);
+}
+
+// Whether the call is to fail.
 bool strikes(const std::string& call, const std::string& path) {
-  const std::scoped_lock lock(mutex);
+  std::unique_lock lock(mutex);
   Fault& fault = armed();
   const bool needs_room = call == "pwrite" || call == "fsync" || call == "mkdir";
   if (fault.action.empty() || (fault.action == "full" && !needs_room)) return false;
   if ((!fault.call.empty() && fault.call != call) || path.find(fault.path) == std::string::npos) return false;
   ++fault.seen;
   if (fault.seen < fault.at || fault.seen >= fault.at + fault.count) return false;
-  if (fault.action == "kill") {
-    std::fprintf(stderr, "fault: killed at %s %s\n", call.c_str(), path.c_str());
-    std::raise(SIGKILL);
+  if (fault.action == "kill" || fault.action == "signal") {
+    std::fprintf(stderr, "fault: %s at %s %s\n", fault.action.c_str(), call.c_str(), path.c_str());
+    ::kill(::getpid(), fault.action == "kill" ? SIGKILL : std::stoi(fault.argument));
+    return false;
+  }
+  if (fault.action == "hold") {
+    const std::string file = std::exchange(fault, {}).argument;
+    lock.unlock();
+    hold(file);
+    return false;
   }
   errno = fault.action == "full" ? ENOSPC : EIO;
   return true;

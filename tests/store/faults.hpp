@@ -11,6 +11,8 @@
 //   kill   SIGKILL, after a line on standard error that begins with "fault:"
 //   full   ENOSPC from pwrite, fsync and mkdir
 //   halt   EIO from every call: the disk stays as a kill would leave it, but the process lives
+//   signal=NUMBER  that signal to the process, after the same line
+//   hold=FILE      creates FILE and keeps the calling thread waiting until it is removed; strikes once
 extern "C" {
 void arm_fault(const char* fault);  // "" disarms
 bool fault_has_struck();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -13,10 +14,11 @@
 namespace longhaul::store {
 
 // The verified checkpoint that this launch continues from; null to start fresh. Collective; refuses by cluster::Agreed.
-// It has the optimizer's state, except that a finished run with nothing better gives its newest weights-only one,
-// so that the caller can still compare it with the config.
+// It has the optimizer's state, unless nothing is left to train: a weights-only one serves if `ends_run` says so of it,
+// and a finished run with nothing better gives its newest, so that the caller can still compare it with the config.
 std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDirectory& run,
-                                            const cluster::Communicator& ranks);
+                                            const cluster::Communicator& ranks,
+                                            const std::function<bool(const Manifest&)>& ends_run = nullptr);
 
 // Refuses, showing every difference, to continue with other defining keys or other data, but for the keys in `allowed`
 // (`dataset` stands for the data). A key that `stored` lacks is no difference.

@@ -32,6 +32,9 @@ class RunDirectory {
   // which has none and is not finished, unless the latest launch asked the same: then this one continues it.
   const std::vector<std::filesystem::path>& checkpoints() const;
 
+  // For a rank, any rank, that is about to abort the job after begin(). Never communicates or throws.
+  void record_abort(int64_t step, const std::string& reason);
+
   // The rest act on rank 0 only and never communicate.
 
   // This launch trains on from `step`: sets aside what the run must not come back to, cuts the log back to `step`,

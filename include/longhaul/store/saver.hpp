@@ -36,12 +36,12 @@ class Saver {
   Saver(const cluster::Communicator& world, const std::filesystem::path& run_directory, int64_t total_limit);
   ~Saver();  // waits for the writing thread, without communicating
 
-  // Starts writing on another thread. No save may be pending. Log the step first: the log is synced with the save.
+  // Starts writing on another thread; the checkpoint then appears without a further call. No save may be pending. Log
+  // the step first: the log is synced with the save.
   void begin(const Manifest& manifest, std::vector<Region> regions);
   bool pending() const;
 
-  // Moves the pending save on without waiting: once every rank has written its share, rank 0 publishes it on another
-  // thread, and a later call reports that. Communicates only while one is pending.
+  // Moves the pending save on without waiting, and in the end reports it. Communicates only while one is pending.
   std::optional<SaveOutcome> poll();
 
   // Waits for the pending save, if any, and publishes it.
