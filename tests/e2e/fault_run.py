@@ -28,16 +28,16 @@ LAYOUTS = [
     (4, {SP: 2, "zero_stage": 2}),
 ]
 
-# Where a save can be cut short: what picks the calls, how many there surely are, and whether all ranks make them.
+# Where a save can be cut short: what picks the calls, which of them to strike at, and whether all ranks make them.
 SAVE_STAGES = {
-    "writing a share": ("path=.h5 call=pwrite", 30, True),
-    "syncing a share": ("path=.h5 call=fsync", 2, True),
-    "leaving a receipt": ("path=/receipts/ call=rename", 2, True),
-    "writing the manifest": ("path=/manifest.", 4, False),
-    "syncing the log": ("path=logging.jsonl call=fsync", 3, False),
-    "publishing": ("path=.checkpoint- call=rename", 4, False),
-    "pruning": ("path=/run/checkpoint- call=rename", 1, False),
-    "deleting": ("path=.h5 call=unlink", 1, False),
+    "writing a share": ("path=.h5 call=pwrite", range(1, 31), True),
+    "syncing a share": ("path=.h5 call=fsync", [1, 2], True),
+    "leaving a receipt": ("path=/receipts/ call=rename", [1, 2], True),
+    "writing the manifest": ("path=/manifest.", [1, 2, 3, 4], False),
+    "syncing the log": ("path=logging.jsonl call=fsync", [2, 3], False),  # the first is at the launch's start
+    "publishing": ("path=.checkpoint- call=rename", [2, 4], False),  # the odd ones are of receipts
+    "pruning": ("path=/run/checkpoint- call=rename", [1], False),
+    "deleting": ("path=.h5 call=unlink", [1], False),
 }
 
 
@@ -92,8 +92,8 @@ class Leg:
         return self.at_a_random_moment(f"{number.name} to mpirun", send, *codes)
 
     def in_a_save(self, name, action, *codes):
-        stage, (calls, count, on_all_ranks) = self.rng.choice(list(SAVE_STAGES.items()))
-        fault = f"{action} {calls} at={self.rng.randint(1, count)} rank={self.rank if on_all_ranks else 0}"
+        stage, (calls, places, on_all_ranks) = self.rng.choice(list(SAVE_STAGES.items()))
+        fault = f"{action} {calls} at={self.rng.choice(places)} rank={self.rank if on_all_ranks else 0}"
         with self.launch(fault) as launch:
             return f"{name} while {stage}" if "fault:" in launch.ends(*codes) else None
 

@@ -99,8 +99,8 @@ def test_verify_and_export_name_the_damaged_file(tmp_path):
     ("fault", "survivor"),
     [
         ("rank=1 path=.checkpoint-3 call=pwrite at=2", 2),
-        ("path=.checkpoint-3 call=rename", 2),
-        ("path=.checkpoint-2 call=unlink at=2", 3),
+        ("rank=0 path=.checkpoint-3 call=rename at=2", 2),  # the first is of its receipt
+        ("path=.h5 call=unlink at=4", 3),  # halfway through deleting checkpoint-2
         ("path=.final call=rename", 3),
     ],
 )
