@@ -5,12 +5,19 @@ set(longhaul_warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$
 target_compile_options(longhaul_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-pthread;${longhaul_warnings}>")
 target_link_libraries(longhaul_options INTERFACE Threads::Threads)
 
+# A precompiled header differs from one build directory to the next, which would defeat ccache. It reads the .sum
+# file instead, which names what the header was made from.
+function(longhaul_precompile target)
+  target_precompile_headers(${target} PRIVATE ${ARGN})
+  file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.gch.sum
+       CONTENT "${TORCH_INCLUDE_DIRS} ${Torch_VERSION} ${GTest_VERSION} ${ARGN}")
+endfunction()
+
 # ATen's core header takes seconds to parse, so it is precompiled once for all targets that use it.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/aten_pch.cpp CONTENT "")
 add_library(longhaul_aten_pch OBJECT ${PROJECT_BINARY_DIR}/aten_pch.cpp)
 target_link_libraries(longhaul_aten_pch PRIVATE longhaul_options torch)
-target_precompile_headers(longhaul_aten_pch PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<ATen/core/Tensor.h$<ANGLE-R>>"
-                          "$<$<COMPILE_LANGUAGE:CXX>:<ATen/TensorOperators.h$<ANGLE-R>>")
+longhaul_precompile(longhaul_aten_pch <ATen/core/Tensor.h> <ATen/TensorOperators.h>)
 
 function(longhaul_use_aten target)
   target_link_libraries(${target} PUBLIC torch)
@@ -24,9 +31,6 @@ function(longhaul_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
   if(layer_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX ${layer_EXCLUDE})
-  endif()
-  if(NOT sources)
-    set(sources ${PROJECT_BINARY_DIR}/aten_pch.cpp)
   endif()
   add_library(longhaul_${name} STATIC ${sources})
   list(TRANSFORM layer_USES PREPEND longhaul_)

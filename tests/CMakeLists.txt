@@ -31,7 +31,7 @@ endfunction()
 add_library(longhaul_test_pch OBJECT ${PROJECT_BINARY_DIR}/aten_pch.cpp)
 target_link_libraries(longhaul_test_pch PRIVATE longhaul_options torch GTest::gmock)
 target_compile_options(longhaul_test_pch PRIVATE -O0)
-target_precompile_headers(longhaul_test_pch PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h> <gmock/gmock.h>)
+longhaul_precompile(longhaul_test_pch  <ATen/core/Tensor.h> <ATen/TensorOperators.h> <gmock/gmock.h>)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})

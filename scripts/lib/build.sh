@@ -61,7 +61,7 @@ enter_toolchain() {
   export PATH=$build_dir/bin:$PATH
 
   # Every checkout shares one cache, precompiled headers included.
-  export CCACHE_DIR=$toolchain_dir/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_MAXSIZE=20G
+  export CCACHE_DIR=$toolchain_dir/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_MAXSIZE=20G CCACHE_PCH_EXTSUM=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

@@ -24,7 +24,6 @@ const std::vector<Command>& commands() {
       {"train", "CONFIG", "Start or resume a run", train},
       {"plan", "CONFIG --ranks N [--json]", "Estimate a run's steps and memory, and suggest a layout", plan},
       {"selftest", "", "Check kernels, collectives and layouts on this hardware", selftest},
-      // One line a command.
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
       {"prepare", "", "Tokenize and pack the dataset into the cache", prepare},
       {"encode", "[--show N]", "Print the samples' tokens and labels, or N of them as text", encode},

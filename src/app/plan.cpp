@@ -116,7 +116,7 @@ Json plan_json(const Request& request) {
             {"memory", memory_json(plan.memory)},
             {"device_memory", std::llround(request.budget)},
             {"fits", fits(plan.memory, request.budget)},
-            {"bytes_sent_per_step", std::llround(bytes_sent(work, plan))},
+            {"bytes_sent_per_step", std::llround(bytes_sent(work, plan).total())},
             {"pipeline_idle_share", pipeline_idle_share(work.stages(), work.batch.accumulation)},
             {"checkpoint_bytes", work.model.parameters() * (work.run.save_only_model ? 4 : 12)},
             {"suggestion", suggestion_json(request)}};

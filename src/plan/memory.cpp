@@ -72,12 +72,16 @@ double workspace(const Workload& work, const Sizes& sizes, Keep least) {
       least == Keep::everything ? 0 : sizes.kept_by(Keep::everything) - sizes.gate_up - sizes.kept_by(least);
   const double mlp = 3 * sizes.gathered + sizes.gate_up_tile * (least == Keep::everything ? 0.5 : 1.5);
   const double copies = 2 + (work.mesh.size(Axis::ulysses) > 1 ? 1 : 0) + (work.mesh.size(Axis::ring) > 1 ? 2 : 0);
-  const double attention = 2 * sizes.gathered + sizes.queries + copies * qkv;
+  // CUDA's flash backward also holds a float32 query gradient, and key and value gradients for every query head.
+  const double flash = work.on_gpu ? (work.model.kv_heads < work.model.heads ? 4 : 2) * sizes.queries : 0;
+  const double attention = 2 * sizes.gathered + sizes.queries + (copies - 1) * qkv + std::max(qkv, flash);
   const double layer = 2 * sizes.hidden + recomputed + std::max(mlp, attention);
   const double head = sizes.hidden + 3 * sizes.gathered + sizes.logits;
 
   const double per_parameter = (work.zero_stage() >= 2 ? 4 : 0) + (work.zero_stage() >= 3 ? sizes.element : 0);
-  return std::max(layer + 2 * sizes.layer_parameters * per_parameter,
+  const double reducing_table =
+      work.zero_stage() >= 2 ? 4 * std::max(0.0, sizes.table_parameters - sizes.layer_parameters) : 0;
+  return std::max(layer + 2 * sizes.layer_parameters * per_parameter + reducing_table,
                   head + (sizes.table_parameters + sizes.layer_parameters) * per_parameter);
 }
 
@@ -92,7 +96,7 @@ MemoryEstimate estimate(const Workload& work, const Sizes& sizes, const std::vec
   saved *= in_flight;
   if (work.on_gpu && work.run.offload_activations) {
     memory.offloaded += saved;
-    saved = std::min(saved, 2 * largest);
+    saved = std::min(saved, (in_flight + 1) * largest);
   }
   memory.activations = saved + in_flight * sizes.inputs;
   memory.workspace = workspace(work, sizes, keep.empty() ? Keep::everything : std::ranges::min(keep));
@@ -163,7 +167,7 @@ std::string describe_recomputation(const StagePlan& plan) {
              " of them with attention's output kept");
 }
 
-double bytes_sent(const Workload& work, const StagePlan& plan) {
+Traffic bytes_sent(const Workload& work, const StagePlan& plan) {
   const Mesh& mesh = work.mesh;
   const Sizes sizes(work, plan.stage);
   const double tensor = sizes.gathered * others_part(mesh.size(Axis::tensor));
@@ -183,7 +187,7 @@ double bytes_sent(const Workload& work, const StagePlan& plan) {
   const double reductions = zero == 0 ? 2 : zero == 1 ? 1 : micros, gathers = zero == 0 ? 0 : zero < 3 ? 1 : 2 * micros;
   const bool shares_table = work.model.tied_embeddings && neighbours == 1;
   const double table = shares_table ? sizes.table_parameters * 4 / (zero > 0 ? mesh.shard_size() : 1) : 0;
-  return micros * each_micro + moved * (4 * reductions + sizes.element * gathers) + table;
+  return {micros * each_micro, moved * (4 * reductions + sizes.element * gathers) + table};
 }
 
 std::string memory_advice(const Workload& work) {

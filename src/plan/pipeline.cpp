@@ -1,6 +1,7 @@
 #include "longhaul/plan/pipeline.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "longhaul/plan/batch.hpp"
 
@@ -53,6 +54,8 @@ std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t 
   const int64_t ahead = std::min<int64_t>(stages - 1 - stage, end - begin);
   for (int64_t micro = begin; micro < end + ahead; ++micro) {
     if (micro < end) forward(micro);
+    // With too few micro-batches to fill the pipeline, the next stage has no gradient to trade for the last output.
+    if (micro == end && next.send_output) actions.push_back(std::exchange(next, {}));
     if (micro - ahead >= begin) backward(micro - ahead);
   }
   if (next.send_gradient) actions.push_back(next);

@@ -14,6 +14,7 @@ struct Rates {
 };
 constexpr Rates kGpuRates{500e12, 200e9, 40e9, 20e9}, kCpuRates{60e9, 3e9, 1e9, 5e9};
 constexpr int kRanksInNode = 8;
+constexpr double kHalfSpeedTokens = 256;  // a rank with so small a share of a micro-batch computes at half its rate
 
 double recomputed_share(const Workload& work, const StagePlan& plan) {
   const RowSize row{work.row_tokens, 0, work.row_tokens * work.row_tokens};
@@ -31,11 +32,16 @@ double step_seconds(const Workload& work, const std::vector<StagePlan>& plans) {
   const Mesh& mesh = work.mesh;
   const auto micros = static_cast<double>(work.batch.accumulation);
   const double link = mesh.ranks() <= kRanksInNode ? rates.within_node : rates.between_nodes;
+  const double splits = mesh.sequence_size() * mesh.size(Axis::tensor);
+  const auto tokens = static_cast<double>(work.batch.micro * work.row_tokens);
   double slowest = 0, sum = 0, offloading = 0;  // of one micro-batch
   for (const StagePlan& plan : plans) {
     const double flops = plan.stage.flops * static_cast<double>(work.batch.micro) * (1 + recomputed_share(work, plan));
+    const double compute = flops / splits / rates.compute * (1 + kHalfSpeedTokens * splits / tokens);
+    const Traffic sent = bytes_sent(work, plan);
+    const double hidden = work.on_gpu ? compute / 2 : 0;
     const double seconds =
-        flops / mesh.sequence_size() / mesh.size(Axis::tensor) / rates.compute + bytes_sent(work, plan) / micros / link;
+        compute + sent.activations / micros / link + std::max(0.0, sent.state / micros / link - hidden);
     slowest = std::max(slowest, seconds);
     sum += seconds;
     offloading =

@@ -4,21 +4,22 @@
 
 namespace longhaul::train {
 
-Groups::Groups(const Mesh& mesh, int64_t kv_heads, const cluster::Communicator& ranks, comm::Transport& transport) {
+Groups::Groups(const Mesh& mesh, const ModelConfig& model, const cluster::Communicator& ranks,
+               comm::Transport& transport) {
   const int rank = ranks.rank();
   const auto carve = [&](const char* label, int leader) {
     return transport.make_group(ranks.split(leader, rank), label);
   };
-  world = transport.make_group(ranks, "world");
+
   pipeline = carve("pipeline", mesh.leader(rank, {Axis::pipeline}));
   shards = carve("data and sequence", mesh.leader(rank, {Axis::data, Axis::ring, Axis::ulysses}));
   ring = carve("ring", mesh.leader(rank, {Axis::ring}));
   ulysses = carve("Ulysses", mesh.leader(rank, {Axis::ulysses}));
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));
-  const int copies = std::max(1, mesh.size(Axis::tensor) / static_cast<int>(kv_heads));
+  const int copies = std::max(1, mesh.size(Axis::tensor) / static_cast<int>(model.kv_heads));
   kv_head = carve("key/value head", rank - rank % copies);
-  const bool is_last = pipeline->rank() == pipeline->size() - 1;
-  pipeline_ends = carve("tied embedding", is_last ? mesh.leader(rank, {Axis::pipeline}) : rank);
+  const bool joins_first = model.tied_embeddings && pipeline->rank() == pipeline->size() - 1;
+  pipeline_ends = carve("tied embedding", joins_first ? mesh.leader(rank, {Axis::pipeline}) : rank);
 }
 
 }  // namespace longhaul::train

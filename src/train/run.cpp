@@ -46,12 +46,13 @@ void check_kernels(const kernels::Device& device, const Workload& work) {
   }
 }
 
-void announce(const Workload& work, const Timeline& timeline, const Hardware& hardware, int nodes) {
+void announce(const Workload& work, const Timeline& timeline, const Hardware& hardware,
+              const cluster::Cluster& cluster) {
   const BatchSize& batch = work.batch;
   log::info("model: ", work.model.family, ", ", with_commas(work.model.parameters()), " parameters, ",
             work.run.torch_dtype);
-  log::info("layout: ", work.mesh.describe(), " on ", counted(nodes, "node"), ", ", hardware.device->name(), ", ",
-            hardware.transport->name(), ", ZeRO stage ", work.zero_stage());
+  log::info("layout: ", work.mesh.describe(), " on ", counted(cluster.node_count(), "node"), ", ",
+            hardware.device->name(), ", ", hardware.transport->name(), ", ZeRO stage ", work.zero_stage());
   log::info("batch: ", counted(batch.global, "row"), " a step, ", counted(timeline.last_step(), "step"), ", ",
             timeline.steps_per_epoch(), " an epoch");
   if (batch.idle_share > 0) {
@@ -68,6 +69,11 @@ void announce(const Workload& work, const Timeline& timeline, const Hardware& ha
   log::info("memory: about ", format_bytes(plan.memory.total()), " a rank of ", format_bytes(hardware.budget), ", ",
             describe_recomputation(plan));
   if (plan.memory.total() > hardware.budget) log::warn("this will probably run out of memory. ", memory_advice(work));
+  const double offloaded = plan.memory.offloaded * cluster.node().size();
+  if (offloaded > static_cast<double>(cluster::available_host_bytes())) {
+    log::warn("offload_activations and offload_optimizer need about ", format_bytes(offloaded),
+              " of host memory a node, more than is free. Ask Slurm for more with --mem, or take more nodes");
+  }
 }
 
 // A launch from the moment that it holds the run directory.
@@ -157,7 +163,7 @@ class Launcher {
       begin();
       return finish(checkpoint->directory());
     }
-    announce(work_, timeline, hardware_, cluster_.node_count());
+    announce(work_, timeline, hardware_, cluster_);
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     trainer.load(checkpoint ? checkpoint_source(*checkpoint) : inputs_.weights.source);
     checkpoint.reset();  // open files would outlive its pruning

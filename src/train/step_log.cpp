@@ -57,6 +57,10 @@ void StepLog::record(const StepResult& result, double learning_rate, store::Prog
 }
 
 std::optional<int> StepLog::lagging_rank(double busy_seconds) {
+  // A GPU's waits for other ranks within a layer look like its own work, so coupled GPUs cannot be told apart.
+  const Workload& work = launch_.work;
+  if (work.on_gpu && (work.zero_stage() >= 2 || work.mesh.sequence_size() * work.mesh.size(Axis::tensor) > 1))
+    return std::nullopt;
   const cluster::Communicator& world = launch_.cluster.world();
   std::vector<double> all(2 * world.size());
   all[world.rank()] = busy_seconds;

@@ -26,7 +26,7 @@ Trainer::Trainer(const Workload& work, double budget, const cluster::Communicato
       ranks_(ranks),
       device_(device),
       transport_(transport),
-      groups_(work.mesh, work.model.kv_heads, ranks, transport),
+      groups_(work.mesh, work.model, ranks, transport),
       plan_(plan_memory(work, budget)[groups_.pipeline->rank()]),
       decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}),
       store_(decoder_.units, groups_.for_store(), work.zero_stage(),
@@ -87,12 +87,12 @@ void Trainer::read_totals(const at::Tensor& totals, StepResult& result) {
   timers_.time(Phase::reduce, [&] {
     store_.finish_gradients();
     store_.add_gradient_squares(device_.kernels(), totals.narrow(0, kSquares, 1));
-    groups_.world->all_reduce(totals).wait();
     device_.copy(host, totals).wait();
   });
   transport_.synchronize();
   timers_.resolve();
-  const double* values = host.data_ptr<double>();
+  const std::span values(host.data_ptr<double>(), host.numel());
+  ranks_.sum("summing the loss and the gradient norm", values);
   result.loss = values[nn::LossHead::kLoss];
   result.correct = values[nn::LossHead::kCorrect];
   result.gradient_norm = std::sqrt(values[kSquares]);

@@ -59,7 +59,12 @@ const StagePlan& fullest(const std::vector<StagePlan>& plans);
 std::string describe_recomputation(const StagePlan& plan);
 
 // Bytes that a rank of this stage sends in a step.
-double bytes_sent(const Workload& work, const StagePlan& plan);
+struct Traffic {
+  double activations = 0, state = 0;  // the second is weights and gradients, which can travel during compute
+
+  double total() const { return activations + state; }
+};
+Traffic bytes_sent(const Workload& work, const StagePlan& plan);
 
 // The keys that would lower this workload's memory.
 std::string memory_advice(const Workload& work);

@@ -1,0 +1,84 @@
+#include "longhaul/config/model_config.hpp"
+
+#include <gmock/gmock.h>
+
+#include "support/refusal.hpp"
+#include "support/scratch.hpp"
+
+namespace longhaul {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Later fields replace earlier ones.
+ModelConfig load(const std::string& fields, const std::string& rope_scaling = "") {
+  const test::Scratch scratch;
+  scratch.write("config.json", R"({"model_type": "llama", "vocab_size": 100, "hidden_size": 32, "intermediate_size": 48,
+      "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256, )" +
+                                   fields + "}");
+  RunConfig run = default_config();
+  run.rope_scaling = rope_scaling;
+  return load_model_config(scratch.path(), run);
+}
+
+TEST(ModelConfig, CountsSmolLm2sParameters) {
+  EXPECT_EQ(load(R"("vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,
+      "num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": true)")
+                .parameters(),
+            134'515'008);
+}
+
+TEST(ModelConfig, BothRopeSpellingsMeanTheSame) {
+  const ModelConfig older = load(R"("rope_theta": 5e5, "rope_scaling": {"type": "yarn", "factor": 4})");
+  const ModelConfig newer = load(R"("rope_parameters": {"rope_type": "yarn", "rope_theta": 5e5, "factor": 4})");
+  EXPECT_EQ(older.rope.frequencies, newer.rope.frequencies);
+  EXPECT_EQ(older.signature(), newer.signature());
+  EXPECT_FLOAT_EQ(newer.rope.amplitude, 1.1386294F);
+  EXPECT_NE(newer.signature(), load(R"("rope_theta": 5e5)").signature());
+}
+
+TEST(ModelConfig, TheKeyRopeScalingExtendsTheLimitAndKeepsTheta) {
+  for (const char* fields :
+       {R"("rope_theta": 1e4)", R"("rope_parameters": {"rope_theta": 1e4, "rope_type": "default"})"}) {
+    const ModelConfig model = load(fields, R"({"rope_type": "linear", "factor": 4})");
+    EXPECT_EQ(model.max_positions, 1024);
+    EXPECT_FLOAT_EQ(model.rope.frequencies[1], 0.025F);
+    EXPECT_EQ(load(model.json.substr(1, model.json.size() - 2)).signature(), model.signature());
+  }
+}
+
+TEST(ModelConfig, WindowsFollowEachFamilysRules) {
+  EXPECT_THAT(load(R"("sliding_window": 8)").windows, ElementsAre(0, 0, 0));
+  EXPECT_THAT(load(R"("model_type": "mistral")").windows, ElementsAre(4096, 4096, 4096));
+  EXPECT_THAT(load(R"("model_type": "mistral", "sliding_window": null)").windows, ElementsAre(0, 0, 0));
+  const std::string qwen = R"("model_type": "qwen2", "sliding_window": 8, "max_window_layers": 1)";
+  EXPECT_THAT(load(qwen).windows, ElementsAre(0, 0, 0));
+  EXPECT_THAT(load(qwen + R"(, "use_sliding_window": true)").windows, ElementsAre(0, 8, 8));
+  EXPECT_THAT(load(qwen + R"(, "use_sliding_window": true,
+      "layer_types": ["sliding_attention", "full_attention", "sliding_attention"])")
+                  .windows,
+              ElementsAre(8, 0, 8));
+}
+
+TEST(ModelConfig, RefusesOtherMathematicsByName) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("model_type": "gemma")", "model_type"},
+      {R"("architectures": ["LlamaForSequenceClassification"])", "architectures"},
+      {R"("hidden_act": "gelu")", "hidden_act"},
+      {R"("attention_dropout": 0.1)", "attention_dropout"},
+      {R"("quantization_config": {"bits": 4})", "quantization_config"},
+      {R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("rope_scaling": {"rope_type": "dynamic", "factor": 2})", "dynamic"},
+      {R"("rope_parameters": {"rope_type": "linear", "factor": 2, "mrope_section": [1]})", "mrope_section"},
+      {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor is missing"},
+      {R"("num_key_value_heads": 3)", "num_key_value_heads"},
+      {R"("hidden_size": "wide")", "hidden_size"},
+      {R"("head_dim": 7)", "head_dim"},
+      {R"("pad_token_id": 100)", "pad_token_id"}};
+  for (const auto& [fields, name] : cases) EXPECT_THAT(test::refusal([&] { load(fields); }), HasSubstr(name));
+}
+
+}  // namespace
+}  // namespace longhaul

@@ -1,0 +1,187 @@
+"""Whole runs against transformers, and what a run writes."""
+
+import json
+import re
+
+import pytest
+import torch
+import transformers
+from harness import ROOT, edit_config, logged, longhaul, tiny_job, weights
+
+
+def load(directory):
+    return transformers.AutoModelForCausalLM.from_pretrained(directory, dtype=torch.float32)
+
+
+def batch_loss(model, samples, dft=False):
+    total, targets = 0, 0
+    for sample in samples:
+        labels = torch.tensor(sample["labels"][1:])
+        logits = model(torch.tensor([sample["input_ids"]])).logits[0, :-1]
+        losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+        factor = torch.tensor(sample["loss_scale"][1:]) if "loss_scale" in sample else 1
+        total = total + (losses * factor * ((-losses).exp().detach() if dft else 1)).sum()
+        targets += int((labels != -100).sum())
+    return total / targets
+
+
+def assert_trained_as_transformers(keys, samples):
+    """A packed run must take all the samples in each step."""
+    model = load(keys["model"])
+    start = {name: value.clone() for name, value in model.state_dict().items()}
+    groups = [dict(params=[value], weight_decay=0.1 * (value.ndim > 1)) for value in model.parameters()]
+    optimizer = torch.optim.AdamW(groups, keys["learning_rate"], (0.9, 0.95), keys["adam_epsilon"])
+    kind = keys.get("lr_scheduler_type", "cosine")
+    schedule = transformers.get_scheduler(kind, optimizer, keys["warmup_steps"], keys["max_steps"])
+    lines, first = logged(keys["output_dir"]), 0
+    assert [line["global_step"] for line in lines] == list(range(1, keys["max_steps"] + 1))
+    for line in lines:
+        loss = batch_loss(model, samples[first : first + keys["global_batch_size"]], keys.get("enable_dft_loss"))
+        first = first + keys["global_batch_size"] if first + keys["global_batch_size"] < len(samples) else 0
+        model.zero_grad()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        assert line["loss"] == pytest.approx(loss.item(), rel=2e-5)
+        assert line["grad_norm"] == pytest.approx(norm.item(), rel=2e-4)
+        assert line["learning_rate"] == pytest.approx(schedule.get_last_lr()[0])
+        optimizer.step()
+        schedule.step()
+    trained = load(keys["output_dir"] / "final").state_dict()
+    for name, wanted in model.state_dict().items():
+        assert (trained[name] - wanted).norm() <= 2e-3 * (wanted - start[name]).norm() + 1e-6 * wanted.norm(), name
+
+
+LLAMA3 = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0)
+SHORT = dict(original_max_position_embeddings=32, rope_theta=3e4)
+PACKED = dict(packing=True, dataset_shuffle=True, max_length=128, global_batch_size=9)
+QWEN_WINDOW = dict(use_sliding_window=True, sliding_window=11, max_window_layers=1)
+
+CASES = {
+    "llama with biases": (dict(attention_bias=True, mlp_bias=True, pad_token_id=5, shard_size="50KB"), 0, {}),
+    "llama 3, tied": (dict(tie_word_embeddings=True, rope_parameters=LLAMA3 | SHORT), 2, dict(zero_stage=0)),
+    "qwen2 with yarn and windows, ring": (
+        dict(family="qwen2", rope_parameters=dict(rope_type="yarn", factor=8.0) | SHORT, **QWEN_WINDOW),
+        3,
+        dict(sequence_parallel_size=3, lr_scheduler_type="linear", **PACKED),
+    ),
+    "qwen3, Ulysses and data, DFT": (
+        dict(family="qwen3", head_dim=20, attention_bias=True),
+        4,
+        dict(sequence_parallel_size=2, enable_dft_loss=True, gradient_checkpointing=True, **PACKED),
+    ),
+    "mistral, tensor and pipeline": (
+        dict(family="mistral", sliding_window=17, tie_word_embeddings=True),
+        6,
+        dict(tensor_model_parallel_size=2, pipeline_model_parallel_size=3, lr_scheduler_type="constant_with_warmup"),
+    ),
+    "28 heads on 8 ranks": (
+        dict(family="qwen2", num_attention_heads=28, num_key_value_heads=4),
+        8,
+        dict(sequence_parallel_size=8, deepspeed="zero3_offload", offload_activations=True),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_training_equals_transformers(tmp_path, case):
+    model, ranks, layout = CASES[case]
+    keys, samples = tiny_job(tmp_path, **model)
+    longhaul("train", keys | layout, ranks)
+    assert_trained_as_transformers(keys | layout, samples)
+
+
+def test_the_older_rope_spelling_and_the_key_that_replaces_it(tmp_path):
+    keys, samples = tiny_job(tmp_path)
+    edit_config(keys["model"], ["rope_parameters"], rope_theta=500.0, rope_scaling=dict(type="linear", factor=2.0))
+    longhaul("train", keys)
+    assert_trained_as_transformers(keys, samples)
+
+    keys |= dict(output_dir=tmp_path / "yarn", rope_scaling=dict(rope_type="yarn", factor=4), learning_rate=0)
+    longhaul("train", keys)
+    extended = load(tmp_path / "yarn/final")
+    assert extended.config.max_position_embeddings == 1024
+    assert logged(tmp_path / "yarn")[0]["loss"] == pytest.approx(batch_loss(extended, samples[:4]).item(), rel=2e-5)
+
+
+def test_what_a_run_writes(tmp_path):
+    keys, _ = tiny_job(tmp_path, dtype=torch.bfloat16)
+    longhaul("train", keys | dict(output_dir=tmp_path / "each"))
+    done = longhaul("train", keys | dict(logging_steps=3, max_shard_size="40KB"), 2)
+
+    each, lines = logged(tmp_path / "each"), logged(keys["output_dir"])
+    assert [line["global_step"] for line in lines] == [1, 3, 5]
+    assert lines[1]["loss"] == pytest.approx((each[1]["loss"] + each[2]["loss"]) / 2, rel=1e-5)
+    assert lines[1]["epoch"] == 1 and 0 <= lines[1]["token_acc"] <= 1
+    assert min(lines[1]["tokens_per_second"], lines[1]["peak_host_bytes"], lines[1]["timers"]["backward"]) > 0
+    assert re.fullmatch(r"(step \d/5  loss [\d.]+ .* tokens/s  \d+s left\n){3}", done.stdout)
+
+    arguments = json.loads((keys["output_dir"] / "args.json").read_text())
+    assert (arguments["max_length"], arguments["torch_dtype"], arguments["seed"]) == (256, "float32", 42)
+    final = keys["output_dir"] / "final"
+    assert (final / "model.safetensors.index.json").exists()
+    assert {value.dtype for value in weights(final).values()} == {torch.bfloat16}
+    assert weights(final).keys() == weights(keys["model"]).keys()
+
+
+def test_random_weights_depend_on_the_seed_and_not_the_layout(tmp_path):
+    keys, _ = tiny_job(tmp_path)
+    (keys["model"] / "model.safetensors").unlink()
+    keys |= dict(model_init="random", learning_rate=0, max_steps=1)
+    runs = dict(one=(0, {}), split=(4, dict(tensor_model_parallel_size=2, zero_stage=3)), other=(0, dict(seed=1)))
+    for name, (ranks, more) in runs.items():
+        longhaul("train", keys | more | dict(output_dir=tmp_path / name), ranks)
+    one, split, other = (weights(tmp_path / name / "final") for name in runs)
+    assert all(torch.equal(one[name], split[name]) for name in one)
+    assert not torch.equal(one["lm_head.weight"], other["lm_head.weight"])
+    assert one["lm_head.weight"].std() == pytest.approx(0.02, rel=0.05)
+
+
+def test_a_step_without_targets_is_harmless(tmp_path):
+    keys, samples = tiny_job(tmp_path)
+    for sample in samples[:4]:
+        sample["labels"] = [-100] * len(sample["labels"])
+    keys["dataset"].write_text("\n".join(map(json.dumps, samples)))
+    longhaul("train", keys | dict(sequence_parallel_size=2), 2)
+    assert [(line["loss"] > 0, line["grad_norm"] > 0) for line in logged(keys["output_dir"])[:2]] == [(0, 0), (1, 1)]
+    assert all(value.isfinite().all() for value in weights(keys["output_dir"] / "final").values())
+
+
+def test_selftest_covers_every_axis():
+    table = longhaul("selftest", dict(device="cpu"), 4).stdout
+    assert table.endswith(" passed, 0 failed\n")
+    assert all(
+        word in table for word in ("AdamW", "all_to_all", "Ulysses", "ring 4", "tensor 4", "pipeline 4", "ZeRO 3")
+    )
+
+
+@pytest.fixture(scope="module")
+def smollm2():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        return longhaul(f"fetch {name}", {}).stdout.strip()
+    except AssertionError as error:
+        pytest.skip(f"{name} cannot be fetched: {error}")
+
+
+def test_smollm2_starts_at_transformers_loss_and_learns(tmp_path, smollm2):
+    data = tmp_path / "chats.jsonl"
+    data.write_text("".join((ROOT / "inputs/helpdesk.jsonl").read_text().splitlines(keepends=True)[:2]))
+    keys = dict(model=smollm2, dataset=data, cache_dir=tmp_path / "cache")
+    samples = [json.loads(line) for line in longhaul("encode", keys).stdout.splitlines()]
+    with torch.no_grad():
+        wanted = batch_loss(load(smollm2), samples).item()
+
+    keys |= dict(device="cpu", max_length=128, max_steps=2, logging_steps=1, learning_rate=5e-5, save_only_model=True)
+    for ranks, layout in [(1, {}), (2, {}), (3, dict(sequence_parallel_size=3))]:
+        longhaul("train", keys | layout | dict(output_dir=tmp_path / str(ranks)), ranks)
+        first, second = (line["loss"] for line in logged(tmp_path / str(ranks)))
+        assert first == pytest.approx(wanted, abs=1e-4)
+        assert second < 0.9 * first
+
+    final = tmp_path / "3/final"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(final)
+    assert tokenizer.chat_template == transformers.AutoTokenizer.from_pretrained(smollm2).chat_template
+    stops = transformers.GenerationConfig.from_pretrained(final).eos_token_id
+    assert tokenizer.convert_tokens_to_ids("<|im_end|>") in (stops if isinstance(stops, list) else [stops])
+    with torch.no_grad():
+        assert batch_loss(load(final), samples).item() < second

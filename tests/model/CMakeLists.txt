@@ -1,0 +1,1 @@
+longhaul_test(model ATEN SOURCES autograd_test.cpp LINKS longhaul_model)

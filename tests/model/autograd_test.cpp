@@ -1,0 +1,202 @@
+// Each hand-written backward pass against autograd, in float64, on a plain formulation with a dense mask.
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/zeros.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <map>
+
+#include "longhaul/kernels/cpu_device.hpp"
+#include "longhaul/kernels/reference.hpp"
+#include "longhaul/model/decoder.hpp"
+
+namespace longhaul::model {
+namespace {
+
+using at::Tensor;
+
+struct ReferenceDevice : kernels::CpuDevice {
+  ReferenceDevice() : CpuDevice(1) {}
+  const kernels::Kernels& kernels() const override { return reference; }
+  kernels::ReferenceKernels reference;
+};
+
+ModelConfig small_model(bool extras, int64_t window) {
+  ModelConfig model{"test", 19, 12, 10, 1, 4, 2, 6, false, extras, extras, extras, extras, 1e-3, {window}};
+  model.rope = {{1, 0.3F, 0.01F}, 1.2F};
+  model.padding_token = 4;
+  return model;
+}
+
+Row small_row() {
+  Row row{.document_lengths = {7, 1, 530, 3}};  // one is taller than the attention tiles
+  for (int32_t token = 0; token < 541; ++token) {
+    row.tokens.push_back(token * 7 % 19);
+    row.labels.push_back(token % 3 == 0 ? kNoLabel : token * 5 % 19);
+    row.weights.push_back(static_cast<float>(token % 4));
+  }
+  return row;
+}
+
+// A one-layer decoder, and the same weights as autograd's leaves under their Hugging Face names.
+class Bench {
+ public:
+  Bench(const kernels::Device& device, ModelConfig config, bool dft = false)
+      : model(std::move(config)),
+        decoder(model, {0, 1}, {}),
+        shard(shard_tokens({small_row()}, {}, 0, 0.1)),
+        batch(shard, model.rope, device, at::kDouble),
+        attention(device, shard.spans),
+        context{device.kernels(), split, attention, batch, 200, 50, dft},
+        input(random({541, model.hidden_size})),
+        grad(random(input.sizes())),
+        leaf_input(input.clone().requires_grad_()) {
+    for (const nn::UnitSpec& unit : decoder.units) {
+      nn::Params& own = params.emplace_back();
+      for (const nn::ParamSpec& spec : unit.params) {
+        own.push_back({random(spec.shape()), at::zeros(spec.shape(), at::kDouble)});
+        int64_t row = 0;
+        for (const nn::Part& part : spec.parts) {
+          leaves[part.tensor.name] = own.back().value.narrow(0, row, part.box.rows).clone().requires_grad_();
+          grads[part.tensor.name] = own.back().grad.narrow(0, row, part.box.rows);
+          row += part.box.rows;
+        }
+      }
+    }
+  }
+
+  Tensor norm(const std::string& module, const Tensor& x) {
+    return x / (x.square().mean(-1, true) + model.norm_epsilon).sqrt() * leaves.at(module + ".weight");
+  }
+
+  Tensor linear(const std::string& module, const Tensor& x) {
+    const auto bias = leaves.find(module + ".bias");
+    return at::linear(x, leaves.at(module + ".weight"), bias != leaves.end() ? bias->second : Tensor());
+  }
+
+  Tensor layer(const Tensor& x) {
+    const std::string own = "model.layers.0.", attn = own + "self_attn.";
+    const Tensor normed = norm(own + "input_layernorm", x);
+    const auto heads = [&](const std::string& letter) {
+      Tensor split_heads = linear(attn + letter + "_proj", normed).unflatten(1, {-1, model.head_size}).transpose(0, 1);
+      if (letter != "v") {
+        if (model.qk_norm) split_heads = norm(attn + letter + "_norm", split_heads);
+        const std::vector<Tensor> half = split_heads.chunk(2, 2);
+        split_heads =
+            split_heads * batch.cos.repeat({1, 2}) + at::cat({-half[1], half[0]}, 2) * batch.sin.repeat({1, 2});
+      }
+      return split_heads.repeat_interleave(model.heads / split_heads.size(0), 0);
+    };
+    const Tensor hidden = at::zeros({541, 541}, at::kBool).logical_not();
+    for (int64_t query = 0; query < 541; ++query) {
+      const int64_t seen = std::min(shard.positions[query] + 1, model.windows[0] > 0 ? model.windows[0] : 541);
+      hidden[query].narrow(0, query + 1 - seen, seen).zero_();
+    }
+    const Tensor scores = heads("q").bmm(heads("k").mT()) / std::sqrt(model.head_size);
+    const Tensor attended = scores.masked_fill(hidden, -INFINITY).softmax(2).bmm(heads("v")).transpose(0, 1).flatten(1);
+    const Tensor middle = x + linear(attn + "o_proj", attended), inner = norm(own + "post_attention_layernorm", middle);
+    return middle + linear(own + "mlp.down_proj",
+                           at::silu(linear(own + "mlp.gate_proj", inner)) * linear(own + "mlp.up_proj", inner));
+  }
+
+  // Returns how many tensors autograd reached.
+  int expect_equal_gradients() const {
+    int reached = 0;
+    for (const auto& [name, leaf] : leaves) {
+      reached += leaf.grad().defined() ? 1 : 0;
+      EXPECT_TRUE(close(grads.at(name), leaf.grad().defined() ? leaf.grad() : leaf * 0)) << name;
+    }
+    return reached;
+  }
+
+  static bool close(const Tensor& got, const Tensor& wanted) { return got.allclose(wanted, 1e-9, 1e-10); }
+  Tensor random(at::IntArrayRef shape) { return at::randn(shape, generator, at::kDouble) * 0.5; }
+
+  at::Generator generator = at::detail::createCPUGenerator(5);
+  ModelConfig model;
+  Decoder decoder;
+  TokenShard shard;
+  nn::MicroBatch batch;
+  nn::LocalAttention attention;
+  nn::TensorSplit split;
+  nn::Context context;
+  Tensor input, grad, leaf_input;
+  std::vector<nn::Params> params;
+  std::map<std::string, Tensor> leaves, grads;
+};
+
+void check_layer(const kernels::Device& device, bool extras, int64_t window, Keep keep) {
+  SCOPED_TRACE(testing::Message() << "extras " << extras << ", window " << window << ", keep "
+                                  << static_cast<int>(keep));
+  Bench bench(device, small_model(extras, window));
+  const nn::Layer& layer = *bench.decoder.layers[0];
+  const nn::Params& params = bench.params[bench.decoder.first_layer_unit];
+  nn::Saved saved;
+  const Tensor output = layer.forward(bench.context, params, bench.input, keep, saved),
+               wanted = bench.layer(bench.leaf_input);
+  EXPECT_EQ(saved.gate_up.defined(), keep == Keep::everything);
+  EXPECT_EQ(saved.core.result.out.defined(), keep != Keep::input);
+  wanted.backward(bench.grad);
+  EXPECT_TRUE(Bench::close(output, wanted));
+  EXPECT_TRUE(Bench::close(layer.backward(bench.context, params, bench.grad, saved), bench.leaf_input.grad()));
+  EXPECT_EQ(bench.expect_equal_gradients(), extras ? 18 : 9);
+}
+
+TEST(Autograd, Layer) {
+  for (const Keep keep : {Keep::everything, Keep::attention, Keep::input}) {
+    for (const int64_t window : {0, 1, 5, 300}) {
+      check_layer(ReferenceDevice(), window != 5, window, keep);
+      check_layer(kernels::CpuDevice(1), window != 0, window, keep);
+    }
+  }
+}
+
+TEST(Autograd, Embedding) {
+  const ReferenceDevice device;
+  Bench bench(device, small_model(false, 0));
+  const nn::Param& table = bench.params[bench.decoder.embedding_unit][0];
+  const Tensor wanted = at::embedding(bench.leaves.at(kEmbeddingName), bench.batch.tokens, bench.model.padding_token);
+  wanted.backward(bench.grad);
+  EXPECT_TRUE(Bench::close(bench.decoder.embedding->forward(bench.context, table), wanted));
+  bench.decoder.embedding->backward(bench.context, table, bench.grad);
+  EXPECT_EQ(bench.expect_equal_gradients(), 1);
+}
+
+TEST(Autograd, LossHead) {
+  const ReferenceDevice device;
+  for (const bool dft : {false, true}) {
+    Bench bench(device, small_model(false, 0), dft);
+    const Tensor logits =
+        bench.linear("lm_head", bench.norm("model.norm", bench.leaf_input)).index_select(0, bench.batch.labelled);
+    const Tensor losses = -logits.log_softmax(1).gather(1, bench.batch.targets.unsqueeze(1)).squeeze(1);
+    const Tensor wanted = ((dft ? losses * (-losses).exp().detach() : losses) * bench.batch.weights).sum();
+    wanted.backward();
+    const Tensor totals = at::zeros({nn::LossHead::kTotals}, at::kDouble);
+    const Tensor grad = bench.decoder.head->run(bench.context, bench.params[bench.decoder.norm_unit],
+                                                bench.params[bench.decoder.head_unit][0], bench.input, totals);
+    EXPECT_TRUE(Bench::close(totals[nn::LossHead::kLoss], wanted));
+    EXPECT_EQ(totals[nn::LossHead::kCorrect].item<double>(),
+              (logits.argmax(1) == bench.batch.targets).sum().item<double>());
+    EXPECT_TRUE(Bench::close(grad, bench.leaf_input.grad()));
+    EXPECT_EQ(bench.expect_equal_gradients(), 2);
+  }
+}
+
+TEST(Decoder, HasAsManyParametersAsItsConfigSays) {
+  for (const bool extras : {false, true}) {
+    ModelConfig model = small_model(extras, 0);
+    model.tied_embeddings = extras;
+    int64_t count = 0;
+    for (const TensorInfo& tensor : model_tensors(model)) count += tensor.whole().size();
+    EXPECT_EQ(count, model.parameters());
+  }
+}
+
+}  // namespace
+}  // namespace longhaul::model

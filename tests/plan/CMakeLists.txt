@@ -1,0 +1,1 @@
+longhaul_test(plan SOURCES batch_test.cpp layout_test.cpp token_shard_test.cpp LINKS longhaul_plan)

@@ -1,0 +1,138 @@
+#include "longhaul/plan/batch.hpp"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "longhaul/plan/elasticity.hpp"
+#include "longhaul/plan/straggler.hpp"
+#include "longhaul/plan/timeline.hpp"
+
+#include "support/refusal.hpp"
+
+namespace longhaul {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+RunConfig flags(const std::vector<std::string>& words) { return load_config(split_command_line(words)); }
+
+TEST(Batch, TheGlobalSizeHoldsOnAnyRanks) {
+  const BatchSize batch = plan_batch(flags({"--global_batch_size=10", "--micro_batch_size=2"}), 3);
+  EXPECT_EQ(batch.global, 10);
+  EXPECT_EQ(batch.accumulation, 2);
+  EXPECT_DOUBLE_EQ(batch.idle_share, 1 - 10.0 / 12);
+  EXPECT_EQ(plan_batch(flags({}), 100).global, 16);
+}
+
+TEST(Batch, PerDeviceKeysFixItAtTheFirstLaunch) {
+  const RunConfig run = flags({"--per_device_train_batch_size=2", "--gradient_accumulation_steps=3"});
+  EXPECT_EQ(plan_batch(run, 4).global, 24);
+  EXPECT_EQ(plan_batch(run, 3, 24).global, 24);
+  EXPECT_EQ(plan_batch(flags({"--per_device_train_batch_size=2"}), 3).global, 18);
+  EXPECT_THAT(test::refusal([] { plan_batch(flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1); }),
+              HasSubstr("not both"));
+}
+
+TEST(Batch, DealsByCost) { EXPECT_THAT(deal_rows({1, 5, 2, 2}, 2), ElementsAre(ElementsAre(1), ElementsAre(2, 3, 0))); }
+
+std::string section(const std::string& fields) { return R"({"enabled": true, )" + fields + "}"; }
+
+TEST(Elasticity, PicksDeepSpeedsBatch) {
+  const Elasticity large = *read_elasticity(section(
+      R"("max_train_batch_size": 10000, "micro_batch_sizes": [8, 12, 16, 17], "min_gpus": 32, "max_gpus": 1500, "version": 0.1)"));
+  EXPECT_EQ(large.global_batch, 9792);
+  EXPECT_EQ(large.micro_batch_for(64), 17);
+  const std::string tie = R"("max_train_batch_size": 40, "micro_batch_sizes": [3, 5], "max_gpus": 2)";
+  EXPECT_EQ(read_elasticity(section(tie))->global_batch, 36);
+  EXPECT_EQ(read_elasticity(section(tie + R"(, "prefer_larger_batch": false)"))->global_batch, 30);
+  EXPECT_EQ(read_elasticity(section(R"("max_train_batch_size": 100, "micro_batch_sizes": [8, 10, 12])"))->global_batch,
+            96);
+}
+
+TEST(Elasticity, CountsDataRanksAndKeepsItsBatch) {
+  RunConfig run = flags({});
+  run.elasticity =
+      section(R"("max_train_batch_size": 256, "micro_batch_sizes": [1, 2, 4], "min_gpus": 8, "max_gpus": 64,
+                              "num_gpus_per_node": 8, "model_parallel_size": 2)");
+  EXPECT_THAT(read_elasticity(run.elasticity)->even_counts, ElementsAre(4, 8, 12, 16, 20, 24));
+  for (int ranks = 4; ranks <= 32; ++ranks) EXPECT_EQ(plan_batch(run, ranks).global, 240);
+  const BatchSize even = plan_batch(run, 8);
+  EXPECT_EQ(even.micro, 2);
+  EXPECT_EQ(even.accumulation, 15);
+  EXPECT_GT(plan_batch(run, 7).idle_share, 0);
+  for (const int ranks : {3, 33})
+    EXPECT_THAT(test::refusal([&] { plan_batch(run, ranks); }), HasSubstr("4, 8, 12, 16, 20, 24"));
+  run.given.insert("global_batch_size");
+  EXPECT_THAT(test::refusal([&] { plan_batch(run, 8); }), HasSubstr("remove global_batch_size"));
+}
+
+TEST(Elasticity, RefusesBadSections) {
+  const std::string good = R"("max_train_batch_size": 8, "micro_batch_sizes": [2], )";
+  for (const auto& [field, name] : std::vector<std::pair<std::string, std::string>>{
+           {R"("micro_batch_sizes": [2, 16])", "micro_batch_sizes"},
+           {R"("micro_batch_sizes": [0.5])", "micro_batch_sizes"},
+           {R"("version": 0.15)", "version"},
+           {R"("min_gpus": 4, "max_gpus": 2)", "max_gpus"},
+           {R"("version": 0.1, "model_parallel_size": 2)", "model_parallel_size"},
+           {R"("most_gpus": 2)", "most_gpus"}}) {
+    EXPECT_THAT(test::refusal([&] { read_elasticity(section(good + field)); }), HasSubstr(name));
+  }
+  EXPECT_FALSE(read_elasticity(R"({"enabled": false})"));
+}
+
+TEST(Timeline, CountsSteps) {
+  const auto last_step = [](const RunConfig& run) { return Timeline(run, 12, 5).last_step(); };
+  EXPECT_EQ(last_step(flags({})), 9);
+  EXPECT_EQ(last_step(flags({"--num_train_epochs=1.5"})), 5);
+  EXPECT_EQ(last_step(flags({"--max_steps=50"})), 50);
+  EXPECT_EQ(last_step(flags({"--max_steps=50", "--max_epochs=2"})), 6);
+}
+
+TEST(Timeline, WarmsUpAndDecaysToTheFloor) {
+  RunConfig run = flags({"--learning_rate=1", "--min_lr=0.2", "--max_steps=10", "--warmup_ratio=0.11"});
+  const Timeline timeline(run, 1, 1);
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(0), 0);
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(1), 0.5);
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(2), 1);
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(6), 0.6);
+  run.lr_scheduler_type = "linear";
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(8), 0.4);
+  run.lr_scheduler_type = "constant_with_warmup";
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(8), 1);
+}
+
+std::vector<int64_t> epoch_order(const RunConfig& run, int64_t epoch, int64_t batch) {
+  RowOrder order(run, 23, batch);
+  std::vector<int64_t> rows;
+  for (DataCursor cursor{epoch, 0}; cursor.epoch == epoch;) {
+    for (const int64_t row : order.take(cursor)) rows.push_back(row);
+  }
+  return rows;
+}
+
+TEST(RowOrder, DiffersBetweenEpochsAndCoversEachRowOnce) {
+  std::vector<int64_t> in_order(23);
+  std::iota(in_order.begin(), in_order.end(), 0);
+  const RunConfig run = flags({});
+  for (int64_t epoch = 0; epoch < 3; ++epoch) {
+    EXPECT_TRUE(std::ranges::is_permutation(epoch_order(run, epoch, 5), in_order));
+    EXPECT_NE(epoch_order(run, epoch, 5), epoch_order(run, epoch + 1, 5));
+    EXPECT_EQ(epoch_order(run, epoch, 5), epoch_order(flags({"--seed=1"}), epoch, 7));
+  }
+  EXPECT_NE(epoch_order(run, 0, 5), epoch_order(flags({"--data_seed=1"}), 0, 5));
+  EXPECT_EQ(epoch_order(flags({"--dataset_shuffle=false"}), 1, 5), in_order);
+}
+
+TEST(Straggler, IsSlowForItsWorkAndStage) {
+  const Mesh data{{1, 4, 1, 1, 1}}, pipeline{{2, 2, 1, 1, 1}};
+  EXPECT_EQ(find_straggler({10, 10, 20, 11}, {1, 1, 1, 1}, data)->rank, 2);
+  EXPECT_FALSE(find_straggler({10, 10, 20, 1}, {1, 1, 2, 0}, data));
+  EXPECT_FALSE(find_straggler({0.01, 0.01, 0.05, 0.01}, {1, 1, 1, 1}, data));
+  EXPECT_FALSE(find_straggler({10, 10, 20, 20}, {1, 1, 1, 1}, pipeline));
+}
+
+}  // namespace
+}  // namespace longhaul

@@ -1,0 +1,1 @@
+longhaul_test(layouts ATEN RANKS 4 SOURCES layouts_test.cpp LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)

@@ -1,0 +1,194 @@
+// No layout, memory option or back end changes a training's result.
+#include <gmock/gmock.h>
+
+#include "longhaul/kernels/cpu_device.hpp"
+#include "longhaul/train/trial.hpp"
+
+#include "comm/fake_nccl.hpp"
+#include "cuda/emulated.hpp"
+#include "support/mpi.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr int kSteps = 2;
+constexpr double kTolerance = 1e-4;
+
+struct Feature {
+  std::string key;  // features with the same key exclude each other
+  std::string name;
+  int ranks;
+  std::function<void(RunConfig&)> apply;
+};
+
+void multiply_sequence(RunConfig& run, int64_t ring) {
+  run.sequence_parallel_size = 2 * run.sequence_parallel_size.value_or(1);
+  run.context_parallel_size = ring * run.context_parallel_size.value_or(1);
+}
+
+const std::vector<Feature> kFeatures{
+    {"data", "data", 2, [](RunConfig&) {}},
+    {"ulysses", "Ulysses", 2, [](RunConfig& run) { multiply_sequence(run, 1); }},
+    {"ring", "ring", 2, [](RunConfig& run) { multiply_sequence(run, 2); }},
+    {"tensor", "tensor", 2, [](RunConfig& run) { run.tensor_model_parallel_size = 2; }},
+    {"pipeline", "pipeline", 2, [](RunConfig& run) { run.pipeline_model_parallel_size = 2; }},
+    {"zero", "ZeRO-0", 1, [](RunConfig& run) { run.zero_stage = 0; }},
+    {"zero", "ZeRO-2", 1, [](RunConfig& run) { run.zero_stage = 2; }},
+    {"zero", "ZeRO-3", 1, [](RunConfig& run) { run.zero_stage = 3; }},
+    {"keep", "recomputation around attention", 1, [](RunConfig& run) { run.gradient_checkpointing = true; }},
+    {"keep", "full recomputation", 1, [](RunConfig& run) { run.device_memory = 1; }},
+    {"activations", "offloaded activations", 1, [](RunConfig& run) { run.offload_activations = true; }},
+    {"optimizer", "offloaded optimizer", 1, [](RunConfig& run) { run.offload_optimizer = true; }},
+    {"micro", "micro-batch 2", 1, [](RunConfig& run) { run.micro_batch_size = 2; }}};
+
+// A CPU whose copies happen only when they are waited for, so that a missing wait shows.
+struct LateDevice : kernels::CpuDevice {
+  LateDevice() : CpuDevice(1) {}
+  kernels::Pending copy(const at::Tensor& to, const at::Tensor& from) const override {
+    return kernels::Pending([to, from] { to.copy_(from); });
+  }
+  at::Tensor host_buffer(at::IntArrayRef shape, at::ScalarType type) const override {
+    return CpuDevice::host_buffer(shape, type).fill_(99);
+  }
+};
+
+struct EmulatedGpu : LateDevice {
+  const kernels::Kernels& kernels() const override { return test::emulated_cuda_kernels(); }
+};
+
+class Layouts : public testing::Test {
+ protected:
+  Layouts() { model.kv_heads = 4; }
+
+  Trial alone(const RunConfig& run, int steps = kSteps, int period = INT32_MAX) {
+    return run_trial(run, model, steps, world.split(world.rank(), 0), device, *mpi, period);
+  }
+
+  // On the first `count` ranks.
+  void expect_as(const Trial& wanted, const RunConfig& run, int count, comm::Transport& transport,
+                 const kernels::Device& on, double tolerance = kTolerance) {
+    const cluster::Communicator ranks = world.split(world.rank() < count ? 0 : 1, world.rank());
+    if (world.rank() >= count) return;
+    const Trial trial = run_trial(run, model, std::ssize(wanted.steps), ranks, on, transport);
+    EXPECT_LE(trial_error(trial, wanted, ranks), tolerance) << plan_mesh(run, model, count).describe();
+  }
+
+  static RunConfig with(int64_t sequence, int64_t tensor, int64_t pipeline, int64_t zero = 1,
+                        RunConfig run = trial_config()) {
+    run.sequence_parallel_size = sequence;
+    run.tensor_model_parallel_size = tensor;
+    run.pipeline_model_parallel_size = pipeline;
+    run.zero_stage = zero;
+    return run;
+  }
+
+  // Where a pair needs only two ranks, the other two make it data-parallel.
+  void check_pairs(comm::Transport& transport, size_t first_features) {
+    const Trial wanted = alone(trial_config());
+    for (size_t first = 0; first < first_features; ++first) {
+      for (size_t second = first + 1; second < kFeatures.size(); ++second) {
+        if (kFeatures[first].key == kFeatures[second].key) continue;
+        SCOPED_TRACE(kFeatures[first].name + " with " + kFeatures[second].name);
+        RunConfig run = trial_config();
+        kFeatures[first].apply(run);
+        kFeatures[second].apply(run);
+        expect_as(wanted, run, kFeatures[first].ranks > 1 ? 4 : 2, transport, device);
+      }
+    }
+  }
+
+  const cluster::Communicator& world = test::mpi_cluster().world();
+  LateDevice device;
+  std::unique_ptr<comm::Transport> mpi = comm::open_transport("mpi", test::mpi_cluster(), device, 60);
+  ModelConfig model = trial_model();
+};
+
+TEST_F(Layouts, EveryPairOfFeaturesEqualsOneRank) { check_pairs(*mpi, kFeatures.size()); }
+
+TEST_F(Layouts, EveryAxisWithEveryFeatureOverNccl) {
+  check_pairs(*test::open_fake_nccl_transport(test::mpi_cluster(), device), 5);
+}
+
+TEST_F(Layouts, OddRankCountsAndOneKeyValueHead) {
+  model.kv_heads = 1;
+  model.tied_embeddings = false;
+  RunConfig dft = trial_config();
+  dft.enable_dft_loss = true;
+  const Trial wanted = alone(dft);
+  for (const RunConfig& run : {with(1, 1, 1, 3, dft), with(3, 1, 1, 2, dft), with(1, 1, 3, 1, dft)})
+    expect_as(wanted, run, 3, *mpi, device);
+  for (const RunConfig& run : {with(4, 1, 1, 3, dft), with(1, 4, 1, 1, dft), with(1, 2, 1, 3, dft),
+                               with(2, 2, 1, 0, dft), with(1, 1, 4, 1, dft)}) {
+    expect_as(wanted, run, 4, *mpi, device);
+  }
+}
+
+TEST_F(Layouts, RanksWithoutRowsJoinIn) {
+  RunConfig one_row = trial_config();
+  one_row.global_batch_size = 1;
+  const Trial wanted = alone(one_row, 3);
+  for (const int64_t zero : {0, 1, 2, 3}) expect_as(wanted, with(1, 1, 1 + zero % 2, zero, one_row), 4, *mpi, device);
+}
+
+TEST_F(Layouts, RecomputingAndOffloadingChangeNoBit) {
+  const Trial wanted = alone(trial_config());
+  for (const Feature& feature : kFeatures) {
+    if (feature.key != "keep" && feature.key != "activations" && feature.key != "optimizer") continue;
+    RunConfig run = trial_config();
+    feature.apply(run);
+    expect_as(wanted, run, 1, *mpi, device, 0);
+  }
+}
+
+TEST_F(Layouts, TheComparisonNoticesAWrongScale) {
+  RunConfig other = trial_config();
+  other.max_grad_norm = 0.99;
+  EXPECT_GT(trial_error(alone(other), alone(trial_config()), world.split(world.rank(), 0)), 10 * kTolerance);
+}
+
+// In bfloat16 the attention goes to the stand-ins of the CUDA operators, with their conventions.
+TEST_F(Layouts, TheCudaKernelsTrainAsTheCpusDo) {
+  const EmulatedGpu gpu;
+  const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), gpu);
+  model.kv_heads = 2;
+  model.layers = 2;
+  RunConfig run = trial_config();
+  run.global_batch_size = 2;
+  expect_as(alone(run, 1), with(1, 2, 1, 3, run), 4, *nccl, gpu);
+  run.torch_dtype = "bfloat16";
+  const Trial wanted = alone(run, 1);
+  expect_as(wanted, with(4, 1, 1, 3, run), 4, *nccl, gpu, 0.1);
+  expect_as(wanted, with(3, 1, 1, 1, run), 3, *nccl, gpu, 0.1);
+}
+
+// As `selftest` runs them on GPUs, but within half of its tolerance.
+TEST_F(Layouts, Bfloat16LayoutsDifferOnlyInRounding) {
+  model = trial_model();
+  RunConfig run = trial_config();
+  run.torch_dtype = "bfloat16";
+  const Trial wanted = alone(run);
+  for (const RunConfig& layout :
+       {with(1, 4, 1, 1, run), with(1, 2, 2, 1, run), with(2, 2, 1, 2, run), with(4, 1, 1, 3, run)}) {
+    expect_as(wanted, layout, 4, *mpi, device, 0.075);
+  }
+}
+
+TEST_F(Layouts, Bfloat16TracksFloat32Over200Steps) {
+  if (world.rank() > 1) return void(world.split(1, 0));
+  const cluster::Communicator pair = world.split(0, world.rank());
+  model.layers = 2;
+  RunConfig run = trial_config();
+  run.global_batch_size = 2;
+  run.adam_epsilon = 1e-8;
+  run.learning_rate = 1e-3;
+  run.torch_dtype = world.rank() == 0 ? "float32" : "bfloat16";
+  const Trial trial = run_trial(run, model, 200, pair.split(world.rank(), 0), device, *mpi, 20);
+  std::vector<double> means(20);  // of each pass over the rows, in each type
+  for (size_t step = 0; step < 200; ++step) means[world.rank() * 10 + step / 20] += trial.steps[step].loss / 20;
+  pair.sum("comparing the types", means);
+  EXPECT_LT(means[9], 0.6 * means[0]);
+  for (int pass = 0; pass < 10; ++pass) EXPECT_NEAR(means[10 + pass], means[pass], 0.01 * means[0]) << pass;
+}
+
+}  // namespace
+}  // namespace longhaul::train
