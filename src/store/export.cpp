@@ -25,10 +25,10 @@ struct Shard {
 };
 
 // In the model's order. A tensor above the limit gets a file to itself.
-std::vector<Shard> plan_shards(const Manifest& manifest, int64_t max_shard_size) {
+std::vector<Shard> plan_shards(const Manifest& manifest, const std::string& dtype, int64_t max_shard_size) {
   std::vector<Shard> shards{{"model.safetensors"}};
   for (const TensorInfo& tensor : manifest.tensors) {
-    const int64_t bytes = tensor.whole().size() * io::dtype_bytes(manifest.source.dtype);
+    const int64_t bytes = tensor.whole().size() * io::dtype_bytes(dtype);
     if (!shards.back().tensors.empty() && shards.back().bytes + bytes > max_shard_size) shards.emplace_back();
     shards.back().tensors.push_back(tensor);
     shards.back().bytes += bytes;
@@ -51,8 +51,9 @@ std::string index_text(const std::vector<Shard>& shards) {
   return index.dump(2) + '\n';
 }
 
-void write_shard(const Checkpoint& checkpoint, const Shard& shard, const fs::path& directory) {
-  io::SafetensorsWriter writer(directory / shard.name, shard.tensors, checkpoint.manifest().source.dtype);
+void write_shard(const Checkpoint& checkpoint, const Shard& shard, const std::string& dtype,
+                 const fs::path& directory) {
+  io::SafetensorsWriter writer(directory / shard.name, shard.tensors, dtype);
   std::vector<float> values;
   for (const TensorInfo& tensor : shard.tensors) {
     const Box whole = tensor.whole();
@@ -67,13 +68,14 @@ void write_shard(const Checkpoint& checkpoint, const Shard& shard, const fs::pat
   writer.finish();
 }
 
-void write_share(const Checkpoint& checkpoint, const fs::path& directory, int64_t max_shard_size, int share,
-                 int shares) {
-  const std::vector<Shard> shards = plan_shards(checkpoint.manifest(), max_shard_size);
+void write_share(const Checkpoint& checkpoint, const ModelSource& source, const fs::path& directory,
+                 int64_t max_shard_size, int share, int shares) {
+  const std::vector<Shard> shards = plan_shards(checkpoint.manifest(), source.dtype, max_shard_size);
   fs::create_directories(directory);
-  for (size_t index = share; index < shards.size(); index += shares) write_shard(checkpoint, shards[index], directory);
+  for (size_t index = share; index < shards.size(); index += shares)
+    write_shard(checkpoint, shards[index], source.dtype, directory);
   if (share != 0) return;
-  ModelFiles files = exported_model_files(checkpoint.manifest().source);
+  ModelFiles files = exported_model_files(source);
   if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
   write_model_files(directory, files);
 }
@@ -86,10 +88,13 @@ fs::path destination(const fs::path& to) {
 
 }  // namespace
 
-void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size) {
+void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size,
+                  const std::optional<std::string>& dtype) {
+  ModelSource source = checkpoint.manifest().source;
+  source.dtype = dtype.value_or(source.dtype);
   const fs::path temporary = io::temporary_beside(destination(to));
   try {
-    write_share(checkpoint, temporary, max_shard_size, 0, 1);
+    write_share(checkpoint, source, temporary, max_shard_size, 0, 1);
     replace_directory(temporary, destination(to));
   } catch (const std::exception&) {
     remove_quietly(temporary);
@@ -106,8 +111,9 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
   });
   ranks.broadcast(operation, temporary);
   try {
-    cluster::agree_patiently(ranks, operation,
-                             [&] { write_share(checkpoint, temporary, max_shard_size, ranks.rank(), ranks.size()); });
+    cluster::agree_patiently(ranks, operation, [&] {
+      write_share(checkpoint, checkpoint.manifest().source, temporary, max_shard_size, ranks.rank(), ranks.size());
+    });
     cluster::agree_patiently(ranks, operation, [&] {
       if (ranks.is_root()) replace_directory(temporary, destination(to));
     });

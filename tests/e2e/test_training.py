@@ -183,5 +183,9 @@ def test_smollm2_starts_at_transformers_loss_and_learns(tmp_path, smollm2):
     assert tokenizer.chat_template == transformers.AutoTokenizer.from_pretrained(smollm2).chat_template
     stops = transformers.GenerationConfig.from_pretrained(final).eos_token_id
     assert tokenizer.convert_tokens_to_ids("<|im_end|>") in (stops if isinstance(stops, list) else [stops])
-    with torch.no_grad():
-        assert batch_loss(load(final), samples).item() < second
+    longhaul("export " + str(tmp_path / "3/checkpoint-2"), dict(to=tmp_path / "exact", torch_dtype="float32"))
+    exact, rounded = weights(tmp_path / "exact"), weights(final)
+    assert all(torch.equal(exact[name].bfloat16(), rounded[name]) for name in exact)
+    with torch.no_grad():  # two steps move most weights by less than bfloat16 can show
+        assert batch_loss(load(tmp_path / "exact"), samples).item() < second
+        assert batch_loss(load(final), samples).item() < first
