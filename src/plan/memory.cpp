@@ -9,7 +9,7 @@ namespace longhaul {
 namespace {
 
 constexpr double kMiB = 1 << 20;
-constexpr double kCpuRuntime = 260 * kMiB, kGpuRuntime = 2048 * kMiB;
+constexpr double kCpuRuntime = 170 * kMiB, kGpuRuntime = 2048 * kMiB;
 constexpr double kUsable = 0.92;  // of a budget; the rest is left for fragmentation
 
 // The sizes on one rank, in bytes unless they count parameters.

@@ -49,9 +49,9 @@ void ParamStore::release(size_t index, bool gradients_complete) {
   Unit& unit = units_[index];
   comm::Group& shards = *groups_.shards;
   if (stage_ >= 3) unit.weights.reset();
+  finish_reduction();  // it has had one unit's time, and holds a whole gradient
   if (!unit.has_new_gradients) return;
   if (stage_ >= 2) {
-    finish_reduction();
     const Tensor whole = std::exchange(unit.grads, {}), sum = unit.own.of(whole);
     reduction_ = Reduction{index, sum, shards.reduce_scatter(sum, whole)};
   } else if (gradients_complete && shards.size() > 1) {
