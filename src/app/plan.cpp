@@ -36,7 +36,8 @@ struct Request {
     work.batch = plan_batch(run, work.mesh.size(Axis::data));
     work.row_tokens = max_length_of(run, work.model);
     work.on_gpu = gpu_memory || (run.device == "auto" ? kernels::built_with_cuda() : run.device == "cuda");
-    const double usual = work.on_gpu ? kUsualGpuBytes : static_cast<double>(cluster::available_host_bytes() / ranks);
+    const double usual =
+        work.on_gpu ? kUsualGpuBytes : static_cast<double>(cluster::available_host_bytes()) / work.mesh.ranks();
     budget = run.device_memory ? static_cast<double>(*run.device_memory) : usual;
   }
 

@@ -157,7 +157,7 @@ std::vector<std::string> key_names() {
 }
 
 std::string to_json(const RunConfig& config) {
-  Json all;
+  Json all{{kVersionKey, kConfigFormatVersion}};
   for (const std::string& name : key_names()) all[name] = find_key(name)->binding.get(config);
   return all.dump(2, ' ', false, Json::error_handler_t::replace);
 }

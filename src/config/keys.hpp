@@ -10,6 +10,10 @@
 
 namespace longhaul {
 
+// args.json states its format, and is also a config.
+constexpr const char* kVersionKey = "format_version";
+constexpr int kConfigFormatVersion = 1;
+
 // How many words follow the key's flag.
 enum class Arity { one, boolean, list, object };
 

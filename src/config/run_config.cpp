@@ -30,6 +30,16 @@ std::vector<Setting> expand_deepspeed(std::vector<Setting> settings) {
   return settings;
 }
 
+void take_format_version(std::vector<Setting>& settings) {
+  const auto found = std::ranges::find(settings, kVersionKey, &Setting::name);
+  if (found == settings.end()) return;
+  if (found->value != std::to_string(kConfigFormatVersion)) {
+    refuse(found->origin, ": ", kVersionKey, " is ", found->value.dump(), ", but this longhaul reads only ",
+           kConfigFormatVersion);
+  }
+  settings.erase(found);
+}
+
 void refuse_unknown_keys(const std::vector<Setting>& settings) {
   std::vector<std::string> complaints;
   for (const Setting& setting : settings) {
@@ -93,6 +103,7 @@ RunConfig load_config(const CommandLine& line) {
   std::vector<Setting> settings;
   if (!line.positional.empty()) settings = expand_deepspeed(read_settings(line.positional.front()));
   for (Setting& flag : expand_deepspeed(flag_settings(line))) settings.push_back(std::move(flag));
+  take_format_version(settings);
   refuse_unknown_keys(settings);
 
   RunConfig config = default_config();

@@ -76,7 +76,10 @@ std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const 
     const int64_t from = std::max(begin, done);
     done = std::min(end, done + interruption.interval);
     runner_.run(plan_schedule(groups_.pipeline->rank(), groups_.pipeline->size(), from, std::max(from, done)), batches);
-    if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) return std::nullopt;
+    if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) {
+      store_.settle();  // a reduction in flight would otherwise land in the next gradient
+      return std::nullopt;
+    }
   }
   read_totals(batches.totals, result);
   return result;

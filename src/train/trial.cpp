@@ -68,11 +68,14 @@ Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const
     const std::vector<Row> rows = trial_rows(model, run.global_batch_size, step % period);
     StepRows batch{{}, [&](int64_t index) { return rows[index]; }};
     for (const Row& row : rows) batch.sizes.push_back(size_of(row));
+    bool give_up = step == 0;  // once, where the step is long enough; that must leave no trace
     const Interruption meeting{2 + step, [&](double) {
                                  ranks.barrier("meeting within a step");
-                                 return false;
+                                 return std::exchange(give_up, false);
                                }};
-    trial.steps.push_back(*trainer.compute_gradient(batch, meeting));
+    std::optional<StepResult> result;
+    while (!result) result = trainer.compute_gradient(batch, meeting);
+    trial.steps.push_back(*result);
     trainer.apply_gradient(trial.steps.back(), run.learning_rate, step + 1);
   }
   for (const store::Region& region : trainer.regions(true, true)) {

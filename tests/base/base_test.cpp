@@ -6,6 +6,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/text.hpp"
+
 #include "support/scratch.hpp"
 
 namespace longhaul {

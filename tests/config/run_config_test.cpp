@@ -73,6 +73,7 @@ TEST(RunConfig, RefusalsNameTheKeyAndTheLine) {
       {"model: [a, b]", "model must be text"},
       {"max_shard_size: 5 apples", "max_shard_size must be a size"},
       {"seed: 1\nseed: 2", "line 2: seed is given twice"},
+      {"format_version: 2", "reads only 1"},
       {"seed: [1", "is not valid YAML"},
       {"- seed", "key: value"},
       {"dataset: &a [*a]", "too deeply nested"},

@@ -1,12 +1,14 @@
 """Whole runs against transformers, and what a run writes."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
 import torch
 import transformers
-from harness import ROOT, edit_config, logged, longhaul, tiny_job, weights
+from harness import ROOT, command_line, edit_config, logged, longhaul, tiny_job, weights
 
 
 def load(directory):
@@ -144,6 +146,23 @@ def test_a_step_without_targets_is_harmless(tmp_path):
     longhaul("train", keys | dict(sequence_parallel_size=2), 2)
     assert [(line["loss"] > 0, line["grad_norm"] > 0) for line in logged(keys["output_dir"])[:2]] == [(0, 0), (1, 1)]
     assert all(value.isfinite().all() for value in weights(keys["output_dir"] / "final").values())
+
+
+def test_a_terminal_gets_one_line_rewritten_in_place(tmp_path):
+    keys, _ = tiny_job(tmp_path)
+    screen, terminal = os.openpty()
+    subprocess.run(command_line("train", keys, 2), stdin=subprocess.DEVNULL, stdout=terminal, check=True, timeout=300)
+    shown = os.read(screen, 4096).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert shown.count("\rstep ") == 5 and shown.count("\n") == 1
+
+
+def test_running_out_of_memory_names_the_keys_to_change(tmp_path):
+    keys, _ = tiny_job(tmp_path)
+    edit_config(keys["model"], vocab_size=2**31 - 1, hidden_size=2**24)  # more than a process can address
+    said = longhaul("train", keys | dict(model_init="random"), 2, code=1).stderr
+    assert re.search(r"rank \d on .*out of memory.*zero_stage: 3.*sequence_parallel_size", said)
 
 
 def test_selftest_covers_every_axis():

@@ -64,8 +64,8 @@ struct AdamStep {
 // All [n], and wide but for `working`. They may start at any multiple of 8 elements.
 struct AdamState {
   Tensor master, first_moment, second_moment, gradient;
-  Tensor working;         // receives the new weights in the compute type; undefined where `master` serves as such
-  int64_t decayed = 0;    // the first so many elements have weight decay
+  Tensor working;       // receives the new weights in the compute type; undefined where `master` serves as such
+  int64_t decayed = 0;  // the first so many elements have weight decay
 };
 
 class Kernels {
@@ -73,7 +73,8 @@ class Kernels {
   virtual ~Kernels() = default;
 
   // sum = input + branch, rounded to the compute type; normed = sum / rms(sum) * weight. `branch` may be undefined.
-  virtual Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const = 0;
+  virtual Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight,
+                              double epsilon) const = 0;
 
   // The gradient of `sum`, plus `grad_residual` if defined. `grad_weight` [C] may be undefined.
   virtual Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
@@ -105,7 +106,8 @@ class Kernels {
   virtual Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const = 0;
 
   // Given the summary over the whole vocabulary, turns logits in place into the gradient of sum(weights * loss), and
-  // returns each token's weights * loss, [T] wide like `weights`. With `dft`, exp(-loss) joins the weight as a constant.
+  // returns each token's weights * loss, [T] wide like `weights`. With `dft`, exp(-loss) joins the weight as a
+  // constant.
   virtual Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                                const Tensor& weights, bool dft) const = 0;
 
