@@ -38,8 +38,10 @@ Binding scalar(Member<Stored> member, const std::string& accepts, const Parser<V
       return true;
     }
     const std::optional<Value> parsed = value.is_string() ? parse(value) : std::nullopt;
-    if (parsed) config.*member = *parsed;
-    return parsed.has_value();
+    if (!parsed) return false;
+    const Value& accepted = *parsed;
+    config.*member = accepted;
+    return true;
   };
   binding.get = [=](const RunConfig& config) {
     const std::optional<Value> value = config.*member;

@@ -14,7 +14,7 @@ namespace {
 std::vector<Setting> expand_deepspeed(std::vector<Setting> settings) {
   const auto found = std::ranges::find(settings, "deepspeed", &Setting::name);
   if (found == settings.end()) return settings;
-  const Setting preset = *found;
+  const Setting preset = std::move(*found);
   settings.erase(found);
   if (preset.value.is_null()) return settings;
   const std::vector<std::string> presets{"zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload"};

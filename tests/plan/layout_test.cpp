@@ -77,7 +77,8 @@ bool completes(std::vector<std::vector<Action>> stages, int64_t micro_batches) {
       }
       if (own.send_output || own.send_gradient || own.receive_input || own.receive_gradient) continue;
       if (own.forward && *own.forward != forwards[stage]++) return false;
-      if (own.backward && (*own.backward != backwards[stage]++ || backwards[stage] > forwards[stage])) return false;
+      if (own.backward && *own.backward != backwards[stage]++) return false;
+      if (backwards[stage] > forwards[stage]) return false;
       if (forwards[stage] - backwards[stage] > std::ssize(stages) - static_cast<int64_t>(stage)) return false;
       ++at[stage];
       moved = true;
