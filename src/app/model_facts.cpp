@@ -1,13 +1,11 @@
 #include "longhaul/app/model_facts.hpp"
 
-#include "longhaul/base/error.hpp"
 #include "longhaul/config/model_config.hpp"
 #include "longhaul/io/hub_cache.hpp"
 
 namespace longhaul::app {
 
 data::ModelFacts read_model_facts(const RunConfig& config) {
-  if (config.model.empty()) refuse("model is not set; give a model directory or the id of a fetched model");
   const std::filesystem::path directory = io::find_model(config.model);
   const ModelConfig model = load_model_config(directory, config);
   return {directory, model.vocab_size, max_length_of(config, model)};

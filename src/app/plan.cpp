@@ -29,7 +29,6 @@ struct Request {
     const std::optional<std::string> gpu_memory = line.take("gpu_memory");
     RunConfig& run = work.run = load_config(line);
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
-    if (run.model.empty()) refuse("model is not set; give a model directory or id");
     directory = io::find_model(run.model);
     work.model = load_model_config(directory, run);
     work.mesh = plan_mesh(run, work.model, static_cast<int>(ranks));

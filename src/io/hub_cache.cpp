@@ -84,6 +84,7 @@ std::optional<fs::path> look_for_model(const std::string& model) {
 }
 
 fs::path find_model(const std::string& model) {
+  if (model.empty()) refuse("model is not set; give a model directory or the id of a fetched model");
   if (const auto found = look_for_model(model)) return *found;
   std::error_code unreadable;
   if (fs::exists(expand_home(model), unreadable)) {

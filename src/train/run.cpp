@@ -19,7 +19,6 @@ namespace {
 // The inputs that are quick to check, so that a mistake in them costs no time.
 struct Inputs {
   Inputs(const RunConfig& config, int ranks) : work{config} {
-    if (config.model.empty()) refuse("model is not set; give a model directory or id");
     if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");
     directory = io::find_model(config.model);
     work.model = load_model_config(directory, config);
