@@ -109,6 +109,7 @@ RunConfig load_config(const CommandLine& line) {
   RunConfig config = default_config();
   for (const Setting& setting : settings) apply_setting(setting, config);
   if (config.resume_from_checkpoint.empty()) config.resume_from_checkpoint = "auto";
+  if (config.tuner_type == "lora" && !config.given.contains("learning_rate")) config.learning_rate = 1e-4;
   check_combinations(config);
   return config;
 }

@@ -8,6 +8,8 @@
 
 #include <cmath>
 
+#include "kernels/dropout_mask.hpp"
+
 namespace longhaul::kernels {
 namespace {
 
@@ -91,6 +93,19 @@ void ReferenceKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up
   const Tensor sigmoid = gate.sigmoid(), silu = gate * sigmoid, upstream = widen(grad), activation = silu * up;
   gate_up.copy_(at::cat({upstream * up * (sigmoid + silu * (1 - sigmoid)), upstream * silu}, 1));
   grad.copy_(activation);
+}
+
+Tensor ReferenceKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
+  const Tensor keys = dropout.token_keys.cpu(), dropped = keys.new_empty(input.sizes(), at::kBool);
+  bool* flag = dropped.data_ptr<bool>();
+  for (int64_t token = 0; token < input.size(0); ++token) {
+    const uint64_t row_key = dropout_row_key(keys.data_ptr<int64_t>()[token], dropout.key);
+    for (int64_t column = 0; column < input.size(1); ++column) {
+      *flag++ = !dropout_keeps(row_key, dropout.first_column + column, dropout_threshold(dropout.probability));
+    }
+  }
+  const Tensor kept = input.masked_fill(dropped.to(input.device()), 0);
+  return sum.defined() ? sum.add_(kept) : kept;
 }
 
 Tensor ReferenceKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const {

@@ -12,7 +12,7 @@
 // The stored form of a checkpoint, which docs/checkpoints.md describes.
 namespace longhaul::store {
 
-constexpr int64_t checkpoint_format = 1;
+constexpr int64_t checkpoint_format = 2;
 constexpr std::array<std::string_view, 3> slot_names{"weight", "first_moment", "second_moment"};
 constexpr std::string_view manifest_name = "manifest.json";
 constexpr std::string_view model_folder = "model";  // of the small model files

@@ -30,7 +30,8 @@ ProgressLine::ProgressLine(bool shown) : shown_(shown), in_place_(reaches_a_term
 void ProgressLine::show(const std::string& text, bool logged) {
   if (!shown_) return;
   if (in_place_) {
-    std::cout << '\r' << text << "\033[K" << std::flush;
+    // Launchers hold back a line until its newline, so there is one; moving up first keeps the cursor on the line.
+    std::cout << '\r' << text << "\033[K\033[A\n" << std::flush;
     open_ = true;
   } else if (logged) {
     std::cout << text << '\n' << std::flush;

@@ -1,5 +1,6 @@
 """Whole runs against transformers, and what a run writes."""
 
+import contextlib
 import json
 import os
 import re
@@ -152,10 +153,13 @@ def test_a_terminal_gets_one_line_rewritten_in_place(tmp_path):
     keys, _ = tiny_job(tmp_path)
     screen, terminal = os.openpty()
     subprocess.run(command_line("train", keys, 2), stdin=subprocess.DEVNULL, stdout=terminal, check=True, timeout=300)
-    shown = os.read(screen, 4096).decode()
-    os.close(screen)
     os.close(terminal)
-    assert shown.count("\rstep ") == 5 and shown.count("\n") == 1
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that all has been read
+        while piece := os.read(screen, 4096):
+            shown += piece
+    os.close(screen)
+    assert shown.count(b"\rstep ") == shown.count(b"\033[A\r\n") == 5 and shown.count(b"\n") == 6
 
 
 def test_running_out_of_memory_names_the_keys_to_change(tmp_path):

@@ -92,8 +92,8 @@ TEST_F(Runs, SkipsDamageButNeverStartsOver) {
 
 TEST_F(Runs, RefusesANewerFormat) {
   launch(2);
-  on_root([&] { io::write_file(directory / "checkpoint-2/manifest.json", R"({"format_version": 2})"); });
-  EXPECT_THAT(refusal(), HasSubstr("checkpoint-2 has format version 2"));
+  on_root([&] { io::write_file(directory / "checkpoint-2/manifest.json", R"({"format_version": 3})"); });
+  EXPECT_THAT(refusal(), HasSubstr("checkpoint-2 has format version 3"));
 }
 
 TEST_F(Runs, WeightsAloneDoNotResume) {

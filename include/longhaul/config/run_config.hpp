@@ -16,13 +16,17 @@ struct RunConfig {
   std::string rope_scaling;  // a JSON object, or empty
   int64_t seed{};
 
-  std::vector<std::string> dataset;
+  std::vector<std::string> dataset, val_dataset;
+  double split_dataset_ratio{};
+  std::string columns;  // a JSON object, or empty
   std::optional<std::string> system;
   std::string chat_template, truncation_strategy, cache_dir, packing_strategy;
   std::optional<int64_t> max_length;
   bool use_chat_template{}, strict{}, dataset_shuffle{}, packing{};
-  int64_t data_seed{};
+  bool streaming{};
+  int64_t data_seed{}, shuffle_buffer_size{};
 
+  std::string loss_scale;
   bool enable_dft_loss{};
   std::optional<int64_t> loss_chunk_tokens;
 
@@ -37,6 +41,12 @@ struct RunConfig {
   double learning_rate{}, min_lr{}, warmup_ratio{}, adam_beta1{}, adam_beta2{}, adam_epsilon{}, weight_decay{},
       max_grad_norm{};
   int64_t warmup_steps{}, max_skipped_steps{};
+
+  std::string tuner_type;
+  int64_t lora_rank{};
+  double lora_alpha{}, lora_dropout{};
+  bool use_rslora{};
+  std::vector<std::string> target_modules, modules_to_save, adapters, freeze_parameters;
 
   std::optional<int64_t> sequence_parallel_size, context_parallel_size;
   int64_t tensor_model_parallel_size{}, pipeline_model_parallel_size{}, zero_stage{};
@@ -58,6 +68,9 @@ struct RunConfig {
   double collective_timeout_s{};
 
   int64_t logging_steps{};
+  std::optional<int64_t> eval_steps, early_stop_interval;
+  std::string metric_for_best_model;
+  std::vector<std::string> report_to;
 
   std::set<std::string> given;  // the keys that the user set
 };

@@ -55,6 +55,14 @@ struct Attended {
 // Columns of the [T,4] wide result of logit_summary.
 enum LogitSummary : int64_t { kLogSumExp, kTargetLogit, kBestLogit, kBestToken, kLogitSummaryColumns };
 
+// Which values are dropped depends on these alone (see kernels/dropout_mask.hpp), so on no layout.
+struct Dropout {
+  Tensor token_keys;         // [T] int64
+  uint64_t key = 0;          // of the module
+  int64_t first_column = 0;  // of this rank's, among all the module's inputs
+  double probability = 0;
+};
+
 struct AdamStep {
   double learning_rate = 0, beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0;
   double gradient_scale = 1;  // from clipping
@@ -93,6 +101,10 @@ class Kernels {
 
   // In place, both ways: gate_up becomes its gradient, and grad [T,I] becomes swiglu(gate_up), which was not kept.
   virtual void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const = 0;
+
+  // input [T,C] with the dropped values zeroed, and the rest as they are: the caller scales. It is its own adjoint.
+  // Where `sum` [T,C] is defined, that is added to and returned.
+  virtual Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const = 0;
 
   // Scores are scaled by 1/sqrt(D).
   virtual Attended attention(const Qkv& qkv, const AttentionMask& mask) const = 0;

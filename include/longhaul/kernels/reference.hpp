@@ -16,6 +16,7 @@ class ReferenceKernels : public Kernels {
                        const Tensor& grad_k_norm) const override;
   Tensor swiglu(const Tensor& gate_up) const override;
   void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const override;
+  Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                          const AttentionMask& mask) const override;

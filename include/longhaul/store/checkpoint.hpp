@@ -15,6 +15,13 @@ namespace longhaul::store {
 // What is stored of each parameter, all in float32.
 enum class Slot { weight, first_moment, second_moment };
 
+// The best evaluation so far.
+struct Best {
+  int64_t step = 0;  // 0 before the first
+  double value = 0;
+  int64_t evaluations_since = 0;
+};
+
 // Where a run stands. Nothing in it depends on the layout.
 struct Progress {
   int64_t step = 0;                        // steps done: the schedule's position
@@ -23,6 +30,8 @@ struct Progress {
   int64_t epoch = 0, next_row = 0;         // the data cursor: a position in that epoch's order
   int64_t tokens = 0;                      // trained so far
   std::map<std::string, double> unlogged;  // sums over the steps since the last logged one; restored bit for bit
+  std::string stream_position;  // where a stream goes on, in the stream's own words; empty without one
+  Best best;
 };
 
 // What a model directory needs besides weights.
@@ -34,13 +43,22 @@ struct ModelSource {
   std::string chat_template;  // the one trained with; empty to keep the directory's
 };
 
+// The weights that a run does not train, and so does not store.
+struct FrozenBase {
+  std::string model;                // as the key gave it, a path made absolute
+  std::string digest;               // of its tensors
+  std::vector<TensorInfo> tensors;  // those that are frozen; none where all train
+};
+
 struct Manifest {
   Progress progress;
   bool has_optimizer = true;        // false: weights only, to export but not to resume
-  std::vector<TensorInfo> tensors;  // the whole model, in order
+  std::vector<TensorInfo> tensors;  // all that train, in order
   std::map<std::string, std::string> defining_keys;
   std::string data_fingerprint;
   ModelSource source;  // once stored, `directory` is the checkpoint's own copy of the small files
+  FrozenBase base;
+  std::string adapter_config;  // PEFT's adapter_config.json; empty without LoRA
 };
 
 // A checkpoint that is not as it was written. The message names it and the file.
