@@ -126,6 +126,10 @@ class Kernels {
   // Adds row t of grad [T,C] to row rows[t] of grad_table [V,C]. `rows` is int64; those outside [0,V) are left out.
   virtual void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const = 0;
 
+  // out [M,N] becomes, or with `add` gains, scale * left [M,K] times right [K,N]. Each may be a slice of columns, and
+  // the last two may be transposed.
+  virtual void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const = 0;
+
   // grad_weight [N,C] += grad_out [T,N] transposed times input [T,C]. All three may have a longer first stride.
   virtual void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const = 0;
 

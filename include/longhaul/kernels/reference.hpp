@@ -24,6 +24,7 @@ class ReferenceKernels : public Kernels {
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                        const Tensor& weights, bool dft) const override;
   void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
+  void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
