@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "longhaul/base/arithmetic.hpp"
+#include "longhaul/base/error.hpp"
 #include "longhaul/base/random.hpp"
 
 namespace longhaul {
@@ -18,12 +19,55 @@ int64_t ceil_of_product(double factor, int64_t count) {
 
 }  // namespace
 
-Timeline::Timeline(const RunConfig& run, int64_t rows, int64_t global_batch)
-    : run_(run),
-      steps_per_epoch_(divide_up(rows, global_batch)),
-      scheduled_steps_(run.max_steps.value_or(ceil_of_product(run.num_train_epochs, steps_per_epoch_))),
-      last_step_(run.max_epochs ? std::min(scheduled_steps_, *run.max_epochs * steps_per_epoch_) : scheduled_steps_),
-      warmup_steps_(run.warmup_steps > 0 ? run.warmup_steps : ceil_of_product(run.warmup_ratio, scheduled_steps_)) {}
+void check_stream_length(const RunConfig& run) {
+  if (run.max_steps) return;
+  if (run.lr_scheduler_type != "constant" || (run.warmup_steps == 0 && run.warmup_ratio > 0)) {
+    refuse(
+        "max_steps is not set, and with streaming: true num_train_epochs cannot give the learning rate its schedule, ",
+        "since the steps of a pass are unknown. Set max_steps, or lr_scheduler_type: constant with no warmup_ratio");
+  }
+  if (run.num_train_epochs != std::floor(run.num_train_epochs)) {
+    refuse("num_train_epochs is ", run.num_train_epochs,
+           ", but with streaming: true only whole passes can be counted; give a whole number, or max_steps");
+  }
+}
+
+Timeline::Timeline(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch)
+    : run_(run), scheduled_steps_(run.max_steps.value_or(kUnscheduled)), last_step_(scheduled_steps_) {
+  if (rows) {
+    steps_per_epoch_ = divide_up(*rows, global_batch);
+    scheduled_steps_ = run.max_steps.value_or(ceil_of_product(run.num_train_epochs, steps_per_epoch_));
+    last_step_ = run.max_epochs ? std::min(scheduled_steps_, *run.max_epochs * steps_per_epoch_) : scheduled_steps_;
+  } else if (run.max_steps) {
+    stream_passes_ = run.max_epochs;
+  } else {
+    stream_passes_ = std::min(ceil_of_product(run.num_train_epochs, 1), run.max_epochs.value_or(INT64_MAX));
+  }
+  warmup_steps_ = run.warmup_steps > 0 ? run.warmup_steps : ceil_of_product(run.warmup_ratio, scheduled_steps_);
+}
+
+Timeline::Standing Timeline::standing(int64_t steps_done, const DataCursor& cursor) const {
+  const bool is_spent = stream_passes_ && cursor.epoch >= *stream_passes_;
+  if (steps_done > last_step_ || (is_spent && (cursor.epoch > *stream_passes_ || cursor.next_row > 0))) {
+    return Standing::past_end;
+  }
+  return steps_done == last_step_ || is_spent ? Standing::at_end : Standing::under_way;
+}
+
+int64_t Timeline::expected_last_step(int64_t steps_done, double epochs_done) const {
+  if (!stream_passes_ || epochs_done <= 0) return last_step_;
+  const double growth = static_cast<double>(*stream_passes_) / epochs_done;
+  if (growth <= 1) return steps_done;
+  return std::min(last_step_, std::max(steps_done + 1, ceil_of_product(growth, steps_done)));
+}
+
+std::string Timeline::describe() const {
+  const std::string steps = counted(last_step_, "step");
+  if (steps_per_epoch_ > 0) return str(steps, ", ", steps_per_epoch_, " an epoch");
+  if (!stream_passes_) return steps + " of a stream that cycles";
+  const std::string epochs = counted(*stream_passes_, "epoch") + " of a stream";
+  return last_step_ == kUnscheduled ? epochs : str(steps, " or ", epochs, ", whichever ends first");
+}
 
 double Timeline::learning_rate(int64_t steps_done) const {
   const auto done = static_cast<double>(steps_done), warmup = static_cast<double>(warmup_steps_);

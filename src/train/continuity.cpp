@@ -10,6 +10,11 @@ constexpr const char *kDeviceRows = "rows_per_device", *kLength = "max_steps";
 
 std::string device_rows(const RunConfig& run) { return std::to_string(rows_per_device(run).value_or(0)); }
 
+constexpr const char* kNoLength = "none";
+
+std::string length_text(int64_t steps) { return steps == Timeline::kUnscheduled ? kNoLength : std::to_string(steps); }
+int64_t length_of(const std::string& text) { return text == kNoLength ? Timeline::kUnscheduled : std::stoll(text); }
+
 }  // namespace
 
 std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run) {
@@ -23,7 +28,7 @@ std::map<std::string, std::string> run_definition(const Workload& work, const Ti
   std::map<std::string, std::string> keys = defining_keys(work.run);
   keys["model"] = model_fingerprint;
   keys[kDeviceRows] = device_rows(work.run);
-  keys[kLength] = std::to_string(timeline.scheduled_steps());
+  keys[kLength] = length_text(timeline.scheduled_steps());
   return keys;
 }
 
@@ -31,7 +36,7 @@ void check_continues(const store::Manifest& stored, const store::Manifest& prese
   std::map<std::string, std::string> keys = present.defining_keys;
   keys.erase(kDeviceRows);  // only the global batch that comes of it matters
   const auto length = stored.defining_keys.find(kLength);
-  const bool grows = length != stored.defining_keys.end() && std::stoll(keys[kLength]) > std::stoll(length->second);
+  const bool grows = length != stored.defining_keys.end() && length_of(keys[kLength]) > length_of(length->second);
   if (grows) keys.erase(kLength);
   store::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
   if (stored.tensors != present.tensors) {

@@ -4,10 +4,11 @@
 #include <optional>
 
 #include "longhaul/cluster/stop_vote.hpp"
-#include "longhaul/data/dataset.hpp"
 #include "longhaul/plan/timeline.hpp"
 #include "longhaul/store/run_directory.hpp"
 #include "longhaul/train/trainer.hpp"
+
+#include "train/feed.hpp"
 
 namespace longhaul::train {
 
@@ -16,14 +17,22 @@ struct Launch {
   const cluster::Cluster& cluster;
   const Workload& work;
   const Timeline& timeline;
-  const data::Dataset& dataset;
+  Feed& feed;
   const kernels::Device& device;
   store::RunDirectory& directory;
   cluster::StopVote& stop_vote;
   Trainer& trainer;
 };
 
-// Trains from manifest.progress to the last step, and returns its checkpoint; or to a stop, and returns nothing.
+inline Timeline::Standing standing(const Timeline& timeline, const store::Progress& progress) {
+  return timeline.standing(progress.step, {progress.epoch, progress.next_row});
+}
+
+inline bool is_at_end(const Timeline& timeline, const store::Progress& progress) {
+  return standing(timeline, progress) == Timeline::Standing::at_end;
+}
+
+// Trains from manifest.progress to the end, and returns the last checkpoint; or to a stop, and returns nothing.
 std::optional<std::filesystem::path> run_steps(const Launch& launch, store::Manifest& manifest);
 
 }  // namespace longhaul::train

@@ -52,8 +52,7 @@ void announce(const Workload& work, const Timeline& timeline, const Hardware& ha
             work.run.torch_dtype);
   log::info("layout: ", work.mesh.describe(), " on ", counted(cluster.node_count(), "node"), ", ",
             hardware.device->name(), ", ", hardware.transport->name(), ", ZeRO stage ", work.zero_stage());
-  log::info("batch: ", counted(batch.global, "row"), " a step, ", counted(timeline.last_step(), "step"), ", ",
-            timeline.steps_per_epoch(), " an epoch");
+  log::info("batch: ", counted(batch.global, "row"), " a step, ", timeline.describe());
   if (batch.idle_share > 0) {
     log::info("note: ", counted(work.mesh.size(Axis::data), "data rank"), " cannot share ",
               counted(batch.global, "row"), " evenly, and will be idle about ", fixed(100 * batch.idle_share, 0),
@@ -123,14 +122,14 @@ class Launcher {
   ExitCode prepare_and_train() {
     const cluster::Communicator& world = cluster_.world();
     RunConfig& run = work_.run;
-    const auto dataset =
-        data::load_dataset(run, {inputs_.directory, work_.model.vocab_size, *run.max_length}, cluster_);
-    work_.row_tokens = data::longest_row(*dataset);
+    const std::unique_ptr<Feed> feed =
+        open_feed(run, {inputs_.directory, work_.model.vocab_size, *run.max_length}, cluster_);
+    work_.row_tokens = feed->longest_row();
     const auto batch_of = [&](const store::Manifest& stored) {
       return plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(stored, run));
     };
     const auto ends_run = [&](const store::Manifest& stored) {
-      return stored.progress.step == Timeline(run, dataset->rows(), batch_of(stored).global).last_step();
+      return is_at_end(Timeline(run, feed->rows(), batch_of(stored).global), stored.progress);
     };
     std::unique_ptr<store::Checkpoint> checkpoint = store::find_checkpoint(run, directory_, world, ends_run);
     if (checkpoint) {
@@ -138,14 +137,13 @@ class Launcher {
       work_.batch = batch_of(manifest_);
     }
     run.global_batch_size = work_.batch.global;
-    const Timeline timeline(run, dataset->rows(), work_.batch.global);
+    const Timeline timeline(run, feed->rows(), work_.batch.global);
     manifest_.tensors = model::model_tensors(work_.model);
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
-    manifest_.data_fingerprint = dataset->fingerprint();
-    manifest_.source = {inputs_.directory, work_.model.json, inputs_.weights.dtype, dataset->stop_tokens(),
-                        dataset->chat_template()};
+    manifest_.source = {inputs_.directory, work_.model.json, inputs_.weights.dtype};
+    feed->describe(manifest_);
 
-    const bool is_finished = directory_.finished_step() >= timeline.last_step();
+    const bool is_finished = has_finished(checkpoint != nullptr, timeline);
     cluster::agree(world, "comparing the run with its checkpoint", [&] {
       if (checkpoint) check_continues(checkpoint->manifest(), manifest_, run);
       if (!is_finished) check_can_go_on(checkpoint.get(), timeline);
@@ -158,17 +156,18 @@ class Launcher {
 
     resolve_automatic_keys();
     if (checkpoint) log::info("resuming from ", checkpoint->directory().string());
-    if (manifest_.progress.step == timeline.last_step()) {
+    if (is_at_end(timeline, manifest_.progress)) {
       begin();
       return finish(checkpoint->directory());
     }
     announce(work_, timeline, hardware_, cluster_);
+    feed->start(manifest_.progress, work_.batch.global);
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     trainer.load(checkpoint ? checkpoint_source(*checkpoint) : inputs_.weights.source);
     checkpoint.reset();  // open files would outlive its pruning
     begin();
     const std::optional<std::filesystem::path> last =
-        run_steps({cluster_, work_, timeline, *dataset, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
+        run_steps({cluster_, work_, timeline, *feed, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
     return last ? finish(*last) : ExitCode::stopped;
   }
 
@@ -188,15 +187,24 @@ class Launcher {
     return ExitCode::finished;
   }
 
+  // The step at which a stream's passes end it is known only from the checkpoint of that step.
+  bool has_finished(bool has_checkpoint, const Timeline& timeline) const {
+    const std::optional<int64_t> finished = directory_.finished_step();
+    if (finished >= timeline.last_step()) return true;
+    if (!finished || !timeline.stream_passes()) return false;
+    return !has_checkpoint || standing(timeline, manifest_.progress) != Timeline::Standing::under_way;
+  }
+
   void check_can_go_on(const store::Checkpoint* checkpoint, const Timeline& timeline) const {
-    if (manifest_.progress.step == timeline.last_step()) return;
+    if (is_at_end(timeline, manifest_.progress)) return;
     if (checkpoint != nullptr ? !manifest_.has_optimizer : directory_.finished_step().has_value()) {
       refuse("the run in ", work_.run.output_dir,
              " cannot be extended: it has no checkpoint with the optimizer's state. ",
              "Give its final/ as the model of a new run");
     }
-    if (manifest_.progress.step > timeline.last_step()) {
-      refuse("the run is at step ", manifest_.progress.step, ", past its last step, ", timeline.last_step(),
+    if (standing(timeline, manifest_.progress) == Timeline::Standing::past_end) {
+      const int64_t step = manifest_.progress.step, last = timeline.last_step();
+      refuse("the run is at step ", step, ", past its last ", step > last ? str("step, ", last) : "epoch",
              "; raise max_steps, num_train_epochs or max_epochs, or use `longhaul export` on the checkpoint");
     }
   }

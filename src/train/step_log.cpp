@@ -43,7 +43,7 @@ void StepLog::record(const StepResult& result, double learning_rate, store::Prog
     progress.unlogged["correct"] += result.correct;
     progress.unlogged["targets"] += static_cast<double>(result.targets);
   }
-  const int64_t step = progress.step, last = launch_.timeline.last_step();
+  const int64_t step = progress.step, last = launch_.timeline.expected_last_step(step, launch_.feed.epoch());
   const bool logged = step == 1 || step == last || step % launch_.work.run.logging_steps == 0 || !result.is_finite();
   const double seconds_left = whole_.watch.seconds() / whole_.steps * static_cast<double>(last - step);
   const double loss = logged && result.is_finite() && result.targets > 0
@@ -79,8 +79,7 @@ std::optional<int> StepLog::lagging_rank(double busy_seconds) {
 void StepLog::write(const StepResult& result, double learning_rate, store::Progress& progress) {
   const cluster::Communicator& world = launch_.cluster.world();
   const double seconds = window_.watch.seconds();
-  const double epoch = static_cast<double>(progress.epoch) +
-                       static_cast<double>(progress.next_row) / static_cast<double>(launch_.dataset.rows());
+  const double epoch = launch_.feed.epoch();
   Json line{{"global_step", progress.step}, {"epoch", rounded(epoch)}};
   if (result.is_finite()) {
     std::map<std::string, double> sums = std::exchange(progress.unlogged, {});

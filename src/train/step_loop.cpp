@@ -15,21 +15,22 @@ class StepLoop {
   StepLoop(const Launch& launch, store::Manifest& manifest)
       : launch_(launch),
         run_(launch.work.run),
+        manifest_(manifest),
         progress_(manifest.progress),
         first_step_(progress_.step),
-        order_(run_, launch.dataset.rows(), launch.work.batch.global),
         log_(launch),
         saving_(launch, manifest, log_) {}
 
   std::optional<std::filesystem::path> run() {
-    const int64_t last_step = launch_.timeline.last_step();
     while (true) {
       if (vote(step_seconds_) || !step()) {
         if (stop_stands()) return stop();
         continue;
       }
-      if (progress_.skipped_in_a_row >= std::min(run_.max_skipped_steps, last_step)) give_up();
-      if (progress_.step == last_step) return saving_.save_now(!run_.save_only_model);
+      const bool is_last = is_at_end(launch_.timeline, progress_);
+      if (progress_.skipped_in_a_row >= run_.max_skipped_steps) give_up();
+      if (is_last && progress_.skipped_in_a_row >= progress_.step) give_up();
+      if (is_last) return finish();
       if (run_.exit_interval && progress_.step % *run_.exit_interval == 0) {
         stop_reason_ = "exit_interval";
         return stop();
@@ -64,21 +65,35 @@ class StepLoop {
     return std::llround(micro_seconds_ > 0 ? std::clamp(seconds / micro_seconds_, fewest, most) : fewest);
   }
 
+  // Nothing if a stop was asked for during the wait. If the data fails, the steps so far are saved first.
+  std::optional<StepRows> next_rows() {
+    try {
+      StepRows rows;
+      launch_.trainer.timers().time(Phase::data, [&] { rows = launch_.feed.next(say_); });
+      return rows;
+    } catch (const cluster::Agreed& agreed) {
+      if (agreed.code() == ExitCode::stopped) {
+        stop_reason_ = agreed.what();
+        return std::nullopt;
+      }
+      save_and_settle();
+      throw;
+    }
+  }
+
   // False if the step was given up, which leaves the state as it was.
   bool step() {
+    const std::optional<StepRows> rows = next_rows();
+    if (!rows) return false;
     const Stopwatch watch;
-    DataCursor cursor{progress_.epoch, progress_.next_row};
-    const std::vector<int64_t> rows = order_.take(cursor);
-    StepRows batch{{}, [&](int64_t index) { return launch_.dataset.read(rows[index]); }};
-    for (const int64_t row : rows) batch.sizes.push_back(launch_.dataset.size_of(row));
     const auto wanted = [&](double done) { return vote(watch.seconds() / done * (1 - done)); };
     const std::optional<StepResult> result =
-        launch_.trainer.compute_gradient(batch, {micro_batches_between_votes(), wanted});
+        launch_.trainer.compute_gradient(*rows, {micro_batches_between_votes(), wanted});
     if (!result) return false;
 
     const double learning_rate = launch_.timeline.learning_rate(progress_.step++);
-    progress_.epoch = cursor.epoch;
-    progress_.next_row = cursor.next_row;
+    launch_.feed.commit(progress_);
+    launch_.feed.describe(manifest_);
     if (result->is_finite()) {
       launch_.trainer.apply_gradient(*result, learning_rate, ++progress_.updates);
       progress_.tokens += result->tokens;
@@ -100,9 +115,19 @@ class StepLoop {
     return true;
   }
 
-  std::nullopt_t stop() {
+  void save_and_settle() {
     launch_.trainer.settle();
     if (has_trained()) saving_.save_now(true);
+  }
+
+  std::filesystem::path finish() {
+    launch_.feed.report(say_);
+    return saving_.save_now(!run_.save_only_model);
+  }
+
+  std::nullopt_t stop() {
+    save_and_settle();
+    launch_.feed.report(say_);
     launch_.directory.set_status("stopped", progress_.step, *stop_reason_);
     log_.say(str("stopped after step ", progress_.step, " (", *stop_reason_, "); the same command resumes"));
     return std::nullopt;
@@ -119,11 +144,12 @@ class StepLoop {
 
   const Launch& launch_;
   const RunConfig& run_;
+  store::Manifest& manifest_;
   store::Progress& progress_;
   int64_t first_step_;
-  RowOrder order_;
   StepLog log_;
   Saving saving_;
+  Feed::Say say_ = [this](const std::string& line) { log_.say(line); };
   std::optional<std::string> stop_reason_;
   double step_seconds_ = 0, micro_seconds_ = 0;  // the same on all ranks
   Stopwatch since_status_;

@@ -1,29 +1,49 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "longhaul/config/run_config.hpp"
 
 namespace longhaul {
 
+struct DataCursor {
+  int64_t epoch = 0, next_row = 0;
+};
+
+// Refuses a stream whose schedule or end would have to come from the number of its rows.
+void check_stream_length(const RunConfig& run);
+
 // How many steps a run has, and the learning rate of each.
 class Timeline {
  public:
-  Timeline(const RunConfig& run, int64_t rows, int64_t global_batch);
+  static constexpr int64_t kUnscheduled = int64_t{1} << 53U;  // the steps of a stream that only its passes end
 
-  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  enum class Standing { under_way, at_end, past_end };
+
+  // A stream has no count of rows.
+  Timeline(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch);
+
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }  // 0 for a stream
   int64_t scheduled_steps() const { return scheduled_steps_; }
-  int64_t last_step() const { return last_step_; }  // earlier than that under max_epochs
+  int64_t last_step() const { return last_step_; }  // earlier than that under max_epochs; a stream may end earlier yet
+  std::optional<int64_t> stream_passes() const { return stream_passes_; }  // after which a stream ends
   double learning_rate(int64_t steps_done) const;
+
+  Standing standing(int64_t steps_done, const DataCursor& cursor) const;
+
+  // last_step(), or an estimate where a stream's passes will end it sooner. It equals `steps_done` only at the end.
+  int64_t expected_last_step(int64_t steps_done, double epochs_done) const;
+
+  // "120 steps, 40 an epoch"
+  std::string describe() const;
 
  private:
   const RunConfig& run_;
-  int64_t steps_per_epoch_, scheduled_steps_, last_step_, warmup_steps_;
-};
-
-struct DataCursor {
-  int64_t epoch = 0, next_row = 0;
+  int64_t steps_per_epoch_ = 0, scheduled_steps_, last_step_, warmup_steps_;
+  std::optional<int64_t> stream_passes_;
 };
 
 // Which rows a step trains. An epoch's order comes from the seed and the epoch alone.

@@ -1,0 +1,63 @@
+#include "train/feed.hpp"
+
+#include <utility>
+
+#include "longhaul/plan/timeline.hpp"
+
+namespace longhaul::train {
+namespace {
+
+// The rows of a prepared dataset, in each epoch's order.
+class PreparedFeed : public Feed {
+ public:
+  PreparedFeed(const RunConfig& run, std::unique_ptr<data::Dataset> dataset)
+      : run_(run), dataset_(std::move(dataset)) {}
+
+  std::optional<int64_t> rows() const override { return dataset_->rows(); }
+  int64_t longest_row() const override { return data::longest_row(*dataset_); }
+
+  void describe(store::Manifest& manifest) const override {
+    manifest.data_fingerprint = dataset_->fingerprint();
+    manifest.source.stop_tokens = dataset_->stop_tokens();
+    manifest.source.chat_template = dataset_->chat_template();
+  }
+
+  void start(const store::Progress& progress, int64_t global_batch) override {
+    order_ = std::make_unique<RowOrder>(run_, dataset_->rows(), global_batch);
+    cursor_ = {progress.epoch, progress.next_row};
+  }
+
+  StepRows next(const Say& /*say*/) override {
+    after_step_ = cursor_;
+    const std::vector<int64_t> taken = order_->take(after_step_);
+    StepRows step{{}, [this, taken](int64_t index) { return dataset_->read(taken[index]); }};
+    for (const int64_t row : taken) step.sizes.push_back(dataset_->size_of(row));
+    return step;
+  }
+
+  void commit(store::Progress& progress) override {
+    cursor_ = after_step_;
+    progress.epoch = cursor_.epoch;
+    progress.next_row = cursor_.next_row;
+    progress.stream_position.clear();
+  }
+
+  double epoch() const override {
+    return static_cast<double>(cursor_.epoch) +
+           static_cast<double>(cursor_.next_row) / static_cast<double>(dataset_->rows());
+  }
+
+ private:
+  const RunConfig& run_;
+  std::unique_ptr<data::Dataset> dataset_;
+  std::unique_ptr<RowOrder> order_;
+  DataCursor cursor_, after_step_;
+};
+
+}  // namespace
+
+std::unique_ptr<Feed> open_feed(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster) {
+  return std::make_unique<PreparedFeed>(run, data::load_dataset(run, model, cluster));
+}
+
+}  // namespace longhaul::train

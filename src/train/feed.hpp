@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/store/checkpoint.hpp"
+#include "longhaul/train/trainer.hpp"
+
+namespace longhaul::train {
+
+// Where the steps' rows come from. Every rank makes the same calls and gets the same answers.
+class Feed {
+ public:
+  using Say = std::function<void(const std::string& line)>;
+
+  virtual ~Feed() = default;
+
+  virtual std::optional<int64_t> rows() const = 0;  // of an epoch; a stream does not know
+  virtual int64_t longest_row() const = 0;
+
+  // Sets the manifest's data fingerprint, stop tokens and chat template. A stream learns the last two as it goes.
+  virtual void describe(store::Manifest& manifest) const = 0;
+
+  // Goes to where the run stands. It and next() throw a failure, or a stop asked for meanwhile, as cluster::Agreed.
+  virtual void start(const store::Progress& progress, int64_t global_batch) = 0;
+
+  // The same rows again until commit(), so that a step can be given up.
+  virtual StepRows next(const Say& say) = 0;
+
+  // Moves past the rows of next(), and notes the new position in `progress`.
+  virtual void commit(store::Progress& progress) = 0;
+
+  // The epochs done, with the share of the present one.
+  virtual double epoch() const = 0;
+
+  // As a launch ends, says what is still unsaid of the data.
+  virtual void report(const Say& /*say*/) const {}
+};
+
+// Collective, and so is destroying it. `run` and `cluster` must outlive it. Failures are thrown as cluster::Agreed.
+std::unique_ptr<Feed> open_feed(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster);
+
+}  // namespace longhaul::train
