@@ -1,8 +1,10 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/app/model_facts.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/signals.hpp"
 #include "longhaul/data/cache.hpp"
+#include "longhaul/data/samples.hpp"
 
 namespace longhaul::app {
 
@@ -11,7 +13,18 @@ ExitCode prepare(CommandLine line, const cluster::Cluster& cluster) {
   cluster::agree_patiently(cluster.world(), "preparing the dataset", [&] {
     if (!cluster.world().is_root()) return;
     const RunConfig config = load_config(line);
-    data::prepare_rows(config, read_model_facts(config), cluster::usable_cores());
+    const data::ModelFacts model = read_model_facts(config);
+    if (!config.dataset.empty() || config.val_dataset.empty()) {
+      if (config.streaming) {
+        data::check_data_keys(config, model);
+        log::info("data: with streaming, the training data is tokenized during the run and has no cache");
+      } else {
+        data::prepare_rows(config, model, cluster::usable_cores());
+      }
+    }
+    if (data::has_validation(config)) {
+      data::prepare_rows(config, model, cluster::usable_cores(), data::Split::validation);
+    }
   });
   return ExitCode::finished;
 }

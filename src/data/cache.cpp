@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
@@ -15,6 +16,7 @@
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/record_encoder.hpp"
+#include "longhaul/data/record_reader.hpp"
 #include "longhaul/data/samples.hpp"
 #include "longhaul/io/files.hpp"
 
@@ -24,7 +26,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to reading, tokenizing, rendering or packing that gives the same inputs other rows.
-constexpr int kRecipeVersion = 1;
+constexpr int kRecipeVersion = 2;
 
 // All that the tokenizer and the template may be read from.
 constexpr std::array kTextFiles{"tokenizer.json",
@@ -54,15 +56,20 @@ void hash_content(const fs::path& path, Hasher& hasher) {
   }
 }
 
-std::string cache_key(const RunConfig& config, const ModelFacts& model) {
+std::string cache_key(const RunConfig& config, const ModelFacts& model, Split split) {
   Hasher hasher;
-  hasher.field(
-      join(std::vector<int64_t>{kRecipeVersion, kRowFileVersion, model.vocab_size, model.max_length,
-                                config.use_chat_template, config.strict, config.packing, config.dataset_shuffle,
-                                config.data_seed, config.system.has_value(), std::ssize(config.dataset)}));
+  hasher.field(join(std::vector<int64_t>{kRecipeVersion, kRowFileVersion, model.vocab_size, model.max_length,
+                                         config.use_chat_template, config.strict, config.packing,
+                                         config.dataset_shuffle, config.data_seed, config.system.has_value(),
+                                         config.streaming && split == Split::training, static_cast<int64_t>(split),
+                                         std::bit_cast<int64_t>(config.split_dataset_ratio)}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.system.value_or(""));
-  hasher.field(given_chat_template(config).value_or(""));
-  for (const std::string& file : config.dataset) hash_content(file, hasher);
+  hasher.field(given_chat_template(config).value_or("")).field(config.columns).field(config.loss_scale);
+  for (const DataSource& source : sources_of(config, split)) {
+    hasher.field(str(source.files.size(), '#', source.count.value_or(0)));
+    for (const fs::path& file : source.files)
+      hash_content(file, hasher.field(str(static_cast<int>(named_format(file)))));
+  }
   for (const char* name : kTextFiles) {
     if (fs::is_regular_file(model.directory / name)) hash_content(model.directory / name, hasher.field(name));
   }
@@ -123,31 +130,38 @@ void shuffle(std::vector<Sample>& samples, int64_t seed) {
   samples = std::move(shuffled);
 }
 
-Packing pack(const std::vector<Sample>& samples, const RunConfig& config, int64_t max_length) {
+std::string strategy_of(const RunConfig& config, Split split) {
+  if (!config.packing) return "not packed";
+  return split == Split::validation ? "binpack" : config.packing_strategy;
+}
+
+Packing pack(const std::vector<Sample>& samples, const std::string& strategy, int64_t max_length) {
   std::vector<int64_t> lengths;
   lengths.reserve(samples.size());
   for (const Sample& sample : samples) lengths.push_back(sample.size());
-  if (!config.packing) return pack_singly(lengths);
-  return concatenates(config) ? pack_concatenated(lengths, max_length) : pack_best_fit(lengths, max_length);
+  if (strategy == "binpack") return pack_best_fit(lengths, max_length);
+  return strategy == "concat" ? pack_concatenated(lengths, max_length) : pack_singly(lengths);
 }
 
-std::string describe(const Packing& packing, const RunConfig& config, int64_t max_length) {
+std::string describe(const Packing& packing, const std::string& strategy, int64_t max_length) {
   double tokens = 0;
   for (const Piece& piece : packing.pieces) tokens += static_cast<double>(piece.length);
   const double fill = tokens / static_cast<double>(packing.rows()) / static_cast<double>(max_length);
   return str("data: ", counted(packing.rows(), "row"), " of up to ", counted(max_length, "token"), ", ",
-             fixed(100 * fill, 1), "% full (", config.packing ? config.packing_strategy : "not packed", ')');
+             fixed(100 * fill, 1), "% full (", strategy, ')');
 }
 
-void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts& model, int threads) {
+void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts& model, int threads, Split split) {
   std::vector<Sample> samples;
-  const SampleReport report = for_each_sample(config, model, threads, [&](Sample&& sample, const std::string&) {
+  const SampleSink gather = [&](Sample&& sample, const std::string&) {
     samples.push_back(std::move(sample));
     return true;
-  });
-  if (config.dataset_shuffle) shuffle(samples, config.data_seed);
-  const Packing packing = pack(samples, config, model.max_length);
-  const std::string summary = str(report.tally.describe(), '\n', describe(packing, config, model.max_length));
+  };
+  const SampleReport report = for_each_sample(config, model, threads, gather, split);
+  if (config.dataset_shuffle && split == Split::training) shuffle(samples, config.data_seed);
+  const std::string strategy = strategy_of(config, split);
+  const Packing packing = pack(samples, strategy, model.max_length);
+  const std::string summary = str(report.tally.describe(), '\n', describe(packing, strategy, model.max_length));
   write_row_file(file, samples, packing, {summary, report.chat_template, report.stop_tokens});
 }
 
@@ -163,13 +177,16 @@ struct Temporary {
 
 }  // namespace
 
-RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads) {
+RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads, Split split) {
   const Stopwatch watch;
-  check_data_keys(config, model);
-  const std::string key = cache_key(config, model);
+  check_data_keys(config, model, split);
+  // A misspelt val_dataset must not wait for the training data to be tokenized.
+  if (split == Split::training && !config.val_dataset.empty()) check_data_keys(config, model, Split::validation);
+  const char* const topic = split == Split::training ? "data" : "validation data";
+  const std::string key = cache_key(config, model, split);
   const fs::path directory = fs::absolute(cache_directory(config)), file = directory / str("rows-", key, ".h5");
   if (std::optional<RowFile> rows = open_if_sound(file)) {
-    log::info("data: found in the cache, so nothing is tokenized or packed: ", file.string());
+    log::info(topic, ": found in the cache, so nothing is tokenized or packed: ", file.string());
     log::line(rows->notes().summary);
     return std::move(*rows);
   }
@@ -178,18 +195,20 @@ RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threa
   remove_abandoned(directory);
   std::error_code ignored;
   const bool replaces_damaged = fs::exists(file, ignored);
-  log::info("data: tokenizing ", counted(std::ssize(config.dataset), "file"), " on ", counted(threads, "thread"));
+  int64_t files = 0;
+  for (const DataSource& source : sources_of(config, split)) files += std::ssize(source.files);
+  log::info(topic, ": tokenizing ", counted(files, "file"), " on ", counted(threads, "thread"));
   const Temporary temporary{io::temporary_beside(file)};
-  write_rows(temporary.path, config, model, threads);
-  if (cache_key(config, model) != key) {
-    refuse("dataset: ", join(config.dataset), " or the tokenizer changed while being read; start again");
+  write_rows(temporary.path, config, model, threads, split);
+  if (cache_key(config, model, split) != key) {
+    refuse("the ", topic, " or the tokenizer changed while being read; start again");
   }
   // Another job may have got there first. Its file stays: on NFS, replacing it would break that job's reads.
   if (replaces_damaged || !open_if_sound(file)) io::publish(temporary.path, file);
 
   RowFile rows(file);
   log::line(rows.notes().summary);
-  log::info("data: prepared in ", format_duration(watch.seconds()), " and stored as ", file.string());
+  log::info(topic, ": prepared in ", format_duration(watch.seconds()), " and stored as ", file.string());
   return rows;
 }
 

@@ -8,6 +8,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/shared_buffer.hpp"
 #include "longhaul/data/cache.hpp"
+#include "longhaul/data/samples.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -121,14 +122,12 @@ RowFile open_on_this_rank(const Header& header, const std::string& host) {
   return RowFile(header.path);
 }
 
-}  // namespace
-
-std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster,
-                                      int64_t max_broadcast_bytes) {
+std::unique_ptr<Dataset> load_split(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster,
+                                    Split split, int64_t max_broadcast_bytes) {
   const cluster::Communicator& world = cluster.world();
   std::optional<RowFile> file;
   cluster::agree_patiently(world, "preparing the dataset", [&] {
-    if (world.is_root()) file = prepare_rows(config, model, cluster::usable_cores());
+    if (world.is_root()) file = prepare_rows(config, model, cluster::usable_cores(), split);
   });
   Header header = broadcast_header(world, file);
 
@@ -142,6 +141,18 @@ std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts&
     });
   }
   return std::make_unique<PackedDataset>(cluster, std::move(header), std::move(file), in_memory);
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster,
+                                      int64_t max_broadcast_bytes) {
+  return load_split(config, model, cluster, Split::training, max_broadcast_bytes);
+}
+
+std::unique_ptr<Dataset> load_validation(const RunConfig& config, const ModelFacts& model,
+                                         const cluster::Cluster& cluster) {
+  return has_validation(config) ? load_split(config, model, cluster, Split::validation, kMaxBroadcastBytes) : nullptr;
 }
 
 }  // namespace longhaul::data

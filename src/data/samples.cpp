@@ -1,206 +1,176 @@
 #include "longhaul/data/samples.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <exception>
-#include <future>
-#include <set>
+#include <unordered_set>
 #include <utility>
 
+#include "longhaul/base/hash.hpp"
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/data/record_encoder.hpp"
-#include "longhaul/data/record_reader.hpp"
+
+#include "data/encoded_source.hpp"
 
 namespace longhaul::data {
 namespace {
 
-using Fate = Tally::Fate;
+using Digests = std::unordered_set<uint64_t>;
 
-constexpr size_t kBatchBytesPerThread = size_t{1} << 20U;
-
-// A record on its way through the threads. A failure travels with it, so that the first in file order is reported.
-struct Item {
-  RawRecord raw;
-  EncodedRecord encoded;
-  std::exception_ptr failure;
-};
-
-struct Batch {
-  std::vector<Item> items;
-  std::exception_ptr read_failure;  // what stopped the reading after the items
-};
-
-Batch read_batch(RecordReader& reader, int threads) {
-  Batch batch;
-  try {
-    for (size_t bytes = 0; bytes < kBatchBytesPerThread * threads || std::ssize(batch.items) < threads;) {
-      std::optional<RawRecord> raw = reader.next();
-      if (!raw) break;
-      bytes += raw->json.size() + sizeof(Item);
-      batch.items.push_back({std::move(*raw)});
-    }
-  } catch (...) {
-    batch.read_failure = std::current_exception();
-  }
-  return batch;
+uint64_t digest_of(const Sample& sample) {
+  return hash64({reinterpret_cast<const char*>(sample.tokens.data()), sample.tokens.size() * sizeof(int32_t)});
 }
 
-void encode_items(std::vector<Item>& items, const RecordEncoder& encoder, int threads) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t at = next++; at < items.size(); at = next++) {
-      try {
-        cluster::throw_if_stopping();
-        items[at].encoded = encoder.encode(items[at].raw.json);
-      } catch (const BadRecord&) {
-        items[at].failure = std::current_exception();
-      } catch (...) {
-        items[at].failure = std::current_exception();
-        next = items.size();  // every earlier item has been taken, and no later one matters
-      }
-    }
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t count = 1; count < std::min<int64_t>(threads, std::ssize(items)); ++count) {
-    others.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& other : others) other.get();
+bool reads_val_dataset(const RunConfig& config, Split split) {
+  return split == Split::validation && !config.val_dataset.empty();
 }
 
-// What `strategy` keeps of a sample that is too long, less the parts that train nothing.
-std::vector<Sample> cut_to_length(const Sample& sample, int64_t limit, const std::string& strategy) {
-  std::vector<Sample> parts;
-  if (strategy == "left") parts.push_back(sample.slice(sample.size() - limit, sample.size()));
-  if (strategy == "right") parts.push_back(sample.slice(0, limit));
-  for (int64_t begin = 0; strategy == "split" && begin < sample.size(); begin += limit) {
-    parts.push_back(sample.slice(begin, std::min(begin + limit, sample.size())));
-  }
-  std::erase_if(parts, [](const Sample& part) { return part.targets() == 0; });
-  return parts;
+const char* key_of(const RunConfig& config, Split split) {
+  return reads_val_dataset(config, split) ? "val_dataset" : "dataset";
 }
 
-// Decides what becomes of each record, in file order.
+const std::vector<std::string>& entries_of(const RunConfig& config, Split split) {
+  return reads_val_dataset(config, split) ? config.val_dataset : config.dataset;
+}
+
+// Hands the samples of one split to the sink, source by source.
 class Collector {
  public:
-  Collector(const RunConfig& config, int64_t max_length, const SampleSink& sink)
-      : config_(config), max_length_(max_length), sink_(sink) {}
+  Collector(const RunConfig& config, const ModelFacts& model, Split split, int threads, const SampleSink& sink)
+      : config_(config),
+        split_(split),
+        threads_(threads),
+        sink_(sink),
+        sources_(sources_of(config, split)),
+        maker_(config, model, split) {}
 
-  bool wants_more() const { return wants_more_; }
-
-  void take(Item& item, const std::string& place) {
-    ++tally_.records;
-    try {
-      if (item.failure) std::rethrow_exception(item.failure);
-    } catch (const BadRecord& bad) {
-      note(Fate::dropped, bad.reason(), place, bad.what());
-      return;
-    } catch (const InputError& error) {
-      refuse(place, ": ", error.what());
+  SampleReport run() {
+    if (config_.split_dataset_ratio > 0 && split_ == Split::training) find_held_out();
+    Tally& tally = maker_.tally();
+    for (const DataSource& source : sources_) {
+      const int64_t samples = tally.samples, tokens = tally.tokens;
+      if (!collect(source)) return maker_.report();
+      if (sources_.size() == 1) continue;
+      tally.remarks.push_back(str("data: ", counted(tally.samples - samples, "sample"), " with ",
+                                  counted(tally.tokens - tokens, "token"), " from ", source.name));
     }
-    auto& [sample, kind] = item.encoded;
-    if (concatenates(config_) && kind == RecordKind::chat) {
-      refuse(place, ": packing_strategy: concat would cut this chat's answers off from their questions; use binpack, ",
-             "or use_chat_template: false to train on it as plain text");
+    if (tally.targets == 0) refuse_empty(tally);
+    for (const std::string& name : maker_.columns().unmatched()) {
+      tally.remarks.push_back(str("warning: columns: no record has the field ", name));
     }
-    if (sample.size() > max_length_ && !concatenates(config_)) {
-      take_long(item.encoded, place);
-      return;
-    }
-    // Pre-tokenized rows are the user's to arrange: dropping one would shift every later batch.
-    if (sample.targets() == 0) tally_.note(Fate::kept, "no target", place, "no label after the first token");
-    keep(std::move(sample), kind, place);
-  }
-
-  SampleReport finish(const RecordEncoder& encoder) {
-    if (tally_.targets == 0 && wants_more_) {
-      refuse("dataset: ", join(config_.dataset), " has no target to train on. Of ", counted(tally_.records, "record"),
-             tally_.records == 0 ? ", none is left" : ": ", tally_.reasons_in_short());
-    }
-    std::set<int32_t> stops;
-    for (const RecordKind kind : kinds_) {
-      if (const std::optional<int32_t> token = encoder.stop_token(kind)) stops.insert(*token);
-    }
-    return {tally_, {stops.begin(), stops.end()}, kinds_.contains(RecordKind::chat) ? encoder.chat_template() : ""};
+    return maker_.report();
   }
 
  private:
-  void take_long(const EncodedRecord& record, const std::string& place) {
-    const std::string& strategy = config_.truncation_strategy;
-    const std::string reason = str("longer than max_length ", max_length_);
-    const std::string length = counted(record.sample.size(), "token");
-    std::vector<Sample> parts = cut_to_length(record.sample, max_length_, strategy);
-    if (strategy == "delete") {
-      note(Fate::dropped, reason, place, length + "; raise max_length, or set truncation_strategy");
-    } else if (parts.empty()) {
-      note(Fate::dropped, reason, place, str(length, ", and truncation_strategy: ", strategy, " leaves no target"));
-    } else {
-      note(Fate::cut, reason, place, length);
+  // A sample of a record that is taken more than once.
+  struct Repeated {
+    Sample sample;
+    std::string place;
+    int64_t copies = 0;
+  };
+
+  // Datasets hold duplicates, so it is not enough to leave out the held-out records themselves.
+  void find_held_out() {
+    const AttemptSink remember = [&](Attempt&& attempt, const std::string& place, int64_t) {
+      if (attempt.fatal)
+        maker_.keep(std::move(attempt), place);  // which throws
+      else if (!attempt.failure)
+        held_out_.insert(digest_of(attempt.encoded.sample));
+      return true;
+    };
+    for (const DataSource& source : sources_) {
+      encode_source(source, Selection(source, config_, Split::validation), maker_, threads_, remember);
     }
-    for (Sample& part : parts) keep(std::move(part), record.kind, place);
   }
 
-  void note(Fate fate, const std::string& reason, const std::string& place, const std::string& detail) {
-    if (config_.strict) {
-      refuse(place, ": ", reason, ": ", detail, " (strict: false would ", fate == Fate::cut ? "cut" : "drop", " it)");
-    }
-    tally_.note(fate, reason, place, detail);
+  bool repeats_held_out(const Attempt& attempt) {
+    if (config_.split_dataset_ratio == 0 || attempt.failure) return false;
+    const uint64_t digest = digest_of(attempt.encoded.sample);
+    return split_ == Split::training ? held_out_.contains(digest) : !held_out_.insert(digest).second;
   }
 
-  void keep(Sample&& sample, RecordKind kind, const std::string& place) {
-    if (!wants_more_) return;
-    ++tally_.samples;
-    tally_.tokens += sample.size();
-    tally_.targets += sample.targets();
-    kinds_.insert(kind);
-    wants_more_ = sink_(std::move(sample), place);
+  // Returns whether the sink wants more. Further copies follow in whole passes, and are not encoded again.
+  bool collect(const DataSource& source) {
+    Tally& tally = maker_.tally();
+    std::vector<Repeated> repeated;
+    const AttemptSink take = [&](Attempt&& attempt, const std::string& place, int64_t copies) {
+      if (repeats_held_out(attempt)) {
+        ++tally.records;
+        tally.note(Tally::Fate::dropped, "repeats a held-out record", place, "split_dataset_ratio took one like it");
+        return true;
+      }
+      for (Sample& sample : maker_.keep(std::move(attempt), place)) {
+        if (copies > 1) repeated.push_back({sample, place, copies});
+        if (!sink_(std::move(sample), place)) return false;
+      }
+      return true;
+    };
+    if (!encode_source(source, Selection(source, config_, split_), maker_, threads_, take)) return false;
+    for (int64_t pass = 2; !repeated.empty(); ++pass) {
+      cluster::throw_if_stopping();
+      for (const Repeated& again : repeated) {
+        tally.add(again.sample);
+        if (!sink_(Sample(again.sample), again.place)) return false;
+      }
+      std::erase_if(repeated, [&](const Repeated& again) { return again.copies == pass; });
+    }
+    return true;
+  }
+
+  [[noreturn]] void refuse_empty(const Tally& tally) const {
+    const bool is_share = split_ == Split::validation && config_.val_dataset.empty();
+    refuse(is_share ? "split_dataset_ratio" : key_of(config_, split_), is_share ? ": the held-out share of " : ": ",
+           join(entries_of(config_, split_)), " has no target to ", split_ == Split::training ? "train" : "evaluate",
+           " on. Of ", counted(tally.records, "record"), tally.records == 0 ? ", none is left" : ": ",
+           tally.reasons_in_short());
   }
 
   const RunConfig& config_;
-  int64_t max_length_;
+  Split split_;
+  int threads_;
   const SampleSink& sink_;
-  Tally tally_;
-  std::set<RecordKind> kinds_;
-  bool wants_more_ = true;
+  std::vector<DataSource> sources_;
+  SampleMaker maker_;
+  Digests held_out_;
 };
-
-void collect_file(const std::string& file, const RecordEncoder& encoder, int threads, Collector& collector) {
-  const std::unique_ptr<RecordReader> reader = open_records(file);
-  const auto read_ahead = [&] { return std::async(std::launch::async, read_batch, std::ref(*reader), threads); };
-  for (std::future<Batch> ahead = read_ahead(); ahead.valid();) {
-    Batch batch = ahead.get();
-    if (!batch.items.empty() && !batch.read_failure) ahead = read_ahead();
-    encode_items(batch.items, encoder, threads);
-    for (Item& item : batch.items) {
-      collector.take(item, file + ':' + std::to_string(item.raw.line));
-      if (!collector.wants_more()) return;
-    }
-    if (batch.read_failure) std::rethrow_exception(batch.read_failure);
-  }
-}
 
 }  // namespace
 
 bool concatenates(const RunConfig& config) { return config.packing && config.packing_strategy == "concat"; }
 
-void check_data_keys(const RunConfig& config, const ModelFacts& model) {
-  if (config.dataset.empty()) refuse("dataset is not set; give the path of a JSON or JSON Lines file");
+bool has_validation(const RunConfig& config) { return !config.val_dataset.empty() || config.split_dataset_ratio > 0; }
+
+std::vector<DataSource> sources_of(const RunConfig& config, Split split) {
+  return list_sources(entries_of(config, split), key_of(config, split));
+}
+
+void check_data_keys(const RunConfig& config, const ModelFacts& model, Split split) {
+  if (config.split_dataset_ratio > 0 && !config.val_dataset.empty()) {
+    refuse("val_dataset and split_dataset_ratio both give the validation data; remove one of them");
+  }
+  if (config.split_dataset_ratio > 0 && config.streaming) {
+    refuse("split_dataset_ratio does not go with streaming, which never counts the records; set val_dataset instead");
+  }
+  if (entries_of(config, split).empty()) refuse("dataset is not set; give the path of a file, a directory or a glob");
   if (model.max_length < 2) refuse("max_length is ", model.max_length, ", but a target needs at least 2 tokens");
   if (concatenates(config) && (config.truncation_strategy == "left" || config.truncation_strategy == "right")) {
     refuse("truncation_strategy: ", config.truncation_strategy,
            " does not go with packing_strategy: concat, which keeps every token; remove one of them");
   }
-  for (const std::string& file : config.dataset) open_records(file);
+  const Columns columns(config.columns);
+  for (const DataSource& source : sources_of(config, split)) {
+    try {
+      for (const std::filesystem::path& file : source.files) {
+        cluster::throw_if_stopping();
+        open_records(file, {}, columns);
+      }
+    } catch (const InputError& error) {
+      refuse(key_of(config, split), ": ", error.what());
+    }
+  }
 }
 
-SampleReport for_each_sample(const RunConfig& config, const ModelFacts& model, int threads, const SampleSink& sink) {
-  check_data_keys(config, model);
-  const RecordEncoder encoder(config, model);
-  Collector collector(config, model.max_length, sink);
-  for (const std::string& file : config.dataset) {
-    if (collector.wants_more()) collect_file(file, encoder, threads, collector);
-  }
-  return collector.finish(encoder);
+SampleReport for_each_sample(const RunConfig& config, const ModelFacts& model, int threads, const SampleSink& sink,
+                             Split split) {
+  check_data_keys(config, model, split);
+  return Collector(config, model, split, threads, sink).run();
 }
 
 }  // namespace longhaul::data

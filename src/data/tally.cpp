@@ -20,6 +20,12 @@ void Tally::note(Fate fate, const std::string& reason, const std::string& place,
   if (entry.examples.size() < kExamples) entry.examples.push_back(place + ": " + detail);
 }
 
+void Tally::add(const Sample& kept) {
+  ++samples;
+  tokens += kept.size();
+  targets += kept.targets();
+}
+
 int64_t Tally::count(Fate fate) const {
   int64_t total = 0;
   for (const auto& [key, reason] : reasons_) total += key.first == fate ? reason.count : 0;
@@ -30,6 +36,7 @@ std::string Tally::describe() const {
   std::string text = str("data: ", counted(records, "record"), " read, ", with_commas(count(Fate::dropped)),
                          " dropped, ", with_commas(count(Fate::cut)), " cut; ", counted(samples, "sample"),
                          " kept, with ", counted(tokens, "token"), " and ", counted(targets, "target"));
+  for (const std::string& remark : remarks) text += '\n' + remark;
   for (const auto& [key, reason] : reasons_) {
     text += str("\nwarning: ", counted(reason.count, "record"), ' ', word_for(key.first), ": ", key.second);
     for (const std::string& example : reason.examples) text += "\n  " + example;

@@ -5,8 +5,8 @@
 
 namespace longhaul::data {
 
-// The dataset's rows from the cache, tokenized and packed into it first unless a sound file is there. Logs a summary.
+// A split's rows from the cache, tokenized and packed into it first unless a sound file is there. Logs a summary.
 // One process's work: it does not communicate.
-RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads);
+RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads, Split split = Split::training);
 
 }  // namespace longhaul::data

@@ -20,6 +20,8 @@ struct ModelFacts {
   int64_t max_length = 0;  // the key, resolved
 };
 
+enum class Split { training, validation };
+
 // The packed rows of a run. Every rank can read every row, without communicating.
 class Dataset {
  public:
@@ -52,5 +54,10 @@ constexpr int64_t kMaxBroadcastBytes = int64_t{4} << 30U;
 // file and are read from there. Failures are thrown as cluster::Agreed. Destroying the dataset is collective too.
 std::unique_ptr<Dataset> load_dataset(const RunConfig& config, const ModelFacts& model, const cluster::Cluster& cluster,
                                       int64_t max_broadcast_bytes = kMaxBroadcastBytes);
+
+// The same for val_dataset or the share that split_dataset_ratio holds out; null if neither is set. Each sample is in
+// it once, unshuffled and never concatenated. It needs no `dataset` beside a val_dataset, and ignores `streaming`.
+std::unique_ptr<Dataset> load_validation(const RunConfig& config, const ModelFacts& model,
+                                         const cluster::Cluster& cluster);
 
 }  // namespace longhaul::data

@@ -6,24 +6,47 @@
 #include <optional>
 #include <string>
 
+#include "longhaul/data/columns.hpp"
+
 namespace longhaul::data {
 
 // A record as a file holds it. The text is meant to be a JSON object; parsing is left to the threads that tokenize.
 struct RawRecord {
   std::string json;
-  int64_t line = 0;  // where it starts, from 1
+  int64_t line = 0;   // where it starts, from 1; in a Parquet file, its row
+  std::string fault;  // why a table's row makes no record, if so
 };
 
-// One file's records, in order, with one record in memory at a time. A file format is an implementation of this.
+// A place between two records of a file. The default is the file's start.
+struct ReadPosition {
+  int64_t offset = 0;  // in bytes of unpacked UTF-8; in a Parquet file, in rows
+  int64_t line = 0;
+
+  bool operator==(const ReadPosition&) const = default;
+};
+
+// One file's records, in order, with few in memory at a time. A file format is an implementation of this.
 class RecordReader {
  public:
   virtual ~RecordReader() = default;
 
   // Nothing at the end. Refuses damage after which the next record cannot be found.
   virtual std::optional<RawRecord> next() = 0;
+
+  // Of the next record, or of the end.
+  virtual ReadPosition position() const = 0;
 };
 
-// Tells the format from the file's first bytes. Refuses a missing file, and a format or encoding that is not read.
-std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file);
+// Refuses a missing file, and a format or encoding that is not read. The records come with `columns` applied.
+// `from` is a position() in the same file. Plain and Parquet files seek there; others are unpacked but not parsed.
+std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from = {},
+                                           const Columns& columns = {});
+
+// The same for the content of a text file of this name.
+std::unique_ptr<RecordReader> open_records_in(std::string content, const std::string& name);
+
+// The format that a file's name announces, past any .gz or .zst. JSON and Parquet are also told by their content.
+enum class NamedFormat { none, json, json_lines, csv, tsv, text, parquet };
+NamedFormat named_format(const std::filesystem::path& file);
 
 }  // namespace longhaul::data

@@ -7,6 +7,7 @@
 
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/data/sample.hpp"
+#include "longhaul/data/sources.hpp"
 #include "longhaul/data/tally.hpp"
 
 namespace longhaul::data {
@@ -23,11 +24,17 @@ using SampleSink = std::function<bool(Sample&& sample, const std::string& place)
 // Whether the rows are cut from the samples end to end, so that samples may be longer than max_length.
 bool concatenates(const RunConfig& config);
 
-// Refuses, before any long work, data keys that do not go together and files that cannot be read.
-void check_data_keys(const RunConfig& config, const ModelFacts& model);
+bool has_validation(const RunConfig& config);
 
-// Encodes the dataset on `threads` threads. The sink runs on the caller's, in file order; nothing that it or the
+// Where a split's records come from: `dataset`, or for validation `val_dataset` if that is set.
+std::vector<DataSource> sources_of(const RunConfig& config, Split split);
+
+// Refuses, before any long work, data keys that do not go together and files that cannot be read.
+void check_data_keys(const RunConfig& config, const ModelFacts& model, Split split = Split::training);
+
+// Encodes the split on `threads` threads. The sink runs on the caller's, in file order; nothing that it or the
 // report sees depends on their number. Refuses a dataset that has no target.
-SampleReport for_each_sample(const RunConfig& config, const ModelFacts& model, int threads, const SampleSink& sink);
+SampleReport for_each_sample(const RunConfig& config, const ModelFacts& model, int threads, const SampleSink& sink,
+                             Split split = Split::training);
 
 }  // namespace longhaul::data

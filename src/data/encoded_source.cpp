@@ -1,0 +1,101 @@
+#include "data/encoded_source.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <utility>
+
+#include "longhaul/cluster/agree.hpp"
+
+namespace longhaul::data {
+namespace {
+
+constexpr size_t kBatchBytesPerThread = size_t{1} << 20U;
+
+struct Item {
+  RawRecord raw;
+  const std::filesystem::path* file = nullptr;
+  int64_t copies = 0;
+  Attempt attempt;
+};
+
+struct Batch {
+  std::vector<Item> items;
+  std::exception_ptr read_failure;  // what stopped the reading after the items
+};
+
+// A batch may span files, so that many small ones keep the threads busy too.
+class BatchReader {
+ public:
+  BatchReader(const DataSource& source, const Selection& selection, const SampleMaker& maker)
+      : source_(source), selection_(selection), maker_(maker) {}
+
+  Batch read(int threads) {
+    Batch batch;
+    try {
+      size_t bytes = 0;
+      while (file_ < source_.files.size() &&
+             (bytes < kBatchBytesPerThread * threads || std::ssize(batch.items) < threads)) {
+        cluster::throw_if_stopping();
+        if (!reader_) reader_ = maker_.open(source_.files[file_]);
+        std::optional<RawRecord> raw = reader_->next();
+        if (!raw) {
+          reader_.reset();
+          ++file_;
+        } else if (const int64_t copies = selection_.copies(records_++); copies > 0) {
+          bytes += raw->json.size() + sizeof(Item);
+          batch.items.push_back({std::move(*raw), &source_.files[file_], copies});
+        }
+      }
+    } catch (...) {
+      batch.read_failure = std::current_exception();
+    }
+    return batch;
+  }
+
+ private:
+  const DataSource& source_;
+  const Selection& selection_;
+  const SampleMaker& maker_;
+  std::unique_ptr<RecordReader> reader_;
+  size_t file_ = 0;
+  int64_t records_ = 0;
+};
+
+void encode_items(std::vector<Item>& items, const SampleMaker& maker, int threads) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t at = next++; at < items.size(); at = next++) {
+      cluster::throw_if_stopping();
+      items[at].attempt = maker.encode(items[at].raw);
+      if (items[at].attempt.fatal) next = items.size();  // every earlier item has been taken
+    }
+  };
+  std::vector<std::future<void>> others;
+  for (int64_t count = 1; count < std::min<int64_t>(threads, std::ssize(items)); ++count) {
+    others.push_back(std::async(std::launch::async, work));
+  }
+  work();
+  for (std::future<void>& other : others) other.get();
+}
+
+}  // namespace
+
+bool encode_source(const DataSource& source, const Selection& selection, const SampleMaker& maker, int threads,
+                   const AttemptSink& sink) {
+  BatchReader reader(source, selection, maker);
+  const auto read_ahead = [&] { return std::async(std::launch::async, [&] { return reader.read(threads); }); };
+  for (std::future<Batch> ahead = read_ahead(); ahead.valid();) {
+    Batch batch = ahead.get();
+    if (!batch.items.empty() && !batch.read_failure) ahead = read_ahead();
+    encode_items(batch.items, maker, threads);
+    for (Item& item : batch.items) {
+      const std::string place = item.file->native() + ':' + std::to_string(item.raw.line);
+      if (!sink(std::move(item.attempt), place, item.copies)) return false;
+    }
+    if (batch.read_failure) std::rethrow_exception(batch.read_failure);
+  }
+  return true;
+}
+
+}  // namespace longhaul::data

@@ -1,0 +1,120 @@
+#include "longhaul/data/sample_maker.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace longhaul::data {
+namespace {
+
+using Fate = Tally::Fate;
+
+// Consecutive parts, of which each starts `overlap` tokens before the last one's end.
+std::vector<Sample> split_up(const Sample& sample, int64_t limit, int64_t overlap) {
+  std::vector<Sample> parts;
+  for (int64_t begin = 0; begin + overlap < sample.size(); begin += limit - overlap) {
+    parts.push_back(sample.slice(begin, std::min(begin + limit, sample.size())));
+  }
+  return parts;
+}
+
+std::vector<Sample> with_targets(std::vector<Sample> parts) {
+  std::erase_if(parts, [](const Sample& part) { return part.targets() == 0; });
+  return parts;
+}
+
+std::vector<Sample> cut_to_length(const Sample& sample, int64_t limit, const std::string& strategy) {
+  if (strategy == "left") return {sample.slice(sample.size() - limit, sample.size())};
+  if (strategy == "right") return {sample.slice(0, limit)};
+  return strategy == "split" ? split_up(sample, limit, 0) : std::vector<Sample>();
+}
+
+}  // namespace
+
+SampleMaker::SampleMaker(const RunConfig& config, const ModelFacts& model, Split split)
+    : config_(config),
+      max_length_(model.max_length),
+      split_(split),
+      columns_(config.columns),
+      encoder_(config, model) {}
+
+std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& file, ReadPosition from) const {
+  return open_records(file, from, columns_);
+}
+
+Attempt SampleMaker::encode(const RawRecord& raw) const {
+  try {
+    if (!raw.fault.empty()) throw BadRecord("not a row of the table", raw.fault);
+    return {encoder_.encode(raw.json)};
+  } catch (const BadRecord&) {
+    return {.failure = std::current_exception(), .fatal = config_.strict};
+  } catch (...) {
+    return {.failure = std::current_exception(), .fatal = true};
+  }
+}
+
+std::vector<Sample> SampleMaker::keep(Attempt&& attempt, const std::string& place) {
+  ++tally_.records;
+  try {
+    if (attempt.failure) std::rethrow_exception(attempt.failure);
+  } catch (const BadRecord& bad) {
+    note(Fate::dropped, bad.reason(), place, bad.what());
+    return {};
+  } catch (const InputError& error) {
+    refuse(place, ": ", error.what());
+  }
+  const RecordKind kind = attempt.encoded.kind;
+  std::vector<Sample> samples = fit(std::move(attempt.encoded), place);
+  for (const Sample& sample : samples) tally_.add(sample);
+  if (!samples.empty()) kinds_.insert(kind);
+  return samples;
+}
+
+std::vector<Sample> SampleMaker::fit(EncodedRecord&& record, const std::string& place) {
+  Sample& sample = record.sample;
+  const bool is_chat = record.kind == RecordKind::chat, any_length = concatenates(config_) && !is_chat;
+  if (concatenates(config_) && is_chat && split_ == Split::training) {
+    refuse(place, ": packing_strategy: concat would cut this chat's answers off from their questions; use binpack, ",
+           "or use_chat_template: false to train on it as plain text");
+  }
+  if (sample.size() > max_length_) {
+    if (!any_length) return truncate(sample, place);
+    // Validation rows are not concatenated, but every target of a text counts there too.
+    if (split_ == Split::validation) return with_targets(split_up(sample, max_length_, 1));
+  }
+  // Pre-tokenized rows are the user's to arrange: dropping one would shift every later batch.
+  if (sample.targets() == 0) tally_.note(Fate::kept, "no target", place, "no label after the first token");
+  std::vector<Sample> whole;
+  whole.push_back(std::move(sample));
+  return whole;
+}
+
+std::vector<Sample> SampleMaker::truncate(const Sample& sample, const std::string& place) {
+  const std::string& strategy = config_.truncation_strategy;
+  const std::string reason = str("longer than max_length ", max_length_), length = counted(sample.size(), "token");
+  std::vector<Sample> parts = with_targets(cut_to_length(sample, max_length_, strategy));
+  if (strategy == "delete") {
+    note(Fate::dropped, reason, place, length + "; raise max_length, or set truncation_strategy");
+  } else if (parts.empty()) {
+    note(Fate::dropped, reason, place, str(length, ", and truncation_strategy: ", strategy, " leaves no target"));
+  } else {
+    note(Fate::cut, reason, place, length);
+  }
+  return parts;
+}
+
+void SampleMaker::note(Fate fate, const std::string& reason, const std::string& place, const std::string& detail) {
+  if (config_.strict) {
+    refuse(place, ": ", reason, ": ", detail, " (strict: false would ", fate == Fate::cut ? "cut" : "drop", " it)");
+  }
+  tally_.note(fate, reason, place, detail);
+}
+
+SampleReport SampleMaker::report() const {
+  std::set<int32_t> stops;
+  for (const RecordKind kind : kinds_) {
+    if (const std::optional<int32_t> token = encoder_.stop_token(kind)) stops.insert(*token);
+  }
+  return {tally_, {stops.begin(), stops.end()}, kinds_.contains(RecordKind::chat) ? encoder_.chat_template() : ""};
+}
+
+}  // namespace longhaul::data
