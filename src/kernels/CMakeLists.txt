@@ -1,4 +1,17 @@
-longhaul_layer(kernels ATEN USES base EXCLUDE "^cuda/")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  longhaul_layer(kernels ATEN USES base EXCLUDE "^cuda/")
+else()
+  longhaul_layer(kernels ATEN USES base EXCLUDE "^cuda/|^cpu/simd/avx")
+endif()
+
+# These are optimized in every build type: a library function that was not inlined could be linked into code that runs
+# on older CPUs. The generic tuning would split some fused multiply-adds.
+set_source_files_properties(cpu/simd/portable.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+set_source_files_properties(cpu/simd/avx2.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast;-mavx2;-mfma;-mtune=haswell")
+set_source_files_properties(cpu/simd/avx512.cpp PROPERTIES
+                            COMPILE_OPTIONS "-O2;-ffp-contract=fast;-mavx512f;-mfma;-mtune=skylake-avx512")
+set_source_files_properties(cpu/simd/portable.cpp cpu/simd/avx2.cpp cpu/simd/avx512.cpp cpu/simd/routines.cpp
+                            cpu/blocked_attention.cpp cpu/blocked_product.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # Without errno and traps the loops vectorise; their rounding is unchanged.
 set_source_files_properties(cpu/loops.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

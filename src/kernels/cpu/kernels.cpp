@@ -7,6 +7,7 @@
 #include "longhaul/base/arithmetic.hpp"
 
 #include "kernels/cpu/loops.hpp"
+#include "kernels/dropout_mask.hpp"
 
 namespace longhaul::kernels {
 namespace {
@@ -36,8 +37,12 @@ void for_each_token(const Tensor& rows, const std::function<void(int64_t token)>
   });
 }
 
-// Like for_each_token, for bodies that also add to `width` sums, which it returns.
-Tensor sum_over_tokens(const Tensor& rows, int64_t width, const std::function<void(int64_t token, float* sums)>& body) {
+// Like for_each_token, for bodies that also add to `width` sums, which it returns. Unless `wanted`, they get null.
+Tensor sum_over_tokens(const Tensor& rows, int64_t width, bool wanted, const std::function<void(int64_t token, float* sums)>& body) {
+  if (!wanted) {
+    for_each_token(rows, [&](int64_t token) { body(token, nullptr); });
+    return {};
+  }
   const int64_t tokens = rows.size(0);
   const Tensor partial = rows.new_zeros({divide_up(tokens, kBlockTokens), width});
   const Rows sums(partial);
@@ -71,7 +76,7 @@ Tensor CpuKernels::rms_norm_backward(const Tensor& grad_normed, const Tensor& gr
   Tensor result = sum.new_empty(sum.sizes());
   const Rows grads(grad_normed), residuals(grad_residual), sums(sum), results(result), weights(weight);
   const int64_t width = sum.size(1);
-  const Tensor added = sum_over_tokens(sum, width, [&](int64_t token, float* weight_sums) {
+  const Tensor added = sum_over_tokens(sum, width, grad_weight.defined(), [&](int64_t token, float* weight_sums) {
     loops::rms_norm_backward(width, grads[token], sums[token], weights[0], epsilon, results[token], weight_sums);
     if (residuals) loops::add(width, results[token], residuals[token], results[token]);
   });
@@ -99,7 +104,8 @@ Tensor CpuKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tenso
   Tensor result = grads.q.new_empty({grads.q.size(0), (turned + rope.kv_heads) * size});
   const Rows q(grads.q), k(grads.k), v(grads.v), results(result), cos(rope.cos), sin(rope.sin), before(qk_before);
   const Rows q_norm(rope.q_norm), k_norm(rope.k_norm);
-  const Tensor added = sum_over_tokens(result, 2 * size, [&](int64_t token, float* norm_sums) {
+  const bool trained = grad_q_norm.defined() || grad_k_norm.defined();
+  const Tensor added = sum_over_tokens(result, 2 * size, trained, [&](int64_t token, float* norm_sums) {
     for (int64_t head = 0; head < turned; ++head) {
       const bool query = head < rope.heads;
       float* out = results[token] + head * size;
@@ -107,7 +113,7 @@ Tensor CpuKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tenso
       loops::rotate(size / 2, grad, cos[token], sin[token], -1, out);
       if (!q_norm) continue;
       loops::rms_norm_backward(size, out, before[token] + head * size, (query ? q_norm : k_norm)[0], rope.epsilon, out,
-                               norm_sums + (query ? 0 : size));
+                               query || !trained ? norm_sums : norm_sums + size);
     }
     std::copy_n(v[token], rope.kv_heads * size, results[token] + turned * size);
   });
@@ -132,6 +138,28 @@ void CpuKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up) cons
   const int64_t width = grad.size(1);
   for_each_token(
       gate_up, [&](int64_t token) { loops::swiglu_backward(width, grads[token], gates[token], gates[token] + width); });
+}
+
+Tensor CpuKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
+  const at::ScalarType type = input.scalar_type();
+  if (type != at::kFloat && type != at::kBFloat16) return ReferenceKernels::dropout(input, dropout, sum);
+  const bool fused_sum = sum.defined() && type == at::kFloat;
+  const Tensor keys = dropout.token_keys.contiguous(), result = fused_sum ? sum : input.new_empty(input.sizes());
+  const int64_t width = input.size(1), *token_keys = keys.data_ptr<int64_t>();
+  const auto apply = [&]<class Value>(const Value* values, Value* out, void (*loop)(int64_t, const Value*, loops::DropoutRow, Value*)) {
+    const int64_t stride = input.stride(0), out_stride = result.stride(0);
+    for_each_token(input, [&](int64_t token) {
+      const loops::DropoutRow row{dropout_row_key(token_keys[token], dropout.key),
+                                  static_cast<uint32_t>(dropout.first_column), dropout_threshold(dropout.probability)};
+      loop(width, values + token * stride, row, out + token * out_stride);
+    });
+  };
+  if (type == at::kFloat) {
+    apply(input.data_ptr<float>(), result.data_ptr<float>(), fused_sum ? loops::add_kept : loops::copy_kept);
+  } else {
+    apply(static_cast<uint16_t*>(input.data_ptr()), static_cast<uint16_t*>(result.data_ptr()), loops::copy_kept_halves);
+  }
+  return sum.defined() && !fused_sum ? sum.add_(result) : result;
 }
 
 Tensor CpuKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const {

@@ -2,11 +2,21 @@
 
 #include "longhaul/kernels/reference.hpp"
 
+#include "kernels/cpu/simd/routines.hpp"
+
 namespace longhaul::kernels {
 
 // Flash attention for every type, and fused loops for float32. Other types take the reference.
 class CpuKernels final : public ReferenceKernels {
  public:
+  // Who multiplies float32 matrices. The CPU decides, and never a timing, so that runs repeat.
+  enum class Products { library, own };
+  static Products best_products();
+
+  explicit CpuKernels(const simd::Routines& routines = *simd::usable_routines().front(),
+                      Products products = best_products())
+      : routines_(routines), products_(products) {}
+
   Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const override;
   Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
                            const Tensor& weight, double epsilon, const Tensor& grad_weight) const override;
@@ -15,14 +25,21 @@ class CpuKernels final : public ReferenceKernels {
                        const Tensor& grad_k_norm) const override;
   Tensor swiglu(const Tensor& gate_up) const override;
   void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const override;
+  Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                          const AttentionMask& mask) const override;
   Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const override;
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                        const Tensor& weights, bool dft) const override;
+  void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override;
+  void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
+
+ private:
+  const simd::Routines& routines_;
+  Products products_;
 };
 
 }  // namespace longhaul::kernels

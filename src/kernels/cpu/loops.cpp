@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/dropout_mask.hpp"
+
 #if defined(__x86_64__) && !defined(__clang__)
 #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else
@@ -36,6 +38,11 @@ namespace {
   return 1 / std::sqrt(squares / static_cast<float>(n) + epsilon);
 }
 
+template <class Value>
+[[gnu::always_inline]] inline Value kept(Value value, DropoutRow row, int64_t column) {
+  return dropout_keeps(row.key, row.first_column + static_cast<uint32_t>(column), row.threshold) ? value : Value{};
+}
+
 }  // namespace
 
 VECTORISED void add(int64_t n, const float* a, const float* b, float* out) {
@@ -56,12 +63,12 @@ VECTORISED void rms_norm_backward(int64_t n, const float* grad, const float* val
 #pragma omp simd reduction(+ : projection)
   for (int64_t i = 0; i < n; ++i) projection += grad[i] * weight[i] * values[i];
   projection *= scale / static_cast<float>(n);
+  if (grad_weight != nullptr) {
 #pragma omp simd
-  for (int64_t i = 0; i < n; ++i) {
-    const float unit = values[i] * scale, upstream = grad[i];
-    grad_weight[i] += upstream * unit;
-    grad_values[i] = (upstream * weight[i] - unit * projection) * scale;
+    for (int64_t i = 0; i < n; ++i) grad_weight[i] += grad[i] * (values[i] * scale);
   }
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) grad_values[i] = (grad[i] * weight[i] - values[i] * scale * projection) * scale;
 }
 
 VECTORISED void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction,
@@ -87,6 +94,21 @@ VECTORISED void swiglu_backward(int64_t n, float* grad, float* gate, float* up) 
     up[i] = upstream * silu;
     grad[i] = silu * value;
   }
+}
+
+VECTORISED void copy_kept(int64_t n, const float* values, DropoutRow row, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = kept(values[i], row, i);
+}
+
+VECTORISED void copy_kept_halves(int64_t n, const uint16_t* values, DropoutRow row, uint16_t* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = kept(values[i], row, i);
+}
+
+VECTORISED void add_kept(int64_t n, const float* values, DropoutRow row, float* sum) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) sum[i] += kept(values[i], row, i);
 }
 
 VECTORISED int64_t index_of_largest(int64_t n, const float* values) {

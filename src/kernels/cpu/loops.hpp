@@ -13,7 +13,7 @@ void use_threads(int threads);
 void add(int64_t n, const float* a, const float* b, float* out);
 void rms_norm(int64_t n, const float* values, const float* weight, float epsilon, float* out);
 
-// `grad_values` may be `grad`. `grad_weight` is added to.
+// `grad_values` may be `grad`. `grad_weight` is added to, unless it is null.
 void rms_norm_backward(int64_t n, const float* grad, const float* values, const float* weight, float epsilon,
                        float* grad_values, float* grad_weight);
 
@@ -22,6 +22,15 @@ void rotate(int64_t half, const float* values, const float* cos, const float* si
 
 void swiglu(int64_t n, const float* gate, const float* up, float* out);
 void swiglu_backward(int64_t n, float* grad, float* gate, float* up);
+
+// The values that dropout keeps, and zeros for the rest.
+struct DropoutRow {
+  uint64_t key;
+  uint32_t first_column, threshold;
+};
+void copy_kept(int64_t n, const float* values, DropoutRow row, float* out);
+void copy_kept_halves(int64_t n, const uint16_t* values, DropoutRow row, uint16_t* out);  // bfloat16
+void add_kept(int64_t n, const float* values, DropoutRow row, float* sum);
 
 int64_t index_of_largest(int64_t n, const float* values);
 double sum_of_exp(int64_t n, const float* values, float shift);       // of exp(value - shift)

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+// Blocks of float32 attention and of matrix products, each for one thread. One template is compiled for each
+// instruction set.
+namespace longhaul::kernels::simd {
+
+// [T,heads,D], with any stride between tokens.
+struct Heads {
+  float* data = nullptr;
+  int64_t stride = 0;
+};
+
+struct Matrix {
+  float* data = nullptr;
+  int64_t rows = 0, columns = 0, row_step = 0, column_step = 0;
+};
+
+struct Attention {
+  int64_t group = 0, size = 0;  // query heads to a key head, and D
+  bool causal = true;
+  int64_t window = 0;
+  Heads q, k, v, out;
+  Matrix lse;                              // [H,T]
+  Heads grad_out, grad_q, grad_k, grad_v;  // backward only; the last two are added to
+};
+
+// A row is one head of one query. The rows that share a key head are counted token by token.
+constexpr int64_t kBlockRows = 192;
+
+// At most kBlockRows rows of one span and key head.
+struct QueryBlock {
+  int64_t first_query = 0, queries = 0, first_key = 0, keys = 0;  // the span
+  int64_t kv_head = 0, first_row = 0, rows = 0;
+};
+
+// How far a piece of work has come. Threads that add to the same values wait on it, which fixes the order of the sum.
+class Progress {
+ public:
+  void reach(int64_t point);
+  void wait_for(int64_t point) const;
+
+ private:
+  std::atomic<int32_t> point_ = 0;
+};
+
+// `out` becomes, or with `add` gains, scale * left times right. One step of each is 1: for `out`, the columns'.
+struct Product {
+  Matrix out, left, right;
+  float scale = 1;
+  bool add = false;
+};
+
+// What to prefetch. Either may be empty.
+struct Upcoming {
+  Matrix left, right;
+};
+
+struct Routines {
+  const char* name;
+  int64_t tile_rows, tile_columns;
+
+  void (*attend)(const Attention&, const QueryBlock&);
+
+  // Progress counts keys. `later` is that of the span's next rows, if any, which add to a key's gradient first.
+  void (*attend_backward)(const Attention&, const QueryBlock&, const Progress* later, Progress& own);
+
+  // `panels` has room for `right`, widened to whole tiles.
+  void (*pack)(const Matrix& right, float* panels);
+
+  // If the left side is transposed, `spare` has room for it, heightened to whole tiles.
+  void (*multiply)(const Product&, const float* panels, const Upcoming&, float* spare);
+};
+
+extern const Routines kPortable, kAvx2, kAvx512;  // the last two on x86-64 only
+
+// Those that this CPU can run, the fastest first.
+const std::vector<const Routines*>& usable_routines();
+
+// This thread's working memory. It is kept, and the next call may move it.
+float* scratch(int64_t values);
+
+}  // namespace longhaul::kernels::simd
