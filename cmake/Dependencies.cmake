@@ -19,3 +19,12 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 find_package(ZLIB REQUIRED)
+
+# Optional. -DCMAKE_DISABLE_FIND_PACKAGE_Parquet=ON builds without it.
+find_package(Parquet CONFIG QUIET)
+if(Parquet_FOUND AND (Parquet_VERSION VERSION_LESS 21 OR NOT TARGET Parquet::parquet_shared))
+  set(Parquet_FOUND OFF)
+endif()
+if(NOT Parquet_FOUND)
+  message(STATUS "Arrow's Parquet library, 21 or newer, was not found: this build will refuse Parquet files")
+endif()

@@ -1,5 +1,7 @@
 #include "longhaul/data/record_reader.hpp"
 
+#include <array>
+#include <fstream>
 #include <map>
 #include <string_view>
 #include <utility>
@@ -10,8 +12,6 @@
 
 namespace longhaul::data {
 namespace {
-
-using namespace std::string_view_literals;
 
 void refuse_other_formats(Bytes& bytes, NamedFormat format) {
   const std::string_view start = bytes.ahead().substr(0, 512);
@@ -32,7 +32,8 @@ void refuse_other_formats(Bytes& bytes, NamedFormat format) {
   if (zero == std::string_view::npos) return;
   if (start.find("ustar") == 257) refuse_as("a tar archive", "unpack it, and name the directory");
   // A zero further into JSON costs only its record.
-  if (zero < 4 || (format != NamedFormat::json_lines && start[0] != '{' && start[0] != '[')) {
+  const char first = start[std::min(start.find_first_not_of(kBlanks), zero)];
+  if (zero < 4 || (format != NamedFormat::json_lines && first != '{' && first != '[')) {
     refuse_as("not text in UTF-8 or UTF-16", "convert it with iconv -t UTF-8");
   }
 }
@@ -46,6 +47,13 @@ bool opens_json_record(std::string_view start) {
   return marks.starts_with("{\"") || marks == "[{\"";
 }
 
+// A table's first column may be called PAR1, but no text goes on with a control character.
+bool is_parquet(const std::filesystem::path& file) {
+  std::array<char, 5> start{};
+  std::ifstream(file, std::ios::binary).read(start.data(), start.size());
+  return std::string_view(start.data(), 4) == "PAR1" && (start[4] == '\x15' || named_format(file) == NamedFormat::parquet);
+}
+
 std::unique_ptr<RecordReader> read_content(std::unique_ptr<ByteSource> source, const std::string& name,
                                            ReadPosition from, const Columns& columns) {
   const NamedFormat format = named_format(name);
@@ -53,6 +61,11 @@ std::unique_ptr<RecordReader> read_content(std::unique_ptr<ByteSource> source, c
   refuse_other_formats(bytes, format);
   if (bytes.peek() == Bytes::kEnd) refuse(name, " is empty");
   if (!opens_json_record(bytes.ahead())) {
+    if (format == NamedFormat::parquet) refuse(name, " is not a Parquet file: it does not start with PAR1");
+    if (format == NamedFormat::csv) return read_table(std::move(bytes), ',', from, columns);
+    if (format == NamedFormat::tsv || (format == NamedFormat::text && starts_table(bytes.ahead(), columns))) {
+      return read_table(std::move(bytes), '\t', from, columns);
+    }
     if (format == NamedFormat::text) return read_text(std::move(bytes), from, columns);
   }
   const int first = bytes.skip_blanks();
@@ -86,6 +99,7 @@ std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, Re
   const auto status = std::filesystem::status(file, ignored);
   if (std::filesystem::is_directory(status)) refuse(file.string(), " is a directory, not a file");
   if (std::filesystem::is_other(status)) refuse(file.string(), " is a pipe or device; save it to a file");
+  if (is_parquet(file)) return read_parquet(file, from, columns);
   return read_content(file_source(file), file.string(), from, columns);
 }
 

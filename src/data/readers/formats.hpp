@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string_view>
 
 #include "longhaul/data/record_reader.hpp"
 
@@ -15,5 +16,14 @@ std::unique_ptr<RecordReader> read_json(Bytes bytes, ReadPosition from, const Co
 
 // Each line that is not blank is a record's `text`.
 std::unique_ptr<RecordReader> read_text(Bytes bytes, ReadPosition from, const Columns& columns);
+
+// CSV and its kin: a header, and a record a row.
+std::unique_ptr<RecordReader> read_table(Bytes bytes, char usual_separator, ReadPosition from, const Columns& columns);
+
+// Whether text starts with a table's header. Spreadsheets save tab-separated tables as .txt.
+bool starts_table(std::string_view start, const Columns& columns);
+
+// Refuses the file in a build without Arrow.
+std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from, const Columns& columns);
 
 }  // namespace longhaul::data
