@@ -5,6 +5,7 @@
 #include <functional>
 #include <future>
 #include <set>
+#include <utility>
 
 #include "longhaul/io/files.hpp"
 
@@ -131,12 +132,40 @@ TEST(Cache, EveryInputIsInTheKey) {
       [&] { config.packing = false; },
       [&] { ++job.model.max_length; },
       [&] { --job.model.vocab_size; },
+      [&] { job.model.vocab_size = 400; },
+      [&] { config.loss_scale = "all"; },
+      [&] { config.columns = R"({"a": "b"})"; },
+      [&] { config.dataset = {job.scratch.write("a.csv", "input_ids\n[1 2]\n[3 4]\n[5 6]")}; },
+      [&] { config.dataset = {job.scratch.write("a.txt", "input_ids\n[1 2]\n[3 4]\n[5 6]")}; },
+      [&] { config.dataset = {job.scratch.path() / "a.csv#3"}; },
+      [&] { config.dataset = {job.scratch.path() / "a.csv#4"}; },
+      [&] { config.split_dataset_ratio = 0.5; },
+      [&] { config.split_dataset_ratio = 0.7; },
   };
   std::set<fs::path> files;
   for (const auto& change : changes) {
     change();
     EXPECT_TRUE(files.insert(prepare(job).path()).second) << "change " << files.size();
   }
+  EXPECT_FALSE(files.contains(prepare_rows(config, job.model, 1, Split::validation).path()));
+}
+
+TEST(Cache, ValidationRowsAreInOrderAndHoldEachTargetOnce) {
+  Job job(test::random_records(30, 100));
+  job.config.val_dataset = std::exchange(job.config.dataset, {});
+  job.config.packing = false;
+  const auto documents = [&] { return documents_of(rows_of(prepare_rows(job.config, job.model, 1, Split::validation))); };
+  const std::vector<Sample> samples = job.samples(1, Split::validation);
+  EXPECT_EQ(samples.size(), 30);
+  EXPECT_EQ(documents(), samples);
+  job.config.packing = true;
+  job.config.packing_strategy = "concat";
+  EXPECT_THAT(documents(), testing::UnorderedElementsAreArray(samples));
+
+  job.scratch.write("data.jsonl", R"({"input_ids": [1, 2, 3, 4, 5, 6]})");
+  job.model.max_length = 3;
+  EXPECT_THAT(documents(), testing::ElementsAre(Sample{{1, 2, 3}, {kNoLabel, 2, 3}}, Sample{{3, 4, 5}, {kNoLabel, 4, 5}},
+                                                Sample{{5, 6}, {kNoLabel, 6}}));
 }
 
 TEST(Cache, DamageIsReportedAndRepaired) {

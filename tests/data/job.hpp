@@ -20,12 +20,13 @@ struct Job {
     config.cache_dir = scratch.path() / "cache";
   }
 
-  std::vector<data::Sample> samples(int threads = 1) {
+  std::vector<data::Sample> samples(int threads = 1, data::Split split = data::Split::training) {
     std::vector<data::Sample> all;
-    report = data::for_each_sample(config, model, threads, [&](data::Sample&& sample, const std::string&) {
+    const data::SampleSink gather = [&](data::Sample&& sample, const std::string&) {
       all.push_back(std::move(sample));
       return true;
-    });
+    };
+    report = data::for_each_sample(config, model, threads, gather, split);
     return all;
   }
 

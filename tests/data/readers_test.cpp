@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
+#include <zlib.h>
+#include <zstd.h>
 
+#include "longhaul/base/random.hpp"
 #include "longhaul/data/record_reader.hpp"
 
 #include "support/refusal.hpp"
@@ -11,14 +14,60 @@ namespace {
 using testing::HasSubstr;
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
+std::string shown(const RawRecord& record) {
+  return str(record.line, '=', record.fault.empty() ? record.json : record.fault.substr(0, record.fault.find(';')));
+}
+
 // "line=text" for each record.
-std::string read_all(const std::string& content, const std::string& name = "data.json") {
+std::string read_all(const std::string& content, const std::string& name = "data.json", const std::string& renames = "") {
   const test::Scratch scratch;
-  const std::unique_ptr<RecordReader> reader = open_records(scratch.write(name, content));
+  const std::unique_ptr<RecordReader> reader = open_records(scratch.write(name, content), {}, Columns(renames));
   std::vector<std::string> records;
-  while (const std::optional<RawRecord> record = reader->next())
-    records.push_back(str(record->line, '=', record->json));
+  while (const std::optional<RawRecord> record = reader->next()) records.push_back(shown(*record));
   return join(records, " ");
+}
+
+// Without their lines.
+std::string records_of(const std::string& content, const std::string& name) {
+  const std::unique_ptr<RecordReader> reader = open_records_in(content, name);
+  std::string records;
+  while (const std::optional<RawRecord> record = reader->next()) records += record->json + record->fault;
+  return records;
+}
+
+std::string gzip(std::string text) {
+  z_stream stream{};
+  deflateInit2(&stream, 1, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY);
+  std::string out(deflateBound(&stream, text.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(text.data());
+  stream.avail_in = text.size();
+  stream.next_out = reinterpret_cast<Bytef*>(out.data());
+  stream.avail_out = out.size();
+  deflate(&stream, Z_FINISH);
+  deflateEnd(&stream);
+  return out.substr(0, stream.total_out);
+}
+
+std::string zstd(const std::string& text) {
+  std::string out(ZSTD_compressBound(text.size()), '\0');
+  out.resize(ZSTD_compress(out.data(), out.size(), text.data(), text.size(), 1));
+  return out;
+}
+
+std::string utf16(std::u16string_view text, bool big_endian = false) {
+  std::string out;
+  for (const char16_t unit : text) {
+    const auto high = static_cast<char>(unit / 256), low = static_cast<char>(unit % 256);
+    out.append({big_endian ? high : low, big_endian ? low : high});
+  }
+  return out;
+}
+
+// Text that hardly compresses.
+std::string noise(uint64_t key, int words) {
+  std::string text;
+  for (int word = 0; word < words; ++word) text += std::to_string(random_bits(key, word));
+  return text;
 }
 
 TEST(RecordReader, FindsRecordsAndTheirLines) {
@@ -55,12 +104,180 @@ TEST(RecordReader, RefusesWhatItCannotRead) {
            {"[{},\n{\"a\": \"5\" wide\"},\n{}]", "data.json:2: not valid JSON: a string is not closed"},
            {"question,answer\n", "neither a JSON array nor JSON Lines"},
            {"\x1F\x8B\x08", "cannot unpack"},
+           {"PK\x03\x04", "a zip archive or a spreadsheet"},
+           {"BZh91AY&SY", "bzip2"},
+           {"ARROW1", "an Arrow file"},
+           {std::string("\xFF\xFE\0\0[\0\0\0", 8), "UTF-32"},
+           {std::string("\xFF\xFE[\0]", 5), "ends inside a character"},
+           {gzip("a" + std::string(256, '\0') + "ustar"), "a tar archive"},
            {"version https://git-lfs", "git lfs pull"},
        }) {
     EXPECT_THAT(test::refusal([&] { read_all(content); }), HasSubstr(message));
   }
   EXPECT_THAT(test::refusal([] { open_records("absent.jsonl"); }), HasSubstr("absent.jsonl: No such file"));
   EXPECT_THAT(test::refusal([] { open_records("."); }), HasSubstr("is a directory"));
+}
+
+TEST(RecordReader, RefusesARecordPastTheLimit) {
+  const test::Scratch scratch;
+  const std::filesystem::path file = scratch.write("data.jsonl", "{}\n{\"text\": \"");
+  std::filesystem::resize_file(file, uintmax_t{1} << 40U);  // sparse
+  const std::unique_ptr<RecordReader> reader = open_records(file);
+  reader->next();
+  EXPECT_THAT(test::refusal([&] { reader->next(); }), HasSubstr("data.jsonl:2: the record is larger than 1.0 GiB"));
+}
+
+TEST(RecordReader, UnpacksAndDecodes) {
+  const std::string first = "{\"text\":\"é🙂\"}\n", second = "{\"text\":\"" + noise(0, 50000) + "\"}\n";
+  const std::string plain = read_all(first + second);
+  for (const std::string& packed :
+       {gzip(first + second), zstd(first + second), gzip(first) + gzip("") + gzip(second) + std::string(9, '\0'),
+        zstd(first) + zstd(second), std::string("\x50\x2A\x4D\x18\1\0\0\0x", 9) + zstd(first + second)}) {
+    EXPECT_TRUE(read_all(packed) == plain);
+  }
+  for (const std::string& packed : {gzip(first + second), zstd(first + second)}) {
+    for (const size_t size : {size_t{20}, packed.size() / 2, packed.size() - 1}) {
+      EXPECT_THAT(test::refusal([&] { read_all(packed.substr(0, size)); }), HasSubstr("may have been cut short"));
+    }
+    EXPECT_THAT(test::refusal([&] { read_all(packed + "and more"); }), HasSubstr("data is damaged"));
+  }
+  for (const bool big_endian : {false, true}) {
+    const std::string wide = utf16(u"{\"text\":\"é🙂\"}\r\n", big_endian), mark = utf16(u"\uFEFF", big_endian);
+    for (const std::string& content : {wide, mark + wide, gzip(mark + wide)}) EXPECT_EQ(read_all(content), read_all(first));
+  }
+  std::u16string pairs = u"\uFEFF";  // one of which straddles every piece
+  std::string narrow;
+  for (int count = 0; count < 70000; ++count) {
+    pairs += u"🙂";
+    narrow += "🙂";
+  }
+  EXPECT_TRUE(read_all(utf16(pairs), "data.txt") == read_all(narrow, "data.txt"));
+}
+
+TEST(RecordReader, GoesOnFromEveryPosition) {
+  std::string lines, array = "[", pretty, table = "A title\r\ntext\r\n";
+  for (int record = 0; record < 6; ++record) {
+    const std::string text = noise(record, 6000);  // the six fill several buffers
+    lines += "{\"text\":\"" + text + "\"}\r\n\n";
+    array += (record > 0 ? ",\n" : "") + ("{\"text\":\"" + text + "\"}");
+    pretty += "{\n\"text\":\"" + text + "\"\n}\n";
+    table += "\"a\r\n" + text + "\"\r\n";
+  }
+  const test::Scratch scratch;
+  for (const auto& [name, content] : Cases{{"a.jsonl", "\xEF\xBB\xBF" + lines},
+                                           {"a.json", array + "]\n"},
+                                           {"b.json", pretty},
+                                           {"a.csv", table},
+                                           {"a.txt", table},
+                                           {"a.csv.gz", gzip(table)},
+                                           {"a.jsonl.zst", zstd(lines)},
+                                           {"b.txt", utf16(std::u16string(table.begin(), table.end()))}}) {
+    const std::filesystem::path file = scratch.write(name, content);
+    const std::unique_ptr<RecordReader> reader = open_records(file);
+    int records = 0;
+    for (bool more = true; more;) {
+      const std::unique_ptr<RecordReader> resumed = open_records(file, reader->position());
+      const std::optional<RawRecord> wanted = reader->next(), got = resumed->next();
+      more = wanted.has_value();
+      records += more ? 1 : 0;
+      EXPECT_TRUE(shown(wanted.value_or(RawRecord())) == shown(got.value_or(RawRecord()))) << name;
+      EXPECT_EQ(resumed->position(), reader->position()) << name;
+    }
+    EXPECT_GE(records, 6) << name;
+    EXPECT_FALSE(open_records(file, reader->position())->next()) << name;
+    EXPECT_THAT(test::refusal([&] { open_records(file, {9'000'000, 99}); }), HasSubstr("ends before line 99"));
+  }
+}
+
+TEST(TextReader, TakesEachLineAsItIs) {
+  EXPECT_EQ(read_all("[Act 1]\r\n\r\n \t\n  \"so\",\t\\ \n{a}", "play.TXT"),
+            R"(1={"text":"[Act 1]"} 4={"text":"  \"so\",\u0009\\ "} 5={"text":"{a}"})");
+  EXPECT_EQ(read_all("Text, and more\n", "a.txt"), R"(1={"text":"Text, and more"})");
+  EXPECT_EQ(read_all("{\"a\":1}\n", "a.txt"), R"(1={"a":1})");
+  EXPECT_EQ(read_all("id\tText\n1\ta\n", "sheet.txt"), R"(2={"id":"1","text":"a"})");
+}
+
+TEST(TableReader, OrdinaryVariantsGiveTheCleanResult) {
+  const std::string clean = R"({"query":"a, b; c","response":"say \"hi\"\nnow"}{"query":"x","response":""})";
+  for (const char* content : {
+           "query,response\n\"a, b; c\",\"say \"\"hi\"\"\nnow\"\nx,\n",
+           "\xEF\xBB\xBF\"query\",\"response\"\r\n\"a, b; c\",\"say \"\"hi\"\"\r\nnow\"\r\n\"x\",\"\"",
+           "query,response\r\"a, b; c\",\"say \"\"hi\"\"\rnow\"\rx,\r",
+           "sep=;\nquery;response\n\"a, b; c\";\"say \"\"hi\"\"\nnow\"\nx;\n",
+           "query\tresponse\na, b; c\t\"say \"\"hi\"\"\nnow\"\nx\t\n",
+           "query|response\na, b; c|\"say \"\"hi\"\"\nnow\"\nx|\n",
+           "\n Query ,RESPONSE\xC2\xA0\n\n\"a, b; c\",\"say \"\"hi\"\"\nnow\"\n,\n  \nx,\n\n",
+           "query, response\n\"a, b; c\", \"say \"\"hi\"\"\nnow\"\nx, \n",
+           "Our data,\nExported,2024\n,\nquery,response\n\"a, b; c\",\"say \"\"hi\"\"\nnow\"\nx,\n",
+           "Conversations\n\nquery;response\n\"a, b; c\";\"say \"\"hi\"\"\nnow\"\nx;\n",
+           ",query,response,,\n0,\"a, b; c\",\"say \"\"hi\"\"\nnow\",,\n1,x,,,\n",
+           "query,response\n\"a, b; c\",\"say \"\"hi\"\"\nnow\"\n\xEF\xBB\xBFquery,response\nx,\n",
+       }) {
+    EXPECT_EQ(records_of(content, "data.csv"), clean) << content;
+  }
+}
+
+TEST(TableReader, FindsRowsAndNamesTheBadOnes) {
+  for (const auto& [content, records] : Cases{
+           {"text\na, b\n\"c\nd\"\n 5\" wide", R"(2={"text":"a, b"} 3={"text":"c\nd"} 5={"text":" 5\" wide"})"},
+           {"text,id\na\na,b,c\n", R"(2={"text":"a"} 3=it has 3 cells, but the header has 2)"},
+           {"text,id\n\"a\"b,1\nc,2", R"(2=text follows a closing quote 3={"text":"c","id":"2"})"},
+           {"text\tid\n\"Go\", I said\t1", R"(2={"text":"\"Go\", I said","id":"1"})"},
+           {"id,text\n1,\"a\n|input|output|\n\"", R"(2={"id":"1","text":"a\n|input|output|\n"})"},
+           {"a;B c\n1;2", R"(2={"a":"1","b_c":"2"})"},
+           {"text\n", ""},
+       }) {
+    EXPECT_EQ(read_all(content, "data.csv"), records) << content;
+  }
+  for (const auto& [content, message] : Cases{
+           {" \n,\n", "data.csv is empty"},
+           {"text,id\na,1\n\"b,2\nc,3\n", "data.csv:3: not a valid table: a quote is never closed"},
+           {"text,id\n\"b,2\n\"c\",3\n", "data.csv:2: not a valid table: text follows a closing quote on line 3"},
+           {"text,id\n\"a \\\"b\\\"\",1\n", R"(is written as \")"},
+           {"text,Text\na,b\n", "data.csv:1: the header names the column text twice"},
+           {"text,id\n" + std::string(70000, ','), "more than 65,536 cells"},
+           {std::string("text\n\0\1", 7), "not text"},
+       }) {
+    EXPECT_THAT(test::refusal([&] { read_all(content, "data.csv"); }), HasSubstr(message));
+  }
+}
+
+TEST(TableReader, ListColumnsTakeJsonPythonAndNumpy) {
+  for (const auto& [cell, value] : Cases{
+           {R"([{"a": "\ud83d\ude42\n\/", "b": [1, -2.5e3, true, null]}])", R"([{"a":"🙂\n/","b":[1,-2.5e3,true,null]}])"},
+           {R"([{'a': 'it\'s "\xe9\U0001f642"', 'b': (True, None,)}])", R"([{"a":"it's \"é🙂\"","b":[true,null]}])"},
+           {"[{'a': array([1., 2.], dtype=float32)}\n {'a': nan}]", R"([{"a":[1.0,2.0]},{"a":null}])"},
+           {"[ 1  2 -100]", "[1,2,-100]"},
+           {"[1 2 ... 9]", R"("[1 2 ... 9]")"},
+           {"[1], 'text': [2]", R"("[1], 'text': [2]")"},
+           {"[1}", R"("[1}")"},
+           {"['a", R"("['a")"},
+       }) {
+    std::string quoted;
+    for (const char byte : cell) quoted.append(byte == '"' ? 2 : 1, byte);
+    EXPECT_EQ(records_of("messages\n\"" + quoted + '"', "data.csv"), "{\"messages\":" + value + '}');
+  }
+  EXPECT_EQ(records_of("response,history,tools,images,prompt\n[1],,nan,[],[{'role': 'user'}]", "data.csv"),
+            R"({"response":"[1]","images":[],"prompt":[{"role":"user"}]})");
+}
+
+TEST(Columns, RenameTheOutermostFieldsAllAtOnce) {
+  const std::string renames = R"({"问": "query", "My Answer": "response", "a": "b", "b": "a", "log": "history"})";
+  for (const auto& [record, renamed] : Cases{
+           {R"({"\u95ee" : "a", "my_answer": {"a": "\"b\":"}})", R"({"query" : "a", "response": {"a": "\"b\":"}})"},
+           {R"({"a": 1, "b": 2})", R"({"b": 1, "a": 2})"},
+           {R"({"问": 1, "Query": 2})", R"({"query": 1, "": 2})"},
+           {R"({"问": 1, "query": null})", R"({"query": 1, "": null})"},
+           {R"({"问": null, "query": 2})", R"({"问": null, "query": 2})"},
+           {R"({"a\)", R"({"a\)"},
+       }) {
+    EXPECT_EQ(read_all(record, "data.jsonl", renames), "1=" + renamed);
+  }
+  EXPECT_EQ(read_all("Title\n问;MY ANSWER;query;log\nq;r;old;[]", "data.csv", renames),
+            R"(3={"query":"q","response":"r","history":[]})");
+  EXPECT_THAT(test::refusal([] { read_all(R"({"a": 1, "b": 2})", "data.jsonl", R"({"a": "c", "b": "c"})"); }),
+              HasSubstr("data.jsonl:1: columns gives both a and b the name c"));
+  EXPECT_THAT(test::refusal([] { read_all("{}", "data.jsonl", R"({"a": 1})"); }), HasSubstr("columns: a must map to"));
 }
 
 }  // namespace

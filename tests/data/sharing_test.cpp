@@ -101,6 +101,22 @@ TEST(Dataset, PackedChatsBringTheirTemplateAndStopToken) {
   EXPECT_THAT(in_memory->stop_tokens(), testing::ElementsAre(2));
 }
 
+TEST(Dataset, ValidationIsLoadedOnlyWhereItIsAskedFor) {
+  test::Job job(test::random_records(50, 100));
+  job.config.packing = false;
+  const auto validation = [&] { return data::load_validation(job.config, job.model, test::mpi_cluster()); };
+  EXPECT_EQ(validation(), nullptr);
+  job.config.split_dataset_ratio = 0.1;
+  EXPECT_EQ(validation()->rows(), 5);
+  EXPECT_EQ(data::load_dataset(job.config, job.model, test::mpi_cluster())->rows(), 45);
+  job.config.streaming = true;
+  EXPECT_THAT(agreed_ending(validation), HasSubstr("2: split_dataset_ratio does not go with streaming"));
+  job.config.val_dataset.swap(job.config.dataset);
+  EXPECT_THAT(agreed_ending(validation), HasSubstr("2: val_dataset and split_dataset_ratio both"));
+  job.config.split_dataset_ratio = 0;
+  EXPECT_EQ(validation()->rows(), 50);
+}
+
 TEST(Dataset, BadInputEndsAllRanksAlike) {
   const test::Job job("{\"input_ids\": [1, 999]}");
   EXPECT_THAT(agreed_ending([&] { data::load_dataset(job.config, job.model, test::mpi_cluster()); }),

@@ -34,6 +34,7 @@ std::vector<TableHeader> first_rows(std::string_view start, char separator, cons
       header.filled += is_blank_cell(cell) ? 0 : 1;
       header.known += column_kind(plain_name(columns.name_of(cell))) == ColumnKind::unused ? 0 : 1;
     }
+    header.lone = header.filled == 1 && !is_blank_cell(row->cells.front());
     rows.push_back(header);
   }
   return rows;
@@ -42,7 +43,7 @@ std::vector<TableHeader> first_rows(std::string_view start, char separator, cons
 // A title may happen to be a field's name, such as "Conversations".
 bool is_title_of(const TableHeader& upper, const TableHeader& lower) {
   if (lower.line_before != upper.line) return false;
-  return lower.known > upper.known || (upper.filled == 1 && upper.cells != 2 && lower.filled > 1);
+  return lower.known > upper.known || (upper.lone && lower.filled > 1);
 }
 
 }  // namespace
