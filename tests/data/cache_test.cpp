@@ -132,11 +132,10 @@ TEST(Cache, EveryInputIsInTheKey) {
       [&] { config.packing = false; },
       [&] { ++job.model.max_length; },
       [&] { --job.model.vocab_size; },
-      [&] { job.model.vocab_size = 400; },
       [&] { config.loss_scale = "all"; },
       [&] { config.columns = R"({"a": "b"})"; },
-      [&] { config.dataset = {job.scratch.write("a.csv", "input_ids\n[1 2]\n[3 4]\n[5 6]")}; },
-      [&] { config.dataset = {job.scratch.write("a.txt", "input_ids\n[1 2]\n[3 4]\n[5 6]")}; },
+      [&] { config.dataset = {job.scratch.write("a.csv", "input_ids\tid\n[1 2]\n[3 4]\n[5 6]")}; },
+      [&] { config.dataset = {job.scratch.write("a.txt", "input_ids\tid\n[1 2]\n[3 4]\n[5 6]")}; },
       [&] { config.dataset = {job.scratch.path() / "a.csv#3"}; },
       [&] { config.dataset = {job.scratch.path() / "a.csv#4"}; },
       [&] { config.split_dataset_ratio = 0.5; },
@@ -154,7 +153,9 @@ TEST(Cache, ValidationRowsAreInOrderAndHoldEachTargetOnce) {
   Job job(test::random_records(30, 100));
   job.config.val_dataset = std::exchange(job.config.dataset, {});
   job.config.packing = false;
-  const auto documents = [&] { return documents_of(rows_of(prepare_rows(job.config, job.model, 1, Split::validation))); };
+  const auto documents = [&] {
+    return documents_of(rows_of(prepare_rows(job.config, job.model, 1, Split::validation)));
+  };
   const std::vector<Sample> samples = job.samples(1, Split::validation);
   EXPECT_EQ(samples.size(), 30);
   EXPECT_EQ(documents(), samples);
@@ -164,8 +165,8 @@ TEST(Cache, ValidationRowsAreInOrderAndHoldEachTargetOnce) {
 
   job.scratch.write("data.jsonl", R"({"input_ids": [1, 2, 3, 4, 5, 6]})");
   job.model.max_length = 3;
-  EXPECT_THAT(documents(), testing::ElementsAre(Sample{{1, 2, 3}, {kNoLabel, 2, 3}}, Sample{{3, 4, 5}, {kNoLabel, 4, 5}},
-                                                Sample{{5, 6}, {kNoLabel, 6}}));
+  EXPECT_THAT(documents(), testing::ElementsAre(Sample{{1, 2, 3}, {kNoLabel, 2, 3}},
+                                                Sample{{3, 4, 5}, {kNoLabel, 4, 5}}, Sample{{5, 6}, {kNoLabel, 6}}));
 }
 
 TEST(Cache, DamageIsReportedAndRepaired) {

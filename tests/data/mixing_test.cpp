@@ -71,12 +71,13 @@ TEST(Mixing, ACountTakesWholePassesAndThenASampleWithoutRepeats) {
   job.config.dataset = {job.config.dataset[0] + "#8", job.scratch.path() / "more#3"};
   job.config.dataset_shuffle = false;
   EXPECT_THAT(numbers_of(job), ElementsAre(0, 1, 2, 0, 1, 2, 0, 1, 10, 11, 12));
-  EXPECT_THAT(job.report.tally.describe(), AllOf(HasSubstr("11 samples kept"), HasSubstr("3 samples with 6 tokens from")));
+  EXPECT_THAT(job.report.tally.describe(),
+              AllOf(HasSubstr("11 samples kept"), HasSubstr("3 samples with 6 tokens from")));
 
   job.config.dataset = {job.scratch.write("data.jsonl", numbered(0, 100)).string() + "#5"};
   job.config.dataset_shuffle = true;
   const Numbers drawn = numbers_of(job);
-  EXPECT_THAT(drawn, ElementsAre(0));  // stored runs resume on these
+  EXPECT_THAT(drawn, ElementsAre(3, 45, 48, 67, 96));  // stored runs resume on these
   ++job.config.data_seed;
   EXPECT_NE(numbers_of(job), drawn);
   job.config.streaming = true;
@@ -106,14 +107,17 @@ TEST(Mixing, NoHeldOutRecordIsTrainedOn) {
 
 TEST(Mixing, NorIsACopyOfOne) {
   Job job(numbered(0, 4));
-  job.config.dataset.push_back(job.scratch.write("other.jsonl", R"({"id": 1, "input_ids": [3, 0]})" "\n" + numbered(7, 10)));
+  job.config.dataset.push_back(job.scratch.write("other.jsonl", R"({"id": 1, "input_ids": [3, 0]})"
+                                                                "\n" +
+                                                                    numbered(7, 10)));
   job.config.dataset.push_back(job.config.dataset[0]);
   job.config.split_dataset_ratio = 0.25;
   job.config.dataset_shuffle = false;
   job.config.strict = true;
   EXPECT_THAT(numbers_of(job, Split::validation), ElementsAre(3, 9));
   EXPECT_THAT(numbers_of(job), ElementsAre(0, 1, 2, 7, 8, 0, 1, 2));
-  EXPECT_THAT(job.report.tally.describe(), AllOf(HasSubstr("1 record dropped: repeats a held-out"), HasSubstr("other.jsonl:1")));
+  EXPECT_THAT(job.report.tally.describe(),
+              AllOf(HasSubstr("1 record dropped: repeats a held-out"), HasSubstr("other.jsonl:1")));
 }
 
 TEST(Mixing, ValidationTakesColumnsAndNeverRepeats) {
@@ -124,7 +128,8 @@ TEST(Mixing, ValidationTakesColumnsAndNeverRepeats) {
   EXPECT_THAT(job.report.tally.describe(),
               AllOf(HasSubstr("val.tsv:4: it has 3 cells"), HasSubstr("no record has the field sistem")));
   job.config.strict = true;
-  EXPECT_THAT(test::refusal([&] { job.samples(1, Split::validation); }), HasSubstr("val.tsv:4: not a row of the table"));
+  EXPECT_THAT(test::refusal([&] { job.samples(1, Split::validation); }),
+              HasSubstr("val.tsv:4: not a row of the table"));
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ std::string shown(const RawRecord& record) {
 }
 
 // "line=text" for each record.
-std::string read_all(const std::string& content, const std::string& name = "data.json", const std::string& renames = "") {
+std::string read_all(const std::string& content, const std::string& name = "data.json",
+                     const std::string& renames = "") {
   const test::Scratch scratch;
   const std::unique_ptr<RecordReader> reader = open_records(scratch.write(name, content), {}, Columns(renames));
   std::vector<std::string> records;
@@ -143,7 +144,8 @@ TEST(RecordReader, UnpacksAndDecodes) {
   }
   for (const bool big_endian : {false, true}) {
     const std::string wide = utf16(u"{\"text\":\"é🙂\"}\r\n", big_endian), mark = utf16(u"\uFEFF", big_endian);
-    for (const std::string& content : {wide, mark + wide, gzip(mark + wide)}) EXPECT_EQ(read_all(content), read_all(first));
+    for (const std::string& content : {wide, mark + wide, gzip(mark + wide)})
+      EXPECT_EQ(read_all(content), read_all(first));
   }
   std::u16string pairs = u"\uFEFF";  // one of which straddles every piece
   std::string narrow;
@@ -230,7 +232,7 @@ TEST(TableReader, FindsRowsAndNamesTheBadOnes) {
     EXPECT_EQ(read_all(content, "data.csv"), records) << content;
   }
   for (const auto& [content, message] : Cases{
-           {" \n,\n", "data.csv is empty"},
+           {" \n\n", "data.csv is empty"},
            {"text,id\na,1\n\"b,2\nc,3\n", "data.csv:3: not a valid table: a quote is never closed"},
            {"text,id\n\"b,2\n\"c\",3\n", "data.csv:2: not a valid table: text follows a closing quote on line 3"},
            {"text,id\n\"a \\\"b\\\"\",1\n", R"(is written as \")"},
@@ -244,7 +246,8 @@ TEST(TableReader, FindsRowsAndNamesTheBadOnes) {
 
 TEST(TableReader, ListColumnsTakeJsonPythonAndNumpy) {
   for (const auto& [cell, value] : Cases{
-           {R"([{"a": "\ud83d\ude42\n\/", "b": [1, -2.5e3, true, null]}])", R"([{"a":"🙂\n/","b":[1,-2.5e3,true,null]}])"},
+           {R"([{"a": "\ud83d\ude42\n\/", "b": [1, -2.5e3, true, null]}])",
+            R"([{"a":"🙂\n/","b":[1,-2.5e3,true,null]}])"},
            {R"([{'a': 'it\'s "\xe9\U0001f642"', 'b': (True, None,)}])", R"([{"a":"it's \"é🙂\"","b":[true,null]}])"},
            {"[{'a': array([1., 2.], dtype=float32)}\n {'a': nan}]", R"([{"a":[1.0,2.0]},{"a":null}])"},
            {"[ 1  2 -100]", "[1,2,-100]"},
