@@ -1,1 +1,1 @@
-longhaul_layer(config USES base LINKS yaml-cpp::yaml-cpp nlohmann_json::nlohmann_json)
+longhaul_layer(config USES base LINKS yaml-cpp::yaml-cpp PkgConfig::utf8proc nlohmann_json::nlohmann_json)

@@ -17,9 +17,30 @@ using Parser = std::function<std::optional<Value>(const std::string&)>;
 
 constexpr const char* kSize = "a size such as 5GB or 512MiB";
 
-std::string lowered(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
+// Without the plus sign and the underscores between digits that YAML and Python allow.
+std::string plain_number(const std::string& text) {
+  const auto is_digit = [&](size_t at) { return at < text.size() && text[at] >= '0' && text[at] <= '9'; };
+  std::string plain;
+  for (size_t at = text.starts_with('+') && !text.starts_with("+-") ? 1 : 0; at < text.size(); ++at) {
+    if (text[at] != '_' || !is_digit(at - 1) || !is_digit(at + 1)) plain += text[at];
+  }
+  return plain;
+}
+
+template <class Number>
+std::optional<Number> parse_number(const std::string& text) {
+  const std::string plain = plain_number(text);
+  Number value = 0;
+  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
+  return error == std::errc() && end == plain.data() + plain.size() ? std::optional(value) : std::nullopt;
+}
+
+// Also 1e4 and 500.0.
+std::optional<int64_t> parse_whole(const std::string& text) {
+  if (const std::optional<int64_t> exact = parse_number<int64_t>(text)) return exact;
+  const std::optional<double> real = parse_real(text);
+  if (!real || *real != std::floor(*real) || std::abs(*real) >= 0x1p53) return std::nullopt;
+  return static_cast<int64_t>(*real);
 }
 
 bool means_unset(const Json& value) {
@@ -52,10 +73,8 @@ Binding scalar(Member<Stored> member, const std::string& accepts, const Parser<V
 
 Parser<int64_t> whole_between(int64_t low, int64_t high) {
   return [=](const std::string& text) -> std::optional<int64_t> {
-    int64_t value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || value < low || value > high) return std::nullopt;
-    return value;
+    const std::optional<int64_t> value = parse_whole(text);
+    return value && *value >= low && *value <= high ? value : std::nullopt;
   };
 }
 
@@ -93,6 +112,11 @@ std::optional<std::string> any_text(const std::string& text) { return text; }
 
 }  // namespace
 
+std::string lowered(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
 std::optional<bool> parse_boolean(const std::string& text) {
   const std::string word = lowered(text);
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
@@ -101,10 +125,8 @@ std::optional<bool> parse_boolean(const std::string& text) {
 }
 
 std::optional<double> parse_real(const std::string& text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return std::nullopt;
-  return value;
+  const std::optional<double> value = parse_number<double>(text);
+  return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
 Binding text(Member<std::string> member) {
@@ -126,7 +148,7 @@ Binding text(Member<std::optional<std::string>> member) {
 
 Binding choice(Member<std::string> member, const std::vector<std::string>& words) {
   return scalar<std::string>(member, "one of " + join(words), [=](const std::string& text) {
-    return std::ranges::count(words, text) != 0 ? std::optional(text) : std::nullopt;
+    return std::ranges::count(words, lowered(text)) != 0 ? std::optional(lowered(text)) : std::nullopt;
   });
 }
 
@@ -134,7 +156,8 @@ Binding list(Member<std::vector<std::string>> member) {
   const auto set = [=](RunConfig& config, const Json& value) {
     (config.*member).clear();
     if (value.is_object()) return false;
-    for (const Json& item : value) {  // a scalar iterates over itself, and null over nothing
+    if (value.size() == 1 && value.front() == "") return true;  // how a flag empties a list
+    for (const Json& item : value) {                            // a scalar iterates over itself, and null over nothing
       if (!item.is_string()) return false;
       (config.*member).push_back(item);
     }

@@ -1,67 +1,33 @@
 #include "config/settings.hpp"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <set>
 
 #include "longhaul/base/error.hpp"
 
-#include "config/bindings.hpp"
+#include "config/config_text.hpp"
+#include "config/keys.hpp"
+#include "config/ms_swift_keys.hpp"
+#include "config/yaml.hpp"
 
 namespace longhaul {
 namespace {
 
-constexpr int kMostNodes = 100000, kMostDepth = 32;  // aliases can expand without bound, or refer to themselves
-
-Json typed_scalar(const YAML::Node& node) {
-  const std::string& text = node.Scalar();
-  if (node.Tag() == "!") return text;  // quoted
-  if (const std::optional<double> number = bind::parse_real(text)) {
-    const bool whole = text.find_first_of(".eE") == std::string::npos && std::abs(*number) < 0x1p53;
-    return whole ? Json(static_cast<int64_t>(*number)) : Json(*number);
-  }
-  if (const std::optional<bool> truth = bind::parse_boolean(text)) return *truth;
-  return text;
-}
-
-class Converter {
- public:
-  explicit Converter(std::string origin) : origin_(std::move(origin)) {}
-
-  Json convert(const YAML::Node& node, bool typed = false, int depth = 0) {
-    if (++nodes_ > kMostNodes || depth > kMostDepth) refuse(origin_, ": the value is too large or too deeply nested");
-    if (node.IsScalar()) return typed ? typed_scalar(node) : Json(node.Scalar());
-    Json result;
-    if (node.IsSequence()) {
-      result = Json::array();
-      for (const YAML::Node& item : node) result.push_back(convert(item, typed, depth + 1));
-    } else if (node.IsMap()) {
-      result = Json::object();
-      for (const auto& entry : node) {
-        if (result.contains(entry.first.Scalar())) refuse(origin_, ": ", entry.first.Scalar(), " is given twice");
-        result[entry.first.Scalar()] = convert(entry.second, true, depth + 1);
-      }
-    }
-    return result;
-  }
-
- private:
-  std::string origin_;
-  int nodes_ = 0;
-};
-
 bool is_flag(const std::string& word) { return word.starts_with("--") && word.size() > 2; }
+
+// Nothing for a flag that is a command's own, or unknown.
+std::optional<Arity> arity_of(const std::string& name) {
+  if (const Key* key = find_key(name)) return key->binding.arity;
+  if (name == ms_swift::kSchedulerArguments) return Arity::object;
+  if (const ms_swift::Spelling* spelling = ms_swift::find_spelling(name)) return find_key(spelling->key)->binding.arity;
+  if (ms_swift::takes_a_list(name)) return Arity::list;
+  if (ms_swift::find_ignored(name) != nullptr) return Arity::boolean;
+  return std::nullopt;
+}
 
 // Whether a flag that already has `count` values takes `word` as the next.
 bool takes(const std::string& name, size_t count, const std::string& word) {
   if (is_flag(word) || name == "json" || name == "help") return false;
-  const Key* key = find_key(name);
-  const Arity arity = key != nullptr ? key->binding.arity : Arity::one;
+  const Arity arity = arity_of(name).value_or(Arity::one);
   if (arity == Arity::one || arity == Arity::object) return count == 0;
   if (word.ends_with(".yaml") || word.ends_with(".yml")) return false;  // the config, after a list or a bare flag
   return arity == Arity::list || count == 0;
@@ -69,44 +35,24 @@ bool takes(const std::string& name, size_t count, const std::string& word) {
 
 }  // namespace
 
+std::string Setting::written_value() const {
+  constexpr size_t most_bytes = 200;
+  const std::string text = value.is_null() ? "empty" : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return text.size() > most_bytes ? "this long value" : text;
+}
+
 std::vector<Setting> read_settings(const std::string& yaml_file) {
-  if (std::filesystem::is_directory(yaml_file)) refuse(yaml_file, " is a directory; give a YAML config file");
-  std::ifstream in(yaml_file, std::ios::binary);
-  if (!in) refuse("cannot read the config ", yaml_file, ": ", std::strerror(errno));
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(in);
-  } catch (const YAML::Exception& error) {
-    refuse(yaml_file, " line ", error.mark.line + 1, " is not valid YAML: ", error.msg);
-  }
-  std::vector<Setting> settings;
-  std::set<std::string> seen;
-  for (const YAML::Node& document : documents) {
-    if (!document.IsMap() && !document.IsNull()) refuse(yaml_file, " must hold lines of the form `key: value`");
-    for (const auto& entry : document) {
-      const std::string origin = str(yaml_file, " line ", entry.first.Mark().line + 1);
-      if (!seen.insert(entry.first.Scalar()).second) refuse(origin, ": ", entry.first.Scalar(), " is given twice");
-      settings.push_back({entry.first.Scalar(), Converter(origin).convert(entry.second), origin});
-    }
-  }
-  return settings;
+  return parse_yaml_settings(read_config_text(yaml_file), yaml_file);
 }
 
 std::vector<Setting> flag_settings(const CommandLine& line) {
   std::vector<Setting> settings;
   for (const auto& [name, words] : line.flags) {
-    const Key* key = find_key(name);
-    const Arity arity = key != nullptr ? key->binding.arity : Arity::one;
+    const Arity arity = arity_of(name).value_or(Arity::boolean);
+    if (words.empty() && arity != Arity::boolean) refuse("--", name, " needs a value");
     Setting setting{name, words.empty() ? Json("true") : Json(words.front()), "command line"};
-    if (key != nullptr && words.empty() && arity != Arity::boolean) refuse("--", name, " needs a value");
     if (arity == Arity::list) setting.value = words;
-    if (arity == Arity::object) {
-      try {
-        setting.value = Converter("--" + name).convert(YAML::Load(words.front()));
-      } catch (const YAML::Exception& error) {
-        refuse("--", name, " is not valid JSON or YAML: ", error.msg);
-      }
-    }
+    if (arity == Arity::object) setting.value = parse_yaml_value(words.front(), "--" + name);
     settings.push_back(std::move(setting));
   }
   return settings;

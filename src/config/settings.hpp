@@ -13,7 +13,11 @@ namespace longhaul {
 struct Setting {
   std::string name;
   Json value;
-  std::string origin;  // "run.yaml line 3" or "command line"
+  std::string origin;    // "run.yaml line 3" or "command line"
+  std::string spelling;  // the user's name for it, if that was another
+
+  const std::string& written_name() const { return spelling.empty() ? name : spelling; }
+  std::string written_value() const;  // for messages
 };
 
 std::vector<Setting> read_settings(const std::string& yaml_file);

@@ -2,20 +2,15 @@
 
 #include <gmock/gmock.h>
 
-#include "support/refusal.hpp"
-#include "support/scratch.hpp"
+#include "config/load.hpp"
 
 namespace longhaul {
 namespace {
 
+using test::load;
+using test::refusal_of;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-RunConfig load(const std::string& yaml, std::vector<std::string> flags = {}) {
-  const test::Scratch scratch;
-  flags.push_back(scratch.write("run.yaml", yaml));
-  return load_config(split_command_line(flags));
-}
 
 TEST(RunConfig, HasTheDocumentedDefaults) {
   const RunConfig config = load("");
@@ -59,6 +54,15 @@ TEST(RunConfig, ReadsBackWhatItWrites) {
   EXPECT_EQ(to_json(load(written)), written);
 }
 
+TEST(RunConfig, TakesAdaptersAloneAndDefaultLoraKeysWithFullTuning) {
+  EXPECT_THAT(load("adapters: run/final").adapters, ElementsAre("run/final"));
+  EXPECT_EQ(load("tuner_type: full\nlora_rank: 8\ntarget_modules: all-linear").tuner_type, "full");
+}
+
+TEST(RunConfig, AnEmptyWordEmptiesAList) {
+  EXPECT_TRUE(load("val_dataset: a", {"--val_dataset", ""}).val_dataset.empty());
+}
+
 TEST(RunConfig, RefusalsNameTheKeyAndTheLine) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"seed: 1\nlerning_rate: 1", "line 2: unknown key lerning_rate; did you mean learning_rate?"},
@@ -80,9 +84,16 @@ TEST(RunConfig, RefusalsNameTheKeyAndTheLine) {
       {"deepspeed: zero2\nzero_stage: 1", "contradicts zero_stage"},
       {"warmup_steps: 1\nwarmup_ratio: 0.1", "not both"},
       {"lr_scheduler_type: constant\nwarmup_steps: 2", "constant_with_warmup"},
+      {"report_to: [tensorboard, wandb]", "report_to: wandb is not supported"},
+      {"report_to: [tensorboard, none]", "either tensorboard or none"},
+      {"adapters: [a, b]", "adapters takes one directory"},
+      {"tuner_type: lora\nfreeze_parameters: model.layers.0", "freeze_parameters is for full tuning"},
+      {"tuner_type: full\nlora_rank: 4", "lora_rank has no effect with tuner_type: full"},
+      {"modules_to_save: lm_head", "the default of `swift sft`"},
+      {"lora_rank: 8", "set tuner_type: lora"},
       {"resume_allow_changes: lr", "resume_allow_changes: lr"}};
-  for (const auto& [yaml, message] : cases) EXPECT_THAT(test::refusal([&] { load(yaml); }), HasSubstr(message));
-  EXPECT_THAT(test::refusal([] { load("", {"--model", "--strict"}); }), HasSubstr("--model needs a value"));
+  for (const auto& [yaml, message] : cases) EXPECT_THAT(refusal_of(yaml), HasSubstr(message));
+  EXPECT_THAT(refusal_of("", {"--model", "--strict"}), HasSubstr("--model needs a value"));
 }
 
 TEST(RunConfig, OnlyTheMathematicsDefinesARun) {

@@ -1,0 +1,95 @@
+#include "config/combinations.hpp"
+
+#include "config/keys.hpp"
+
+namespace longhaul {
+namespace {
+
+class Checker {
+ public:
+  Checker(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints)
+      : config_(config), settings_(settings), complaints_(complaints) {}
+
+  void check_schedule() const {
+    if (config_.warmup_steps > 0 && config_.warmup_ratio > 0) {
+      complaints_.add(written("warmup_ratio"), "give ", written("warmup_steps"), " or ", written("warmup_ratio"),
+                      ", not both");
+    }
+    if (config_.min_lr > config_.learning_rate) {
+      blame("min_lr", " (", config_.min_lr, ") must not be above learning_rate (", config_.learning_rate, ")");
+    }
+    if (config_.min_lr > 0 && config_.lr_scheduler_type.starts_with("constant")) {
+      blame("min_lr", " has no effect with a constant lr_scheduler_type; remove it, or choose cosine or linear");
+    }
+    if (config_.lr_scheduler_type == "constant" && (config_.warmup_steps > 0 || config_.warmup_ratio > 0)) {
+      blame(config_.warmup_steps > 0 ? "warmup_steps" : "warmup_ratio",
+            " has no effect with lr_scheduler_type: constant; set it to 0, or choose constant_with_warmup");
+    }
+    if (config_.max_steps && written("max_steps") == "train_iters" && config_.given.contains("num_train_epochs") &&
+        !config_.streaming) {
+      blame("max_steps", " wins over num_train_epochs here, but loses to it in `megatron sft`; give only one");
+    }
+  }
+
+  void check_tuning() const {
+    if (config_.adapters.size() > 1) blame("adapters", " takes one directory, not ", config_.adapters.size());
+    if (config_.tuner_type == "lora") {
+      if (!config_.freeze_parameters.empty()) {
+        blame("freeze_parameters", " is for full tuning; LoRA freezes all but the adapters and modules_to_save");
+      }
+      return;
+    }
+    // args.json has every key, tuner_type included. A config without that one may well have meant LoRA.
+    const bool means_full = config_.given.contains("tuner_type") || !config_.adapters.empty();
+    const RunConfig defaults = default_config();
+    for (const char* key :
+         {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save"}) {
+      const Binding& binding = find_key(key)->binding;
+      if (!config_.given.contains(key) || (means_full && binding.get(config_) == binding.get(defaults))) continue;
+      blame(key, " has no effect with tuner_type: full; set tuner_type: lora, which is the default of `swift sft` ",
+            "but not of longhaul");
+    }
+  }
+
+  void check_reporting() const {
+    for (const std::string& service : config_.report_to) {
+      if (service == "tensorboard" || (service == "none" && config_.report_to.size() == 1)) continue;
+      blame("report_to", ": ", service, " is not supported; give either tensorboard or none");
+    }
+  }
+
+  void check_resuming() const {
+    const std::map<std::string, std::string> defining = defining_keys(config_);
+    for (const std::string& name : config_.resume_allow_changes) {
+      if (name == "dataset" || name == "model" || name == "max_steps" || defining.contains(name)) continue;
+      blame("resume_allow_changes", ": ", name, " is not a key that a resumed run checks; see `longhaul --help`");
+    }
+  }
+
+ private:
+  std::string written(const std::string& key) const {
+    const auto last = std::ranges::find(settings_.rbegin(), settings_.rend(), key, &Setting::name);
+    return last != settings_.rend() ? last->written_name() : key;
+  }
+
+  template <class... Parts>
+  void blame(const std::string& key, const Parts&... parts) const {
+    complaints_.add(written(key), written(key), parts...);
+  }
+
+  const RunConfig& config_;
+  const std::vector<Setting>& settings_;
+  Complaints& complaints_;
+};
+
+}  // namespace
+
+void check_combinations(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints) {
+  const Checker checker(config, settings, complaints);
+  checker.check_schedule();
+  checker.check_tuning();
+  checker.check_reporting();
+  checker.check_resuming();
+}
+
+}  // namespace longhaul

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "config/complaints.hpp"
+#include "config/settings.hpp"
+
+// Reads the keys of ms-swift by the tables in ms_swift_keys.cpp.
+namespace longhaul::ms_swift {
+
+// Rewrites other spellings as our keys. The settings have one source, within which two spellings must agree.
+std::vector<Setting> translate(const std::vector<Setting>& settings, Complaints& complaints);
+
+// Complains of each fixed key whose value asks for something that the run would not do.
+void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, Complaints& complaints);
+
+void note_ignored(const std::vector<Setting>& settings, const RunConfig& config);
+
+}  // namespace longhaul::ms_swift

@@ -1,0 +1,197 @@
+// The keys of ms-swift 3 and 4. The tables of docs/ms-swift.md come from these.
+#include "config/ms_swift_keys.hpp"
+
+#include <algorithm>
+
+namespace longhaul::ms_swift {
+namespace {
+
+bool is_among(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::any_of(names, [&](std::string_view known) {
+    return known.ends_with('*') ? name.starts_with(known.substr(0, known.size() - 1)) : name == known;
+  });
+}
+
+template <class Row>
+const Row* find_row(const std::vector<Row>& table, const std::string& name) {
+  const auto found = std::ranges::find_if(table, [&](const Row& row) { return is_among(row.names, name); });
+  return found != table.end() ? &*found : nullptr;
+}
+
+std::string word_for(bool truth) { return truth ? "true" : "false"; }
+std::string row_length(const RunConfig& run) { return run.max_length ? std::to_string(*run.max_length) : ""; }
+std::string shuffles(const RunConfig& run) { return word_for(run.dataset_shuffle); }
+std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_best_model != "loss"); }
+
+std::string never_evaluates(const RunConfig& run) {
+  return run.val_dataset.empty() && run.split_dataset_ratio == 0 ? "no" : "";
+}
+
+}  // namespace
+
+const std::vector<Spelling>& spellings() {
+  const std::string all = std::to_string(INT32_MAX);
+  static const std::vector<Spelling> table{
+      {"train_type", "tuner_type"},
+      {"lr", "learning_rate"},
+      {"train_iters", "max_steps"},
+      {"seq_length", "max_length"},
+      {"clip_grad", "max_grad_norm"},
+      {"adam_eps", "adam_epsilon"},
+      {"lr_warmup_iters", "warmup_steps"},
+      {"lr_warmup_fraction", "warmup_ratio"},
+      {"lr_decay_style",
+       "lr_scheduler_type",
+       {{"cosine", "cosine"}, {"linear", "linear"}, {"constant", "constant_with_warmup"}}},
+      {"bf16", "torch_dtype", {{"true", "bfloat16"}, {"false", "float32"}}},
+      {"recompute_granularity", "gradient_checkpointing", {{"full", "true"}, {"selective", "auto"}, {"none", "false"}}},
+      {"optimizer_cpu_offload", "offload_optimizer"},
+      {"save", "output_dir"},
+      {"save_interval", "save_steps"},
+      {"no_save_optim", "save_only_model"},
+      {"async_save", "save_in_background"},
+      {"log_interval", "logging_steps"},
+      {"eval_interval", "eval_steps"},
+      {"lr_scheduler_type", "lr_scheduler_type", {{"cosine_with_min_lr", "cosine"}}},
+      {"save_total_limit", "save_total_limit", {{"-1", all}, {"none", all}}},
+      {"metric_for_best_model", "metric_for_best_model", {{"eval_loss", "loss"}, {"eval_token_acc", "token_acc"}}},
+      {"target_modules", "target_modules", {{"linear_proj", "o_proj"}, {"linear_fc2", "down_proj"}}},
+      {"modules_to_save", "modules_to_save", {{"word_embeddings", "embed_tokens"}, {"output_layer", "lm_head"}}}};
+  return table;
+}
+
+const std::vector<IgnoredKeys>& ignored_keys() {
+  // clang-format off
+  static const std::vector<IgnoredKeys> table{
+      {"Python's loaders and workers",
+       {"dataloader_num_workers", "dataloader_persistent_workers", "dataloader_pin_memory", "dataloader_prefetch_factor",
+        "num_workers", "dataset_num_proc", "packing_num_proc", "lazy_tokenize", "load_from_cache_file",
+        "remove_unused_columns", "padding_free", "mlp_padding_free", "padding_side", "per_device_eval_batch_size",
+        "eval_accumulation_steps", "val_dataset_shuffle", "manual_gc*", "torch_empty_cache_steps"}},
+      {"Choices of kernel",
+       {"attn_impl", "attention_backend", "use_flash_attn", "use_liger_kernel", "use_logits_to_keep", "torch_compile*",
+        "transformer_impl", "cross_entropy_loss_fusion", "cross_entropy_fusion_impl", "gradient_accumulation_fusion",
+        "masked_softmax_fusion", "bias_dropout_fusion", "bias_activation_fusion", "apply_rope_fusion",
+        "no_gradient_accumulation_fusion", "no_masked_softmax_fusion", "no_bias_dropout_fusion", "no_bias_swiglu_fusion",
+        "no_rope_fusion", "attention_softmax_in_fp32", "use_precision_aware_optimizer", "optimizer_cuda_graph"}},
+      {"Placement, recomputation and communication",
+       {"ddp_*", "local_rank", "distributed_backend", "distributed_timeout_minutes", "sequence_parallel",
+        "use_distributed_optimizer", "zero_hpz_partition_size", "ds3_gather_for_generation", "overlap_*",
+        "tp_comm_overlap", "cp_comm_type", "cp_partition_mode", "accumulate_allreduce_grads_in_fp32",
+        "virtual_pipeline_model_parallel_size", "pipeline_model_parallel_layout", "decoder_first_pipeline_num_layers",
+        "decoder_last_pipeline_num_layers", "account_for_*", "gradient_checkpointing_kwargs", "recompute_method",
+        "recompute_num_layers", "recompute_modules", "optimizer_offload_fraction", "use_cpu_initialization"}},
+      {"Hubs, file formats and logs",
+       {"use_hf", "hub_token", "check_model", "download_mode", "ignore_args_error", "save_safetensors",
+        "safe_serialization", "no_save_rng", "no_load_rng", "ckpt_format", "use_flash_ckpt", "save_on_each_node",
+        "logging_first_step", "logging_dir", "log_level", "log_throughput", "disable_tqdm", "run_name", "tensorboard_*",
+        "wandb_*", "swanlab_*"}},
+      {"Images and experts, which no supported model has",
+       {"freeze_vit", "freeze_aligner", "vit_*", "aligner_lr", "max_pixels", "norm_bbox", "moe_*", "experts_impl",
+        "expert_model_parallel_size", "expert_tensor_parallel_size", "router_aux_loss_coef"}}};
+  // clang-format on
+  return table;
+}
+
+const std::vector<FixedKeys>& fixed_keys() {
+  // clang-format off
+  static const std::vector<FixedKeys> table{
+      {{"task_type"}, {"causal_lm"}, "Only causal language models are trained"},
+      {{"num_labels", "problem_type", "label_names", "rlhf_type", "mtp_*"}, {}, "Only next-token prediction is trained"},
+      {{"model_type", "model_kwargs", "init_strategy", "new_special_tokens"}, {},
+       "The model is as its `config.json` and tokenizer describe it"},
+      {{"model_revision"}, {"main", "master"}, "Give that revision's directory as `model`"},
+      {{"load", "mcore_model", "mcore_adapter"}, {}, "Give Hugging Face weights as `model` or `adapters`"},
+      {{"max_model_len"}, {}, "Give `rope_scaling` as a mapping with its `factor`"},
+      {{"fp16"}, {"false"}, "Set `torch_dtype` to bfloat16 or float32"},
+      {{"quant_*", "bnb_4bit_*", "hqq_axis", "fp8_*", "fp4_*", "lora_dtype"}, {},
+       "There is no quantization; all computing is in `torch_dtype`"},
+      {{"attention_dropout", "hidden_dropout", "neftune_noise_alpha", "label_smoothing_factor"}, {"0"},
+       "The only noise is `lora_dropout`"},
+
+      {{"template", "agent_template", "response_prefix", "add_non_thinking_prefix", "enable_thinking",
+        "preserve_thinking"}, {}, "The model's Jinja template, or `chat_template`, writes every chat"},
+      {{"template_backend"}, {"jinja"}, "Every template is a Jinja template"},
+      {{"disable_ignore_empty_think"}, {"true"}, "Empty reasoning is masked only where `loss_scale` says so"},
+      {{"is_binary_loss_scale"}, {"false"}, "A message's `loss_scale` always counts in full"},
+      {{"model_name", "model_author"}, {}, "Write the names into the data; no placeholder is filled in"},
+      {{"cached_dataset", "cached_val_dataset", "custom_dataset_info"}, {},
+       "Give files as `dataset` and `val_dataset`; `longhaul prepare` caches them"},
+      {{"interleave_prob", "stopping_strategy"}, {}, "Weigh datasets with `path#N`"},
+      {{"disable_auto_column_mapping"}, {"false"}, "Rename fields with `columns`"},
+      {{"packing_length"}, {}, "It must equal `max_length`", row_length},
+      {{"train_dataloader_shuffle"}, {}, "It must equal `dataset_shuffle`", shuffles},
+      {{"dataloader_drop_last", "group_by_length", "data_sharding"}, {"false"},
+       "An epoch trains every row, in an order that `data_seed` alone decides"},
+
+      {{"loss_type"}, {"cross_entropy", "loss_scale"}, "The loss is the cross-entropy, weighted by `loss_scale`"},
+      {{"calculate_per_token_loss", "average_tokens_across_devices"}, {"true"},
+       "The loss is the mean over all targets of a step"},
+      {{"optim"}, {"adamw_torch", "adamw_torch_fused"}, "The optimizer is AdamW"},
+      {{"optimizer"}, {"adam", "default"}, "The optimizer is AdamW"},
+      {{"optim_args", "muon_*", "sgd_momentum", "galore_*", "lorap_lr_ratio"}, {},
+       "The optimizer is AdamW, with one learning rate"},
+      {{"main_grads_dtype", "main_params_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"}, {"fp32"},
+       "The optimizer's state is float32; `zero_stage` and `offload_optimizer` save memory"},
+      {{"lr_decay_iters", "lr_wsd_*"}, {}, "The schedule spans the run"},
+      {{"lr_warmup_init"}, {"0"}, "Warm-up starts from 0"},
+      {{"weight_decay_incr_style"}, {"constant"}, "`weight_decay` is constant"},
+
+      {{"tuner_backend"}, {"peft"}, "Adapters are PEFT's"},
+      {{"lora_bias"}, {"none"}, "LoRA trains no biases"},
+      {{"init_weights"}, {"true"}, "Adapters start as PEFT's do by default"},
+      {{"use_dora", "use_galore", "use_swift_lora"}, {"false"}, "The methods are full tuning and plain LoRA"},
+      {{"lora_ga_*", "adalora_*", "llamapro_*", "reft_*", "vera_*", "boft_*", "fourier_*", "lisa_*"}, {},
+       "The methods are full tuning and plain LoRA"},
+      {{"target_regex", "target_parameters"}, {}, "List the modules in `target_modules`"},
+      {{"freeze_llm"}, {"false"}, "List prefixes in `freeze_parameters`"},
+      {{"freeze_parameters_ratio"}, {"0"}, "List prefixes in `freeze_parameters`"},
+      {{"freeze_parameters_regex", "trainable_parameters", "trainable_parameters_regex"}, {},
+       "List prefixes in `freeze_parameters`, or modules in `modules_to_save`"},
+      {{"merge_lora"}, {"false"}, "Run `longhaul export CHECKPOINT --to DIR --merge_lora true` afterwards"},
+
+      {{"fsdp", "fsdp_config", "device_map", "max_memory", "deepspeed_autotp_size"}, {},
+       "Share the model among ranks with `zero_stage` or `tensor_model_parallel_size`"},
+      {{"use_megatron_fsdp"}, {"false"}, "Set `zero_stage: 3`"},
+      {{"ENV"}, {}, "Export the variables in the job script"},
+      {{"external_plugins", "custom_register_path", "callbacks", "megatron_extra_kwargs"}, {},
+       "No Python runs; stopping on a signal and resuming on other ranks are built in"},
+
+      {{"save_strategy", "logging_strategy"}, {"steps"}, "Count in steps; `longhaul plan` tells how many an epoch has"},
+      {{"finetune"}, {"true"}, "A run resumes from its own `output_dir`, or from `resume_from_checkpoint`"},
+      {{"resume_only_model", "no_load_optim", "ignore_data_skip", "load_args", "load_data_args"}, {"false"},
+       "A run resumes whole; for the weights alone, export them and give that as `model`"},
+      {{"create_checkpoint_symlink", "load_best_model_at_end", "push_to_hub"}, {"false"},
+       "The last step's model is in `final/`; `longhaul export` makes one from any checkpoint"},
+      {{"eval_strategy"}, {"steps"}, "Validation data is evaluated every `eval_steps`; `no` is accepted without it",
+       never_evaluates},
+      {{"eval_iters"}, {"-1"}, "All validation data is evaluated; `path#N` takes part of it"},
+      {{"greater_is_better"}, {}, "It must be what `metric_for_best_model` implies", seeks_most},
+      {{"acc_strategy"}, {"token"}, "Accuracy is counted by token"},
+      {{"predict_with_generate", "eval_use_evalscope", "eval_on_start", "enable_channel_loss"}, {"false"},
+       "Evaluation gives the loss and token accuracy of `val_dataset`, after steps"},
+      {{"eval_dataset*", "eval_limit", "eval_metric", "eval_generation_config", "extra_eval_args"}, {},
+       "Evaluation gives the loss and token accuracy of `val_dataset`"},
+      {{"max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty"}, {},
+       "Training generates no text; `longhaul generate` takes its options as flags"}};
+  // clang-format on
+  return table;
+}
+
+const Spelling* find_spelling(const std::string& name) {
+  const auto found = std::ranges::find(spellings(), name, &Spelling::name);
+  return found != spellings().end() ? &*found : nullptr;
+}
+
+const IgnoredKeys* find_ignored(const std::string& name) { return find_row(ignored_keys(), name); }
+const FixedKeys* find_fixed(const std::string& name) { return find_row(fixed_keys(), name); }
+
+bool takes_a_list(const std::string& name) {
+  return is_among(
+      {"model_name", "model_author", "cached_*", "custom_*", "external_plugins", "callbacks", "eval_dataset",
+       "interleave_prob", "label_names", "new_special_tokens", "target_parameters", "trainable_parameters",
+       "galore_target_modules", "reft_layers", "recompute_modules", "moe_aux_loss_coeff"},
+      name);
+}
+
+}  // namespace longhaul::ms_swift
