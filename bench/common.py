@@ -95,4 +95,6 @@ def steady(steps: list[Json], field: str = "tokens_per_second") -> float:
 
 def spread(values: Iterable[float], digits: int = 2) -> str:
     ordered = sorted(values)
+    if len(ordered) == 1:
+        return f"{ordered[0]:.{digits}f}"
     return f"{statistics.median(ordered):.{digits}f} ({ordered[0]:.{digits}f} to {ordered[-1]:.{digits}f})"
