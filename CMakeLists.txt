@@ -21,7 +21,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # A folder may include only the folders before it.
-foreach(layer base config plan text io cluster data store kernels comm nn model parallel state train app)
+foreach(layer base config plan text io cluster data store report kernels comm nn model parallel state train app)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -1,4 +1,4 @@
-longhaul_layer(app ATEN USES train LINKS nlohmann_json::nlohmann_json EXCLUDE "^main.cpp$")
+longhaul_layer(app ATEN USES report train LINKS nlohmann_json::nlohmann_json EXCLUDE "^main.cpp$")
 
 add_executable(longhaul main.cpp)
 target_link_libraries(longhaul PRIVATE longhaul_app)

@@ -30,6 +30,7 @@ const std::vector<Command>& commands() {
       {"export", "CHECKPOINT --to DIR", "Write a Hugging Face model directory", export_checkpoint},
       {"verify", "CHECKPOINT", "Check every digest", verify},
       {"status", "DIR|CONFIG.yaml [--json]", "Tell where a run stands", status},
+      {"report", "DIR [--to FILE.html]", "Write one self-contained page about a run", write_report},
       {"stop", "DIR", "Ask a run to save and stop", stop},
   };
   return table;

@@ -20,13 +20,15 @@ struct Header {
   RowCounts counts;
   std::string path, fingerprint, chat_template;
   std::vector<int32_t> stop_tokens;
+  std::string summary;  // stays on rank 0
 };
 
 Header broadcast_header(const cluster::Communicator& world, const std::optional<RowFile>& file) {
   Header header;
   if (world.is_root()) {
-    header = {file->counts(), file->path(), file->fingerprint(), file->notes().chat_template,
-              file->notes().stop_tokens};
+    header = {
+        file->counts(),       file->path(), file->fingerprint(), file->notes().chat_template, file->notes().stop_tokens,
+        file->notes().summary};
   }
   int64_t stop_count = std::ssize(header.stop_tokens);
   world.broadcast(kOperation, std::as_writable_bytes(std::span(&header.counts, 1)));
@@ -85,6 +87,7 @@ class PackedDataset : public Dataset {
   std::string fingerprint() const override { return header_.fingerprint; }
   std::vector<int32_t> stop_tokens() const override { return header_.stop_tokens; }
   std::string chat_template() const override { return header_.chat_template; }
+  std::string summary() const override { return header_.summary; }
 
  private:
   void fill(std::byte* start, bool with_rows) const {

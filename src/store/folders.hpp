@@ -11,7 +11,7 @@
 namespace longhaul::store {
 
 constexpr std::string_view args_name = "args.json", log_name = "logging.jsonl", status_name = "status.json",
-                           final_name = "final";
+                           final_name = "final", allocations_name = "allocations.json", events_name = "runs";
 
 // Empty if there is no such directory.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& directory);

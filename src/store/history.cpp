@@ -7,26 +7,19 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/io/files.hpp"
 
-#include "base/json.hpp"
 #include "store/folders.hpp"
+#include "store/records.hpp"
 
 namespace longhaul::store {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t record_format = 1;
 constexpr std::string_view launch_name = "launch.json";
 
-// Messages and paths need not be valid UTF-8.
-std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 std::string as_stored(const std::string& text) { return Json::parse(one_line(text)); }
 
-void check_format(const fs::path& file, const Json& record) {
-  if (record.at("format_version").get<int64_t>() <= record_format) return;
-  refuse(file.string(), " has format version ", record["format_version"], ", and this longhaul reads up to ",
-         record_format, "; use the release that wrote it, or a later one");
-}
+}  // namespace
 
 std::optional<Launch> read_launch(const fs::path& folder) {
   const fs::path file = folder / launch_name;
@@ -41,8 +34,6 @@ std::optional<Launch> read_launch(const fs::path& folder) {
     refuse(file.string(), " is damaged (", error.what(), "); delete it and launch with resume_from_checkpoint: auto");
   }
 }
-
-}  // namespace
 
 std::optional<int64_t> folder_version(const fs::path& folder) {
   const std::string name = folder.filename();
@@ -107,7 +98,7 @@ RunStatus read_status(const fs::path& folder) {
   try {
     const Json record = Json::parse(io::read_file(file));
     check_format(file, record);
-    return {.state = record.at("state"), .global_step = record.at("global_step"), .reason = record.at("reason")};
+    return {record.at("state"), record.at("global_step"), record.at("reason"), known<double>(record, "time")};
   } catch (const Json::exception&) {
     return {.state = "failed", .reason = str(status_name, " is damaged")};  // by a crash of the machine
   }
@@ -117,15 +108,9 @@ void write_status(const fs::path& folder, const RunStatus& status, bool durable)
   const Json record{{"format_version", record_format},
                     {"state", status.state},
                     {"global_step", status.global_step},
-                    {"reason", status.reason}};
+                    {"reason", status.reason},
+                    {"time", wall_time()}};
   (durable ? io::write_file_atomically : io::replace_file)(folder / status_name, one_line(record) + '\n');
-}
-
-std::string to_json(const RunStatus& status) {
-  return one_line({{"state", status.state},
-                   {"global_step", status.global_step},
-                   {"checkpoint_step", status.checkpoint_step},
-                   {"reason", status.reason}});
 }
 
 std::optional<fs::path> named_checkpoint(const RunConfig& config) {

@@ -47,9 +47,10 @@ struct Lineage {
 Lineage trace_lineage(const std::vector<Folder>& folders, int64_t from_version);
 
 Launch describe_launch(const RunConfig& config);
+std::optional<Launch> read_launch(const std::filesystem::path& folder);
 void write_launch(const std::filesystem::path& folder, const Launch& launch);
 
-// status.json, which has no checkpoint_step. `durable` waits for the disk.
+// status.json. `durable` waits for the disk.
 RunStatus read_status(const std::filesystem::path& folder);
 void write_status(const std::filesystem::path& folder, const RunStatus& status, bool durable);
 

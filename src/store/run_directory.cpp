@@ -1,18 +1,19 @@
 #include "longhaul/store/run_directory.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
-#include <functional>
 #include <iomanip>
-#include <set>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/model_weights.hpp"
 
+#include "cluster/process.hpp"
 #include "store/folders.hpp"
 #include "store/history.hpp"
+#include "store/recorder.hpp"
 #include "store/run_lock.hpp"
 #include "store/run_log.hpp"
 
@@ -96,7 +97,7 @@ class Keeper {
         folders_(list_folders(output_dir_)),
         latest_(latest_folder(folders_)),
         path_(config.add_version ? output_dir_ / str('v', folders_[0].version + 1, '-', time_stamp()) : output_dir_),
-        log_(path_ / log_name) {
+        wants_events_(std::ranges::count(config.report_to, "tensorboard") > 0) {
     if (!config.add_version && latest_.version != Folder::unversioned) {
       refuse("output_dir: ", config.output_dir, " holds a run made with add_version (", latest_.path.string(),
              "); set add_version: true, or use another output_dir");
@@ -109,6 +110,8 @@ class Keeper {
 
   Findings survey() {
     const std::optional<int64_t> finished = finished_step_of(latest_.path);
+    latest_status_ = read_status(latest_.path);
+    latest_allocations_ = read_allocations(latest_.path);
     const std::string& request = launch_.resume_from_checkpoint;
     is_new_run_ = request != "auto" && !repeats_latest_launch(finished.has_value());
     if (is_new_run_) return {path_, lock_.stop_file()};
@@ -119,38 +122,34 @@ class Keeper {
     return {path_, lock_.stop_file(), finished, trace_lineage(folders_, folders_[0].version).checkpoints};
   }
 
-  void begin(int64_t step, const std::string& args_json) {
+  void begin(int64_t step, const std::string& args_json, const Layout& layout, const Subject& subject) {
     for (const Folder& folder : folders_) remove_temporaries(folder.path);
     launch_.start_step = step;
     launch_.continues = is_new_run_ ? version_holding_named(step) : folders_[0].version;
+    Allocations allocations{subject, earlier_allocations(step)};
+    allocations.list.push_back(own_allocation(step, layout));
+    Recorder recorder(path_, allocations);
     if (path_ == output_dir_) {
-      begin_in_place(step);
+      begin_in_place(step, recorder);
     } else {
-      begin_new_folder(step);
+      begin_new_folder(step, allocations);
     }
-    has_begun_ = true;
-    or_warn(args_name, [&] { io::write_file_atomically(path_ / args_name, args_json); });
-    or_warn(log_name, [&] { log_.flush(true); });
-    or_warn(status_name, [&] { write_status(path_, {"running", step}, true); });
+    recorder_.emplace(std::move(recorder));
+    recorder_->begin(args_json, wants_events_ ? std::optional(events_directory()) : std::nullopt);
   }
 
   void append_log(const std::string& line) {
-    log_.add(line);
-    if (has_begun_) or_warn(log_name, [&] { log_.flush(false); });
+    if (recorder_) recorder_->append_log(line);
   }
 
   void set_status(const RunStatus& status) {
-    const bool is_last_word = status.state != "running";
-    if (has_begun_) {
-      if (is_last_word) or_warn(log_name, [&] { log_.flush(true); });
-      or_warn(status_name, [&] { write_status(path_, status, is_last_word); });
-    } else if (status.state == "stopped") {  // the job scripts decide by the reason whether to requeue
-      or_warn(status_name, [&] {
-        const RunStatus earlier = read_status(latest_.path);
-        if (earlier.state == "finished") return;
-        write_status(latest_.path, {.state = status.state, .global_step = earlier.global_step, .reason = status.reason},
-                     true);
-      });
+    if (recorder_) {
+      recorder_->set_status(status);
+    } else if (status.state == "stopped" && latest_status_.state != "finished") {
+      // The job scripts decide by the reason whether to requeue.
+      Allocations allocations = latest_allocations_;
+      allocations.list.push_back(own_allocation(latest_status_.global_step, {}));
+      Recorder(latest_.path, allocations).set_status({status.state, latest_status_.global_step, status.reason});
     }
   }
 
@@ -169,22 +168,55 @@ class Keeper {
     return std::nullopt;
   }
 
+  bool leaves_a_run(int64_t step) const { return is_new_run_ || (step == 0 && fs::exists(path_ / final_name)); }
+
+  std::vector<Allocation> earlier_allocations(int64_t step) const {
+    if (!launch_.continues || (step == 0 && leaves_a_run(step))) return {};
+    for (const fs::path& folder : trace_lineage(folders_, *launch_.continues).folders) {
+      std::vector<Allocation> earlier = (folder == latest_.path ? latest_allocations_ : read_allocations(folder)).list;
+      if (!earlier.empty()) return earlier;
+    }
+    return {};
+  }
+
+  Allocation own_allocation(int64_t step, const Layout& layout) const {
+    const std::optional<int64_t> job = cluster::environment_number("SLURM_JOB_ID");
+    return {.job_id = job ? str(*job) : "",
+            .host = cluster::host_name(),
+            .lock_token = lock_.token(),
+            .layout = layout,
+            .start_time = std::round((wall_time() - cluster::seconds_since_start()) * 1000) / 1000,
+            .start_step = step,
+            .end_step = step};
+  }
+
+  // With add_version the folders of one run share a directory, named after the first of them.
+  fs::path events_directory() const {
+    fs::path first = path_;
+    if (launch_.continues) {
+      for (const fs::path& folder : trace_lineage(folders_, *launch_.continues).folders) {
+        if (std::ranges::find(folders_, folder, &Folder::path)->launch) first = folder;
+      }
+    }
+    return first == output_dir_ ? output_dir_ / events_name : output_dir_ / events_name / first.filename();
+  }
+
   // The record comes last: if the launch dies before it, the next one does all this again.
-  void begin_in_place(int64_t step) {
-    const bool leaves_a_run = is_new_run_ || (step == 0 && fs::exists(path_ / final_name));
+  void begin_in_place(int64_t step, Recorder& recorder) {
+    const bool leaves = leaves_a_run(step);
     std::vector<fs::path> stale;
     for (const fs::path& checkpoint : list_checkpoints(path_)) {
       const bool is_behind = launch_.continues && checkpoint_step(checkpoint) <= step;
       if (is_behind || (named_ && is_same(*named_, checkpoint))) continue;
-      if (leaves_a_run || condition_of(checkpoint) != Condition::weights_only) stale.push_back(checkpoint);
+      if (leaves || condition_of(checkpoint) != Condition::weights_only) stale.push_back(checkpoint);
     }
-    if (leaves_a_run && fs::exists(path_ / final_name)) stale.push_back(path_ / final_name);
-    if (!stale.empty()) set_aside(stale, leaves_a_run);
+    if (leaves && fs::exists(path_ / final_name)) stale.push_back(path_ / final_name);
+    if (!stale.empty()) set_aside(stale, leaves);
     cut_log(path_ / log_name, launch_.continues ? step : 0);
     if (is_new_run_) {
       write_launch(path_, launch_);
     } else {
-      or_warn("launch", [&] { write_launch(path_, launch_); });
+      recorder.or_warn("launch", [&] { write_launch(path_, launch_); });
     }
   }
 
@@ -192,7 +224,7 @@ class Keeper {
     const std::string name = "superseded-" + time_stamp();
     fs::path folder = path_ / name;
     for (int number = 2; !fs::create_directory(folder); ++number) folder = path_ / str(name, '-', number);
-    for (const std::string_view record : {args_name, log_name, status_name}) {
+    for (const std::string_view record : {args_name, log_name, status_name, allocations_name}) {
       if (with_records && fs::exists(path_ / record)) io::write_file(folder / record, io::read_file(path_ / record));
     }
     std::vector<std::string> names;
@@ -205,7 +237,7 @@ class Keeper {
               ", out of this run's way; delete it if you don't need it");
   }
 
-  void begin_new_folder(int64_t step) const {
+  void begin_new_folder(int64_t step, const Allocations& allocations) const {
     std::string carried;
     if (launch_.continues) {
       for (const fs::path& folder : trace_lineage(folders_, *launch_.continues).folders) {
@@ -217,17 +249,8 @@ class Keeper {
     io::write_file(temporary / log_name, carried);
     write_launch(temporary, launch_);
     write_status(temporary, {"running", step}, true);
+    write_allocations(temporary, allocations);
     io::publish(temporary, path_);
-  }
-
-  // Warns once for each spell of failures.
-  void or_warn(std::string_view file, const std::function<void()>& write) {
-    try {
-      write();
-      failing_.erase(file);
-    } catch (const std::system_error& error) {
-      if (failing_.insert(file).second) log::warn(error.what(), "; going on without it for now");
-    }
   }
 
   fs::path output_dir_;
@@ -238,9 +261,11 @@ class Keeper {
   std::vector<Folder> folders_;
   const Folder& latest_;
   fs::path path_;
-  LogWriter log_;
-  bool is_new_run_ = false, has_begun_ = false;
-  std::set<std::string_view> failing_;
+  bool wants_events_;
+  RunStatus latest_status_;
+  Allocations latest_allocations_;
+  bool is_new_run_ = false;
+  std::optional<Recorder> recorder_;  // from begin() on
 };
 
 }  // namespace
@@ -285,9 +310,9 @@ void RunDirectory::record_abort(int64_t step, const std::string& reason) {
   }
 }
 
-void RunDirectory::begin(int64_t step, const std::string& args_json) {
+void RunDirectory::begin(int64_t step, const std::string& args_json, const Layout& layout, const Subject& subject) {
   state_->has_begun = true;
-  if (state_->keeper) state_->keeper->begin(step, args_json);
+  if (state_->keeper) state_->keeper->begin(step, args_json, layout, subject);
 }
 
 void RunDirectory::append_log(const std::string& json_line) {

@@ -138,7 +138,9 @@ bool is_claimed(const fs::path& directory) { return !named(directory, claim_pref
 
 std::optional<Holder> live_holder(const fs::path& directory, Heartbeat heartbeat) {
   for (const fs::path& claim : named(directory, claim_prefix)) {
-    if (has_won(claim) && is_alive(claim, heartbeat)) return {{Claimant::of(claim).description(), stop_file_of(claim)}};
+    if (!has_won(claim) || !is_alive(claim, heartbeat)) continue;
+    const Claimant who = Claimant::of(claim);
+    return {{who.description(), stop_file_of(claim), who.token}};
   }
   return std::nullopt;
 }
@@ -167,6 +169,8 @@ RunLock::~RunLock() {
 }
 
 fs::path RunLock::stop_file() const { return stop_file_of(claim_); }
+
+std::string RunLock::token() const { return Claimant::of(claim_).token; }
 
 bool RunLock::try_to_claim(Heartbeat heartbeat) {
   const fs::path directory = claim_.parent_path();

@@ -19,6 +19,7 @@ struct Heartbeat {
 struct Holder {
   std::string description;  // "process 4242 on node07 (Slurm job 17)"
   std::filesystem::path stop_file;
+  std::string token;  // no other launch has the same
 };
 
 bool is_claimed(const std::filesystem::path& directory);  // by anyone, dead or alive
@@ -36,6 +37,7 @@ class RunLock {
   ~RunLock();
 
   std::filesystem::path stop_file() const;
+  std::string token() const;
 
  private:
   bool try_to_claim(Heartbeat heartbeat);

@@ -1,8 +1,7 @@
 #include "store/run_log.hpp"
 
 #include "longhaul/io/files.hpp"
-
-#include "base/json.hpp"
+#include "longhaul/store/log_reader.hpp"
 
 namespace longhaul::store {
 
@@ -13,10 +12,8 @@ std::string log_up_to(const fs::path& file, int64_t step) {
   const std::string text = io::read_file(file);
   std::string kept;
   for (size_t begin = 0, end = 0; (end = text.find('\n', begin)) != std::string::npos; begin = end + 1) {
-    const std::string line = text.substr(begin, end + 1 - begin);
-    const Json record = Json::parse(line, nullptr, false);
-    const auto logged = record.find("global_step");
-    if (logged != record.end() && logged->is_number_integer() && logged->get<int64_t>() <= step) kept += line;
+    const std::string_view line = std::string_view(text).substr(begin, end + 1 - begin);
+    if (const std::optional<LogLine> logged = parse_log_line(line); logged && logged->step <= step) kept += line;
   }
   return kept;
 }
@@ -31,19 +28,23 @@ void cut_log(const fs::path& file, int64_t step) {
   }
 }
 
+void append_whole(const fs::path& file, std::string_view bytes) {
+  io::File out(file, io::File::Mode::update);
+  const int64_t end = out.size();
+  try {
+    out.write(end, bytes.data(), std::ssize(bytes));
+  } catch (const std::system_error&) {
+    out.resize(end);
+    throw;
+  }
+}
+
 void LogWriter::add(const std::string& line) { waiting_ += line.ends_with('\n') ? line : line + '\n'; }
 
 void LogWriter::flush(bool durable) {
-  io::File file(file_, io::File::Mode::update);
-  const int64_t end = file.size();
-  try {
-    file.write(end, waiting_.data(), std::ssize(waiting_));
-  } catch (const std::system_error&) {
-    file.resize(end);
-    throw;
-  }
+  append_whole(file_, waiting_);
   waiting_.clear();
-  if (durable) file.finish();
+  if (durable) io::File(file_, io::File::Mode::update).finish();
 }
 
 }  // namespace longhaul::store

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace longhaul::store {
 
@@ -11,6 +12,9 @@ std::string log_up_to(const std::filesystem::path& file, int64_t step);
 
 // Leaves just those lines in the file, if possible without needing free space.
 void cut_log(const std::filesystem::path& file, int64_t step);
+
+// Appends all of the bytes or none.
+void append_whole(const std::filesystem::path& file, std::string_view bytes);
 
 // Appends whole lines or nothing. What finds no room is kept for the next try.
 class LogWriter {

@@ -157,7 +157,7 @@ class Launcher {
     resolve_automatic_keys();
     if (checkpoint) log::info("resuming from ", checkpoint->directory().string());
     if (is_at_end(timeline, manifest_.progress)) {
-      begin();
+      begin(timeline, feed->summary());
       return finish(checkpoint->directory());
     }
     announce(work_, timeline, hardware_, cluster_);
@@ -165,16 +165,23 @@ class Launcher {
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     trainer.load(checkpoint ? checkpoint_source(*checkpoint) : inputs_.weights.source);
     checkpoint.reset();  // open files would outlive its pruning
-    begin();
+    begin(timeline, feed->summary());
     const std::optional<std::filesystem::path> last =
         run_steps({cluster_, work_, timeline, *feed, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
     return last ? finish(*last) : ExitCode::stopped;
   }
 
   // Patiently, since it deletes whatever a killed launch left half-written.
-  void begin() {
+  void begin(const Timeline& timeline, const std::string& data_summary) {
+    const store::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
+                               str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
+    const store::Subject subject{
+        timeline.last_step() < Timeline::kUnscheduled ? std::optional(timeline.last_step()) : std::nullopt,
+        str(work_.run.model, ": ", work_.model.family, ", ", with_commas(work_.model.parameters()), " parameters, ",
+            work_.run.torch_dtype, work_.run.tuner_type == "lora" ? str(", LoRA of rank ", work_.run.lora_rank) : ""),
+        data_summary};
     cluster::agree_patiently(cluster_.world(), "writing the run directory",
-                             [&] { directory_.begin(manifest_.progress.step, to_json(work_.run)); });
+                             [&] { directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject); });
   }
 
   ExitCode finish(const std::filesystem::path& last_checkpoint) {

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <iomanip>
+#include <cmath>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/plan/straggler.hpp"
@@ -50,10 +50,32 @@ void StepLog::record(const StepResult& result, double learning_rate, store::Prog
                           ? progress.unlogged["loss"] / progress.unlogged["steps"]
                           : result.loss;
   line_.show(str("step ", step, '/', last, "  loss ", fixed(loss, 4), "  grad norm ", fixed(result.gradient_norm, 3),
-                 "  ", with_commas(std::llround(window_.tokens / window_.watch.seconds())), " tokens/s  ",
+                 "  ", with_commas(std::llround(window_.tokens / window_.training_seconds())), " tokens/s  ",
                  format_duration(seconds_left), " left"),
              logged);
   if (logged) write(result, learning_rate, progress);
+}
+
+void StepLog::record_evaluation(const Evaluation& evaluation, const store::Progress& progress) {
+  window_.evaluation_seconds += evaluation.seconds;
+  const double perplexity = std::exp(evaluation.loss);
+  line_.finish();
+  line_.show(str("step ", progress.step, "  eval loss ", fixed(evaluation.loss, 4), "  perplexity ",
+                 perplexity < 1e9 ? fixed(perplexity, 2) : str(perplexity), "  token accuracy ",
+                 fixed(100 * evaluation.token_accuracy, 1), '%',
+                 progress.best.step > 0 ? str("  best at step ", progress.best.step) : ""),
+             true);
+  line_.finish();
+  const Json line{{"global_step", progress.step},
+                  {"epoch", rounded(launch_.feed.epoch())},
+                  {"eval_loss", evaluation.loss},
+                  {"eval_perplexity", perplexity},
+                  {"eval_token_acc", evaluation.token_accuracy},
+                  {"eval_seconds", rounded(evaluation.seconds)},
+                  {"best_step", progress.best.step},
+                  {"time", store::wall_time()},
+                  {"format_version", kLogFormatVersion}};
+  launch_.directory.append_log(line.dump());
 }
 
 std::optional<int> StepLog::lagging_rank(double busy_seconds) {
@@ -78,7 +100,7 @@ std::optional<int> StepLog::lagging_rank(double busy_seconds) {
 
 void StepLog::write(const StepResult& result, double learning_rate, store::Progress& progress) {
   const cluster::Communicator& world = launch_.cluster.world();
-  const double seconds = window_.watch.seconds();
+  const double seconds = window_.training_seconds();
   const double epoch = launch_.feed.epoch();
   Json line{{"global_step", progress.step}, {"epoch", rounded(epoch)}};
   if (result.is_finite()) {
@@ -110,6 +132,10 @@ void StepLog::write(const StepResult& result, double learning_rate, store::Progr
     line["slowest_rank"] = *rank;
     line["slowest_host"] = launch_.cluster.host(*rank);
   }
+  if (launch_.timeline.stream_passes()) {
+    line["expected_last_step"] = launch_.timeline.expected_last_step(progress.step, epoch);
+  }
+  line["time"] = store::wall_time();
   line["format_version"] = kLogFormatVersion;
   window_ = {};
   launch_.directory.append_log(line.dump());

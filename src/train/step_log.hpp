@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <string>
 
 #include "longhaul/base/stopwatch.hpp"
+#include "longhaul/train/evaluation.hpp"
 
 #include "train/launch.hpp"
 #include "train/progress_line.hpp"
@@ -18,6 +20,9 @@ class StepLog {
   // Collective. `progress` already counts this step.
   void record(const StepResult& result, double learning_rate, store::Progress& progress);
 
+  // Never communicates. Call it after that step's record(), once progress.best counts this evaluation.
+  void record_evaluation(const Evaluation& evaluation, const store::Progress& progress);
+
   // A line on standard error, clear of the progress line.
   void say(const std::string& message);
 
@@ -26,6 +31,9 @@ class StepLog {
   struct Window {
     double steps = 0, tokens = 0, flops = 0, own_flops = 0;
     Stopwatch watch;
+    double evaluation_seconds = 0;
+
+    double training_seconds() const { return std::max(1e-6, watch.seconds() - evaluation_seconds); }
   };
 
   void write(const StepResult& result, double learning_rate, store::Progress& progress);

@@ -168,7 +168,7 @@ def test_add_version_passes_over_a_launch_that_died_before_it_saved(whole, keys,
     train(keys, code=-9, fault="kill path=.checkpoint-7")
     assert "checkpoint-4" in train(keys)
     assert "nothing to do" in train(keys)
-    first, second, third = sorted(run.iterdir())
+    first, second, third = sorted(run.glob("v*"))
     assert [folder.name[:3] for folder in (first, second, third)] == ["v0-", "v1-", "v2-"]
     assert_same_run(third, whole["output_dir"])
 

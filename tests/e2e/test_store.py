@@ -116,6 +116,6 @@ def test_a_killed_job_is_reported_and_resumed(tmp_path, fault, survivor):
     assert (status(*keys)["state"], status(run)["checkpoint_step"]) == ("failed", survivor)
     assert "nothing is running" in call("longhaul", "stop", run).stderr
     assert call("store_driver", "run", 3, *keys).stdout == f"{survivor}\n"
-    assert status(run) == {"state": "finished", "global_step": 3, "checkpoint_step": 3, "reason": ""}
+    assert status(run).items() >= {"state": "finished", "global_step": 3, "checkpoint_step": 3, "reason": ""}.items()
     assert [json.loads(line)["global_step"] for line in (run / "logging.jsonl").read_text().splitlines()] == [1, 2, 3]
     assert not list(run.glob(".*"))

@@ -71,10 +71,10 @@ TEST_F(Runs, ResumesFinishesAndExtends) {
   config.max_steps = 4;
   EXPECT_EQ(launch(4), 3);
   EXPECT_EQ(log_in(directory), log_of(1, 4));
-  EXPECT_EQ(to_json(read_run_status(directory)),
-            R"({"state":"finished","global_step":4,"checkpoint_step":4,"reason":""})");
-  EXPECT_THAT(names_in(directory), ElementsAre("args.json", "checkpoint-3", "checkpoint-4", "final", "launch.json",
-                                               "logging.jsonl", "status.json"));
+  EXPECT_THAT(to_json(read_run_status(directory)),
+              testing::StartsWith(R"({"state":"finished","global_step":4,"checkpoint_step":4,"reason":"",)"));
+  EXPECT_THAT(names_in(directory), ElementsAre("allocations.json", "args.json", "checkpoint-3", "checkpoint-4", "final",
+                                               "launch.json", "logging.jsonl", "runs", "status.json"));
 }
 
 TEST_F(Runs, SkipsDamageButNeverStartsOver) {
@@ -113,8 +113,8 @@ TEST_F(Runs, NeverIsObeyedOnceAndDestroysNothing) {
   launch(5);
   config.resume_from_checkpoint = "never";
   EXPECT_EQ(launch(1), 0);
-  EXPECT_THAT(names_in(folder("superseded")),
-              ElementsAre("args.json", "checkpoint-4", "checkpoint-5", "final", "logging.jsonl", "status.json"));
+  EXPECT_THAT(names_in(folder("superseded")), ElementsAre("allocations.json", "args.json", "checkpoint-4",
+                                                          "checkpoint-5", "final", "logging.jsonl", "status.json"));
   EXPECT_EQ(log_in(folder("superseded")), log_of(1, 5));
   EXPECT_EQ(launch(2), 1);
   EXPECT_EQ(log_in(directory), log_of(1, 2));
@@ -154,7 +154,8 @@ TEST_F(Runs, VersionsFormOneRun) {
   EXPECT_EQ(launch(2), 2);  // saves nothing
   EXPECT_EQ(launch(4), 2);
   EXPECT_EQ(launch(4), -1);
-  EXPECT_THAT(names_in(directory), testing::SizeIs(3));
+  EXPECT_THAT(names_in(directory, "v"), testing::SizeIs(3));
+  EXPECT_EQ(names_in(directory / "runs"), names_in(directory, "v0"));
   EXPECT_THAT(folder("v2").filename(), testing::MatchesRegex("v2-[0-9]{8}-[0-9]{6}"));
   EXPECT_EQ(log_in(folder("v2")), log_of(1, 4));
   EXPECT_EQ(read_run_status(directory).state, "finished");
@@ -169,6 +170,8 @@ TEST_F(Runs, VersionsFormOneRun) {
   EXPECT_EQ(launch(0), 0);
   EXPECT_EQ(launch(1), 0);
   EXPECT_EQ(launch(2), 1);
+  EXPECT_THAT(names_in(directory / "runs"), ElementsAre(folder("v0").filename(), folder("v5").filename()));
+  EXPECT_THAT(read_run_status(directory).allocations.list, testing::SizeIs(3));
   EXPECT_THAT(names_in(folder("v2"), "checkpoint"), testing::SizeIs(2));
   config.add_version = false;
   EXPECT_THAT(refusal(), HasSubstr("set add_version: true"));
@@ -217,6 +220,55 @@ TEST_F(Runs, AFullDiskOnlyDelaysTheLog) {
   arm_fault("");
   run.append_log(R"({"global_step":2})");
   on_root([&] { EXPECT_EQ(log_in(directory), log_of(1, 2)); });
+}
+
+TEST_F(Runs, AnEvaluationIsLoggedOnceAndCutBackWithItsStep) {
+  const auto evaluation = [](int step) { return str(R"({"global_step":)", step, R"(,"eval_loss":1.5})", '\n'); };
+  launch(2);
+  on_root([&] {
+    std::ofstream(directory / "logging.jsonl", std::ios::app) << evaluation(2) << log_of(3, 3) << evaluation(3);
+  });
+  RunDirectory run(config, world);
+  run.begin(2, "{}");
+  for (const std::string& line : {evaluation(2), log_of(3, 3), evaluation(3)}) run.append_log(line);
+  on_root([&] { EXPECT_EQ(log_in(directory), log_of(1, 2) + evaluation(2) + log_of(3, 3) + evaluation(3)); });
+}
+
+TEST_F(Runs, EachAllocationKeepsItsOwnEnd) {
+  const auto ends = [&] {
+    world.barrier("before looking");
+    std::vector<std::string> all;
+    for (const Allocation& one : read_run_status(directory).allocations.list) {
+      all.push_back(str(one.start_step, '-', one.end_step, ' ', one.state, ' ', one.reason));
+    }
+    world.barrier("after looking");
+    return join(all, "|");
+  };
+  launch(2);
+  {
+    RunDirectory run(config, world);
+    run.begin(2, "{}");
+    run.append_log(log_of(3, 3));
+    EXPECT_EQ(ends(), "0-2 stopped |2-3 running ");
+  }
+  const std::string killed = "0-2 stopped |2-3 killed ";
+  {
+    RunDirectory run(config, world);
+    EXPECT_EQ(ends(), killed);  // the lock is held, but by another launch
+    run.set_status("stopped", 0, "early");
+  }
+  {
+    RunDirectory run(config, world);
+    run.begin(2, "{}");
+    world.barrier("before the abort");
+    if (world.rank() == 1) run.record_abort(4, "broke");
+    world.barrier("after the abort");
+  }
+  launch(3);
+  EXPECT_EQ(ends(), killed + "|2-2 stopped early|2-4 failed broke|2-3 stopped ");
+  config.resume_from_checkpoint = "never";
+  launch(1);
+  EXPECT_EQ(ends(), "0-1 stopped ");
 }
 
 TEST_F(Runs, OneLiveJobHoldsTheDirectoryAndTheStopRequest) {

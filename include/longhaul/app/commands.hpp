@@ -19,6 +19,7 @@ ExitCode encode(CommandLine line);
 ExitCode export_checkpoint(CommandLine line);
 ExitCode verify(CommandLine line);
 ExitCode status(CommandLine line);
+ExitCode write_report(CommandLine line);
 ExitCode stop(CommandLine line);
 
 }  // namespace longhaul::app

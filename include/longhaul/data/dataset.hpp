@@ -39,6 +39,9 @@ class Dataset {
 
   // The Jinja source that the rows were rendered with; empty if none was used.
   virtual std::string chat_template() const = 0;
+
+  // The lines that told what became of the records. Only rank 0 has them.
+  virtual std::string summary() const = 0;
 };
 
 inline int64_t longest_row(const Dataset& dataset) {

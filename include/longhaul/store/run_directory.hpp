@@ -9,6 +9,7 @@
 
 #include "longhaul/cluster/communicator.hpp"
 #include "longhaul/config/run_config.hpp"
+#include "longhaul/store/allocations.hpp"
 
 namespace longhaul::store {
 
@@ -39,9 +40,10 @@ class RunDirectory {
 
   // This launch trains on from `step`: sets aside what the run must not come back to, cuts the log back to `step`,
   // writes args.json and marks the run as running. It can throw, so call it inside cluster::agree.
-  void begin(int64_t step, const std::string& args_json);
+  void begin(int64_t step, const std::string& args_json, const Layout& layout = {}, const Subject& subject = {});
 
-  // These two only warn when they cannot write. Lines that found no room go out with the next ones.
+  // These two only warn when they cannot write. Lines that found no room go out with the next ones. The log is also
+  // TensorBoard's source, and takes one evaluation a step.
   // Before begin(), set_status records only why a launch stopped.
   void append_log(const std::string& json_line);
   void set_status(const std::string& state, int64_t step, const std::string& reason);

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "longhaul/store/run_status.hpp"
+
+// A run, told to a person.
+namespace longhaul::report {
+
+std::string status_text(const store::RunOverview& run);
+
+// One page with no script and no link to anything outside it. Its size does not grow with the log's.
+std::string html_page(const store::RunOverview& run, const std::filesystem::path& directory);
+
+}  // namespace longhaul::report

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+namespace longhaul::train {
+
+// The result of one pass over the validation data.
+struct Evaluation {
+  double loss = 0, token_accuracy = 0, seconds = 0;
+  int64_t targets = 0;
+};
+
+}  // namespace longhaul::train

@@ -1,0 +1,1 @@
+longhaul_layer(report USES store LINKS nlohmann_json::nlohmann_json)

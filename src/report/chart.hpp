@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "longhaul/store/allocations.hpp"
+
+#include "report/curves.hpp"
+#include "report/html.hpp"
+
+namespace longhaul::report {
+
+struct Chart {
+  struct Line {
+    std::string field, label;
+  };
+  enum class Range {
+    from_zero,
+    fitted,  // logarithmic if that would squeeze most values flat
+  };
+
+  std::string title;
+  std::vector<Line> lines;  // the first in one colour, the second in another
+  Range range = Range::from_zero;
+  double unit = 1;  // values are divided by it
+  bool marks_not_finite = false;
+};
+
+// A figure with its title and legend, as wide as the page lets it be.
+Html draw(const Chart& chart, const Curves& curves, const std::vector<store::Allocation>& allocations);
+
+// A bar of the phases of the mean step, and their figures.
+Html draw_phases(const Curves& curves);
+
+}  // namespace longhaul::report

@@ -1,0 +1,131 @@
+#include <cmath>
+#include <sstream>
+
+#include "longhaul/base/text.hpp"
+#include "longhaul/report/report.hpp"
+
+#include "report/chart.hpp"
+#include "report/config_section.hpp"
+#include "report/wording.hpp"
+
+namespace longhaul::report {
+namespace {
+
+namespace fs = std::filesystem;
+using store::RunOverview;
+
+constexpr std::string_view kHead = R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+)";
+
+Html heading(const RunOverview& run, const fs::path& directory) {
+  const std::string state = run.was_killed ? "killed" : run.state;
+  const std::string remark = run.holder.empty() ? run.reason : "held by " + run.holder;
+  const std::string& model = run.allocations.subject.model;
+  return tag("header", "",
+             {tag("h1", "", {directory.filename().string(), " ", tag("span", "state " + state, {state})}),
+              model.empty() ? Html() : tag("p", "", {model}), remark.empty() ? Html() : tag("p", "remark", {remark})});
+}
+
+Html tile(const std::string& label, const std::string& value, const std::string& note) {
+  return tag("div", "card", {tag("h3", "", {label}), tag("strong", "", {value}), tag("p", "", {note})});
+}
+
+Html time_tile(const RunOverview& run) {
+  double spent = 0;
+  for (const store::Allocation& allocation : run.allocations.list) spent += allocation.seconds().value_or(0);
+  const std::string note = run.seconds_left > 0 ? str("about ", format_duration(*run.seconds_left), " left")
+                                                : "in " + counted(std::ssize(run.allocations.list), "allocation");
+  return tile("Time", spent > 0 ? format_duration(spent) : "-", note);
+}
+
+Html tiles(const RunOverview& run) {
+  const store::LogLine training = run.training.value_or(store::LogLine());
+  Html all = tile("Step", with_commas(run.global_step), share_done(run));
+  all += tile("Loss", figure(training.get("loss"), 4), run.training ? "epoch " + figure(training.get("epoch"), 2) : "");
+  if (const auto& line = run.evaluation) {
+    all += tile("Evaluation loss", figure(line->get("eval_loss"), 4),
+                line->get("best_step") > 0 ? "best at step " + figure(line->get("best_step"), 0) : "");
+    all += tile("Perplexity", figure(line->get("eval_perplexity"), 2), "at step " + with_commas(line->step));
+  }
+  all += tile("Tokens a second", figure(training.get("tokens_per_second"), 0),
+              training.get("mfu") ? percent(training.get("mfu")) + " of peak FLOPs"
+                                  : (run.training ? figure(training.get("tokens"), 0) + " in all" : ""));
+  all += time_tile(run);
+  return tag("div", "tiles", {all});
+}
+
+Html charts(const RunOverview& run) {
+  using Range = Chart::Range;
+  const Curves curves = read_curves(run.log_file);
+  const auto drawn = [&](const Chart& chart) { return draw(chart, curves, run.allocations.list); };
+  const Curve* host_memory = curves.find("peak_host_bytes");
+  const bool is_small = host_memory != nullptr && host_memory->total().high < (1U << 30U);
+  return tag(
+      "div", "charts",
+      {drawn({"Loss", {{"loss", "training"}, {"eval_loss", "evaluation"}}, Range::fitted, 1, true}),
+       drawn({"Token accuracy, %", {{"token_acc", "training"}, {"eval_token_acc", "evaluation"}}, Range::fitted, 0.01}),
+       drawn({"Learning rate", {{"learning_rate"}}}), drawn({"Gradient norm", {{"grad_norm"}}, Range::fitted}),
+       drawn({"Tokens a second", {{"tokens_per_second"}}}),
+       drawn({is_small ? "Peak memory a rank, MiB" : "Peak memory a rank, GiB",
+              {{"peak_device_bytes", "tensors"}, {"peak_host_bytes", "host"}},
+              Range::from_zero,
+              std::exp2(is_small ? 20 : 30)}),
+       draw_phases(curves)});
+}
+
+Html allocation_table(const std::vector<store::Allocation>& allocations) {
+  if (allocations.empty()) return tag("p", "card empty", {"Not recorded"});
+  const auto row = [](const char* cell_name, const AllocationCells& cells) {
+    Html all;
+    for (const std::string& cell : cells) all += tag(cell_name, "", {cell});
+    return tag("tr", "", {all});
+  };
+  Html rows = row("th", allocation_headings());
+  for (size_t index = 0; index < allocations.size(); ++index) {
+    rows += row("td", allocation_cells(allocations[index], index + 1));
+  }
+  return tag("div", "card allocations", {tag("table", "", {rows})});
+}
+
+// The lines that the launch printed: totals, warnings, and the examples indented below those.
+Html data_summary(const std::string& summary) {
+  if (summary.empty()) return tag("p", "card empty", {"Not recorded"});
+  Html lines;
+  std::istringstream in(summary);
+  for (std::string line; std::getline(in, line);) {
+    const bool is_warning = line.starts_with("warning: "), is_example = line.starts_with(' ');
+    if (is_warning || line.starts_with("data: ")) line.erase(0, line.find(' ') + 1);
+    lines += tag("p", is_warning ? "warning" : (is_example ? "example" : ""), {line});
+  }
+  return tag("div", "card data", {lines});
+}
+
+Html section(const std::string& title, const std::string& note, const Html& content) {
+  return tag("section", "", {tag("h2", "", {title, " ", tag("small", "", {note})}), content, "\n"});
+}
+
+}  // namespace
+
+std::string html_page(const RunOverview& run, const fs::path& directory) {
+  const fs::path resolved = fs::canonical(directory);
+  const std::string checkpoint = run.checkpoint_step > 0
+                                     ? "the newest resumable checkpoint is of step " + with_commas(run.checkpoint_step)
+                                     : "there is no resumable checkpoint";
+  const Html body = tag(
+      "body", "",
+      {heading(run, resolved), "\n", tiles(run), "\n", charts(run), "\n",
+       section("Allocations", checkpoint, allocation_table(run.allocations.list)),
+       section("Data", "", data_summary(run.allocations.subject.data_summary)),
+       section("Config", "of the latest launch; bold keys differ from their defaults", config_section(run.args_file)),
+       tag("footer", "",
+           {"Written by longhaul at ", local_time(store::wall_time()), " from ", resolved.string(),
+            ". Charts run by step. Where a point stands for several lines of the log, the curve is their mean and "
+            "the band their range."})});
+  return str(kHead, tag("title", "", {resolved.filename().string(), " - longhaul"}).markup(), "\n<style>",
+             style_sheet(), "</style></head>\n", body.markup(), "</html>\n");
+}
+
+}  // namespace longhaul::report

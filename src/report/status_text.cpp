@@ -1,0 +1,61 @@
+#include <algorithm>
+#include <iomanip>
+#include <vector>
+
+#include "longhaul/base/text.hpp"
+#include "longhaul/report/report.hpp"
+
+#include "report/wording.hpp"
+
+namespace longhaul::report {
+namespace {
+
+std::string allocation_table(const std::vector<store::Allocation>& allocations) {
+  std::vector<AllocationCells> rows{allocation_headings()};
+  for (const store::Allocation& allocation : allocations) rows.push_back(allocation_cells(allocation, rows.size()));
+  std::array<size_t, std::tuple_size_v<AllocationCells>> widths{};
+  for (const AllocationCells& row : rows) {
+    for (size_t column = 0; column + 1 < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  std::string table;
+  for (const AllocationCells& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      line += str("  ", std::left, std::setw(static_cast<int>(widths[column])), row[column]);
+    }
+    std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
+    table += line + '\n';
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string status_text(const store::RunOverview& run) {
+  std::string text = str(run.state, " at step ", run.global_step, run.reason.empty() ? "" : ": ", run.reason, '\n');
+  text += run.checkpoint_step > 0 ? str("newest resumable checkpoint: step ", run.checkpoint_step, '\n')
+                                  : "no resumable checkpoint\n";
+  if (!run.holder.empty()) text += str("held by: ", run.holder, '\n');
+  if (const std::string share = share_done(run); !share.empty()) {
+    text += str("progress: step ", with_commas(run.global_step), ' ', share);
+    if (run.seconds_left > 0) text += str(", about ", format_duration(*run.seconds_left), " of training left");
+    text += '\n';
+  }
+  if (const auto& line = run.training) {
+    text += str("loss: ", figure(line->get("loss"), 4), " at step ", with_commas(line->step), ", ",
+                figure(line->get("tokens_per_second"), 0), " tokens/s\n");
+  }
+  if (const auto& line = run.evaluation) {
+    text += str("evaluation: loss ", figure(line->get("eval_loss"), 4), ", perplexity ",
+                figure(line->get("eval_perplexity"), 2), ", token accuracy ", percent(line->get("eval_token_acc")),
+                " at step ", with_commas(line->step));
+    if (line->get("best_step") > 0) text += "; best at step " + figure(line->get("best_step"), 0);
+    text += '\n';
+  }
+  if (!run.allocations.list.empty()) text += "allocations:\n" + allocation_table(run.allocations.list);
+  return text;
+}
+
+}  // namespace longhaul::report

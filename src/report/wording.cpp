@@ -1,0 +1,59 @@
+#include "report/wording.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <iomanip>
+
+#include "longhaul/base/text.hpp"
+
+namespace longhaul::report {
+namespace {
+
+std::string describe(const store::Layout& layout) {
+  if (layout.ranks == 0) return "-";
+  return str(counted(layout.ranks, "rank"), " on ", counted(layout.nodes, "node"), ", ", layout.mesh, ", ",
+             layout.device);
+}
+
+}  // namespace
+
+std::string figure(std::optional<double> value, int decimals) {
+  if (!value) return "-";
+  if (!std::isfinite(*value)) return "not finite";
+  if (std::abs(*value) >= 1e9) return str(std::setprecision(3), *value);
+  return decimals == 0 ? with_commas(std::llround(*value)) : fixed(*value, decimals);
+}
+
+std::string percent(std::optional<double> share) {
+  return share && std::isfinite(*share) ? figure(100 * *share, 1) + '%' : "-";
+}
+
+std::string local_time(double time) {
+  const auto whole = static_cast<std::time_t>(std::clamp(time, 0.0, 1e11));
+  std::tm local{};
+  localtime_r(&whole, &local);
+  return whole == 0 ? "-" : str(std::put_time(&local, "%Y-%m-%d %H:%M %Z"));
+}
+
+std::string share_done(const store::RunOverview& run) {
+  const int64_t last = run.last_step.value_or(0);
+  if (last <= 0 || last < run.global_step) return "";
+  return str("of ", with_commas(last), " (", 100 * run.global_step / last, "%)");
+}
+
+AllocationCells allocation_headings() { return {"#", "job", "start", "duration", "steps", "layout", "end"}; }
+
+AllocationCells allocation_cells(const store::Allocation& allocation, size_t number) {
+  const int64_t first = allocation.start_step + 1, last = allocation.end_step;
+  const std::optional<double> seconds = allocation.seconds();
+  return {str(number),
+          allocation.job_id.empty() ? "-" : allocation.job_id,
+          local_time(allocation.start_time),
+          seconds ? format_duration(*seconds) : "-",
+          last < first ? "none" : (last == first ? "" : with_commas(first) + '-') + with_commas(last),
+          describe(allocation.layout),
+          allocation.state + (allocation.reason.empty() ? "" : ": " + allocation.reason)};
+}
+
+}  // namespace longhaul::report

@@ -1,0 +1,68 @@
+#include "store/recorder.hpp"
+
+#include <utility>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/io/files.hpp"
+
+#include "store/folders.hpp"
+#include "store/history.hpp"
+
+namespace longhaul::store {
+
+namespace fs = std::filesystem;
+
+Recorder::Recorder(fs::path folder, Allocations allocations)
+    : folder_(std::move(folder)), allocations_(std::move(allocations)) {}
+
+void Recorder::begin(const std::string& args_json, const std::optional<fs::path>& events) {
+  const fs::path log_file = folder_ / log_name;
+  or_warn(args_name, [&] { io::write_file_atomically(folder_ / args_name, args_json); });
+  or_warn(status_name, [&] { write_status(folder_, {"running", allocations_.list.back().start_step}, true); });
+  or_warn(allocations_name, [&] { write_allocations(folder_, allocations_); });
+  if (const std::optional<LogLine> last = last_line_with(log_file, "eval_loss")) evaluated_step_ = last->step;
+  log_.emplace(log_file);
+  if (events) {
+    events_.emplace(*events);
+    read_log(log_file, [&](const LogLine& line) { events_->add(line); });
+  }
+  flush(true);
+}
+
+void Recorder::append_log(const std::string& text) {
+  const std::optional<LogLine> line = parse_log_line(text);
+  // A checkpoint may be from just before its step's evaluation, which the next launch then repeats.
+  if (line && line->is_evaluation() && std::exchange(evaluated_step_, line->step) == line->step) return;
+  log_->add(text);
+  if (events_ && line) events_->add(*line);
+  flush(false);
+}
+
+void Recorder::set_status(const RunStatus& status) {
+  const bool is_last_word = status.state != "running";
+  if (is_last_word && log_) flush(true);
+  or_warn(status_name, [&] { write_status(folder_, status, is_last_word); });
+  if (!is_last_word && !failing_.contains(allocations_name)) return;
+  Allocation& own = allocations_.list.back();
+  own.end_time = wall_time();
+  own.end_step = status.global_step;
+  own.state = status.state;
+  own.reason = status.reason;
+  or_warn(allocations_name, [&] { write_allocations(folder_, allocations_); });
+}
+
+void Recorder::flush(bool durable) {
+  or_warn(log_name, [&] { log_->flush(durable); });
+  if (events_) or_warn(events_name, [&] { events_->flush(); });
+}
+
+void Recorder::or_warn(std::string_view file, const std::function<void()>& write) {
+  try {
+    write();
+    failing_.erase(file);
+  } catch (const std::system_error& error) {
+    if (failing_.insert(file).second) log::warn(error.what(), "; going on without it for now");
+  }
+}
+
+}  // namespace longhaul::store

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/store/allocations.hpp"
+
+#include "base/json.hpp"
+
+// What the small JSON files of a run directory share.
+namespace longhaul::store {
+
+constexpr int64_t record_format = 1;
+
+inline void check_format(const std::filesystem::path& file, const Json& record) {
+  if (record.at("format_version").get<int64_t>() <= record_format) return;
+  refuse(file.string(), " has format version ", record["format_version"], ", and this longhaul reads up to ",
+         record_format, "; use the release that wrote it, or a later one");
+}
+
+// Messages and paths need not be valid UTF-8.
+inline std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+// What is not known is null in JSON, and 0 or empty here.
+template <class Value>
+Json or_null(const Value& value) {
+  return value == Value() ? Json() : Json(value);
+}
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <class Value>
+Value known(const Json& record, const char* name) {
+  return record.contains(name) && !record[name].is_null() ? record[name].get<Value>() : Value();
+}
+
+Json to_record(const Allocation& allocation);
+
+}  // namespace longhaul::store
