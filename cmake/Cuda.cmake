@@ -19,10 +19,11 @@ set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION ${NCCL_LIBRARY}
                       INTERFACE_INCLUDE_DIRECTORIES ${NCCL_INCLUDE_DIR} INTERFACE_LINK_LIBRARIES CUDA::cudart)
 
 # longhaul_cuda_library(NAME file.cu...)
-# A kernel that spills registers or uses local memory draws a warning.
+# A kernel that spills registers or uses local memory draws a warning. Kernels may call constexpr host functions.
 function(longhaul_cuda_library name)
   add_library(${name} STATIC ${ARGN})
   target_link_libraries(${name} PUBLIC longhaul_base CUDA::cudart)
-  target_compile_options(${name} PRIVATE -Xcompiler=-Wall,-Wextra,-Wshadow -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wshadow
+                         -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
                          "$<$<BOOL:${LONGHAUL_WERROR}>:--Werror=all-warnings;-Xptxas=--warning-as-error;-Xcompiler=-Werror>")
 endfunction()

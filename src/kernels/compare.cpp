@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "longhaul/kernels/reference.hpp"
 
@@ -86,21 +87,37 @@ Outputs swiglus(const Kernels& kernels, Inputs& in) {
   return {activation, grad, gate_up};
 }
 
-Outputs attentions(const Kernels& kernels, Inputs& in) {
-  const Segments own = in.segments({in.tokens, 1, 5}), longer = in.segments({in.tokens + 9, 4, 5});
-  const Segments single = in.segments({1, 1, 1});
+Outputs dropouts(const Kernels& kernels, Inputs& in) {
+  const Tensor input = in.normal({in.tokens, in.hidden}), sum = in.normal(input.sizes());
+  const Dropout dropout{in.ids(-(int64_t{1} << 62), int64_t{1} << 62), 0xfedcba9876543210U, 5, 0.3};
+  return {kernels.dropout(input, dropout, {}), kernels.dropout(input, dropout, sum), sum};
+}
+
+Outputs attend_under(const std::vector<AttentionMask>& masks, const Kernels& kernels, Inputs& in) {
   Outputs outputs;
-  for (const AttentionMask& mask :
-       {AttentionMask{own, own}, AttentionMask{own, own, true, 7}, AttentionMask{own, longer, true, 10},
-        AttentionMask{own, longer, false}, AttentionMask{single, longer, false}}) {
+  for (const AttentionMask& mask : masks) {
     const Qkv qkv = in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back());
     const Attended result = kernels.attention(qkv, mask);
     // From one result on both sides: a gradient that nearly cancels would magnify their last bit of difference.
     const Attended shared = ReferenceKernels().attention(qkv, mask);
     const Qkv grads = kernels.attention_backward(in.normal(qkv.q.sizes()), qkv, shared, mask);
-    outputs.insert(outputs.end(), {result.out, result.lse, grads.q, grads.k, grads.v});
+    // An error in the log-sum-exp counts as it is, not relative to its size: it scales the probabilities.
+    outputs.insert(outputs.end(), {result.out, (result.lse - shared.lse).exp(), grads.q, grads.k, grads.v});
   }
   return outputs;
+}
+
+Outputs attentions(const Kernels& kernels, Inputs& in) {
+  const Segments own = in.segments({in.tokens, 1, 5}), longer = in.segments({in.tokens + 9, 4, 5});
+  const Segments single = in.segments({1, 1, 1});
+  return attend_under(
+      {{own, own}, {own, own, true, 7}, {own, longer, true, 10}, {own, longer, false}, {single, longer, false}},
+      kernels, in);
+}
+
+Outputs long_attentions(const Kernels& kernels, Inputs& in) {
+  const Segments spans = in.segments({in.tokens, 3});
+  return attend_under({{spans, spans}, {spans, spans, false}}, kernels, in);
 }
 
 Outputs losses(const Kernels& kernels, Inputs& in) {
@@ -120,6 +137,22 @@ Outputs embeddings(const Kernels& kernels, Inputs& in) {
   const Tensor table = in.wide_normal({9, in.hidden}), grad = in.normal({in.tokens, in.hidden});
   kernels.embedding_backward(grad, in.ids(-1, 11), table);
   return {table};
+}
+
+// Whole and sliced, plain and transposed. What an overwritten result held before must not matter, even a NaN.
+Outputs products(const Kernels& kernels, Inputs& in) {
+  const auto sliced = [&](int64_t rows, int64_t columns) {
+    return in.normal({rows, columns + 11}).narrow(1, 3, columns);
+  };
+  const int64_t rows = in.tokens, depth = in.hidden, columns = in.intermediate;
+  const Tensor fresh = in.normal({rows, columns}).fill_(NAN), wider = in.normal({rows, columns + 11});
+  const Tensor added = in.normal({rows, columns}), left = in.normal({rows, depth}), right = in.normal({columns, depth});
+  kernels.multiply(fresh, left, right.t(), 1, false);
+  const Tensor sliced_left = sliced(rows, depth), sliced_right = sliced(depth, columns), turned = sliced(depth, rows);
+  kernels.multiply(wider.narrow(1, 8, columns), sliced_left, sliced_right, 0.5, false);
+  kernels.multiply(wider.narrow(1, 3, columns), left, sliced_right, -0.25, true);
+  kernels.multiply(added, turned.t(), right.t(), 0.125, true);
+  return {fresh, wider, added};
 }
 
 Outputs weight_gradients(const Kernels& kernels, Inputs& in) {
@@ -153,32 +186,46 @@ double relative_error(const Tensor& got, const Tensor& wanted) {
   return (row_norms(got.to(at::kDouble) - exact) / (sizes + sizes.mean() + 1e-30)).max().item<double>();
 }
 
+using Case = std::pair<std::string, Outputs (*)(const Kernels&, Inputs&)>;
+
+Comparison compare(const Case& each, const Kernels& kernels, at::Device place, at::ScalarType type,
+                   const ComparedSizes& sizes) {
+  const auto& [name, run] = each;
+  Inputs ours(sizes, place, type), theirs(sizes, place, type);
+  const Outputs got = run(kernels, ours), wanted = run(ReferenceKernels(), theirs);
+  Comparison comparison{name, 0, type == at::kBFloat16 ? 2e-2 : 2e-5};
+  for (size_t index = 0; index < wanted.size(); ++index) {
+    const double error = relative_error(got[index], wanted[index]);
+    if (std::isnan(error) || error > comparison.error) comparison.error = error;
+  }
+  return comparison;
+}
+
 }  // namespace
 
 std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place, at::ScalarType type,
                                         const ComparedSizes& sizes) {
-  const std::vector<std::pair<std::string, Outputs (*)(const Kernels&, Inputs&)>> cases{
-      {"residual and RMSNorm", norms},
-      {"Q/K norm and RoPE", ropes},
-      {"SwiGLU", swiglus},
-      {"attention", attentions},
-      {"cross-entropy", losses},
-      {"embedding gradient", embeddings},
-      {"weight gradient", weight_gradients},
-      {"gradient norm", squares},
-      {"AdamW", updates}};
+  const std::vector<Case> cases{{"residual and RMSNorm", norms},
+                                {"Q/K norm and RoPE", ropes},
+                                {"SwiGLU", swiglus},
+                                {"dropout", dropouts},
+                                {"attention", attentions},
+                                {"cross-entropy", losses},
+                                {"embedding gradient", embeddings},
+                                {"matrix product", products},
+                                {"weight gradient", weight_gradients},
+                                {"gradient norm", squares},
+                                {"AdamW", updates}};
   std::vector<Comparison> comparisons;
-  for (const auto& [name, run] : cases) {
-    Inputs ours(sizes, place, type), theirs(sizes, place, type);
-    const Outputs got = run(kernels, ours), wanted = run(ReferenceKernels(), theirs);
-    Comparison comparison{name, 0, type == at::kBFloat16 ? 2e-2 : 2e-5};
-    for (size_t index = 0; index < wanted.size(); ++index) {
-      const double error = relative_error(got[index], wanted[index]);
-      if (std::isnan(error) || error > comparison.error) comparison.error = error;
-    }
-    comparisons.push_back(comparison);
-  }
+  comparisons.reserve(cases.size());
+  for (const Case& each : cases) comparisons.push_back(compare(each, kernels, place, type, sizes));
+  if (const auto* faster = dynamic_cast<const WithShortcuts*>(&kernels)) faster->check_shortcuts(type, sizes);
   return comparisons;
+}
+
+Comparison compare_long_attention(const Kernels& kernels, at::Device place, at::ScalarType type,
+                                  const ComparedSizes& sizes) {
+  return compare({"long attention", long_attentions}, kernels, place, type, sizes);
 }
 
 std::vector<ComparedSizes> awkward_sizes() {

@@ -14,7 +14,8 @@ add_library(longhaul_host_cuda STATIC ${kernel_sources} ${product}/census.cpp ${
             host/runtime.cpp)
 target_link_libraries(longhaul_host_cuda PUBLIC longhaul_base PRIVATE longhaul_host_cuda_options)
 
-add_library(longhaul_emulated_cuda STATIC ${product}/cuda_kernels.cpp ${product}/flash_attention.cpp emulated.cpp
+add_library(longhaul_emulated_cuda STATIC ${product}/cuda_kernels.cpp ${product}/attention.cpp
+            ${product}/attention_calls.cpp ${product}/flash_attention.cpp ${product}/cudnn_attention.cpp emulated.cpp
             stand_ins.cpp)
 target_compile_definitions(longhaul_emulated_cuda PRIVATE nvidia=nvidia_on_host)
 target_include_directories(longhaul_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
@@ -25,3 +26,4 @@ longhaul_test(cuda_host SOURCES grid_test.cpp census_test.cpp pinned_pool_test.c
               LINKS longhaul_host_cuda longhaul_host_cuda_options)
 longhaul_test(cuda_kernels ATEN SOURCES kernels_test.cpp attention_test.cpp device_test.cpp backend.cpp
               LINKS longhaul_emulated_cuda)
+target_compile_definitions(cuda_kernels_test PRIVATE nvidia=nvidia_on_host)

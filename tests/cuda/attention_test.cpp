@@ -3,11 +3,15 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <set>
 
+#include "longhaul/kernels/compare.hpp"
 #include "longhaul/kernels/reference.hpp"
 
 #include "cuda/backend.hpp"
+#include "cuda/emulated.hpp"
 #include "cuda/stand_ins.hpp"
+#include "kernels/cuda/attention_calls.hpp"
 
 namespace longhaul::kernels {
 namespace {
@@ -105,6 +109,151 @@ TEST_P(FlashAttention, OperatorAlignsBottomRightAndGivesInfinityWithoutKeys) {
 }
 
 ON_EACH_BACKEND(FlashAttention);
+
+// Lengths are in units, of which cuDNN takes 16 or more. On the host a unit is one token.
+class CudnnAttention : public FlashAttention {
+ protected:
+  void SetUp() override {
+    FlashAttention::SetUp();
+    if (IsSkipped()) return;
+    unit = place.is_cpu() ? 1 : 256;
+    start();
+  }
+
+  // Returns what the start-up check says.
+  std::string start(test::CudnnFault fault = test::CudnnFault::none, const ComparedSizes& sizes = {.tokens = 3}) {
+    if (place.is_cpu()) kernels = (own = test::emulated_hopper_kernels(16)).get();
+    cudnn = {fault};
+    testing::internal::CaptureStderr();
+    for (const Comparison& result : compare_kernels(*kernels, place, at::kBFloat16, sizes)) {
+      EXPECT_TRUE(result.passed()) << result.kernel;
+    }
+    return testing::internal::GetCapturedStderr();
+  }
+
+  Segments units(std::vector<int32_t> lengths) const {
+    for (int32_t& length : lengths) length *= unit;
+    return spans(lengths);
+  }
+
+  // Counts the calls of each direction.
+  void expect_calls(const Qkv& qkv, const AttentionMask& mask, int64_t to_cudnn, int64_t to_flash) {
+    SCOPED_TRACE(c10::str("queries ", mask.queries.offsets, ", keys ", mask.keys.offsets, ", causal ", mask.causal));
+    const int64_t before = cudnn.calls;
+    EXPECT_EQ(expect_as_reference(qkv, mask), on_host(2 * to_flash));
+    EXPECT_EQ(cudnn.calls - before, on_host(2 * to_cudnn));
+  }
+  void expect_calls(const AttentionMask& mask, int64_t to_cudnn, int64_t to_flash) {
+    expect_calls(inputs(mask), mask, to_cudnn, to_flash);
+  }
+
+  int32_t unit = 1;
+  test::CudnnStandIn& cudnn = test::cudnn_stand_in();
+  std::unique_ptr<Kernels> own;
+};
+
+TEST_P(CudnnAttention, LeavesTheLastTokensAndShortDocumentsToFlash) {
+  const auto causal = [&](const std::vector<int32_t>& lengths) {
+    return AttentionMask{units(lengths), units(lengths)};
+  };
+  expect_calls(causal({15}), 0, 1);
+  expect_calls(causal({16}), 1, 0);
+  expect_calls(causal({32, 1}), 1, 1);  // a last document of padding
+  expect_calls(causal({35}), 1, 1);
+  expect_calls(causal({33, 2}), 1, 1);
+  expect_calls(causal({3, 2, 19, 17, 20, 4, 35}), 4, 5);
+}
+
+TEST_P(CudnnAttention, MergesTheLastKeysOfAnUnmaskedBlock) {
+  expect_calls({units({16}), units({32}), false}, 1, 0);
+  expect_calls({units({16}), units({35}), false}, 1, 1);
+  expect_calls({units({35}), units({16}), false}, 1, 1);
+  expect_calls({units({35, 1}), units({35, 1}), false}, 1, 2);
+  expect_calls({units({2, 17, 20, 20}), units({20, 19, 21, 3}), false}, 2, 5);
+}
+
+TEST_P(CudnnAttention, TakesNoWindowAndNoCausalRectangle) {
+  expect_calls({units({20}), units({20}), true, 20 * unit - 1}, 0, 1);
+  expect_calls({units({21, 23}), units({21, 23}), true, 21 * unit}, 1, 1);
+  expect_calls({units({20}), units({24})}, 0, 1);
+}
+
+TEST_P(CudnnAttention, TakesFusedMisalignedAndSingleHeads) {
+  const AttentionMask mask{units({19}), units({19})};
+  const Tensor fused = normal({19 * unit, 8, 16}, at::kBFloat16);
+  const Qkv views{fused.narrow(1, 0, 4), fused.narrow(1, 4, 2), fused.narrow(1, 6, 2)};
+  expect_calls(views, mask, 1, 1);
+  expect_calls({test::misaligned(views.q), views.k, test::misaligned(views.v)}, mask, 1, 1);
+  expect_calls({fused.narrow(1, 0, 1), fused.narrow(1, 1, 1), fused.narrow(1, 2, 1)}, mask, 1, 1);
+}
+
+TEST_P(CudnnAttention, RecomputesTheSameBits) {
+  const AttentionMask mask{units({37, 2}), units({37, 2})};
+  const Qkv qkv = inputs(mask);
+  const Attended first = kernels->attention(qkv, mask), again = kernels->attention(qkv, mask);
+  EXPECT_TRUE(first.out.equal(again.out) && first.lse.equal(again.lse));
+  EXPECT_TRUE(first.out.is_contiguous() && first.lse.is_contiguous());
+}
+
+ON_EACH_BACKEND(CudnnAttention);
+
+using CudnnCheck = CudnnAttention;
+
+TEST_P(CudnnCheck, AdmitsOnlyWhatItHasCompared) {
+  const AttentionMask mask{units({16}), units({16})};
+  EXPECT_EQ(start(), "attention: cuDNN from 16 tokens, at head size 16\n");
+  expect_calls(inputs(mask, 32), mask, 0, 1);
+  EXPECT_EQ(start({}, {.tokens = 3, .head_size = 136}), "");
+  EXPECT_EQ(start({}, {.tokens = 3, .longest_row = 15}), "");
+  EXPECT_EQ(cudnn.calls, 0);
+  expect_calls(mask, 0, 1);
+}
+
+TEST_P(CudnnCheck, GivesUpOnAWrongResultOrAnError) {
+  using enum test::CudnnFault;
+  for (const test::CudnnFault fault : {no_forward_plan, no_backward_plan, wrong_log_sum_exp, wrong_gradient}) {
+    EXPECT_THAT(start(fault), testing::MatchesRegex("warning: cuDNN's attention failed, so flash [^\n]*\n"));
+    expect_calls({units({35}), units({35})}, 0, 1);
+  }
+}
+
+TEST_P(CudnnCheck, FinishesWithFlashAndSaysSoOnceWhenALaterPlanFails) {
+  for (const test::CudnnFault fault : {test::CudnnFault::no_forward_plan, test::CudnnFault::no_backward_plan}) {
+    for (const bool causal : {false, true}) {
+      start();
+      cudnn = {fault};
+      const AttentionMask mask{units({3, 35, 21}), units({3, 35, 21}), causal};
+      testing::internal::CaptureStderr();
+      expect_as_reference(inputs(mask), mask);
+      expect_calls(mask, 0, 1);
+      EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::MatchesRegex("warning: [^\n]*No execution[^\n]*\n"));
+      EXPECT_EQ(cudnn.calls, fault == test::CudnnFault::no_forward_plan ? 1 : 3);  // a second try would crash LibTorch
+    }
+  }
+}
+
+TEST_P(CudnnCheck, PassesOnALackOfMemory) {
+  const AttentionMask mask{units({16}), units({16})};
+  cudnn.fault = test::CudnnFault::out_of_memory;
+  EXPECT_THROW(kernels->attention(inputs(mask), mask), c10::OutOfMemoryError);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, CudnnCheck, testing::Values("host"), [](const auto& named) { return named.param; });
+
+TEST(AttentionCalls, GiveCudnnFewLengthsOfWholeBlocksAndMostOfTheWork) {
+  const auto share = [](int32_t tokens, int64_t longest) {
+    const Segments row{{0, tokens}};
+    return nvidia::plan_calls({row, row}, {4096, longest}).front().queries.count;
+  };
+  std::set<int64_t> lengths;
+  for (int32_t tokens = 4096; tokens < 1 << 18; tokens += 61) {
+    const int64_t length = share(tokens, INT32_MAX);
+    ASSERT_TRUE(length % 128 == 0 && length <= tokens && 9 * length > 8 * int64_t{tokens}) << tokens;
+    lengths.insert(length);
+  }
+  EXPECT_EQ(lengths.size(), 48);
+  EXPECT_EQ(share(1 << 20, INT32_MAX / 6144), 327680);
+}
 
 }  // namespace
 }  // namespace longhaul::kernels

@@ -3,6 +3,10 @@
 #include <cuda_runtime.h>
 #include <gmock/gmock.h>
 
+#include <cstdlib>
+
+#include "longhaul/base/error.hpp"
+
 namespace longhaul::kernels::nvidia {
 namespace {
 
@@ -33,6 +37,24 @@ TEST(Census, DealsGpusToRanksUnderEitherBinding) {
   EXPECT_THAT(dealt({kA100, kA100, kA100, kA100}), testing::ElementsAre(0, 1, 2, 3));
   EXPECT_THAT(dealt({kA100}), testing::ElementsAre(0, 0, 0, 0));
   EXPECT_THAT(dealt({kA100, kV100, kA100}), testing::ElementsAre(0, 2, 0, 2));
+}
+
+TEST(Census, UsesCudnnFromHopperUnlessToldNotTo) {
+  const auto shortest = [](const cudaDeviceProp& gpu) {
+    return shortest_for_cudnn(census_of({.gpus = {gpu}}).for_rank(0));
+  };
+  constexpr cudaDeviceProp kH100{"NVIDIA H100 PCIe", 9, 0, 114, 80}, kB200{"NVIDIA B200", 10, 0, 148, 180};
+  setenv("LONGHAUL_CUDNN_ATTENTION", "0", 1);
+  EXPECT_EQ(shortest(kH100), 0);
+  setenv("LONGHAUL_CUDNN_ATTENTION", "off", 1);
+  EXPECT_THROW(shortest(kH100), InputError);
+  unsetenv("LONGHAUL_CUDNN_ATTENTION");
+  setenv("TORCH_CUDNN_SDPA_AVOID_RECOMPILE", "1", 1);
+  EXPECT_EQ(shortest(kH100), 0);
+  unsetenv("TORCH_CUDNN_SDPA_AVOID_RECOMPILE");
+  EXPECT_EQ(shortest(kA100), 0);
+  EXPECT_EQ(shortest(kH100), 4096);
+  EXPECT_EQ(shortest(kB200), 4096);
 }
 
 TEST(Census, KnowsModelsByWholeWords) {

@@ -5,11 +5,16 @@
 
 namespace longhaul::test {
 
-const kernels::Kernels& emulated_cuda_kernels() {
+std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest) {
   register_cuda_stand_ins();
   // So few multiprocessors that even small inputs take blocks round their loops.
-  static const kernels::nvidia::CudaKernels emulated({at::kCPU, 2, []() -> void* { return nullptr; }});
-  return emulated;
+  return std::make_unique<kernels::nvidia::CudaKernels>(
+      kernels::nvidia::Gpu{at::kCPU, 2, []() -> void* { return nullptr; }, shortest});
+}
+
+const kernels::Kernels& emulated_cuda_kernels() {
+  static const std::unique_ptr<kernels::Kernels> emulated = emulated_hopper_kernels(0);
+  return *emulated;
 }
 
 }  // namespace longhaul::test

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "longhaul/kernels/kernels.hpp"
 
 namespace longhaul::test {
@@ -7,5 +9,8 @@ namespace longhaul::test {
 // The GPU's Kernels, for CPU tensors: the fused kernels' own source runs on the host, and stand-ins take the place of
 // the ATen operators that only CUDA has.
 const kernels::Kernels& emulated_cuda_kernels();
+
+// New ones that, once compare_kernels has checked it, send spans of at least `shortest` to the stand-in for cuDNN.
+std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest);
 
 }  // namespace longhaul::test

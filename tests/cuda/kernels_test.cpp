@@ -76,7 +76,8 @@ class CudaKernelsTest : public test::OnEachBackend {
               k.rope(in[0], normed);
               k.rope(unnormed, plain);
               return {unnormed, k.rope_backward(grads, normed, in[8], in[9], in[10]),
-                      k.rope_backward(grads, normed, in[8], {}, {}), k.rope_backward(grads, plain, {}, {}, {})};
+                      k.rope_backward(grads, normed, in[8], {}, {}), k.rope_backward(grads, normed, in[8], {}, in[10]),
+                      k.rope_backward(grads, plain, {}, {}, {})};
             }};
   }
 
@@ -87,6 +88,15 @@ class CudaKernelsTest : public test::OnEachBackend {
               const Tensor hidden = k.swiglu(in[1]);
               k.swiglu_backward(in[0], in[1]);
               return {hidden};
+            }};
+  }
+
+  Case dropout(at::ScalarType type, int64_t tokens, int64_t channels) const {
+    return {c10::str("dropout of ", channels),
+            {normal({tokens, channels}, type), normal({tokens, channels}, type), ids(tokens, -(1L << 60), 1L << 60)},
+            [](const Kernels& k, const Tensors& in) -> Tensors {
+              const Dropout mask{in[2], ~uint64_t{6}, (1L << 32) - 5, 0.4};
+              return {k.dropout(in[0], mask, {}), k.dropout(in[0], mask, in[1])};
             }};
   }
 
@@ -132,9 +142,9 @@ class CudaKernelsTest : public test::OnEachBackend {
   }
 
   std::vector<Case> one_of_each(at::ScalarType type, int64_t tokens, int64_t size) const {
-    return {norm(type, tokens, size),   rope(type, tokens, 2 * size),  swiglu(type, tokens, size),
-            loss(type, tokens, size),   embedding(type, tokens, size), weight_gradient(type, tokens, size),
-            update(type, tokens * size)};
+    return {norm(type, tokens, size),    rope(type, tokens, 2 * size),  swiglu(type, tokens, size),
+            loss(type, tokens, size),    embedding(type, tokens, size), weight_gradient(type, tokens, size),
+            update(type, tokens * size), dropout(type, tokens, size)};
   }
 
   void expect_as_reference(const Case& each) const {
@@ -199,6 +209,20 @@ TEST_P(CudaKernelsTest, GiveTheSameBitsInAnyOrderOfThreads) {
   }
 }
 
+TEST_P(CudaKernelsTest, DropExactlyTheReferencesValues) {
+  for (const at::ScalarType type : kTypes) {
+    for (const int64_t channels : {131, 1024}) {
+      const Case each = dropout(type, 33, channels);
+      const Tensors got = each.run(*kernels), wanted = each.run(ReferenceKernels());
+      for (size_t index = 0; index < wanted.size(); ++index) EXPECT_TRUE(got[index].equal(wanted[index])) << each.name;
+    }
+    const Tensor nans = normal({9, 64}, type).fill_(NAN), keys = ids(9, 0, 99);
+    EXPECT_TRUE(kernels->dropout(nans, {keys, 1, 0, 0}, {}).isnan().all().item<bool>());
+    const Tensor half = kernels->dropout(nans, {keys, 1, 0, 0.5}, {});
+    EXPECT_TRUE((half == 0).equal(ReferenceKernels().dropout(nans, {keys, 1, 0, 0.5}, {}) == 0));
+  }
+}
+
 TEST_P(CudaKernelsTest, NameTheLowestOfEqualLogits) {
   const Tensor firsts = at::tensor({0, 1, 7, 8, 9, 255, 256, 2049, 4098}, at::kLong).to(place);
   for (const at::ScalarType type : kTypes) {
@@ -260,6 +284,9 @@ TEST(CudaKernelsOnTheHost, IndexPastFourBillionElements) {
   expect_last(kernels.add_rms_norm(rows, rows, weight, 1e-5).normed,
               reference.add_rms_norm(last(rows), last(rows), weight, 1e-5).normed);
   expect_last(kernels.swiglu(rows), reference.swiglu(last(rows)));
+
+  const Tensor keys = at::arange(kTokens);
+  expect_last(kernels.dropout(rows, {keys, 1, 2, 0.5}, {}), reference.dropout(last(rows), {last(keys), 1, 2, 0.5}, {}));
 
   const Tensor angles = huge(64, at::kFloat), turned = last(rows).clone();
   kernels.rope(rows, {16, 8, angles, angles});

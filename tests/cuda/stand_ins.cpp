@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/tensor.h>
 #include <torch/library.h>
 
 #include <cmath>
@@ -142,6 +143,80 @@ std::tuple<Tensor, Tensor, Tensor> flash_backward(const Tensor& grad_out, const 
   return {grad_q, grad_k, grad_v};
 }
 
+// The operands of cuDNN, [1,heads,T,D], as one span of flash attention's.
+class Dense {
+ public:
+  Dense(const Tensor& q, const Tensor& k, const Tensor& v, bool causal)
+      : queries(heads(q)), keys(heads(k)), values(heads(v)), key_(c10::str(causal, layout(q), layout(k), layout(v))) {
+    ++cudnn_stand_in().calls;
+    TORCH_CHECK_WITH(OutOfMemoryError, cudnn_stand_in().fault != CudnnFault::out_of_memory, "out of memory");
+    TORCH_CHECK(q.size(3) <= 128 && k.size(2) > 1, "cuDNN has no plan for these sizes");
+    TORCH_CHECK(!causal || q.size(2) == k.size(2), "a GPU would line the first query up with the first key");
+  }
+
+  static Tensor heads(const Tensor& batch) {
+    TORCH_CHECK(batch.dim() == 4 && batch.size(0) == 1 && batch.stride(3) == 1);
+    for (const int64_t stride : batch.strides().slice(0, 3)) TORCH_CHECK(stride > 0 && stride % 8 == 0, "stride");
+    return batch[0].transpose(0, 1);
+  }
+  static Tensor laid_out_like(const Tensor& batch, const Tensor& result) {
+    return at::empty_like(batch).copy_(result.transpose(0, 1));
+  }
+  static Tensor offsets(const Tensor& side) { return at::tensor({0, static_cast<int>(side.size(0))}); }
+  static std::string layout(const Tensor& tensor) { return c10::str(tensor.sizes(), tensor.strides()); }
+
+  void plan(CudnnFault refusal, const std::string& other_strides) const {
+    TORCH_CHECK(cudnn_stand_in().fault != refusal, "No execution plans support the graph.");
+    const auto plan = cudnn_stand_in().plans.try_emplace(c10::str(static_cast<int>(refusal), key_), other_strides);
+    TORCH_CHECK(plan.first->second == other_strides, "a GPU would use the strides of an earlier call");
+  }
+
+  const Tensor queries, keys, values;
+
+ private:
+  std::string key_;
+};
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Tensor, Tensor> cudnn_forward(
+    const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& bias, bool with_lse, double dropout,
+    bool causal, bool debug_mask, std::optional<double> scale) {
+  TORCH_CHECK(!bias && with_lse && !debug_mask, "the stand-in lacks that form");
+  const Dense dense(q, k, v, causal);
+  dense.plan(CudnnFault::no_forward_plan, "");
+  const auto results =
+      flash_forward(dense.queries, dense.keys, dense.values, Dense::offsets(dense.queries), Dense::offsets(dense.keys),
+                    q.size(2), k.size(2), dropout, causal, false, scale, {}, {}, {}, {});
+  --calls;
+  const Tensor lse = std::get<1>(results).view({1, q.size(1), q.size(2), 1}), state = q.new_empty({}, at::kLong);
+  if (cudnn_stand_in().fault == CudnnFault::wrong_log_sum_exp) lse.add_(0.1);
+  return {Dense::laid_out_like(q, std::get<0>(results)), lse, {}, {}, q.size(2), k.size(2), state, state, {}};
+}
+
+std::tuple<Tensor, Tensor, Tensor> cudnn_backward(const Tensor& grad_out, const Tensor& q, const Tensor& k,
+                                                  const Tensor& v, const Tensor& out, const Tensor& lse,
+                                                  const Tensor& seed, const Tensor& offset, const Tensor& bias,
+                                                  const Tensor& query_offsets, const Tensor& key_offsets,
+                                                  int64_t queries, int64_t keys, double dropout, bool causal,
+                                                  std::optional<double> scale) {
+  TORCH_CHECK(!bias.defined() && !query_offsets.defined() && !key_offsets.defined(), "the stand-in lacks that form");
+  TORCH_CHECK(seed.defined() && offset.defined(), "a Blackwell GPU would convert these even without dropout");
+  TORCH_CHECK(queries == q.size(2) && keys == k.size(2));
+  TORCH_CHECK(lse.sizes() == at::IntArrayRef({1, q.size(1), queries, 1}) &&
+                  lse.strides() == at::IntArrayRef({q.size(1) * queries, queries, 1, 1}) &&
+                  reinterpret_cast<uintptr_t>(lse.data_ptr()) % 16 == 0,
+              "a GPU would read the log-sum-exp as aligned, contiguous [1,H,T,1]");
+  const Dense dense(q, k, v, causal);
+  dense.plan(CudnnFault::no_backward_plan, Dense::layout(grad_out) + Dense::layout(out));
+  for (const Tensor& batch : {grad_out, out}) check_heads(Dense::heads(batch), dense.queries);
+  const auto [grad_q, grad_k, grad_v] =
+      flash_backward(Dense::heads(grad_out), dense.queries, dense.keys, dense.values, Dense::heads(out),
+                     lse.view({-1, queries}), Dense::offsets(dense.queries), Dense::offsets(dense.keys), queries, keys,
+                     dropout, causal, seed, offset, scale, {}, {});
+  --calls;
+  if (cudnn_stand_in().fault == CudnnFault::wrong_gradient) grad_k[0].zero_();
+  return {Dense::laid_out_like(q, grad_q), Dense::laid_out_like(k, grad_k), Dense::laid_out_like(v, grad_v)};
+}
+
 Tensor& addmm_with_type(const Tensor& addend, const Tensor& left, const Tensor& right, at::ScalarType type,
                         const at::Scalar& beta, const at::Scalar& alpha, Tensor& out) {
   ++calls;
@@ -160,11 +235,18 @@ void register_cuda_stand_ins() {
     torch::Library library = MAKE_TORCH_LIBRARY_IMPL(aten, CPU);
     library.impl("_flash_attention_forward", TORCH_FN(flash_forward));
     library.impl("_flash_attention_backward", TORCH_FN(flash_backward));
+    library.impl("_scaled_dot_product_cudnn_attention", TORCH_FN(cudnn_forward));
+    library.impl("_scaled_dot_product_cudnn_attention_backward", TORCH_FN(cudnn_backward));
     library.impl("addmm.dtype_out", TORCH_FN(addmm_with_type));
     return library;
   }();
 }
 
 int64_t stand_in_calls() { return calls; }
+
+CudnnStandIn& cudnn_stand_in() {
+  thread_local CudnnStandIn state;
+  return state;
+}
 
 }  // namespace longhaul::test

@@ -1,14 +1,27 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 namespace longhaul::test {
 
-// Gives the CPU `_flash_attention_forward`, `_flash_attention_backward` and `addmm.dtype_out`, with the conventions and
-// roundings of the CUDA operators. They throw for what those refuse, and also for what those get silently wrong.
+// Gives the CPU flash attention, cuDNN's attention and `addmm.dtype_out`, with the conventions and roundings of the
+// CUDA operators. They throw for what those refuse, and also for what those get silently wrong.
 void register_cuda_stand_ins();
 
-// How often this thread has called any of them.
+// How often this thread has called any of them but cuDNN's.
 int64_t stand_in_calls();
+
+enum class CudnnFault { none, no_forward_plan, no_backward_plan, wrong_log_sum_exp, wrong_gradient, out_of_memory };
+
+struct CudnnStandIn {
+  CudnnFault fault = CudnnFault::none;
+  int64_t calls = 0;
+  std::map<std::string, std::string> plans;  // from what LibTorch finds one by, to the other strides built into it
+};
+
+// This thread's; a test resets it.
+CudnnStandIn& cudnn_stand_in();
 
 }  // namespace longhaul::test

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <string_view>
 
+#include "longhaul/base/error.hpp"
 #include "longhaul/base/text.hpp"
 
 namespace longhaul::kernels::nvidia {
@@ -34,6 +36,11 @@ constexpr auto kModels = std::to_array<Model>({
     {"B200", "", 2250, 75},
 });
 
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 std::string release(int version) { return str(version / 1000, '.', version % 1000 / 10); }
 
 std::string explain(cudaError_t status) {
@@ -60,7 +67,7 @@ Census count_gpus() {
     if (const cudaError_t status = cudaGetDeviceProperties(&gpu, index); status != cudaSuccess)
       return {{}, explain(status)};
     if (gpu.major >= 8) {
-      census.usable.push_back({index, gpu.name, gpu.multiProcessorCount, gpu.totalGlobalMem});
+      census.usable.push_back({index, gpu.name, gpu.multiProcessorCount, gpu.totalGlobalMem, gpu.major});
     } else {
       census.obstacle = str("the ", gpu.name, " has compute capability ", gpu.major, '.', gpu.minor,
                             ", and longhaul needs 8.0 (A100) or later");
@@ -68,6 +75,14 @@ Census count_gpus() {
   }
   if (!census.usable.empty()) census.obstacle.clear();
   return census;
+}
+
+int64_t shortest_for_cudnn(const GpuFacts& gpu) {
+  const std::string_view wish = variable("LONGHAUL_CUDNN_ATTENTION");
+  if (!wish.empty() && wish != "0" && wish != "1") refuse("LONGHAUL_CUDNN_ATTENTION is '", wish, "'; set it to 0 or 1");
+  // With this, LibTorch lays the log-sum-exp out otherwise, but only for some strides, which a check might not meet.
+  const bool ragged = variable("TORCH_CUDNN_SDPA_AVOID_RECOMPILE") == "1";
+  return gpu.generation >= 9 && wish != "0" && !ragged ? 4096 : 0;
 }
 
 PeakRates peak_rates(const std::string& gpu_name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,11 @@ struct GpuFacts {
   std::string name;
   int multiprocessors = 0;
   size_t bytes = 0;
+  int generation = 0;  // the compute capability's major number
 };
+
+// The span from which attention goes to cuDNN. 0, for never, before Hopper and where the environment says so.
+int64_t shortest_for_cudnn(const GpuFacts& gpu);
 
 struct Census {
   std::vector<GpuFacts> usable;

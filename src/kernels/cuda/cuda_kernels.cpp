@@ -11,6 +11,7 @@
 #include "longhaul/base/error.hpp"
 
 #include "kernels/cuda/launches.hpp"
+#include "kernels/dropout_mask.hpp"
 
 namespace longhaul::kernels::nvidia {
 namespace {
@@ -40,6 +41,7 @@ class Call {
   }
 
   Heads heads(const Tensor& tensor, at::IntArrayRef shape) const {
+    if (!tensor.defined()) return {};
     require(tensor, type(), tensor.sizes() == shape && (shape[0] == 0 || tensor[0].is_contiguous()), shape);
     return {tensor.data_ptr(), tensor.stride(0)};
   }
@@ -82,18 +84,23 @@ Tensor heads_in(const Tensor& fused, const Rope& rope, int64_t first, int64_t co
   return fused.unflatten(1, {fused.size(1) / head_size(rope), head_size(rope)}).narrow(1, first, count);
 }
 
-Rotation rotation(const Call& call, const Rope& rope, const Tensor& norm, const Tensor& from, const Tensor& to) {
-  const int64_t tokens = to.size(0), size = head_size(rope);
+// The query and key heads of `from` go to `fused`, and so do its value heads if defined.
+Rotation rotation(const Call& call, const Rope& rope, const Qkv& from, const Tensor& fused) {
+  const int64_t tokens = fused.size(0), size = head_size(rope), all = rope.heads + 2 * rope.kv_heads;
   return {call.element(),
           tokens,
-          static_cast<int>(to.size(1)),
+          static_cast<int>(rope.heads),
+          static_cast<int>(rope.kv_heads),
           static_cast<int>(size),
           call.typed<float>(rope.cos, tokens * size / 2),
           call.typed<float>(rope.sin, tokens * size / 2),
-          call.values(norm, size),
+          call.values(rope.q_norm, size),
+          call.values(rope.k_norm, size),
           static_cast<float>(rope.epsilon),
-          call.heads(from, to.sizes()),
-          call.heads(to, to.sizes())};
+          call.heads(from.q, {tokens, rope.heads, size}),
+          call.heads(from.k, {tokens, rope.kv_heads, size}),
+          call.heads(from.v, {tokens, rope.kv_heads, size}),
+          call.heads(heads_in(fused, rope, 0, all), {tokens, all, size})};
 }
 
 Swiglu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, bool backward) {
@@ -155,8 +162,7 @@ void CudaKernels::rope(const Tensor& qkv, const Rope& rope) const {
   if (!fuses(qkv) || head_size(rope) > kLargestHead) return ReferenceKernels::rope(qkv, rope);
   const Call call(gpu_, "rope", qkv);
   const Tensor q = heads_in(qkv, rope, 0, rope.heads), k = heads_in(qkv, rope, rope.heads, rope.kv_heads);
-  call.run(rotation(call, rope, rope.q_norm, q, q));
-  call.run(rotation(call, rope, rope.k_norm, k, k));
+  call.run(rotation(call, rope, {q, k, {}}, qkv));
 }
 
 Tensor CudaKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before,
@@ -165,16 +171,11 @@ Tensor CudaKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tens
     return ReferenceKernels::rope_backward(grads, rope, qk_before, grad_q_norm, grad_k_norm);
   }
   const Call call(gpu_, "rope_backward", grads.q);
-  Tensor grad_qkv = call.empty({grads.q.size(0), (rope.heads + 2 * rope.kv_heads) * head_size(rope)});
-  const auto undo = [&](const Tensor& grad, int64_t first, int64_t count, const Tensor& norm, const Tensor& grad_norm) {
-    const Tensor to = heads_in(grad_qkv, rope, first, count);
-    const Heads before = norm.defined() ? call.heads(heads_in(qk_before, rope, first, count), to.sizes()) : Heads{};
-    call.run(
-        RotationBackward{rotation(call, rope, norm, grad, to), before, call.typed<float>(grad_norm, head_size(rope))});
-  };
-  undo(grads.q, 0, rope.heads, rope.q_norm, grad_q_norm);
-  undo(grads.k, rope.heads, rope.kv_heads, rope.k_norm, grad_k_norm);
-  heads_in(grad_qkv, rope, rope.heads + rope.kv_heads, rope.kv_heads).copy_(grads.v);
+  const int64_t tokens = grads.q.size(0), size = head_size(rope), turned = rope.heads + rope.kv_heads;
+  Tensor grad_qkv = call.empty({tokens, (turned + rope.kv_heads) * size});
+  const Tensor before = rope.q_norm.defined() ? heads_in(qk_before, rope, 0, turned) : Tensor();
+  call.run(RotationBackward{rotation(call, rope, grads, grad_qkv), call.heads(before, {tokens, turned, size}),
+                            call.typed<float>(grad_q_norm, size), call.typed<float>(grad_k_norm, size)});
   return grad_qkv;
 }
 
@@ -190,6 +191,17 @@ void CudaKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up) con
   if (!fuses(gate_up)) return ReferenceKernels::swiglu_backward(grad, gate_up);
   const Call call(gpu_, "swiglu_backward", gate_up);
   call.run(gating(call, gate_up, grad, true));
+}
+
+Tensor CudaKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
+  if (!fuses(input)) return ReferenceKernels::dropout(input, dropout, sum);
+  const Call call(gpu_, "dropout", input);
+  Tensor output = sum.defined() ? sum : call.empty(input.sizes());
+  call.run(DropValues{call.element(), input.size(0), input.size(1), dropout.first_column,
+                      call.typed<int64_t>(dropout.token_keys, input.size(0)), dropout.key,
+                      dropout_threshold(dropout.probability), call.values(input, input.numel()),
+                      call.values(output, input.numel()), sum.defined()});
+  return output;
 }
 
 Tensor CudaKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const {

@@ -3,7 +3,10 @@
 #include <functional>
 #include <utility>
 
+#include "longhaul/kernels/compare.hpp"
 #include "longhaul/kernels/reference.hpp"
+
+#include "kernels/cuda/cudnn_attention.hpp"
 
 namespace longhaul::kernels::nvidia {
 
@@ -11,14 +14,17 @@ struct Gpu {
   at::Device place;
   int multiprocessors = 1;
   std::function<void*()> current_stream;
+  int64_t shortest_for_cudnn = 0;  // the span from which attention goes to cuDNN; 0 for never
 };
 
-// Fused kernels for float32 and bfloat16, and flash attention. Other types, sizes past the limits in launches.hpp and
-// tensors that are not on the GPU take the reference's operators. Includes no CUDA header: the tests run it on the
-// host.
-class CudaKernels : public ReferenceKernels {
+// Fused kernels for float32 and bfloat16, and flash and cuDNN attention. Other types, sizes past the limits in
+// launches.hpp and tensors that are not on the GPU take the reference's operators. Includes no CUDA header: the tests
+// run it on the host.
+class CudaKernels : public ReferenceKernels, public WithShortcuts {
  public:
-  explicit CudaKernels(Gpu gpu) : gpu_(std::move(gpu)) {}
+  explicit CudaKernels(Gpu gpu) : gpu_(std::move(gpu)), cudnn_(gpu_.shortest_for_cudnn) {}
+
+  void check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const override;
 
   Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const override;
   Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
@@ -28,6 +34,7 @@ class CudaKernels : public ReferenceKernels {
                        const Tensor& grad_k_norm) const override;
   Tensor swiglu(const Tensor& gate_up) const override;
   void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const override;
+  Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                          const AttentionMask& mask) const override;
@@ -41,9 +48,9 @@ class CudaKernels : public ReferenceKernels {
 
  private:
   bool fuses(const Tensor& tensor) const;
-  bool flashes(const Qkv& qkv) const;
 
   Gpu gpu_;
+  mutable CudnnAttention cudnn_;
 };
 
 }  // namespace longhaul::kernels::nvidia

@@ -74,7 +74,8 @@ class CudaDevice : public Device {
         to_device_(c10::cuda::getStreamFromPool(false, place_.index())),
         to_host_(c10::cuda::getStreamFromPool(false, place_.index())),
         kernels_({place_, gpu.multiprocessors,
-                  [index = place_.index()]() -> void* { return c10::cuda::getCurrentCUDAStream(index).stream(); }}),
+                  [index = place_.index()]() -> void* { return c10::cuda::getCurrentCUDAStream(index).stream(); },
+                  nvidia::shortest_for_cudnn(gpu)}),
         origin_(std::make_shared<Origin>(Origin{Event(compute_, Event::Timing::on)})) {}
 
   at::Device place() const override { return place_; }

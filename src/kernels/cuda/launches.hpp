@@ -46,22 +46,23 @@ struct Heads {
   int64_t stride;
 };
 
-// The query heads or the key heads.
+// The query and key heads are turned into their places in `to`.
 struct Rotation {
   Element element;
   int64_t tokens;
-  int heads, head_size;
+  int heads, kv_heads, head_size;
   const float *cos, *sin;
-  const void* norm_weight;  // null for no norm
+  const void *q_norm, *k_norm;  // both or neither null
   float epsilon;
-  Heads from, to;  // may be the same
+  Heads q, k, v;  // v is copied as it is, unless null
+  Heads to;       // the fused projection; may hold q and k themselves
 };
 void enqueue(const Queue& queue, const Rotation& job);
 
 struct RotationBackward {
-  Rotation rotation;        // from the gradient of its output to that of its input
-  Heads before;             // its input; read only with a norm
-  float* grad_norm_weight;  // may be null
+  Rotation rotation;                 // from the gradient of its output to that of its input
+  Heads before;                      // its query and key heads' input; read only with norms
+  float *grad_q_norm, *grad_k_norm;  // may be null
 };
 void enqueue(const Queue& queue, const RotationBackward& job);
 
@@ -72,6 +73,18 @@ struct Swiglu {
   bool backward;           // hidden holds its gradient on entry, and gate_up receives its own
 };
 void enqueue(const Queue& queue, const Swiglu& job);
+
+struct DropValues {
+  Element element;
+  int64_t tokens, channels, first_column;
+  const int64_t* token_keys;
+  uint64_t key;
+  uint32_t threshold;
+  const void* input;
+  void* output;
+  bool add;  // to what `output` holds
+};
+void enqueue(const Queue& queue, const DropValues& job);
 
 struct Logits {
   Element element;

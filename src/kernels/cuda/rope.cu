@@ -13,13 +13,31 @@ struct Pair {
   Floats<N> half[2];
 };
 
+// Some of each token's heads, of which the query heads come first and the key heads next.
+struct HeadRange {
+  int first, count;
+};
+
 // Which head a thread works on. Threads past the last head still take part in the shuffles.
 struct Seat {
-  __device__ Seat(const Rotation& job, int64_t team)
-      : token(team / job.heads), first((team - token * job.heads) * job.head_size) {}
-  __device__ int64_t in(const Heads& heads) const { return token * heads.stride + first; }
+  __device__ Seat(const Rotation& job, HeadRange range, int64_t team)
+      : token(team / range.count),
+        head(range.first + static_cast<int>(team - token * range.count)),
+        is_key(head >= job.heads) {}
 
-  int64_t token, first;
+  // Where the head starts in a tensor whose own heads start at number `first`.
+  __device__ int64_t in(const Rotation& job, const Heads& heads, int first = 0) const {
+    return token * heads.stride + (head - first) * job.head_size;
+  }
+  __device__ const void* source(const Rotation& job) const { return is_key ? job.k.data : job.q.data; }
+  __device__ int64_t in_source(const Rotation& job) const {
+    return is_key ? in(job, job.k, job.heads) : in(job, job.q);
+  }
+  __device__ const void* norm_weight(const Rotation& job) const { return is_key ? job.k_norm : job.q_norm; }
+
+  int64_t token;
+  int head;
+  bool is_key;
 };
 
 // Calls visit(slot, channel) for each of this thread's packs. Unrolled, so that arrays of slots stay in registers.
@@ -57,32 +75,41 @@ __device__ __forceinline__ Pair<N> turn(const Rotation& job, const Pair<N>& pair
   return turned;
 }
 
+// A key head's team also copies the value head of the same number, which saves a launch.
+template <class T, int N>
+__device__ __forceinline__ void copy_value(const Rotation& job, const Seat& seat, int channel) {
+  if (!seat.is_key || job.v.data == nullptr) return;
+  store_pair<T, N>(job, job.to.data, seat.in(job, job.to, -job.kv_heads) + channel,
+                   load_pair<T, N>(job, job.v.data, seat.in(job, job.v, job.heads) + channel));
+}
+
 template <class T, int N>
 __global__ void __launch_bounds__(kBlockThreads) rotate_kernel(const Rotation job, int lanes, float direction) {
-  const Seat seat(job, int64_t{blockIdx.x} * (blockDim.x / lanes) + threadIdx.x / lanes);
+  const Seat seat(job, {0, job.heads + job.kv_heads}, int64_t{blockIdx.x} * (blockDim.x / lanes) + threadIdx.x / lanes);
   const bool seated = seat.token < job.tokens;
   Pair<N> pairs[kOwned / N] = {};
   float squares = 0;
   if (seated) {
     for_each_owned<N>(job, lanes, [&](int slot, int channel) {
-      pairs[slot] = load_pair<T, N>(job, job.from.data, seat.in(job.from) + channel);
+      pairs[slot] = load_pair<T, N>(job, seat.source(job), seat.in_source(job) + channel);
       for (const Floats<N>& half : pairs[slot].half) {
         for (int i = 0; i < N; ++i) squares += half[i] * half[i];
       }
     });
   }
-  if (job.norm_weight != nullptr) squares = reduce_lanes(squares, Sum{}, 1, lanes);
+  if (job.q_norm != nullptr) squares = reduce_lanes(squares, Sum{}, 1, lanes);
   if (!seated) return;
   for_each_owned<N>(job, lanes, [&](int slot, int channel) {
     Pair<N>& pair = pairs[slot];
-    if (job.norm_weight != nullptr) {
+    if (job.q_norm != nullptr) {
       const float scale = inverse_rms(squares, job.head_size, job.epsilon);
-      const Pair<N> weight = load_pair<T, N>(job, job.norm_weight, channel);
+      const Pair<N> weight = load_pair<T, N>(job, seat.norm_weight(job), channel);
       for (int h = 0; h < 2; ++h) {
         for (int i = 0; i < N; ++i) pair.half[h][i] *= scale * weight.half[h][i];
       }
     }
-    store_pair<T, N>(job, job.to.data, seat.in(job.to) + channel, turn(job, pair, seat.token, channel, direction));
+    store_pair<T, N>(job, job.to.data, seat.in(job, job.to) + channel, turn(job, pair, seat.token, channel, direction));
+    copy_value<T, N>(job, seat, channel);
   });
 }
 
@@ -119,23 +146,27 @@ __device__ __forceinline__ void sum_teams(const Rotation& job, int lanes, Pair<N
 
 constexpr int kResidentBlocks = 2;
 
+// The first `query_blocks` work on query heads and the rest on key heads, so that each sums one weight's gradient.
 template <class T, int N>
 __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
-    rotate_normed_backward_kernel(const Rotation job, const Heads before, int lanes, float* of_block) {
-  const int teams = kBlockThreads / lanes;
+    rotate_normed_backward_kernel(const Rotation job, const Heads before, int lanes, unsigned query_blocks,
+                                  float* of_block) {
+  const bool keys = blockIdx.x >= query_blocks;
+  const HeadRange range = keys ? HeadRange{job.heads, job.kv_heads} : HeadRange{0, job.heads};
+  const unsigned block = keys ? blockIdx.x - query_blocks : blockIdx.x;
+  const unsigned blocks = keys ? gridDim.x - query_blocks : query_blocks, teams = kBlockThreads / lanes;
   Pair<N> grad_weight[kOwned / N] = {};
-  for (int64_t first = int64_t{blockIdx.x} * teams; first < job.tokens * job.heads;
-       first += int64_t{gridDim.x} * teams) {
-    const Seat seat(job, first + threadIdx.x / lanes);
+  for (int64_t first = block * teams; first < job.tokens * range.count; first += blocks * teams) {
+    const Seat seat(job, range, first + threadIdx.x / lanes);
     const bool seated = seat.token < job.tokens;
     Pair<N> grads[kOwned / N] = {}, inputs[kOwned / N] = {};
     float squares = 0, dot = 0;
     if (seated) {
       for_each_owned<N>(job, lanes, [&](int slot, int channel) {
-        const Pair<N>& input = inputs[slot] = load_pair<T, N>(job, before.data, seat.in(before) + channel);
+        const Pair<N>& input = inputs[slot] = load_pair<T, N>(job, before.data, seat.in(job, before) + channel);
         grads[slot] =
-            turn(job, load_pair<T, N>(job, job.from.data, seat.in(job.from) + channel), seat.token, channel, -1);
-        const Pair<N> weight = load_pair<T, N>(job, job.norm_weight, channel);
+            turn(job, load_pair<T, N>(job, seat.source(job), seat.in_source(job) + channel), seat.token, channel, -1);
+        const Pair<N> weight = load_pair<T, N>(job, seat.norm_weight(job), channel);
         for (int h = 0; h < 2; ++h) {
           for (int i = 0; i < N; ++i) {
             squares += input.half[h][i] * input.half[h][i];
@@ -147,7 +178,7 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
     const RmsGradient gradient(reduce_lanes(Floats<2>{{squares, dot}}, Sum{}, 1, lanes), job.head_size, job.epsilon);
     if (!seated) continue;
     for_each_owned<N>(job, lanes, [&](int slot, int channel) {
-      const Pair<N> weight = load_pair<T, N>(job, job.norm_weight, channel);
+      const Pair<N> weight = load_pair<T, N>(job, seat.norm_weight(job), channel);
       Pair<N> grad_input;
       for (int h = 0; h < 2; ++h) {
         for (int i = 0; i < N; ++i) {
@@ -156,7 +187,8 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
           grad_weight[slot].half[h][i] += gradient.of_weight(grad, input);
         }
       }
-      store_pair<T, N>(job, job.to.data, seat.in(job.to) + channel, grad_input);
+      store_pair<T, N>(job, job.to.data, seat.in(job, job.to) + channel, grad_input);
+      copy_value<T, N>(job, seat, channel);
     });
   }
   if (of_block != nullptr) sum_teams<N>(job, lanes, grad_weight, of_block);
@@ -165,8 +197,10 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
 // Calls action<T, N>(lanes).
 template <class Action>
 void with_teams(const Rotation& job, const Heads& before, const Action& action) {
-  with_packs(job.element, {job.from.data, job.to.data, before.data, job.cos, job.sin, job.norm_weight},
-             {job.head_size / 2, job.from.stride, job.to.stride, before.stride}, [&]<class T, int N>() {
+  with_packs(job.element,
+             {job.q.data, job.k.data, job.v.data, job.to.data, before.data, job.cos, job.sin, job.q_norm, job.k_norm},
+             {job.head_size / 2, job.q.stride, job.k.stride, job.v.stride, job.to.stride, before.stride},
+             [&]<class T, int N>() {
                int lanes = 1;
                while (lanes < kWarp && lanes * N < job.head_size / 2) lanes *= 2;
                action.template operator()<T, N>(lanes);
@@ -175,7 +209,8 @@ void with_teams(const Rotation& job, const Heads& before, const Action& action) 
 
 void rotate(const Queue& queue, const Rotation& job, float direction) {
   with_teams(job, Heads{}, [&]<class T, int N>(int lanes) {
-    launch_over(queue, "rope", rotate_kernel<T, N>, job.tokens * job.heads * lanes, job, lanes, direction);
+    launch_over(queue, "rope", rotate_kernel<T, N>, job.tokens * (job.heads + job.kv_heads) * lanes, job, lanes,
+                direction);
   });
 }
 
@@ -185,15 +220,22 @@ void enqueue(const Queue& queue, const Rotation& job) { rotate(queue, job, 1); }
 
 void enqueue(const Queue& queue, const RotationBackward& backward) {
   const Rotation& job = backward.rotation;
-  if (job.norm_weight == nullptr) return rotate(queue, job, -1);
-  if (job.tokens * job.heads == 0) return;
+  if (job.q_norm == nullptr) return rotate(queue, job, -1);
+  if (job.tokens == 0) return;
   with_teams(job, backward.before, [&]<class T, int N>(int lanes) {
+    const int all = job.heads + job.kv_heads;
     const int64_t blocks = resident_blocks(queue, kBlockThreads, kResidentBlocks * kBlockThreads,
-                                           divide_up(job.tokens * job.heads * lanes, kBlockThreads));
-    float* of_block = backward.grad_norm_weight == nullptr ? nullptr : scratch<float>(queue, blocks * job.head_size);
+                                           divide_up(job.tokens * all * lanes, kBlockThreads) + 1);
+    const int64_t key_blocks = std::clamp<int64_t>(divide_up(blocks * job.kv_heads, all), 1, blocks - 1);
+    const int64_t query_blocks = blocks - key_blocks;
+    const bool trained = backward.grad_q_norm != nullptr || backward.grad_k_norm != nullptr;
+    float* of_block = trained ? scratch<float>(queue, blocks * job.head_size) : nullptr;
     launch(queue, "rope_backward", rotate_normed_backward_kernel<T, N>, blocks, kBlockThreads, job, backward.before,
-           lanes, of_block);
-    if (of_block != nullptr) add_rows(queue, of_block, blocks, job.head_size, backward.grad_norm_weight);
+           lanes, static_cast<unsigned>(query_blocks), of_block);
+    if (backward.grad_q_norm != nullptr) add_rows(queue, of_block, query_blocks, job.head_size, backward.grad_q_norm);
+    if (backward.grad_k_norm != nullptr) {
+      add_rows(queue, of_block + query_blocks * job.head_size, key_blocks, job.head_size, backward.grad_k_norm);
+    }
   });
 }
 

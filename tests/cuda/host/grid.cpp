@@ -36,6 +36,7 @@ struct Fiber {
 };
 
 thread_local unsigned most_blocks = UINT_MAX;
+thread_local int grids = 0;
 thread_local Jump scheduler;
 thread_local Fiber* running = nullptr;
 thread_local const std::function<void()>* kernel = nullptr;
@@ -155,6 +156,8 @@ class Scheduler {
 LastBlocksOnly::LastBlocksOnly(unsigned count) { most_blocks = count; }
 LastBlocksOnly::~LastBlocksOnly() { most_blocks = UINT_MAX; }
 
+int grids_launched() { return grids; }
+
 void __syncthreads(std::source_location where) { pause_at(Stop::at_barrier, where); }
 
 uint64_t exchange_in_warp(unsigned mask, uint64_t bits, int lane_bits, std::source_location where) {
@@ -167,6 +170,8 @@ uint64_t exchange_in_warp(unsigned mask, uint64_t bits, int lane_bits, std::sour
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   thread_local Scheduler threads;
+  ++grids;
+  if (most_blocks == 0) return cudaSuccess;
   kernel = &thread;
   try {
     threads.run(config.gridDim.x, config.blockDim.x);

@@ -11,4 +11,7 @@ class LastBlocksOnly {
   ~LastBlocksOnly();
 };
 
+// How many grids this thread has launched.
+int grids_launched();
+
 }  // namespace cuda_on_host

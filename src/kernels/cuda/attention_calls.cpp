@@ -1,0 +1,57 @@
+#include "kernels/cuda/attention_calls.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace longhaul::kernels::nvidia {
+namespace {
+
+// Flash attention puts spans on a grid axis that ends at 65,535, and its backward allocates 128 float32 tokens of query
+// gradient for each span. More spans than this take several calls.
+constexpr int64_t kSpansPerCall = 1024;
+
+// cuDNN builds a plan for each new length, which takes a good part of a second, and LibTorch keeps them all. So it gets
+// only eight lengths from one power of two to the next. From 1,024 those are multiples of 128, and that matters too:
+// some releases give NaN gradients where the last block of 128 keys is partial.
+int64_t cudnn_share(int64_t tokens, const CudnnLengths& cudnn) {
+  const auto most = static_cast<uint64_t>(std::min(tokens, cudnn.longest));
+  return static_cast<int64_t>(most - most % std::max<uint64_t>(1, std::bit_floor(most) / 8));
+}
+
+}  // namespace
+
+std::vector<AttentionCall> plan_calls(const AttentionMask& mask, const CudnnLengths& cudnn) {
+  const std::vector<int32_t>& queries = mask.queries.offsets;
+  const std::vector<int32_t>& keys = mask.keys.offsets;
+  std::vector<AttentionCall> calls;
+  int64_t first_span = 0, first_query = 0;  // of what is in no call yet
+  const auto flash_until = [&](int64_t end) {
+    if (end == first_span) return;
+    calls.push_back(
+        {first_span, end, {first_query, queries[end] - first_query}, {keys[first_span], keys[end] - keys[first_span]}});
+    first_span = end;
+    first_query = queries[end];
+  };
+
+  const int64_t spans = std::ssize(queries) - 1;
+  for (int64_t span = 0; span < spans; ++span) {
+    if (span - first_span == kSpansPerCall) flash_until(span);
+    const int64_t height = queries[span + 1] - queries[span], width = keys[span + 1] - keys[span];
+    // cuDNN lines the first query up with the first key, and LibTorch gives it no window.
+    const bool plain = !mask.causal || (height == width && (mask.window == 0 || mask.window >= width));
+    if (!plain || cudnn.shortest == 0 || std::min(height, width) < cudnn.shortest) continue;
+
+    flash_until(span);
+    const Tokens top{queries[span], cudnn_share(height, cudnn)}, left{keys[span], cudnn_share(width, cudnn)};
+    calls.push_back({span, span + 1, top, left, true});
+    if (!mask.causal && left.count < width) {
+      calls.push_back({span, span + 1, top, {left.begin + left.count, width - left.count}});
+    }
+    first_query += top.count;
+    if (top.count == height) ++first_span;
+  }
+  flash_until(spans);
+  return calls;
+}
+
+}  // namespace longhaul::kernels::nvidia
