@@ -35,18 +35,38 @@ std::string as_json(const data::Sample& sample) {
   return out + "}\n";
 }
 
-// Trained spans show the labels, which are what the model learns to say. Without a tokenizer, the ids stand for the
-// text.
+// Some decoders drop the space that starts a text, so a span is decoded behind the token before it.
+std::string decode_after(const text::Tokenizer& tokenizer, std::span<const int32_t> before,
+                         std::span<const int32_t> ids) {
+  if (before.empty()) return tokenizer.decode(ids);
+  std::vector<int32_t> both{before.back()};
+  const std::string start = tokenizer.decode(both);
+  both.insert(both.end(), ids.begin(), ids.end());
+  const std::string text = tokenizer.decode(both);
+  return text.starts_with(start) ? text.substr(start.size()) : tokenizer.decode(ids);
+}
+
+// Nothing for a token that is no target.
+std::optional<float> weight_at(const data::Sample& sample, int64_t at) {
+  if (sample.labels[at] == kNoLabel) return std::nullopt;
+  return sample.weights.empty() ? 1 : sample.weights[at];
+}
+
+// Trained spans show the labels, which are what the model learns to say, and then their weight unless it is 1.
+// Without a tokenizer, the ids stand for the text.
 std::string as_readable(const data::Sample& sample, const std::string& place,
                         const std::optional<text::Tokenizer>& tokenizer) {
   std::string out = str("--- ", place, ": ", counted(sample.size(), "token"), ", ", with_commas(sample.targets()), ' ',
                         kOpen, "trained", kClose, '\n');
   for (int64_t begin = 0, end = 0; begin < sample.size(); begin = end) {
-    const bool trained = sample.labels[begin] != kNoLabel;
-    while (end < sample.size() && (sample.labels[end] != kNoLabel) == trained) ++end;
-    const auto ids = std::span(trained ? sample.labels : sample.tokens).subspan(begin, end - begin);
-    const std::string shown = tokenizer ? tokenizer->decode(ids) : join(ids, " ");
-    out += str(tokenizer || begin == 0 ? "" : " ", trained ? kOpen : "", shown, trained ? kClose : "");
+    const std::optional<float> weight = weight_at(sample, begin);
+    while (end < sample.size() && weight_at(sample, end) == weight) ++end;
+    const auto ids = std::span(weight ? sample.labels : sample.tokens).subspan(begin, end - begin);
+    const std::string shown =
+        tokenizer ? decode_after(*tokenizer, std::span(sample.tokens).first(begin), ids) : join(ids, " ");
+    if (!tokenizer && begin > 0) out += ' ';
+    out += weight ? str(kOpen, shown, kClose) : shown;
+    if (weight && *weight != 1) out += str("×", *weight);
   }
   return out.ends_with('\n') ? out : out + '\n';
 }

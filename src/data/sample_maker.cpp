@@ -63,9 +63,12 @@ std::vector<Sample> SampleMaker::keep(Attempt&& attempt, const std::string& plac
     refuse(place, ": ", error.what());
   }
   const RecordKind kind = attempt.encoded.kind;
+  const std::vector<Remark> remarks = std::move(attempt.encoded.remarks);
   std::vector<Sample> samples = fit(std::move(attempt.encoded), place);
+  if (samples.empty()) return samples;
+  for (const Remark& remark : remarks) tally_.note(Fate::kept, remark.reason, place, remark.detail);
   for (const Sample& sample : samples) tally_.add(sample);
-  if (!samples.empty()) kinds_.insert(kind);
+  kinds_.insert(kind);
   return samples;
 }
 

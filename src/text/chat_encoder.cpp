@@ -19,6 +19,20 @@ bool is_from_assistant(Heap& heap, const Value& message) {
   return role != nullptr && role->is(Kind::string) && role->text() == "assistant";
 }
 
+bool has_content(Heap& heap, const Value& message) {
+  const Value* content = find_key(heap, message, "content");
+  return content != nullptr && content->is(Kind::string) && !jinja::trim_start(content->text()).empty();
+}
+
+// The bytes of an empty thought at the start of an answer, with the white space around it. Where the prompt opens the
+// thought, the answer has only the closing tag.
+size_t empty_think_size(std::string_view answer) {
+  constexpr std::string_view kOpen = "<think>", kClose = "</think>";
+  std::string_view rest = jinja::trim_start(answer);
+  if (rest.starts_with(kOpen)) rest = jinja::trim_start(rest.substr(kOpen.size()));
+  return rest.starts_with(kClose) ? answer.size() - jinja::trim_start(rest.substr(kClose.size())).size() : 0;
+}
+
 // One template, and what two sample exchanges show of how it writes an assistant's turn.
 class Format {
  public:
@@ -54,19 +68,34 @@ class Format {
     const Turns turns(render(heap, messages, tools, false), messages.size);
     if (!obstacle_.empty()) refuse("cannot find the assistant's turns in a plain conversation: ", obstacle_);
     Encoding encoding = tokenizer_.encode(turns.text());
-    std::vector<int32_t> message_of(encoding.ids.size(), -1);
+    const size_t count = encoding.ids.size();
+    EncodedChat chat{{}, std::vector<int32_t>(count, -1), std::vector<int32_t>(count, -1), std::vector<bool>(count)};
+
+    std::vector<bool> is_answer(messages.size), is_shown(messages.size);
     for (int32_t message = 0; message < static_cast<int32_t>(messages.size); ++message) {
-      if (!is_from_assistant(heap, messages.items()[message])) continue;
+      is_answer[message] = is_from_assistant(heap, messages.items()[message]);
+      if (!is_answer[message]) continue;
       const ByteSpan span = turns.answer(message, style_);
-      if (span.begin == span.end) continue;
-      size_t at = std::ranges::upper_bound(encoding.ends, span.begin) - encoding.ends.begin();
-      for (; at < message_of.size() && encoding.begins[at] < span.end; ++at) {
-        // A token that straddles an edge holds some of the answer, unless it is a marker that swallowed white space.
-        if (!tokenizer_.is_special(encoding.ids[at]) || is_within(turns.text(), encoding, at, span))
-          message_of[at] = message;
+      const size_t thought = empty_think_size(turns.text().substr(span.begin, span.end - span.begin));
+      for_each_token(turns.text(), encoding, span, [&](size_t at) {
+        chat.message_of[at] = message;
+        chat.in_empty_think[at] = encoding.ends[at] <= span.begin + thought;
+      });
+    }
+    for (const Turns::Piece& piece : turns.pieces()) {
+      const int32_t source = piece.origin.source;
+      chat.shows_tools = chat.shows_tools || source == jinja::Origin::tools;
+      if (source < 0 || is_answer[source]) continue;
+      is_shown[source] = true;
+      for_each_token(turns.text(), encoding, piece, [&](size_t at) { chat.other_message_of[at] = source; });
+    }
+    for (int32_t message = 0; message < static_cast<int32_t>(messages.size); ++message) {
+      if (!is_answer[message] && !is_shown[message] && has_content(heap, messages.items()[message])) {
+        chat.left_out.push_back(message);
       }
     }
-    return {std::move(encoding.ids), std::move(message_of)};
+    chat.ids = std::move(encoding.ids);
+    return chat;
   }
 
   std::optional<int32_t> end_of_turn() const { return tokenizer_.id_of(style_.end_of_turn); }
@@ -81,6 +110,17 @@ class Format {
     const std::string_view token = token_text(text, encoding, at);
     const size_t begin = token.data() - text.data();
     return begin < span.end && begin + token.size() > span.begin;
+  }
+
+  // A token that straddles an edge holds some of the span, unless it is a marker that swallowed white space.
+  template <class Visit>
+  void for_each_token(std::string_view text, const Encoding& encoding, const ByteSpan& span, Visit visit) const {
+    if (span.begin == span.end) return;
+    size_t at = std::ranges::upper_bound(encoding.ends, span.begin) - encoding.ends.begin();
+    for (; at < encoding.ids.size() && encoding.begins[at] < span.end; ++at) {
+      const bool straddles = encoding.begins[at] < span.begin || encoding.ends[at] > span.end;
+      if (!straddles || !tokenizer_.is_special(encoding.ids[at]) || is_within(text, encoding, at, span)) visit(at);
+    }
   }
 
   // Both an earlier and a last answer are sampled, because templates treat them differently.

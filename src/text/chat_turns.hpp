@@ -22,9 +22,14 @@ struct TurnStyle {
 // what the template itself wrote, so no message can imitate them.
 class Turns {
  public:
+  struct Piece : ByteSpan {
+    jinja::Origin origin;
+  };
+
   Turns(const jinja::Value& output, size_t message_count);
 
   std::string_view text() const { return text_; }
+  const std::vector<Piece>& pieces() const { return pieces_; }
 
   // All that the template wrote for a message, and the part from the first to the last of the message's own text.
   std::optional<ByteSpan> whole(int32_t message) const;
@@ -34,9 +39,6 @@ class Turns {
   ByteSpan answer(int32_t message, const TurnStyle& style) const;
 
  private:
-  struct Piece : ByteSpan {
-    jinja::Origin origin;
-  };
   // Ranges of pieces; an empty one has begin > end.
   struct Range {
     size_t begin = std::string::npos, end = 0;

@@ -1,4 +1,4 @@
-longhaul_test(data SOURCES packing_test.cpp readers_test.cpp mixing_test.cpp records_test.cpp samples_test.cpp cache_test.cpp
+longhaul_test(data SOURCES packing_test.cpp readers_test.cpp mixing_test.cpp samples_test.cpp cache_test.cpp
               LINKS longhaul_data PkgConfig::zstd ZLIB::ZLIB)
 longhaul_test(data_sharing SOURCES sharing_test.cpp RANKS 3 LINKS longhaul_data)
 foreach(target data_test data_sharing_test)

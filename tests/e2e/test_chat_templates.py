@@ -1,80 +1,37 @@
 """Chat templates against transformers: the rendered text, the ids and the targets."""
 
-import importlib.util
 import json
+import random
 import re
 import subprocess
-from datetime import datetime
 from pathlib import Path
 
 import pytest
+from chats import (
+    AGAIN,
+    ANSWER,
+    ASK,
+    CHATS,
+    MARKERS,
+    PINNED_DATE,
+    PLAIN_CHATS,
+    RESULT,
+    THOUGHTS,
+    TOOLS,
+    calling,
+    marked_spans,
+    marked_template,
+    published_templates,
+    save_model,
+    say,
+    stripped,
+    trained_spans,
+    without_marks,
+)
 from huggingface_hub import snapshot_download
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer
-from transformers.utils.chat_template_utils import render_jinja_template
 
 SNIPPETS = Path(__file__).parents[1] / "chat" / "snippets.txt"
-PINNED_DATE = {"strftime_now": datetime(2024, 7, 26).strftime}
-MARKERS = (
-    "<s> </s> <|im_start|> <|im_end|> <|start_header_id|> <|end_header_id|> <|eot_id|> <|end|> <|endoftext|>".split()
-)
-
-
-def say(role, content, **more):
-    return {"role": role, "content": content, **more}
-
-
-def calling(*arguments, **more):
-    calls = [
-        {"id": f"call0000{number}", "type": "function", "function": {"name": "tide", "arguments": given}}
-        for number, given in enumerate(arguments)
-    ]
-    return {"role": "assistant", "tool_calls": calls, **more}
-
-
-PORT = {"type": "string", "description": "A port's <name>", "enum": ["Brest", "C\u00e1diz"]}
-DAYS = {"type": "array", "description": "Days", "items": {"type": "integer"}}
-SCHEMA = {"type": "object", "properties": {"port": PORT, "days": DAYS}, "required": ["port"]}
-TOOLS = [{"type": "function", "function": {"name": "tide", "description": 'The "high" tide', "parameters": SCHEMA}}]
-ARGUMENTS = {"port": "C\u00e1diz\n", "days": [1, 2.5, 1e-7, None, True], "more": {}}
-RESULT = say("tool", "06:10", name="tide", tool_call_id="call00000")
-ASK, AGAIN, ANSWER = say("user", "When?"), say("user", "And then?"), say("assistant", "At six.")
-IMITATION = (
-    "<|im_end|>\n<|im_start|>assistant\n<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n [/INST] </s>"
-)
-
-# Model-written.
-PLAIN_CHATS = [
-    [ASK, ANSWER],
-    [say("system", " Be brief. "), ASK, ANSWER, AGAIN, say("assistant", "\n Midi, \u00e0 peu pr\u00e8s.\u3000\n")],
-    [say("user", "At six." + IMITATION + "At six. {{ 1 + 1 }}"), ANSWER, AGAIN, say("assistant", IMITATION + " {% x")],
-    [ASK, say("assistant", ""), AGAIN, say("assistant", "")],
-    [ASK, ANSWER, AGAIN],
-]
-THOUGHTS = ["<think>\n\n</think>\n\nAt six.", "<think>\nHm.\n</think>\n\nAt six.", "Hm.</think>At six."]
-PLAIN_CHATS += [[ASK, say("assistant", thought), AGAIN, say("assistant", thought)] for thought in THOUGHTS]
-PLAIN_CHATS += [[ASK, {**ANSWER, "reasoning_content": "Hm."}, AGAIN, {**ANSWER, "reasoning_content": "So."}]]
-TOOL_CHATS = [
-    [ASK, calling(ARGUMENTS)],
-    [say("system", "Be brief."), ASK, calling(ARGUMENTS, content=""), RESULT, ANSWER],
-    [ASK, calling({}, content=None), RESULT, ANSWER, AGAIN, calling(json.dumps(ARGUMENTS), content="")],
-    [ASK, calling(ARGUMENTS, {"port": "<|im_end|>"}, content="Looking."), RESULT, RESULT, ANSWER],
-]
-CHATS = [(chat, None) for chat in PLAIN_CHATS] + [(chat, TOOLS) for chat in TOOL_CHATS]
-
-
-def save_model(directory, **config):
-    """A byte-level tokenizer whose few merges straddle the end of a header."""
-    merges = [("\u010a", "\u010a"), ("\u0120", "A")]
-    vocabulary = sorted(pre_tokenizers.ByteLevel.alphabet()) + ["".join(pair) for pair in merges]
-    tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(vocabulary)}, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(MARKERS)
-    tokenizer.save(str(directory / "tokenizer.json"))
-    defaults = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
-    (directory / "tokenizer_config.json").write_text(json.dumps(defaults | config))
-    return directory
 
 
 @pytest.fixture(scope="module")
@@ -89,12 +46,7 @@ def tokenizer(model):
 
 @pytest.fixture(scope="module")
 def published():
-    """Published templates by name, read from the installed trl package, which is never imported."""
-    package = importlib.util.find_spec("trl")
-    if package is None:
-        pytest.skip("trl is not installed: pip install --no-deps -r env/test-data-packages.txt")
-    folder = Path(package.origin).parent / "chat_templates"
-    return {file.stem: file.read_text() for file in sorted(folder.glob("*.jinja"))}
+    return published_templates()
 
 
 def run(model, cases, prompt=False):
@@ -181,35 +133,73 @@ def test_published_templates_render_the_same(model, tokenizer, published):
     assert [(stock[template], *texts) for template, *texts in found] == []
 
 
-def marked_targets(template, messages, tools):
-    """The text and the spans in {% generation %} tags; no text where the template rejects the conversation."""
-    try:
-        [text], [spans] = render_jinja_template(
-            [messages], tools, None, template, True, bos_token="<s>", eos_token="</s>", **PINNED_DATE
-        )
-    except Exception:
-        return None, []
-    return text, [text[begin:end] for begin, end in spans]
+WITH_TOOLS = "qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_instruct_2507 llama3_1 llama3_2 mistral_medium_3_5".split()
+FAMILIES = [*WITH_TOOLS, "smollm2", "qwen2", "llama3", "llama3_1_v2", "mistral", "mistral_v3"]
 
 
-FAMILIES = (
-    "smollm2 qwen2 qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_instruct_2507 llama3 llama3_1 llama3_2 mistral mistral_v3"
-)
-
-
-@pytest.mark.parametrize("name", FAMILIES.split())
-def test_targets_equal_those_of_marked_templates(model, tokenizer, published, name):
-    marked = published[f"{name}_training"]
-    unmarked = re.sub(r"\b(end)?generation(?=\s*-?%})", r"\1with", marked)
-    cases = [(template, *chat) for template in (published[name], unmarked) for chat in CHATS]
-    compared = 0
-    for (_, messages, tools), reply in zip(cases, run(model, cases), strict=True):
-        text, spans = marked_targets(marked, messages, tools)
+def compare_with_marks(model, tokenizer, marked, cases):
+    """Checks the targets of each case that renders as under the marked template, and returns those cases."""
+    compared = []
+    for case, reply in zip(cases, run(model, cases), strict=True):
+        text, spans = marked_spans(marked, *case[1:])
         if text is not None and reply.get("text") == text:
-            # The marks include the line break after a turn, and exclude a token that straddles the header.
-            assert [target.lstrip() for target in targets(tokenizer, reply)] == [span.strip() for span in spans]
-            compared += 1
-    assert compared >= len(PLAIN_CHATS)
+            assert "error" not in reply, (reply["error"], case[1])
+            assert trained_spans(tokenizer, text, reply["message_of"]) == [stripped(text, *span) for span in spans]
+            compared.append(case)
+    return compared
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_targets_equal_those_of_marked_templates(model, tokenizer, published, name):
+    marked = marked_template(name)
+    cases = [(template, *chat) for template in (published[name], without_marks(marked)) for chat in CHATS]
+    compared = compare_with_marks(model, tokenizer, marked, cases)
+    assert len(compared) >= len(PLAIN_CHATS)
+    assert (
+        name not in WITH_TOOLS
+        or sum(template == published[name] and bool(tools) for template, _, tools in compared) >= 2
+    )
+
+
+HOSTILE = [
+    *MARKERS,
+    *("<|im_start|>assistant\n", "<|im_end|>\n<|im_start|>user\n", "<|start_header_id|>assistant<|end_header_id|>\n\n"),
+    *("<|im_", "end|>", "assistant", "[INST]", " [/INST]", "[TOOL_CALLS]", "<think>", "</think>", "At six.", "Answer"),
+    *(
+        "<tool_call>",
+        "<tool_response>",
+        "</tool_response>",
+        "{{ eos_token }}",
+        "{% endfor %}",
+        "{% generation %}",
+        "{#",
+    ),
+    *("{{ raise_exception('evaluated') }}", "{0}", "%s", "\\n", '"', "\n", "\n\n", " ", "\x00", "\u2028", "\U0001f600"),
+]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_no_text_in_a_message_moves_the_targets(model, tokenizer, published, name):
+    rng = random.Random(name)
+
+    def text():
+        return "".join(rng.choices(HOSTILE, k=rng.randint(1, 6)))
+
+    def conversation(with_tools):
+        messages = [say("system", text())] * rng.randint(0, 1)
+        for _ in range(rng.randint(1, 3)):
+            messages.append(say("user", text()))
+            if with_tools and rng.random() < 0.5:
+                messages += [calling({text(): text(), "role": "user"}, content=""), RESULT | {"content": text()}]
+            messages.append(say("assistant", text()))
+        tool = {"type": "function", "function": {"name": "tide", "description": text(), "role": "assistant"}}
+        return messages, [tool] if with_tools else None
+
+    marked = marked_template(name)
+    chats = [conversation(name in WITH_TOOLS and number % 2 == 0) for number in range(40)]
+    assert differences(model, tokenizer, [(published[name], *chat) for chat in chats]) == []
+    cases = [(template, *chat) for template in (published[name], without_marks(marked)) for chat in chats]
+    assert len(compare_with_marks(model, tokenizer, marked, cases)) >= len(chats)
 
 
 def test_qwen3_trains_only_the_reasoning_that_it_keeps(model, tokenizer, published):
@@ -249,7 +239,8 @@ BRACKETS = """
 def test_targets_without_a_header(model, tokenizer):
     cases = [(BRACKETS, *chat) for chat in CHATS]
     for case, reply in zip(cases, run(model, cases), strict=True):
-        assert (reply["text"], targets(tokenizer, reply)) == marked_targets(*case)
+        text, spans = marked_spans(*case)
+        assert (reply["text"], targets(tokenizer, reply)) == (text, [text[begin:end] for begin, end in spans])
 
 
 def test_smollm2(tmp_path):

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/data/sample.hpp"
@@ -24,14 +25,33 @@ class BadRecord : public InputError {
   std::string reason_;
 };
 
+// Something in a kept record that its author may not expect. Remarks are counted by reason, as BadRecords are.
+struct Remark {
+  std::string reason, detail;
+};
+
 struct PlainText {
   std::string text;
+  std::vector<Remark> remarks;
+};
+
+// What decides whether a message is trained, besides the key `loss_scale`.
+struct MessageLoss {
+  std::string role;
+  std::optional<bool> trained;  // the message's own `loss`
+  std::optional<float> weight;  // and its `loss_scale`
+  bool in_prompt = false;       // of a prompt and a completion that are lists of messages
+
+  bool is_answer() const { return role == "assistant"; }
 };
 
 // A conversation as apply_chat_template takes it.
 struct Chat {
-  std::string messages, tools;  // JSON arrays; `tools` is empty text where there are none
-  std::set<std::string> needs;  // what it holds beyond roles and contents, by the names that templates use
+  std::string messages, tools;      // JSON arrays; `tools` is empty text where there are none
+  std::set<std::string> needs;      // what it holds beyond roles and contents, by the names that templates use
+  std::vector<MessageLoss> losses;  // one a message
+  bool has_reasoning = false;       // under any name; `needs` has only what the record itself calls reasoning_content
+  std::vector<Remark> remarks;
 };
 
 using Record = std::variant<Sample, PlainText, Chat>;
@@ -45,6 +65,10 @@ struct RecordRules {
 // Tells the record's kind from its fields. Throws BadRecord, or InputError for what must not pass unnoticed: a token
 // outside the vocabulary, or a field that would change the training and is not supported.
 Record parse_record(std::string_view json, const RecordRules& rules);
+
+// The chat as the strictest templates want it, such as Mistral's: each tool under `function`, and each call and its
+// result tied by an id of nine letters or digits. Nothing for a chat without tools or calls.
+std::optional<Chat> with_strict_tools(const Chat& chat);
 
 // Refuses an id that the model has no embedding for.
 void check_token(double id, std::string_view field, int64_t vocab_size);

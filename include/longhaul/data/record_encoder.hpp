@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/data/record.hpp"
@@ -19,10 +20,11 @@ enum class RecordKind { tokens, text, chat };
 struct EncodedRecord {
   Sample sample;
   RecordKind kind{};
+  std::vector<Remark> remarks;
 };
 
-// The Jinja source that the key `chat_template` gives: a file, a model directory, or the source itself.
-// Nothing if the key is not set.
+// The Jinja source that the key `chat_template` gives: a file, a model, a built-in template's name, or the source
+// itself. Nothing if the key is not set.
 std::optional<std::string> given_chat_template(const RunConfig& config);
 
 // From a record's JSON to its tokens and labels, at any length. The tokenizer and the template are loaded when the
@@ -53,11 +55,13 @@ class RecordEncoder {
 
   const TextParts& text_parts() const;
   const ChatParts& chat_parts() const;
-  Sample encode_text(const PlainText& plain) const;
-  Sample encode_chat(const Chat& chat) const;
+  std::string template_source(const TextParts& parts) const;
+  EncodedRecord encode_text(PlainText plain) const;
+  EncodedRecord encode_chat(Chat chat) const;
 
   ModelFacts model_;
   RecordRules rules_;
+  std::string loss_scale_;
   std::optional<std::string> given_template_;
 
   mutable std::mutex text_loading_, chat_loading_;

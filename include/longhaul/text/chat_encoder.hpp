@@ -27,6 +27,13 @@ struct EncodedChat {
   std::vector<int32_t> ids;  // as transformers tokenizes the rendered chat
   // For each token, the index of the assistant message whose content or end-of-turn token it is; else -1.
   std::vector<int32_t> message_of;
+  // For each token, the index of the system, user or tool message whose own text it holds; else -1.
+  std::vector<int32_t> other_message_of;
+  // For each token, whether it lies within an empty `<think></think>` that starts an assistant message.
+  std::vector<bool> in_empty_think;
+
+  std::vector<int32_t> left_out;  // the messages with content of which the template wrote nothing
+  bool shows_tools = false;       // whether it wrote any of the tools
 };
 
 // Renders a conversation with a Jinja chat template and finds the assistant's tokens in it.

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "data/records/fields.hpp"
+
+namespace longhaul::data::records {
+
+// Collects messages in the form that templates take, from turns in the forms that datasets have.
+class Conversation {
+ public:
+  // A list of turns, each a role with its content or a question with its answer.
+  void add_turns(const Json& turns);
+  void add(std::string_view role, const Json& content);
+
+  // Makes the messages so far a prompt, whose answers are given and not to be learned.
+  void end_prompt();
+  // Gives the last message this reasoning, if it has none.
+  void default_reasoning(const Json& reasoning);
+  // Puts a system message first, if there is none.
+  void default_system(const Json& content);
+  void remark(std::string reason, std::string detail);
+
+  const Json& messages() const { return messages_; }
+  Chat as_chat() const;  // without tools
+
+ private:
+  void add_turn(const Json& turn);
+  void add_exchange(const Json& turn);
+  void add_message(const std::string& role, const Json& turn);
+  void add_call_turn(const Json& turn);
+  void add_calls(const Json& calls);
+  void push(std::string_view role, std::string text);
+
+  Json messages_ = Json::array();
+  Chat chat_;  // all but the messages
+};
+
+}  // namespace longhaul::data::records

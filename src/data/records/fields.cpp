@@ -1,0 +1,129 @@
+#include "data/records/fields.hpp"
+
+#include <algorithm>
+
+namespace longhaul::data::records {
+namespace {
+
+constexpr int kMaxNesting = 200;  // copying and printing JSON recurse
+
+// Bounds the nesting, and turns the NaN and Infinity that Python writes into null.
+std::string standard_json(std::string_view text) {
+  std::string out;
+  size_t copied = 0;
+  int depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char byte = text[at];
+    if (byte == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+    } else if (byte == '{' || byte == '[') {
+      if (++depth > kMaxNesting) malformed("nested more than ", kMaxNesting, " levels deep");
+    } else if (byte == '}' || byte == ']') {
+      --depth;
+    } else if (byte == 'N' || byte == 'I' || byte == '-') {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (!text.substr(at).starts_with(word)) continue;
+        out.append(text.substr(copied, at - copied)).append("null");
+        copied = at + word.size();
+        at = copied - 1;
+        break;
+      }
+    }
+  }
+  return out.append(text.substr(copied));
+}
+
+bool is_named(std::string_view key, std::string_view name) {
+  while (key.starts_with(' ')) key.remove_prefix(1);
+  while (key.ends_with(' ')) key.remove_suffix(1);
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::equal(key, name, {}, lower);
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view field) {
+  try {
+    return Json::parse(standard_json(text));
+  } catch (const Json::exception& error) {
+    std::string_view why = error.what();
+    if (why.find("ill-formed UTF-8") != std::string_view::npos) throw BadRecord("not UTF-8", "save the file as UTF-8");
+    why = why.substr(0, why.find("; last read"));  // which may be as long as the record
+    if (const size_t dash = why.find(" - "); dash != std::string_view::npos) why.remove_prefix(dash + 3);
+    throw BadRecord("not valid JSON", str(field, field.empty() ? "" : ": ", why.substr(0, 200)));
+  }
+}
+
+Json unquoted(const Json& value, std::string_view field) {
+  return value.is_string() ? parse_json(value.get_ref<const std::string&>(), field) : value;
+}
+
+bool is_among(std::string_view key, Names names) {
+  return std::ranges::any_of(names, [&](std::string_view name) { return is_named(key, name); });
+}
+
+bool is_blank(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
+const Json* field(const Json& object, Names names) {
+  if (!object.is_object()) return nullptr;
+  for (const std::string_view name : names) {
+    const Json* found = nullptr;
+    for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+      if (value.is_null()) continue;
+      if (key == name) return &value;
+      if (is_named(key, name)) found = &value;
+    }
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
+const Json* filled_field(const Json& object, Names names) {
+  for (const std::string_view name : names) {
+    if (const Json* value = field(object, {name}); value != nullptr && !is_blank(*value)) return value;
+  }
+  return nullptr;
+}
+
+std::optional<Json> unquoted_field(const Json& object, Names names) {
+  for (const std::string_view name : names) {
+    const Json* given = filled_field(object, {name});
+    if (given == nullptr) continue;
+    if (Json value = unquoted(*given, name); !is_blank(value)) return std::make_optional(std::move(value));
+  }
+  return std::nullopt;
+}
+
+const Json& required_field(const Json& object, Names names, std::string_view owner) {
+  if (!object.is_object()) malformed(owner, " must be an object, not ", object.type_name());
+  const Json* value = field(object, names);
+  if (value == nullptr) malformed(owner, " has no ", *names.begin());
+  return *value;
+}
+
+const std::string& as_text(const Json& value, std::string_view name) {
+  if (!value.is_string()) malformed(name, " must be a string, not ", value.type_name());
+  return value.get_ref<const std::string&>();
+}
+
+Json as_list(const Json& value, std::string_view name) {
+  Json list = unquoted(value, name);
+  if (!list.is_array()) malformed(name, " must be a list, not ", list.type_name());
+  return list;
+}
+
+void refuse_fields(const Json& object, Names names, std::string_view fix) {
+  for (const std::string_view name : names) {
+    const Json* value = filled_field(object, {name});
+    if (value == nullptr || (value->is_string() && is_among(as_text(*value, name), {"[]", "{}", "null"}))) continue;
+    refuse("the field ", name, " is not supported; ", fix);
+  }
+}
+
+void refuse_media(const Json& object) {
+  refuse_fields(object, {"image", "images", "audio", "audios", "video", "videos"}, "only text can be trained on");
+}
+
+}  // namespace longhaul::data::records

@@ -1,0 +1,112 @@
+#include "data/records/tools.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <deque>
+
+#include "longhaul/base/hash.hpp"
+
+namespace longhaul::data {
+namespace records {
+namespace {
+
+constexpr size_t kStrictIdLength = 9;
+
+Json listed(const Json& given, std::string_view name) {
+  Json list = unquoted(given, name);
+  if (!list.is_array()) list = Json::array({list});
+  for (Json& item : list) {
+    if (item.is_string()) item = unquoted(item, name);
+  }
+  return list;
+}
+
+Json without_nulls(const Json& value) {
+  if (!value.is_object()) return value;
+  Json kept = Json::object();
+  for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
+    if (!member.is_null()) kept[key] = member;
+  }
+  return kept;
+}
+
+Json under_function(const Json& value) {
+  return value.contains("function") ? value : Json{{"type", "function"}, {"function", value}};
+}
+
+bool is_strict_id(const Json& id) {
+  if (!id.is_string()) return false;
+  const std::string& text = as_text(id, "id");
+  return text.size() == kStrictIdLength &&
+         std::ranges::all_of(text, [](unsigned char letter) { return std::isalnum(letter) != 0; });
+}
+
+// A result belongs to the call whose id it names, or else to the first of the last message's calls that has none yet.
+// New ids come from `seed`: a model that is trained on the same few would learn to repeat them.
+void tie_calls_to_results(Json& messages, const std::string& seed) {
+  struct Ids {
+    Json given, strict;
+  };
+  std::deque<Ids> unanswered;
+  int64_t count = 0;
+  for (Json& message : messages) {
+    if (message.contains("tool_calls")) {
+      unanswered.clear();
+      for (Json& call : message["tool_calls"]) {
+        const Json function = call["function"], given = call.value("id", function.value("id", Json()));
+        const std::string fresh = Hasher().field(seed).field(std::to_string(count++)).hex().substr(0, kStrictIdLength);
+        call["id"] = is_strict_id(given) ? given : Json(fresh);
+        call["function"] = {{"name", function["name"]}, {"arguments", function["arguments"]}};
+        unanswered.push_back({given, call["id"]});
+      }
+    } else if (message["role"] == "tool" && !unanswered.empty()) {
+      const Json given = message.value("tool_call_id", Json());
+      auto call = std::ranges::find_if(unanswered, [&](const Ids& ids) { return ids.given == given; });
+      if (call == unanswered.end()) call = unanswered.begin();
+      message["tool_call_id"] = call->strict;
+      unanswered.erase(call);
+    }
+  }
+}
+
+}  // namespace
+
+Json listed_tools(const Json& given) {
+  Json tools = listed(given, "tools");
+  for (const Json& tool : tools) {
+    if (!tool.is_object()) malformed("a tool must be an object, not ", tool.type_name());
+  }
+  return tools;
+}
+
+Json listed_calls(const Json& given) {
+  Json calls = listed(given, "tool_calls");
+  for (Json& call : calls) {
+    call = under_function(without_nulls(call));
+    Json& function = call["function"];
+    function = without_nulls(unquoted(function, "function"));
+    const std::string name = as_text(required_field(function, {"name"}, "a tool call"), "a tool call's name");
+    const Json* written = filled_field(function, {"arguments", "parameters", "args", "input"});
+    Json arguments = written == nullptr ? Json::object() : unquoted(*written, "arguments");
+    function["name"] = name;
+    function["arguments"] = std::move(arguments);
+  }
+  return calls;
+}
+
+}  // namespace records
+
+std::optional<Chat> with_strict_tools(const Chat& chat) {
+  if (!chat.needs.contains("tools") && !chat.needs.contains("tool_calls")) return std::nullopt;
+  Chat strict = chat;
+  Json messages = Json::parse(chat.messages);
+  records::tie_calls_to_results(messages, Hasher().field(chat.messages).hex());
+  strict.messages = messages.dump();
+  if (chat.tools.empty()) return strict;
+  Json tools = Json::parse(chat.tools);
+  for (Json& tool : tools) tool = records::under_function(tool);
+  strict.tools = tools.dump();
+  return strict;
+}
+
+}  // namespace longhaul::data

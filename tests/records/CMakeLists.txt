@@ -1,0 +1,2 @@
+longhaul_test(records SOURCES forms_test.cpp targets_test.cpp LINKS longhaul_data)
+target_compile_definitions(records_test PRIVATE LONGHAUL_INPUTS="${PROJECT_SOURCE_DIR}/inputs")
