@@ -29,6 +29,7 @@ struct Request {
     const std::optional<std::string> gpu_memory = line.take("gpu_memory");
     RunConfig& run = work.run = load_config(line);
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
+    if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
     work.model = load_model_config(directory, run);
     work.mesh = plan_mesh(run, work.model, static_cast<int>(ranks));
@@ -47,10 +48,10 @@ struct Request {
   std::optional<int64_t> rows;
 };
 
-// A plan can do without the data: rows are then taken to be full.
+// A plan can do without the data, and never reads a stream: rows are then taken to be full.
 void measure_data(Request& request, const cluster::Cluster& cluster) {
   Workload& work = request.work;
-  if (work.run.dataset.empty()) return;
+  if (work.run.dataset.empty() || work.run.streaming) return;
   try {
     const auto dataset =
         data::load_dataset(work.run, {request.directory, work.model.vocab_size, work.row_tokens}, cluster);
@@ -122,6 +123,11 @@ Json plan_json(const Request& request) {
             {"suggestion", suggestion_json(request)}};
   for (const StagePlan& stage : plans) json["layers_by_stage"].push_back(stage.stage.layers());
   if (request.rows) json["steps"] = Timeline(work.run, *request.rows, work.batch.global).last_step();
+  if (work.run.streaming) {
+    const Timeline timeline(work.run, std::nullopt, work.batch.global);
+    json["stream"] = {{"length", timeline.describe()}, {"epochs", nullptr}};
+    if (const std::optional<int64_t> passes = timeline.stream_passes()) json["stream"]["epochs"] = *passes;
+  }
   if (const std::optional<Elasticity> elastic = read_elasticity(work.run.elasticity)) {
     json["elasticity"] = {{"valid_gpus", elastic->even_counts},
                           {"min_data_ranks", elastic->fewest},
@@ -146,7 +152,11 @@ void print_plan(const Json& plan) {
       " tokens; micro-batch ", plan["micro_batch_size"], ", accumulation ", plan["gradient_accumulation_steps"],
       ", data ranks idle ", percent("data_idle_share"));
   if (plan.contains("elasticity")) row("Elasticity", "even on ", join(plan["elasticity"]["valid_gpus"]), " data ranks");
-  row("Steps", plan["steps"].is_null() ? "unknown without the data" : with_commas(plan["steps"]));
+  if (plan.contains("stream")) {
+    row("Steps", plain(plan["stream"]["length"]));
+  } else {
+    row("Steps", plan["steps"].is_null() ? "unknown without the data" : with_commas(plan["steps"]));
+  }
   if (plan["layers_by_stage"].size() > 1) {
     row("Pipeline", "layers ", join(plan["layers_by_stage"]), "; idle ", percent("pipeline_idle_share"));
   }

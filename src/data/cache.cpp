@@ -64,15 +64,13 @@ std::string cache_key(const RunConfig& config, const ModelFacts& model, Split sp
                                          config.streaming && split == Split::training, static_cast<int64_t>(split),
                                          std::bit_cast<int64_t>(config.split_dataset_ratio)}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.system.value_or(""));
-  hasher.field(given_chat_template(config).value_or("")).field(config.columns).field(config.loss_scale);
+  hasher.field(config.columns).field(config.loss_scale);
   for (const DataSource& source : sources_of(config, split)) {
     hasher.field(str(source.files.size(), '#', source.count.value_or(0)));
     for (const fs::path& file : source.files)
       hash_content(file, hasher.field(str(static_cast<int>(named_format(file)))));
   }
-  for (const char* name : kTextFiles) {
-    if (fs::is_regular_file(model.directory / name)) hash_content(model.directory / name, hasher.field(name));
-  }
+  hash_tokenizer_and_template(config, model, hasher);
   return hasher.hex();
 }
 
@@ -176,6 +174,13 @@ struct Temporary {
 };
 
 }  // namespace
+
+void hash_tokenizer_and_template(const RunConfig& config, const ModelFacts& model, Hasher& hasher) {
+  hasher.field(given_chat_template(config).value_or(""));
+  for (const char* name : kTextFiles) {
+    if (fs::is_regular_file(model.directory / name)) hash_content(model.directory / name, hasher.field(name));
+  }
+}
 
 RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads, Split split) {
   const Stopwatch watch;

@@ -1,11 +1,11 @@
 #include "data/encoded_source.hpp"
 
-#include <algorithm>
-#include <atomic>
 #include <future>
 #include <utility>
 
 #include "longhaul/cluster/agree.hpp"
+
+#include "data/in_parallel.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -63,20 +63,11 @@ class BatchReader {
 };
 
 void encode_items(std::vector<Item>& items, const SampleMaker& maker, int threads) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t at = next++; at < items.size(); at = next++) {
-      cluster::throw_if_stopping();
-      items[at].attempt = maker.encode(items[at].raw);
-      if (items[at].attempt.fatal) next = items.size();  // every earlier item has been taken
-    }
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t count = 1; count < std::min<int64_t>(threads, std::ssize(items)); ++count) {
-    others.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& other : others) other.get();
+  in_parallel(items.size(), threads, [&](size_t at) {
+    cluster::throw_if_stopping();
+    items[at].attempt = maker.encode(items[at].raw);
+    return !items[at].attempt.fatal;
+  });
 }
 
 }  // namespace

@@ -40,23 +40,6 @@ void append(std::vector<T>& to, const std::vector<T>& values) {
   to.insert(to.end(), values.begin(), values.end());
 }
 
-Row assemble(const std::vector<Sample>& samples, std::span<const Piece> pieces) {
-  Row row;
-  for (const Piece& piece : pieces) {
-    const Sample document = samples[piece.sample].slice(piece.begin, piece.begin + piece.length);
-    if (!document.weights.empty()) {
-      row.weights.resize(row.tokens.size(), 1);
-      append(row.weights, document.weights);
-    }
-    append(row.tokens, document.tokens);
-    append(row.labels, document.labels);
-    row.document_lengths.push_back(static_cast<int32_t>(piece.length));
-  }
-  if (!row.weights.empty()) row.weights.resize(row.tokens.size(), 1);
-  drop_unit_weights(row);
-  return row;
-}
-
 // Fills a stored vector from front to back, in large writes.
 template <class T>
 class Appender {
@@ -111,6 +94,23 @@ void drop_unit_weights(Row& row) {
   if (std::ranges::all_of(row.weights, [](float weight) { return weight == 1; })) row.weights.clear();
 }
 
+Row assemble_row(const std::vector<Sample>& samples, std::span<const Piece> pieces) {
+  Row row;
+  for (const Piece& piece : pieces) {
+    const Sample document = samples[piece.sample].slice(piece.begin, piece.begin + piece.length);
+    if (!document.weights.empty()) {
+      row.weights.resize(row.tokens.size(), 1);
+      append(row.weights, document.weights);
+    }
+    append(row.tokens, document.tokens);
+    append(row.labels, document.labels);
+    row.document_lengths.push_back(static_cast<int32_t>(piece.length));
+  }
+  if (!row.weights.empty()) row.weights.resize(row.tokens.size(), 1);
+  drop_unit_weights(row);
+  return row;
+}
+
 void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,
                     const RowNotes& notes) {
   int64_t token_count = 0;
@@ -124,7 +124,7 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
   std::vector<RowEntry> index(packing.rows() + 1);
   for (int64_t at = 0; at < packing.rows(); ++at) {
     cluster::throw_if_stopping();
-    Row row = assemble(samples, packing.row(at));
+    Row row = assemble_row(samples, packing.row(at));
     RowEntry& entry = index[at];
     entry.targets = std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel);
     for (const int64_t length : row.document_lengths) entry.squared_lengths += length * length;

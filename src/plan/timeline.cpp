@@ -21,10 +21,10 @@ int64_t ceil_of_product(double factor, int64_t count) {
 
 void check_stream_length(const RunConfig& run) {
   if (run.max_steps) return;
-  if (run.lr_scheduler_type != "constant" || (run.warmup_steps == 0 && run.warmup_ratio > 0)) {
+  if (!run.lr_scheduler_type.starts_with("constant") || (run.warmup_steps == 0 && run.warmup_ratio > 0)) {
     refuse(
         "max_steps is not set, and with streaming: true num_train_epochs cannot give the learning rate its schedule, ",
-        "since the steps of a pass are unknown. Set max_steps, or lr_scheduler_type: constant with no warmup_ratio");
+        "since the steps of a pass are unknown. Set max_steps, or a constant lr_scheduler_type with no warmup_ratio");
   }
   if (run.num_train_epochs != std::floor(run.num_train_epochs)) {
     refuse("num_train_epochs is ", run.num_train_epochs,

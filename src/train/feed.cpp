@@ -58,6 +58,7 @@ class PreparedFeed : public Feed {
 }  // namespace
 
 std::unique_ptr<Feed> open_feed(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster) {
+  if (run.streaming) return open_stream_feed(run, model, cluster.world());
   return std::make_unique<PreparedFeed>(run, data::load_dataset(run, model, cluster));
 }
 

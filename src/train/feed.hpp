@@ -46,4 +46,8 @@ class Feed {
 // Collective, and so is destroying it. `run` and `cluster` must outlive it. Failures are thrown as cluster::Agreed.
 std::unique_ptr<Feed> open_feed(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster);
 
+// What open_feed gives with `streaming`.
+std::unique_ptr<Feed> open_stream_feed(const RunConfig& run, const data::ModelFacts& model,
+                                       const cluster::Communicator& world);
+
 }  // namespace longhaul::train

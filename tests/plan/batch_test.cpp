@@ -91,6 +91,36 @@ TEST(Timeline, CountsSteps) {
   EXPECT_EQ(last_step(flags({"--max_steps=50", "--max_epochs=2"})), 6);
 }
 
+TEST(Timeline, EndsAStreamByItsStepsOrItsPasses) {
+  using enum Timeline::Standing;
+  const RunConfig both = flags({"--max_steps=50", "--max_epochs=2", "--num_train_epochs=1"});
+  const Timeline timeline(both, std::nullopt, 5);
+  EXPECT_EQ(timeline.standing(49, {1, 7}), under_way);
+  EXPECT_EQ(timeline.standing(50, {1, 7}), at_end);
+  EXPECT_EQ(timeline.standing(6, {2, 0}), at_end);
+  EXPECT_EQ(timeline.standing(7, {2, 5}), past_end);
+  EXPECT_EQ(timeline.expected_last_step(3, 0.5), 12);
+  EXPECT_EQ(timeline.expected_last_step(3, 0.01), 50);
+  EXPECT_EQ(timeline.expected_last_step(3, 1.999999), 4);
+  EXPECT_EQ(timeline.expected_last_step(3, 2), 3);
+
+  const auto length = [](const RunConfig& run) { return Timeline(run, std::nullopt, 5).describe(); };
+  EXPECT_EQ(length(both), "50 steps or 2 epochs of a stream, whichever ends first");
+  EXPECT_EQ(length(flags({"--max_steps=50"})), "50 steps of a stream that cycles");
+  EXPECT_EQ(length(flags({"--num_train_epochs=4"})), "4 epochs of a stream");
+  EXPECT_EQ(length(flags({"--num_train_epochs=4", "--max_epochs=1"})), "1 epoch of a stream");
+}
+
+TEST(Timeline, RefusesAStreamWhoseLengthItWouldNeed) {
+  const auto verdict = [](const RunConfig& run) { return test::refusal([&] { check_stream_length(run); }); };
+  const std::string constant = "--lr_scheduler_type=constant_with_warmup";
+  EXPECT_EQ(verdict(flags({"--max_steps=5", "--num_train_epochs=1.5"})), "accepted");
+  EXPECT_EQ(verdict(flags({constant, "--warmup_steps=3"})), "accepted");
+  EXPECT_THAT(verdict(flags({"--max_epochs=2"})), testing::StartsWith("max_steps is not set"));
+  EXPECT_THAT(verdict(flags({constant, "--warmup_ratio=0.1"})), testing::StartsWith("max_steps is not set"));
+  EXPECT_THAT(verdict(flags({constant, "--num_train_epochs=1.5"})), testing::StartsWith("num_train_epochs is 1.5"));
+}
+
 TEST(Timeline, WarmsUpAndDecaysToTheFloor) {
   RunConfig run = flags({"--learning_rate=1", "--min_lr=0.2", "--max_steps=10", "--warmup_ratio=0.11"});
   const Timeline timeline(run, 1, 1);

@@ -1,9 +1,13 @@
 #pragma once
 
+#include "longhaul/base/hash.hpp"
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/data/row_file.hpp"
 
 namespace longhaul::data {
+
+// Adds the content of all that the tokenizer and the chat template may be read from.
+void hash_tokenizer_and_template(const RunConfig& config, const ModelFacts& model, Hasher& hasher);
 
 // A split's rows from the cache, tokenized and packed into it first unless a sound file is there. Logs a summary.
 // One process's work: it does not communicate.

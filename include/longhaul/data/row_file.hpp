@@ -36,6 +36,8 @@ struct RowNotes {
 // Rows have no weights where all are 1.
 void drop_unit_weights(Row& row);
 
+Row assemble_row(const std::vector<Sample>& samples, std::span<const Piece> pieces);
+
 // Writes and syncs the file in place.
 void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,
                     const RowNotes& notes);

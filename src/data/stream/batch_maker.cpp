@@ -1,0 +1,87 @@
+#include "data/stream/batch_maker.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace longhaul::data::stream {
+
+BatchMaker::BatchMaker(const Corpus& corpus, Pulse& pulse, const StreamStart& from, int64_t batch_rows, int threads)
+    : maker_(corpus.config, corpus.model),
+      pass_{corpus, maker_, pulse, threads, from.pass},
+      batch_rows_(batch_rows),
+      position_(parse_position(from.position)) {
+  if (position_.recipe == corpus.recipe) return;
+  // Offsets mean nothing in other data or another order, but the count of records does.
+  position_.rows = {.window = {.given = position_.rows.window.given}};
+  position_.recipe = corpus.recipe;
+}
+
+void BatchMaker::open_pass() {
+  maker_.tally() = {};
+  is_resumed_pass_ = position_.rows.window.given > 0;
+  if (packer_.emplace(pass_, position_.rows).has_row()) return;
+  // The data has been changed to end before the position. From its start, a pass has a row or is refused.
+  maker_.tally() = {};
+  is_resumed_pass_ = false;
+  packer_.emplace(pass_, RowPosition());
+}
+
+StreamBatch BatchMaker::next() {
+  if (failure_) std::rethrow_exception(failure_);
+  if (!packer_) open_pass();
+  WindowPacker& packer = packer_.value();
+  StreamBatch batch;
+  while (std::ssize(batch.rows) < batch_rows_ && packer.has_row()) {
+    batch.rows.push_back(packer.take_row());
+    batch.share = std::clamp(packer.share_given(), 1e-12, 1 - 1e-6);
+    position_.rows = packer.position();
+  }
+  try {
+    batch.ends_pass = !packer.has_row();
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+  note_tally(batch);
+  note_endings(batch);
+  if (batch.ends_pass) {
+    packer_.reset();
+    ++pass_.number;
+    position_.rows = {};
+    batch.share = 0;
+  }
+  batch.position = to_text(position_);
+  return batch;
+}
+
+// The stop tokens and the template are those of all the run's launches.
+void BatchMaker::note_endings(StreamBatch& batch) {
+  SampleReport report = maker_.report();
+  position_.stop_tokens.insert(report.stop_tokens.begin(), report.stop_tokens.end());
+  if (!report.chat_template.empty()) {
+    chat_template_ = std::move(report.chat_template);
+    position_.has_chats = true;
+  } else if (position_.has_chats && chat_template_.empty()) {
+    chat_template_ = RecordEncoder(pass_.corpus.config, pass_.corpus.model).chat_template();
+  }
+  batch.stop_tokens.assign(position_.stop_tokens.begin(), position_.stop_tokens.end());
+  batch.chat_template = chat_template_;
+}
+
+// A pass may take weeks, so losses are told each time that ten times as many records have been read.
+void BatchMaker::note_tally(StreamBatch& batch) {
+  if (has_told_whole_pass_) return;
+  Tally tally = maker_.tally();
+  const bool is_due = tally.records >= records_for_news_ && !tally.reasons_in_short().empty();
+  if (is_due) records_for_news_ = 10 * tally.records;
+  has_told_whole_pass_ = batch.ends_pass && !is_resumed_pass_;
+  if (has_told_whole_pass_) {
+    for (const std::string& name : maker_.columns().unmatched()) {
+      tally.remarks.push_back(str("warning: columns: no record has the field ", name));
+    }
+  }
+  batch.has_news = is_due || batch.ends_pass;
+  batch.tally = str("stream: epoch ", pass_.number + 1, is_resumed_pass_ ? " from where this launch resumed," : "",
+                    batch.ends_pass ? " to its end" : " so far", '\n', tally.describe());
+}
+
+}  // namespace longhaul::data::stream

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "longhaul/data/sample_maker.hpp"
+
+#include "data/stream/corpus.hpp"
+#include "data/stream/position.hpp"
+
+namespace longhaul::data::stream {
+
+// What the stages of one pass share.
+struct Pass {
+  const Corpus& corpus;
+  SampleMaker& maker;
+  Pulse& pulse;
+  int threads;
+  int64_t number;
+
+  // The random key of one of the pass's shuffles.
+  enum class Shuffle { files, slots, draining, rows };
+  uint64_t key(Shuffle shuffle) const;
+};
+
+struct FileRecord {
+  RawRecord raw;
+  const Corpus::File* file = nullptr;
+};
+
+// One pass's records. The sources are dealt to lanes, each of which reads one file at a time, and the lane that is
+// furthest behind gives the next record, so that all end together. Without dataset_shuffle there is one lane.
+class Mixer {
+ public:
+  Mixer(const Pass& pass, MixerPosition from);
+
+  std::optional<FileRecord> next();
+  const MixerPosition& position() const { return position_; }
+  double share_read() const;  // an estimate that never falls, and is 1 once next() has found the end
+
+ private:
+  struct Leg {
+    const Corpus::Source* source;
+    std::vector<const Corpus::File*> files;
+    int64_t least_record_bytes = 0;  // so that the N of path#N count for all the source
+  };
+  struct Lane {
+    std::vector<Leg> legs;
+    int64_t expected_bytes = 0;
+    std::unique_ptr<RecordReader> reader;
+  };
+
+  void add_leg(size_t source, Lane& lane) const;
+  double progress_of(size_t lane) const;
+  std::optional<size_t> furthest_behind() const;
+  std::optional<FileRecord> advance(Lane& lane, LanePosition& place);
+
+  const Pass& pass_;
+  std::vector<Lane> lanes_;
+  MixerPosition position_;
+};
+
+}  // namespace longhaul::data::stream

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <utility>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/data/stream.hpp"
+#include "longhaul/plan/timeline.hpp"
+
+#include "train/feed.hpp"
+
+namespace longhaul::train {
+namespace {
+
+RowSize size_of(const Row& row) {
+  RowSize size{std::ssize(row.tokens), std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel)};
+  for (const int64_t length : row.document_lengths) size.squared_lengths += length * length;
+  return size;
+}
+
+// Progress::epoch is the stream's pass, and next_row counts the rows trained in it.
+class StreamFeed : public Feed {
+ public:
+  StreamFeed(const RunConfig& run, const data::ModelFacts& model, const cluster::Communicator& world)
+      : max_length_(model.max_length), stream_(run, model, world) {}
+
+  std::optional<int64_t> rows() const override { return std::nullopt; }
+  int64_t longest_row() const override { return max_length_; }
+
+  void describe(store::Manifest& manifest) const override {
+    manifest.data_fingerprint = stream_.fingerprint();
+    manifest.source.stop_tokens = trained_.stop_tokens;
+    manifest.source.chat_template = trained_.chat_template;
+  }
+
+  // Waits for the first rows, so that data of no use is refused before the weights are loaded.
+  void start(const store::Progress& progress, int64_t global_batch) override {
+    pass_ = progress.epoch;
+    stream_.start({pass_, progress.stream_position}, global_batch, cluster::usable_cores());
+    next(log::line);
+  }
+
+  StepRows next(const Say& say) override {
+    if (!pending_) {
+      pending_ = stream_.next(say);
+      if (pending_->has_news) say(pending_->tally);
+    }
+    StepRows step{{}, [this](int64_t index) { return pending_->rows[index]; }};
+    for (const Row& row : pending_->rows) step.sizes.push_back(size_of(row));
+    return step;
+  }
+
+  void commit(store::Progress& progress) override {
+    trained_ = std::exchange(pending_, std::nullopt).value();
+    pass_ += trained_.ends_pass ? 1 : 0;
+    progress.epoch = pass_;
+    progress.next_row = trained_.ends_pass ? 0 : progress.next_row + std::ssize(trained_.rows);
+    progress.stream_position = trained_.position;
+    trained_.rows.clear();
+  }
+
+  double epoch() const override { return static_cast<double>(pass_) + trained_.share; }
+
+  void report(const Say& say) const override {
+    if (!trained_.has_news && !trained_.tally.empty()) say(trained_.tally);
+  }
+
+ private:
+  int64_t max_length_;
+  data::Stream stream_;
+  int64_t pass_ = 0;
+  std::optional<data::StreamBatch> pending_;
+  data::StreamBatch trained_;
+};
+
+}  // namespace
+
+std::unique_ptr<Feed> open_stream_feed(const RunConfig& run, const data::ModelFacts& model,
+                                       const cluster::Communicator& world) {
+  cluster::agree(world, "reading the config", [&] { check_stream_length(run); });
+  return std::make_unique<StreamFeed>(run, model, world);
+}
+
+}  // namespace longhaul::train
