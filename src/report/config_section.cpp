@@ -19,8 +19,10 @@ std::string shown(const Json& value) {
 }
 
 Html key_row(const std::string& name, const Json& value, const Json& defaults) {
-  const bool is_default = defaults.contains(name) && defaults[name] == value;
-  return tag("div", is_default ? "" : "changed", {tag("dt", "", {name}), tag("dd", "", {shown(value)})});
+  const Key* key = find_key(name);
+  const bool is_default = key != nullptr && defaults.at(name) == value;
+  const std::string text = is_default && !key->default_value.empty() ? key->default_value : shown(value);
+  return tag("div", is_default ? "" : "changed", {tag("dt", "", {name}), tag("dd", "", {text})});
 }
 
 Html area_card(const std::string& title, const Html& rows) {

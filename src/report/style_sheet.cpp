@@ -54,7 +54,7 @@ text.value { text-anchor: end }
 line.grid { stroke: var(--grid) }
 line.boundary { stroke: var(--faint); stroke-dasharray: 3 3; opacity: .7 }
 polyline { fill: none; stroke: var(--colour); stroke-width: 1.6 }
-polygon { fill: var(--colour); fill-opacity: .15; stroke: var(--colour); stroke-opacity: .35 }
+polygon { fill: var(--colour); fill-opacity: .15; stroke: var(--colour); stroke-opacity: .5 }
 circle { fill: var(--colour); stroke: transparent; stroke-width: 10 }
 path.fault { stroke: var(--bad); stroke-width: 2 }
 
@@ -68,7 +68,7 @@ path.fault { stroke: var(--bad); stroke-width: 2 }
 .phase6 { --colour: #4caf62 } .phase7 { --colour: #d4b72c } .phase8 { --colour: #a9744f }
 .phase9 { --colour: #9aa3b2 }
 
-.allocations { padding: 4px 14px; overflow-x: auto }
+.allocations { padding: 4px 14px; overflow-x: auto; font-size: 13px }
 .allocations th, .allocations td { padding: 6px 18px 6px 0; text-align: left; vertical-align: top; white-space: nowrap }
 .allocations th { font-size: 12px; font-weight: 500; text-transform: capitalize }
 .allocations td { border-top: 1px solid var(--grid) }
@@ -81,7 +81,10 @@ dl div { display: flex; flex-wrap: wrap; gap: 0 16px; color: var(--faint); font-
 dl .changed { color: var(--ink); font-weight: 600 }
 dd { max-height: 16em; margin-left: auto; overflow-y: auto; white-space: pre-wrap }
 
-@media (max-width: 980px) { .charts { grid-template-columns: repeat(2, 1fr) } }
+@media (max-width: 980px) {
+  .charts { grid-template-columns: repeat(2, 1fr) }
+  .allocations td:nth-last-child(-n + 2) { min-width: 300px }
+}
 @media (max-width: 640px) { body { padding: 14px } .charts { grid-template-columns: 1fr } }
 )";
 }
