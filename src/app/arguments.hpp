@@ -8,6 +8,13 @@
 
 namespace longhaul::app {
 
+inline bool take_switch(CommandLine& line, const std::string& name) {
+  const std::string word = line.take(name).value_or("false");
+  if (word == "true" || word == "True") return true;
+  if (word != "false" && word != "False") refuse("--", name, " must be true or false, not ", word);
+  return false;
+}
+
 // The one argument of a command that reads no config, once it has taken its own flags.
 inline std::filesystem::path only_directory(const CommandLine& line, std::string_view usage) {
   if (!line.flags.empty()) refuse("unknown flag --", line.flags.begin()->first, "; usage: longhaul ", usage);

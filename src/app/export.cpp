@@ -2,6 +2,7 @@
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/train/sources.hpp"
 
 #include "app/arguments.hpp"
 
@@ -9,7 +10,8 @@ namespace longhaul::app {
 
 ExitCode export_checkpoint(CommandLine line) {
   namespace fs = std::filesystem;
-  constexpr std::string_view usage = "export CHECKPOINT --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE]";
+  constexpr std::string_view usage =
+      "export CHECKPOINT --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model BASE]";
   const auto to_flag = line.flags.extract("to");
   const std::optional<std::string> shard_size = line.take("max_shard_size");
   const int64_t max_shard_size =
@@ -18,6 +20,8 @@ ExitCode export_checkpoint(CommandLine line) {
   if (dtype && dtype != "float32" && dtype != "bfloat16" && dtype != "float16") {
     refuse("--torch_dtype must be float32, bfloat16 or float16, not ", *dtype);
   }
+  const std::optional<std::string> model = line.take("model");
+  const bool merges = take_switch(line, "merge_lora");
   const fs::path source = only_checkpoint(line, usage);
   if (to_flag.empty() || to_flag.mapped().empty() || to_flag.mapped()[0].empty()) {
     refuse("--to needs a directory; usage: longhaul ", usage);
@@ -28,9 +32,17 @@ ExitCode export_checkpoint(CommandLine line) {
   }
 
   const store::Checkpoint checkpoint(source);
+  const store::Manifest& manifest = checkpoint.manifest();
+  const bool has_adapters = !manifest.adapter_config.empty(), gives_adapter = has_adapters && !merges;
+  if (merges && !has_adapters) refuse("--merge_lora: ", source.string(), " has no adapters; leave the flag out");
+  const bool needs_base = !gives_adapter && !manifest.base.tensors.empty();
+  if (model && !needs_base) {
+    refuse("--model: this export reads no base model", has_adapters ? " without --merge_lora true" : "");
+  }
+  const store::ReadTensor frozen = needs_base ? longhaul::train::open_frozen_weights(manifest, model) : nullptr;
   checkpoint.verify();
-  store::export_model(checkpoint, to, max_shard_size, dtype);
-  log::info("the model of step ", checkpoint.manifest().progress.step, " is in ", to.string());
+  store::export_model(checkpoint, to, max_shard_size, dtype, frozen);
+  log::info(gives_adapter ? "the adapter" : "the model", " of step ", manifest.progress.step, " is in ", to.string());
   return ExitCode::finished;
 }
 

@@ -22,12 +22,14 @@ struct Command {
 const std::vector<Command>& commands() {
   static const std::vector<Command> table{
       {"train", "CONFIG", "Start or resume a run", train},
+      {"eval", "[CONFIG] --val_dataset FILE", "Measure a model's loss, perplexity and token accuracy", eval},
       {"plan", "CONFIG --ranks N [--json]", "Estimate a run's steps and memory, and suggest a layout", plan},
       {"selftest", "", "Check kernels, collectives and layouts on this hardware", selftest},
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
       {"prepare", "", "Tokenize and pack the dataset into the cache", prepare},
       {"encode", "[--show N]", "Print the samples' tokens and labels, or N of them as text", encode},
-      {"export", "CHECKPOINT --to DIR", "Write a Hugging Face model directory", export_checkpoint},
+      {"export", "CHECKPOINT --to DIR", "Write a model or adapter directory; --merge_lora true merges",
+       export_checkpoint},
       {"verify", "CHECKPOINT", "Check every digest", verify},
       {"status", "DIR|CONFIG.yaml [--json]", "Tell where a run stands", status},
       {"report", "DIR [--to FILE.html]", "Write one self-contained page about a run", write_report},

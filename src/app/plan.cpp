@@ -7,9 +7,11 @@
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/kernels/device.hpp"
+#include "longhaul/model/decoder.hpp"
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/suggest.hpp"
 #include "longhaul/plan/timeline.hpp"
+#include "longhaul/train/sources.hpp"
 
 #include "base/json.hpp"
 
@@ -27,11 +29,12 @@ struct Request {
     if (*end != '\0' || ranks < 1 || ranks > kMostRanks)
       refuse("plan needs --ranks N, the number of GPUs or CPU ranks");
     const std::optional<std::string> gpu_memory = line.take("gpu_memory");
-    RunConfig& run = work.run = load_config(line);
+    RunConfig& run = work.run = longhaul::train::resolve_adapter_base(load_config(line));
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
     if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
     work.model = load_model_config(directory, run);
+    check_tuning(work.tuning(), model::model_tensors(work.model, work.tuning()));
     work.mesh = plan_mesh(run, work.model, static_cast<int>(ranks));
     work.batch = plan_batch(run, work.mesh.size(Axis::data));
     work.row_tokens = max_length_of(run, work.model);
@@ -103,6 +106,7 @@ Json plan_json(const Request& request) {
   Json json{{"format_version", kPlanFormatVersion},
             {"device", work.on_gpu ? "cuda" : "cpu"},
             {"parameters", work.model.parameters()},
+            {"trained_parameters", work.trained_parameters()},
             {"ranks", work.mesh.ranks()},
             {"layout", work.mesh.describe()},
             {"data_parallel_size", work.mesh.size(Axis::data)},
@@ -119,7 +123,7 @@ Json plan_json(const Request& request) {
             {"fits", fits(plan.memory, request.budget)},
             {"bytes_sent_per_step", std::llround(bytes_sent(work, plan).total())},
             {"pipeline_idle_share", pipeline_idle_share(work.stages(), work.batch.accumulation)},
-            {"checkpoint_bytes", work.model.parameters() * (work.run.save_only_model ? 4 : 12)},
+            {"checkpoint_bytes", work.trained_parameters() * (work.run.save_only_model ? 4 : 12)},
             {"suggestion", suggestion_json(request)}};
   for (const StagePlan& stage : plans) json["layers_by_stage"].push_back(stage.stage.layers());
   if (request.rows) json["steps"] = Timeline(work.run, *request.rows, work.batch.global).last_step();
@@ -145,7 +149,10 @@ void print_plan(const Json& plan) {
     std::cout << std::left << std::setw(16) << label << str(parts...) << '\n';
   };
   const auto percent = [&](const char* name) { return fixed(100 * plan[name].get<double>(), 0) + "%"; };
-  row("Model", with_commas(plan["parameters"]), " parameters");
+  row("Model", with_commas(plan["parameters"]), " parameters",
+      plan["trained_parameters"] == plan["parameters"]
+          ? ""
+          : str(", ", with_commas(plan["trained_parameters"]), " trained"));
   row("Layout", plain(plan["layout"]), " on ", counted(plan["ranks"], plan["device"] == "cuda" ? "GPU" : "CPU rank"),
       ", ZeRO stage ", plan["zero_stage"]);
   row("Batch", counted(plan["global_batch_size"], "row"), " of up to ", with_commas(plan["row_tokens"]),

@@ -31,9 +31,10 @@ KeyArea data_keys() {
   return {
       "Data",
       {{"dataset", "", list(&C::dataset), kFree, "Training files, directories or globs; `path#N` takes N records"},
-{"val_dataset", "", list(&C::val_dataset), kFree, "The same, for evaluation"},
-{"split_dataset_ratio", "0", real(&C::split_dataset_ratio, kBelowOne), kDefining, "The share of each dataset that is held out for evaluation"},
-{"columns", "none", object(&C::columns), kFree, "Renames fields, as in `{question: query}`"},
+       {"val_dataset", "", list(&C::val_dataset), kFree, "The same, for evaluation"},
+       {"split_dataset_ratio", "0", real(&C::split_dataset_ratio, kBelowOne), kDefining,
+        "The share of each dataset that is held out for evaluation"},
+       {"columns", "none", object(&C::columns), kFree, "Renames fields, as in `{question: query}`"},
        {"system", "", text(&C::system), kDefining, "The system message of chats that have none"},
        {"chat_template", "", text(&C::chat_template), kFree, "A Jinja file or source to use instead of the model's"},
        {"use_chat_template", "true", boolean(&C::use_chat_template), kDefining, "`false` trains on plain text"},
@@ -46,8 +47,9 @@ KeyArea data_keys() {
         "Shuffles samples before packing, and rows each epoch"},
        {"data_seed", "42", whole(&C::data_seed, 0, INT64_MAX), kDefining, "Of those shuffles"},
        {"streaming", "false", boolean(&C::streaming), kDefining, "Tokenizes and packs while training, with no cache"},
-{"shuffle_buffer_size", "1000", whole(&C::shuffle_buffer_size, 1), kDefining, "Samples that a stream shuffles among"},
-{"cache_dir", "", text(&C::cache_dir), kFree, "Where packed data is kept; by default under ~/.cache/longhaul"},
+       {"shuffle_buffer_size", "1000", whole(&C::shuffle_buffer_size, 1), kDefining,
+        "Samples that a stream shuffles among"},
+       {"cache_dir", "", text(&C::cache_dir), kFree, "Where packed data is kept; by default under ~/.cache/longhaul"},
        {"packing", "true", boolean(&C::packing), kDefining, "Puts several samples in a row"},
        {"packing_strategy", "binpack", choice(&C::packing_strategy, {"binpack", "concat"}), kDefining,
         "`binpack` never cuts a sample; `concat` fills every row with plain text"}}};
@@ -70,10 +72,14 @@ KeyArea batch_keys() {
 
 KeyArea optimizer_keys() {
   return {"Loss and optimizer",
-          {{"loss_scale", "default", choice(&C::loss_scale, {"default", "last_round", "all", "ignore_empty_think", "default+ignore_empty_think", "last_round+ignore_empty_think", "all+ignore_empty_think"}), kDefining, "Which parts of a chat are targets"},
-{"enable_dft_loss", "false", boolean(&C::enable_dft_loss), kDefining,
+          {{"loss_scale", "default",
+            choice(&C::loss_scale, {"default", "last_round", "all", "ignore_empty_think", "default+ignore_empty_think",
+                                    "last_round+ignore_empty_think", "all+ignore_empty_think"}),
+            kDefining, "Which parts of a chat are targets"},
+           {"enable_dft_loss", "false", boolean(&C::enable_dft_loss), kDefining,
             "Multiplies each token's loss by its probability"},
-           {"learning_rate", "1e-5", real(&C::learning_rate, kFromZero), kDefining, "The schedule's peak; by default 1e-4 with LoRA"},
+           {"learning_rate", "1e-5", real(&C::learning_rate, kFromZero), kDefining,
+            "The schedule's peak; by default 1e-4 with LoRA"},
            {"lr_scheduler_type", "cosine",
             choice(&C::lr_scheduler_type, {"cosine", "linear", "constant", "constant_with_warmup"}), kDefining,
             "As in transformers"},
@@ -90,16 +96,22 @@ KeyArea optimizer_keys() {
 }
 
 KeyArea tuning_keys() {
-  return {"Tuning",
-  {{"tuner_type", "full", choice(&C::tuner_type, {"full", "lora"}), kDefining, "Trains the weights, or LoRA adapters"},
-  {"lora_rank", "8", whole(&C::lora_rank, 1, 4096), kDefining, "The adapters' inner size"},
-  {"lora_alpha", "32", real(&C::lora_alpha, kPositive), kDefining, "An adapter is scaled by this over the rank"},
-  {"lora_dropout", "0.05", real(&C::lora_dropout, kBelowOne), kDefining, "Of each adapter's input"},
-  {"use_rslora", "false", boolean(&C::use_rslora), kDefining, "Scales by alpha over the rank's square root instead"},
-  {"target_modules", "all-linear", list(&C::target_modules), kDefining, "The linear modules that get an adapter, as in `[q_proj, v_proj]`"},
-  {"modules_to_save", "", list(&C::modules_to_save), kDefining, "Modules that train whole beside the adapters, as in `[embed_tokens, lm_head]`"},
-  {"adapters", "", list(&C::adapters), kFree, "A PEFT directory to start from, to evaluate or to generate with"},
-  {"freeze_parameters", "", list(&C::freeze_parameters), kDefining, "Prefixes of tensors that full tuning leaves alone, as in `model.layers.0`"}}};
+  return {
+      "Tuning",
+      {{"tuner_type", "full", choice(&C::tuner_type, {"full", "lora"}), kDefining,
+        "Trains the weights, or LoRA adapters"},
+       {"lora_rank", "8", whole(&C::lora_rank, 1, 4096), kDefining, "The adapters' inner size"},
+       {"lora_alpha", "32", real(&C::lora_alpha, kPositive), kDefining, "An adapter is scaled by this over the rank"},
+       {"lora_dropout", "0.05", real(&C::lora_dropout, kBelowOne), kDefining, "Of each adapter's input"},
+       {"use_rslora", "false", boolean(&C::use_rslora), kDefining,
+        "Scales by alpha over the rank's square root instead"},
+       {"target_modules", "all-linear", list(&C::target_modules), kDefining,
+        "The linear modules that get an adapter, as in `[q_proj, v_proj]`"},
+       {"modules_to_save", "", list(&C::modules_to_save), kDefining,
+        "Modules that train whole beside the adapters, as in `[embed_tokens, lm_head]`"},
+       {"adapters", "", list(&C::adapters), kFree, "A PEFT directory to start from, to evaluate or to generate with"},
+       {"freeze_parameters", "", list(&C::freeze_parameters), kDefining,
+        "Prefixes of tensors that full tuning leaves alone, as in `model.layers.0.`"}}};
 }
 
 KeyArea layout_keys() {
@@ -148,17 +160,21 @@ KeyArea run_keys() {
        {"collective_timeout_s", "1800", real(&C::collective_timeout_s, kPositive), kFree,
         "Ends the job when a rank has waited this long for others"},
        {"logging_steps", "5", whole(&C::logging_steps, 1), kFree, "Logs every so many steps, and the first and last"},
-{"report_to", "tensorboard", list(&C::report_to), kFree, "`tensorboard` writes event files to `runs/`; `none` does not"},
-{"eval_steps", "auto", whole(&C::eval_steps, 0), kFree, "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
-{"metric_for_best_model", "loss", choice(&C::metric_for_best_model, {"loss", "token_acc"}), kDefining, "Picks the best checkpoint, which is never pruned"},
-{"early_stop_interval", "none", whole(&C::early_stop_interval, 1), kFree, "Finishes after this many evaluations in a row that are no better"}}};
+       {"report_to", "tensorboard", list(&C::report_to), kFree,
+        "`tensorboard` writes event files to `runs/`; `none` does not"},
+       {"eval_steps", "auto", whole(&C::eval_steps, 0), kFree,
+        "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
+       {"metric_for_best_model", "loss", choice(&C::metric_for_best_model, {"loss", "token_acc"}), kFree,
+        "Picks the best checkpoint, which is never pruned"},
+       {"early_stop_interval", "none", whole(&C::early_stop_interval, 1), kFree,
+        "Finishes after this many evaluations in a row that are no better"}}};
 }
 
 }  // namespace
 
 const std::vector<KeyArea>& key_areas() {
-  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),   batch_keys(),
-                                          optimizer_keys(), tuning_keys(), layout_keys(), run_keys()};
+  static const std::vector<KeyArea> areas{model_keys(),  data_keys(),   batch_keys(), optimizer_keys(),
+                                          tuning_keys(), layout_keys(), run_keys()};
   return areas;
 }
 

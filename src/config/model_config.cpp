@@ -4,6 +4,7 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/hash.hpp"
+#include "longhaul/config/tuning.hpp"
 
 #include "config/fields.hpp"
 #include "config/rope_config.hpp"
@@ -114,7 +115,7 @@ ModelConfig load_model_config(const std::filesystem::path& directory, const RunC
   ModelConfig model;
   model.family = family.name;
   read_sizes(config, family, model);
-  model.tied_embeddings = config.flag("tie_word_embeddings", false);
+  model.tied_embeddings = config.flag("tie_word_embeddings", false) && !tuning_of(run).unties_embeddings();
   model.output_bias = (family.name == "llama" || family.name == "qwen3") && config.flag("attention_bias", false);
   model.qkv_bias = model.output_bias || family.name == "qwen2";
   model.mlp_bias = family.name == "llama" && config.flag("mlp_bias", false);

@@ -143,6 +143,7 @@ std::vector<StoredTensor> read_shards(const fs::path& index_file) {
 std::vector<StoredTensor> read_headers(const fs::path& directory) {
   const fs::path single = directory / "model.safetensors", index = directory / "model.safetensors.index.json";
   try {
+    if (fs::is_regular_file(directory)) return read_header(directory);
     if (fs::exists(single)) return read_header(single);
     if (fs::exists(index)) return read_shards(index);
     refuse_missing_weights(directory);

@@ -6,7 +6,8 @@
 
 namespace longhaul::model {
 
-Decoder::Decoder(const ModelConfig& model, const Stage& stage, nn::TensorRank tensor) {
+Decoder::Decoder(const ModelConfig& model, const Stage& stage, nn::TensorRank tensor, const Tuning& tuning)
+    : first_layer(stage.first_layer) {
   const nn::Sharing sharing = model.tied_embeddings ? nn::Sharing::pipeline_ends : nn::Sharing::nobody;
   if (stage.is_first) {
     embedding.emplace(model, tensor);
@@ -15,24 +16,33 @@ Decoder::Decoder(const ModelConfig& model, const Stage& stage, nn::TensorRank te
   first_layer_unit = units.size();
   for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
     layers.push_back(std::make_unique<LlamaLayer>(units.emplace_back(), str("model.layers.", layer), model,
-                                                  model.windows[layer], tensor));
+                                                  model.windows[layer], tensor, tuning));
   }
-  if (!stage.is_last) return;
-  norm_unit = units.size();
-  head.emplace(units.emplace_back(), "model.norm", model, tensor);
-  if (model.tied_embeddings && stage.is_first) return;
-  head_unit = units.size();
-  units.push_back(nn::table_unit(model.tied_embeddings ? kEmbeddingName : kHeadName, model, tensor, sharing));
+  if (stage.is_last) {
+    norm_unit = units.size();
+    head.emplace(units.emplace_back(), "model.norm", model, tensor);
+  }
+  if (stage.is_last && !(model.tied_embeddings && stage.is_first)) {
+    head_unit = units.size();
+    units.push_back(nn::table_unit(model.tied_embeddings ? kEmbeddingName : kHeadName, model, tensor, sharing));
+  }
+  for (nn::UnitSpec& unit : units) {
+    for (nn::ParamSpec& param : unit.params) param.trains = tuning.trains(param.parts.front().tensor.name);
+  }
 }
 
-std::vector<TensorInfo> model_tensors(const ModelConfig& model) {
-  const Decoder whole(model, {0, model.layers}, {});
-  std::vector<TensorInfo> tensors;
+std::vector<nn::Part> model_parts(const ModelConfig& model, const Tuning& tuning) {
+  const Decoder whole(model, {0, model.layers}, {}, tuning);
+  std::vector<nn::Part> parts;
   for (const nn::UnitSpec& unit : whole.units) {
-    for (const nn::ParamSpec& param : unit.params) {
-      for (const nn::Part& part : param.parts) tensors.push_back(part.tensor);
-    }
+    for (const nn::ParamSpec& param : unit.params) parts.insert(parts.end(), param.parts.begin(), param.parts.end());
   }
+  return parts;
+}
+
+std::vector<TensorInfo> model_tensors(const ModelConfig& model, const Tuning& tuning) {
+  std::vector<TensorInfo> tensors;
+  for (const nn::Part& part : model_parts(model, tuning)) tensors.push_back(part.tensor);
   return tensors;
 }
 

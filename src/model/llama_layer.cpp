@@ -5,11 +5,11 @@ namespace longhaul::model {
 using namespace nn;
 
 LlamaLayer::LlamaLayer(UnitSpec& unit, const std::string& module, const ModelConfig& model, int64_t window,
-                       TensorRank tensor)
+                       TensorRank tensor, const Tuning& tuning)
     : attention_norm_(unit, module + ".input_layernorm", model),
-      attention_(unit, module + ".self_attn", model, window, tensor),
+      attention_(unit, module + ".self_attn", model, window, tensor, tuning),
       mlp_norm_(unit, module + ".post_attention_layernorm", model),
-      mlp_(unit, module + ".mlp", model, tensor) {}
+      mlp_(unit, module + ".mlp", model, tensor, tuning) {}
 
 Tensor LlamaLayer::attend(const Context& context, const Params& params, Saved& saved) const {
   const TensorSplit& split = context.split;

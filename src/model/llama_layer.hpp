@@ -12,7 +12,7 @@ namespace longhaul::model {
 class LlamaLayer final : public nn::Layer {
  public:
   LlamaLayer(nn::UnitSpec& unit, const std::string& module, const ModelConfig& model, int64_t window,
-             nn::TensorRank tensor);
+             nn::TensorRank tensor, const Tuning& tuning);
 
   at::Tensor forward(const nn::Context& context, const nn::Params& params, const at::Tensor& input, Keep keep,
                      nn::Saved& saved) const override;

@@ -42,6 +42,7 @@ MicroBatch::MicroBatch(const TokenShard& shard, const RopeConfig& rope, const ke
   const Tensor angles = upload_indices(device, shard.positions).to(kernels::wide(type)).outer(frequencies);
   cos = angles.cos().mul_(rope.amplitude);
   sin = angles.sin_().mul_(rope.amplitude);
+  if (!shard.keys.empty()) dropout_keys = upload_indices(device, shard.keys);
 }
 
 std::vector<TokenTile> token_tiles(int64_t tokens, int64_t most) {

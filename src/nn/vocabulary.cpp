@@ -18,6 +18,13 @@ Tensor merge_summaries(const TensorSplit& split, const Tensor& own) {
                    1);
 }
 
+void add_totals(const Context& context, const Tensor& losses, const Tensor& summary, const Tensor& targets,
+                const Tensor& totals) {
+  if (context.split.rank() != 0) return;
+  totals[LossHead::kLoss].add_(losses.sum(at::kDouble));
+  totals[LossHead::kCorrect].add_((summary.select(1, kBestToken) == targets).sum(at::kDouble));
+}
+
 }  // namespace
 
 UnitSpec table_unit(const std::string& name, const ModelConfig& model, TensorRank tensor, Sharing sharing) {
@@ -46,24 +53,49 @@ void Embedding::backward(const Context& context, const Param& table, const Tenso
 LossHead::LossHead(UnitSpec& norm_unit, const std::string& norm_module, const ModelConfig& model, TensorRank tensor)
     : norm_(norm_unit, norm_module, model), rows_(share_of(model.vocab_size, tensor.rank, tensor.size)) {}
 
+Tensor LossHead::own_logits(const Context& context, const Param& table, const Tensor& normed) const {
+  Tensor scores = normed.new_empty({normed.size(0), rows_.count});
+  context.kernels.multiply(scores, normed, table.value.narrow(0, 0, rows_.count).t(), 1, false);
+  return scores;
+}
+
+Tensor LossHead::summarize(const Context& context, const Tensor& logits, const Tensor& targets) const {
+  return merge_summaries(context.split, context.kernels.logit_summary(logits, targets, rows_.first));
+}
+
+Tensor LossHead::logits(const Context& context, const Params& norm_params, const Param& table,
+                        const Tensor& input) const {
+  return own_logits(context, table, norm_.forward(context, norm_params, input).normed);
+}
+
+void LossHead::measure(const Context& context, const Params& norm_params, const Param& table, const Tensor& input,
+                       const Tensor& totals) const {
+  const MicroBatch& batch = context.batch;
+  const Tensor normed = context.split.gather(norm_.forward(context, norm_params, input).normed);
+  for (const TokenTile& chunk : token_tiles(batch.labelled.size(0), context.loss_chunk_tokens)) {
+    const Tensor hidden = normed.index_select(0, chunk.of(batch.labelled)), targets = chunk.of(batch.targets);
+    const Tensor summary = summarize(context, own_logits(context, table, hidden), targets);
+    const Tensor losses = (summary.select(1, kLogSumExp) - summary.select(1, kTargetLogit)) * chunk.of(batch.weights);
+    add_totals(context, losses, summary, targets, totals);
+  }
+}
+
 Tensor LossHead::run(const Context& context, const Params& norm_params, const Param& table, const Tensor& input,
                      const Tensor& totals) const {
   const MicroBatch& batch = context.batch;
-  const Tensor weight = table.value.narrow(0, 0, rows_.count), grad_weight = table.grad.narrow(0, 0, rows_.count);
   const Tensor normed = context.split.gather(norm_.forward(context, norm_params, input).normed);
   const Tensor grad_normed = normed.new_zeros(normed.sizes());
   for (const TokenTile& chunk : token_tiles(batch.labelled.size(0), context.loss_chunk_tokens)) {
     const Tensor places = chunk.of(batch.labelled), targets = chunk.of(batch.targets);
-    const Tensor hidden = normed.index_select(0, places), logits = hidden.mm(weight.t());
-    const Tensor summary = merge_summaries(context.split, context.kernels.logit_summary(logits, targets, rows_.first));
+    const Tensor hidden = normed.index_select(0, places), scores = own_logits(context, table, hidden);
+    const Tensor summary = summarize(context, scores, targets);
     const Tensor losses =
-        context.kernels.cross_entropy(logits, summary, targets, rows_.first, chunk.of(batch.weights), context.dft_loss);
-    if (context.split.rank() == 0) {
-      totals[kLoss].add_(losses.sum(at::kDouble));
-      totals[kCorrect].add_((summary.select(1, kBestToken) == targets).sum(at::kDouble));
-    }
-    context.kernels.add_weight_gradient(grad_weight, logits, hidden);  // the logits are now their own gradient
-    grad_normed.index_copy_(0, places, logits.mm(weight));
+        context.kernels.cross_entropy(scores, summary, targets, rows_.first, chunk.of(batch.weights), context.dft_loss);
+    add_totals(context, losses, summary, targets, totals);
+    // The scores are now their own gradient, and `hidden` becomes its own.
+    if (table.grad.defined()) context.kernels.add_weight_gradient(table.grad.narrow(0, 0, rows_.count), scores, hidden);
+    context.kernels.multiply(hidden, scores, table.value.narrow(0, 0, rows_.count), 1, false);
+    grad_normed.index_copy_(0, places, hidden);
   }
   return norm_.backward(context, norm_params, context.split.scatter_sum(grad_normed), input);
 }

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/text.hpp"
+#include "longhaul/plan/trained_share.hpp"
 
 namespace longhaul {
 namespace {
@@ -27,7 +28,14 @@ struct Sizes {
     layer_parameters = channels * (2 * (heads + kv_heads) * model.head_size + 3 * intermediate + 2);
     const int tables = model.tied_embeddings ? stage.is_first || stage.is_last : stage.is_first + stage.is_last;
     table_parameters = tables > 0 ? vocabulary * channels : 0;
+    const TrainedShare share = trained_share(model, work.tuning(), stage);
+    const double layers = std::max<int64_t>(1, stage.layers());
+    const double adapters = share.adapters * (1 + 1 / split) / 2 / layers;  // one matrix of each is split
+    trained_in_layer = adapters + layer_parameters * share.in_layers / layers / model.layer_parameters();
+    trained_in_table = share.embedding + share.head > 0 ? table_parameters : 0;
+    layer_parameters += adapters;
     parameters = stage.layers() * layer_parameters + tables * table_parameters;
+    trained = stage.layers() * trained_in_layer + ((share.embedding > 0) + (share.head > 0)) * table_parameters;
 
     gathered = tokens * channels * element;
     hidden = gathered / split;
@@ -47,18 +55,19 @@ struct Sizes {
   double kept_by(Keep keep) const { return kept[static_cast<size_t>(keep)]; }
 
   double element, parameters, layer_parameters, table_parameters;
+  double trained, trained_in_layer, trained_in_table;  // of those
   double hidden, gathered, queries, keys_values, gate_up, gate_up_tile, logits, inputs;
   std::array<double, 3> kept{};
 };
 
 void add_state(const Workload& work, const Sizes& sizes, MemoryEstimate& memory) {
   const int64_t zero = work.zero_stage();
-  const double shard = sizes.parameters / work.mesh.shard_size();
-  const auto held = [&](int64_t sharded_from) { return zero >= sharded_from ? shard : sizes.parameters; };
-  memory.weights = held(3) * sizes.element;
-  memory.gradients = held(2) * 4;
-  memory.optimizer = held(1) * (work.bfloat16() || work.run.offload_optimizer ? 12 : 8);
-  memory.snapshot = shard * 12;
+  const double shard = 1.0 / work.mesh.shard_size();
+  const auto held = [&](int64_t sharded_from) { return zero >= sharded_from ? shard : 1; };
+  memory.weights = sizes.parameters * held(3) * sizes.element;
+  memory.gradients = sizes.trained * held(2) * 4;
+  memory.optimizer = sizes.trained * held(1) * (work.bfloat16() || work.run.offload_optimizer ? 12 : 8);
+  memory.snapshot = sizes.trained * shard * 12;
   if (work.on_gpu && work.run.offload_optimizer) {
     memory.offloaded = memory.optimizer;
     memory.optimizer = std::min(memory.optimizer, 3 * 12.0 * work.offload_piece_values);
@@ -78,11 +87,11 @@ double workspace(const Workload& work, const Sizes& sizes, Keep least) {
   const double layer = 2 * sizes.hidden + recomputed + std::max(mlp, attention);
   const double head = sizes.hidden + 3 * sizes.gathered + sizes.logits;
 
-  const double per_parameter = (work.zero_stage() >= 2 ? 4 : 0) + (work.zero_stage() >= 3 ? sizes.element : 0);
-  const double reducing_table =
-      work.zero_stage() >= 2 ? 4 * std::max(0.0, sizes.table_parameters - sizes.layer_parameters) : 0;
-  return std::max(layer + 2 * sizes.layer_parameters * per_parameter + reducing_table,
-                  head + (sizes.table_parameters + sizes.layer_parameters) * per_parameter);
+  const double per_gradient = work.zero_stage() >= 2 ? 4 : 0, per_weight = work.zero_stage() >= 3 ? sizes.element : 0;
+  const double whole_layer = sizes.layer_parameters * per_weight + sizes.trained_in_layer * per_gradient;
+  const double whole_table = sizes.table_parameters * per_weight + sizes.trained_in_table * per_gradient;
+  const double reducing_table = per_gradient * std::max(0.0, sizes.trained_in_table - sizes.trained_in_layer);
+  return std::max(layer + 2 * whole_layer + reducing_table, head + whole_table + whole_layer);
 }
 
 MemoryEstimate estimate(const Workload& work, const Sizes& sizes, const std::vector<Keep>& keep, double in_flight) {
@@ -135,6 +144,14 @@ double others_part(int ranks) { return 1 - 1.0 / ranks; }
 
 }  // namespace
 
+Tuning Workload::tuning() const {
+  Tuning tuning = tuning_of(run);
+  tuning.trains_nothing = evaluates_only;
+  return tuning;
+}
+
+int64_t Workload::trained_parameters() const { return trained_share(model, tuning(), {0, model.layers}).total(); }
+
 int64_t Workload::mlp_tile_tokens() const { return on_gpu ? 8192 : 1024; }
 
 int64_t Workload::loss_chunk_tokens() const {
@@ -183,11 +200,12 @@ Traffic bytes_sent(const Workload& work, const StagePlan& plan) {
     if (keep != Keep::everything) each_micro += 2 * tensor + ulysses + (keep == Keep::input ? circling : 0);
   }
   const int64_t zero = work.zero_stage();
-  const double micros = work.batch.accumulation, moved = sizes.parameters * others_part(mesh.shard_size());
-  const double reductions = zero == 0 ? 2 : zero == 1 ? 1 : micros, gathers = zero == 0 ? 0 : zero < 3 ? 1 : 2 * micros;
+  const double micros = work.batch.accumulation;
+  const double reduced = sizes.trained * (zero == 0 ? 2 : zero == 1 ? 1 : micros);
+  const double gathered = zero == 0 ? 0 : zero < 3 ? sizes.trained : 2 * micros * sizes.parameters;
   const bool shares_table = work.model.tied_embeddings && neighbours == 1;
-  const double table = shares_table ? sizes.table_parameters * 4 / (zero > 0 ? mesh.shard_size() : 1) : 0;
-  return {micros * each_micro, moved * (4 * reductions + sizes.element * gathers) + table};
+  const double table = shares_table ? sizes.trained_in_table * 4 / (zero > 0 ? mesh.shard_size() : 1) : 0;
+  return {micros * each_micro, others_part(mesh.shard_size()) * (4 * reduced + sizes.element * gathered) + table};
 }
 
 std::string memory_advice(const Workload& work) {

@@ -62,6 +62,16 @@ std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t 
   return actions;
 }
 
+std::vector<Action> plan_forward_schedule(int stage, int stages, int64_t begin, int64_t end) {
+  std::vector<Action> actions(end - begin + 1);
+  for (int64_t micro = begin; micro < end; ++micro) {
+    if (stage > 0) actions[micro - begin].receive_input = micro;
+    actions[micro - begin].forward = micro;
+    if (stage < stages - 1) actions[micro - begin + 1].send_output = micro;
+  }
+  return actions;
+}
+
 double pipeline_idle_share(const std::vector<Stage>& stages, int64_t micro_batches) {
   double sum = 0, slowest = 0;
   for (const Stage& stage : stages) {

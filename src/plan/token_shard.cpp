@@ -5,6 +5,7 @@
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/random.hpp"
 
 namespace longhaul {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 struct Document {
   const Row* row = nullptr;
   int64_t first = 0, length = 0;
+  uint64_t row_key = 0;
 };
 
 int chunk_of(int ring_rank, int half, int ring_size) { return half == 0 ? ring_rank : 2 * ring_size - 1 - ring_rank; }
@@ -35,7 +37,8 @@ void append_range(std::vector<int64_t>& list, int64_t first, int64_t count) {
 
 }  // namespace
 
-TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale) {
+TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale,
+                        const std::vector<uint64_t>& row_keys) {
   const int ring = mesh.size(Axis::ring), halves = ring > 1 ? 2 : 1;
   TokenShard shard;
   std::vector<Document> documents;
@@ -43,7 +46,7 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
   for (const Row& row : rows) {
     int64_t first = 0;
     for (const int32_t length : row.document_lengths) {
-      documents.push_back({&row, first, length});
+      documents.push_back({&row, first, length, row_keys.empty() ? 0 : row_keys[&row - rows.data()]});
       shard.spans.push_back(static_cast<int32_t>(divide_up(length, halves * ring)));
       held += halves * shard.spans.back();
       first += length;
@@ -64,7 +67,12 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
     for (size_t index = 0; index < documents.size(); ++index) {
       const int64_t span = shard.spans[index];
       for (int64_t at = std::max(offset, begin); at < std::min(offset + span, begin + count); ++at) {
-        append_token(documents[index], chunk * span + at - offset, scale, shard);
+        const Document& document = documents[index];
+        const int64_t position = chunk * span + at - offset;
+        append_token(document, position, scale, shard);
+        if (!row_keys.empty()) {
+          shard.keys.push_back(static_cast<int64_t>(random_bits(document.row_key, document.first + position)));
+        }
       }
       offset += span;
     }

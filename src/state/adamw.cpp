@@ -9,7 +9,8 @@ AdamW::AdamW(ParamStore& store, const kernels::Device& device, bool offload, int
   for (size_t unit = 0; unit < store.units(); ++unit) {
     const Tensor &weights = store.own_weights(unit), &grads = store.own_gradients(unit);
     const auto zeros = [&] {
-      return offload ? device.host_buffer(grads.sizes(), grads.scalar_type()).zero_() : grads.new_zeros(grads.sizes());
+      return offload && store.trains(unit) ? device.host_buffer(grads.sizes(), grads.scalar_type()).zero_()
+                                           : grads.new_zeros(grads.sizes());
     };
     const bool weights_serve = !offload && weights.scalar_type() == grads.scalar_type();
     slots_.push_back({weights_serve ? weights : zeros(), zeros(), zeros()});
@@ -28,6 +29,7 @@ void AdamW::update(size_t unit, const Range& range, const Slots& slots, const ke
 void AdamW::step(const kernels::AdamStep& step) {
   if (offload_) return step_offloaded(step);
   for (size_t unit = 0; unit < slots_.size(); ++unit) {
+    if (!store_.trains(unit)) continue;
     update(unit, {0, store_.own_range(unit).count}, slots_[unit], step);
     store_.publish(unit);
   }
@@ -51,6 +53,7 @@ void AdamW::step_offloaded(const kernels::AdamStep& step) {
       visits.push_back({unit, {first, std::min(piece_values_, count - first)}});
     }
   }
+  if (visits.empty()) return;  // all of this stage is frozen
   const auto fetch = [&](Visit& visit) {
     for (size_t slot = 0; slot < visit.copies.size(); ++slot) {
       visit.on_device[slot] = store_.own_gradients(visit.unit).new_empty({visit.range.count});

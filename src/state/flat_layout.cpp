@@ -29,12 +29,12 @@ std::vector<Box> boxes_of(Range run, int64_t columns) {
 
 }  // namespace
 
-FlatLayout::FlatLayout(nn::UnitSpec spec, int shards)
+FlatLayout::FlatLayout(nn::UnitSpec spec, int shards, bool trained)
     : spec_(std::move(spec)), params_(spec_.params.size()), shards_(shards) {
   for (const bool vectors : {false, true}) {
     for (size_t id = 0; id < params_.size(); ++id) {
       const nn::ParamSpec& param = spec_.params[id];
-      if (param.is_vector() != vectors) continue;
+      if (param.is_vector() != vectors || param.trains != trained) continue;
       params_[id] = {size_, param.shape()[0] * param.padded_columns};
       size_ = round_up(params_[id].end(), kAlignment);
     }
@@ -47,7 +47,7 @@ nn::Params FlatLayout::views(const Tensor& weights, const Tensor& grads) const {
   nn::Params params;
   for (size_t id = 0; id < params_.size(); ++id) {
     const auto view = [&](const Tensor& flat) {
-      return flat.defined() ? params_[id].of(flat).view(spec_.params[id].shape()) : Tensor();
+      return flat.defined() && params_[id].count > 0 ? params_[id].of(flat).view(spec_.params[id].shape()) : Tensor();
     };
     params.push_back({view(weights), view(grads)});
   }
@@ -58,6 +58,7 @@ void FlatLayout::for_each_part(const Range& within,
                                const std::function<void(const nn::Part&, Range, int64_t)>& visit) const {
   for (size_t id = 0; id < params_.size(); ++id) {
     const nn::ParamSpec& param = spec_.params[id];
+    if (params_[id].count == 0) continue;
     Range range{params_[id].first, 0};
     for (const nn::Part& part : param.parts) {
       range = {range.end(), part.padded_rows * param.padded_columns};

@@ -10,15 +10,21 @@ ParamStore::ParamStore(const std::vector<nn::UnitSpec>& specs, const StoreGroups
     : groups_(groups), stage_(zero_stage) {
   units_.reserve(specs.size());
   for (const nn::UnitSpec& spec : specs) {
-    Unit& unit = units_.emplace_back(Unit{FlatLayout(spec, groups.shards->size())});
-    unit.own = stage_ == 0 ? Range{0, unit.layout.size()} : unit.layout.shard(groups.shards->rank());
-    const auto allocate = [&](bool sharded, const at::TensorOptions& kind, Tensor& whole) {
-      if (sharded) return at::zeros({unit.own.count}, kind);
-      whole = at::zeros({unit.layout.size()}, kind);
-      return unit.own.of(whole);
+    const int shards = groups.shards->size();
+    Unit& unit = units_.emplace_back(Unit{{FlatLayout(spec, shards, true)}, {FlatLayout(spec, shards, false)}});
+    const size_t index = units_.size() - 1;
+    const int64_t size = layout(index).size();
+    unit.own = stage_ == 0 ? Range{0, size} : shard_range(index);
+    const auto allocate = [](bool sharded, const at::TensorOptions& kind, const Range& own, int64_t all,
+                             Tensor& whole) {
+      if (sharded) return at::zeros({own.count}, kind);
+      whole = at::zeros({all}, kind);
+      return own.of(whole);
     };
-    unit.own_weights = allocate(stage_ >= 3, options, unit.weights);
-    unit.own_grads = allocate(stage_ >= 2, options.dtype(kernels::wide(unit.own_weights.scalar_type())), unit.grads);
+    unit.trained.own = allocate(stage_ >= 3, options, unit.own, size, unit.trained.whole);
+    unit.frozen.own = allocate(stage_ >= 3, options, frozen_range(index), unit.frozen.layout.size(), unit.frozen.whole);
+    unit.own_grads =
+        allocate(stage_ >= 2, options.dtype(kernels::wide(unit.trained.own.scalar_type())), unit.own, size, unit.grads);
   }
 }
 
@@ -26,29 +32,44 @@ void ParamStore::zero_gradients() {
   for (const Unit& unit : units_) (stage_ >= 2 ? unit.own_grads : unit.grads).zero_();
 }
 
+void ParamStore::gather(Weights& weights) {
+  if (weights.layout.size() > 0) weights.gathering = groups_.shards->all_gather(weights.whole, weights.own);
+}
+
 void ParamStore::prefetch(size_t index) {
-  Unit& unit = units_[index];
-  if (unit.weights.defined()) return;
-  unit.weights = unit.own_weights.new_empty({unit.layout.size()});
-  unit.gathering = groups_.shards->all_gather(unit.weights, unit.own_weights);
+  for (Weights* weights : {&units_[index].trained, &units_[index].frozen}) {
+    if (weights->whole.defined()) continue;
+    weights->whole = weights->own.new_empty({weights->layout.size()});
+    gather(*weights);
+  }
 }
 
 nn::Params ParamStore::acquire(size_t index, Use use) {
   Unit& unit = units_[index];
-  if (use != Use::gradients) {
+  const bool with_weights = use != Use::gradients;
+  if (with_weights) {
     prefetch(index);
-    unit.gathering.wait();
+    unit.trained.gathering.wait();
+    unit.frozen.gathering.wait();
   }
-  unit.has_new_gradients = use != Use::weights;
-  if (unit.has_new_gradients && stage_ >= 2) unit.grads = unit.own_grads.new_zeros({unit.layout.size()});
-  return unit.layout.views(use != Use::gradients ? unit.weights : Tensor(),
-                           unit.has_new_gradients ? unit.grads : Tensor());
+  unit.has_new_gradients = use != Use::weights && trains(index);
+  if (unit.has_new_gradients && stage_ >= 2) unit.grads = unit.own_grads.new_zeros({layout(index).size()});
+  nn::Params params =
+      layout(index).views(with_weights ? unit.trained.whole : Tensor(), unit.has_new_gradients ? unit.grads : Tensor());
+  const nn::Params frozen = unit.frozen.layout.views(with_weights ? unit.frozen.whole : Tensor(), {});
+  for (size_t id = 0; id < params.size(); ++id) {
+    if (frozen[id].value.defined()) params[id] = frozen[id];
+  }
+  return params;
 }
 
 void ParamStore::release(size_t index, bool gradients_complete) {
   Unit& unit = units_[index];
   comm::Group& shards = *groups_.shards;
-  if (stage_ >= 3) unit.weights.reset();
+  if (stage_ >= 3) {
+    unit.trained.whole.reset();
+    unit.frozen.whole.reset();
+  }
   finish_reduction();  // it has had one unit's time, and holds a whole gradient
   if (!unit.has_new_gradients) return;
   if (stage_ >= 2) {
@@ -69,7 +90,8 @@ void ParamStore::finish_reduction() {
 void ParamStore::settle() {
   finish_reduction();
   for (Unit& unit : units_) {
-    unit.gathering.wait();
+    unit.trained.gathering.wait();
+    unit.frozen.gathering.wait();
     unit.reducing.wait();
   }
 }
@@ -89,7 +111,7 @@ void ParamStore::sum_shared_gradients(nn::Sharing sharing) {
   std::vector<Tensor> grads;
   for (const Unit& unit : units_) {
     for (const Range& range :
-         unit.layout.ranges(unit.own, [&](const nn::Part& part) { return part.sharing == sharing; })) {
+         unit.trained.layout.ranges(unit.own, [&](const nn::Part& part) { return part.sharing == sharing; })) {
       grads.push_back(range.of(unit.own_grads));
     }
   }
@@ -114,15 +136,19 @@ void ParamStore::add_gradient_squares(const kernels::Kernels& kernels, const Ten
     const Unit& unit = units_[index];
     const Range shard = shard_range(index);
     const Tensor grads = unit.own_grads.narrow(0, shard.first - unit.own.first, shard.count);
-    for (const Range& range : unit.layout.ranges(shard, [&](const nn::Part& part) { return answers_for(part); })) {
+    for (const Range& range :
+         unit.trained.layout.ranges(shard, [&](const nn::Part& part) { return answers_for(part); })) {
       kernels.add_squares(range.of(grads), total);
     }
   }
 }
 
 void ParamStore::publish(size_t index) {
-  Unit& unit = units_[index];
-  if (stage_ == 1 || stage_ == 2) unit.gathering = groups_.shards->all_gather(unit.weights, unit.own_weights);
+  if (stage_ == 1 || stage_ == 2) gather(units_[index].trained);
+}
+
+void ParamStore::publish_frozen(size_t index) {
+  if (stage_ < 3 && groups_.shards->size() > 1) gather(units_[index].frozen);
 }
 
 }  // namespace longhaul::state

@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/store/weights_digest.hpp"
 
 namespace longhaul::state {
 namespace {
@@ -42,6 +43,24 @@ void load_state(const Source& source, const ParamStore& store, const AdamW& opti
   }
 }
 
+uint64_t load_frozen(const Source& source, const ParamStore& store) {
+  store::WeightsDigest digest;
+  const Source digesting{false, [&](const nn::Part& part, Slot slot, const Box& box, float* out) {
+                           source.read(part, slot, box, out);
+                           if (store.answers_for(part)) digest.add(part.tensor, box, out);
+                         }};
+  for (size_t unit = 0; unit < store.units(); ++unit) {
+    cluster::throw_if_stopping();
+    const Tensor& target = store.frozen_weights(unit);
+    const bool serves = target.is_cpu() && target.scalar_type() == at::kFloat;
+    const Tensor host = serves ? target : at::zeros(target.sizes(), at::kFloat);
+    for (const Piece& piece : store.frozen_layout(unit).pieces(store.frozen_range(unit)))
+      read_piece(digesting, piece, Slot::weight, host);
+    target.copy_(host);
+  }
+  return digest.sum;
+}
+
 int64_t SavedShare::bytes(bool with_moments) const {
   int64_t values = 0;
   for (size_t unit = 0; unit < store_.units(); ++unit) values += store_.shard_range(unit).count;
@@ -53,6 +72,7 @@ std::vector<store::Region> SavedShare::regions(bool with_moments, bool copy) {
   std::vector<store::Region> regions;
   std::vector<kernels::Pending> transfers;
   for (size_t unit = 0; unit < store_.units(); ++unit) {
+    if (!store_.trains(unit)) continue;
     const Range shard = store_.shard_range(unit);
     for (const Slot slot : slots(with_moments)) {
       Tensor flat = optimizer_.slot(unit, slot).narrow(0, shard.first - store_.own_range(unit).first, shard.count);

@@ -6,6 +6,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
+#include "longhaul/store/weights_digest.hpp"
 
 #include "base/json.hpp"
 #include "store/folders.hpp"
@@ -25,9 +26,10 @@ struct Shard {
 };
 
 // In the model's order. A tensor above the limit gets a file to itself.
-std::vector<Shard> plan_shards(const Manifest& manifest, const std::string& dtype, int64_t max_shard_size) {
+std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const std::string& dtype,
+                               int64_t max_shard_size) {
   std::vector<Shard> shards{{"model.safetensors"}};
-  for (const TensorInfo& tensor : manifest.tensors) {
+  for (const TensorInfo& tensor : tensors) {
     const int64_t bytes = tensor.whole().size() * io::dtype_bytes(dtype);
     if (!shards.back().tensors.empty() && shards.back().bytes + bytes > max_shard_size) shards.emplace_back();
     shards.back().tensors.push_back(tensor);
@@ -51,34 +53,81 @@ std::string index_text(const std::vector<Shard>& shards) {
   return index.dump(2) + '\n';
 }
 
-void write_shard(const Checkpoint& checkpoint, const Shard& shard, const std::string& dtype,
-                 const fs::path& directory) {
-  io::SafetensorsWriter writer(directory / shard.name, shard.tensors, dtype);
-  std::vector<float> values;
-  for (const TensorInfo& tensor : shard.tensors) {
-    const Box whole = tensor.whole();
-    const int64_t piece_rows = std::max<int64_t>(1, piece_values / std::max<int64_t>(1, whole.columns));
-    for (int64_t row = 0; row < whole.rows; row += piece_rows) {
-      const Box piece = intersect(whole, {row, piece_rows, 0, whole.columns});
-      values.resize(piece.size());
-      checkpoint.read(tensor.name, Slot::weight, piece, values.data());
-      writer.append(values);
-    }
+// One process's files of an export.
+class ShareWriter {
+ public:
+  ShareWriter(const Checkpoint& checkpoint, const std::optional<std::string>& dtype, const ReadTensor& frozen)
+      : checkpoint_(checkpoint), manifest_(checkpoint.manifest()), source_(manifest_.source), frozen_(frozen) {
+    source_.dtype = dtype.value_or(source_.dtype);
+    if (has_adapters()) tuning_ = parse_adapter_config(manifest_.adapter_config, checkpoint.directory()).tuning;
   }
-  writer.finish();
-}
 
-void write_share(const Checkpoint& checkpoint, const ModelSource& source, const fs::path& directory,
-                 int64_t max_shard_size, int share, int shares) {
-  const std::vector<Shard> shards = plan_shards(checkpoint.manifest(), source.dtype, max_shard_size);
-  fs::create_directories(directory);
-  for (size_t index = share; index < shards.size(); index += shares)
-    write_shard(checkpoint, shards[index], source.dtype, directory);
-  if (share != 0) return;
-  ModelFiles files = exported_model_files(source);
-  if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
-  write_model_files(directory, files);
-}
+  // Returns this share's term of the frozen weights' digest.
+  WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
+    const std::vector<Shard> shards = is_adapter() ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
+                                                   : plan_shards(model_tensors(), source_.dtype, max_shard_size);
+    fs::create_directories(directory);
+    for (size_t index = share; index < shards.size(); index += shares) write_shard(shards[index], directory);
+    if (share != 0) return digest_;
+    ModelFiles files = exported_model_files(source_, tuning_.unties_embeddings());
+    if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
+    if (is_adapter()) {
+      files.erase("config.json");  // with it, transformers would take this for the base model
+      files[kAdapterConfigName] = manifest_.adapter_config;
+    }
+    write_model_files(directory, files);
+    return digest_;
+  }
+
+  void check(const WeightsDigest& whole) const {
+    if (!is_adapter() && !manifest_.base.tensors.empty()) check_frozen_digest(manifest_.base, whole.hex());
+  }
+
+ private:
+  bool has_adapters() const { return !manifest_.adapter_config.empty(); }
+  bool is_adapter() const { return has_adapters() && !frozen_; }
+
+  std::vector<TensorInfo> model_tensors() const {
+    std::vector<TensorInfo> tensors = manifest_.base.tensors;
+    std::ranges::remove_copy_if(manifest_.tensors, std::back_inserter(tensors), is_lora_tensor, &TensorInfo::name);
+    return tensors;
+  }
+
+  void read(const TensorInfo& tensor, const Box& piece, float* values) {
+    const ReadTensor trained = [&](const std::string& name, const Box& box, float* out) {
+      checkpoint_.read(name, Slot::weight, box, out);
+    };
+    if (std::ranges::count(manifest_.base.tensors, tensor) == 0) return trained(tensor.name, piece, values);
+    frozen_(tensor.name, piece, values);
+    digest_.add(tensor, piece, values);
+    merge_adapter(tuning_, trained, tensor.name, piece, values);
+  }
+
+  void write_shard(const Shard& shard, const fs::path& directory) {
+    std::vector<TensorInfo> renamed = shard.tensors;
+    for (TensorInfo& tensor : renamed) tensor.name.insert(0, is_adapter() ? kAdapterPrefix : "");
+    io::SafetensorsWriter writer(directory / shard.name, renamed, source_.dtype);
+    std::vector<float> values;
+    for (const TensorInfo& tensor : shard.tensors) {
+      const Box whole = tensor.whole();
+      const int64_t piece_rows = std::max<int64_t>(1, piece_values / std::max<int64_t>(1, whole.columns));
+      for (int64_t row = 0; row < whole.rows; row += piece_rows) {
+        const Box piece = intersect(whole, {row, piece_rows, 0, whole.columns});
+        values.resize(piece.size());
+        read(tensor, piece, values.data());
+        writer.append(values);
+      }
+    }
+    writer.finish();
+  }
+
+  const Checkpoint& checkpoint_;
+  const Manifest& manifest_;
+  ModelSource source_;
+  const ReadTensor& frozen_;
+  Tuning tuning_;
+  WeightsDigest digest_;
+};
 
 // Through links, and without a trailing slash, so that it has a name and a parent to rename in.
 fs::path destination(const fs::path& to) {
@@ -89,12 +138,11 @@ fs::path destination(const fs::path& to) {
 }  // namespace
 
 void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size,
-                  const std::optional<std::string>& dtype) {
-  ModelSource source = checkpoint.manifest().source;
-  source.dtype = dtype.value_or(source.dtype);
+                  const std::optional<std::string>& dtype, const ReadTensor& frozen) {
+  ShareWriter writer(checkpoint, dtype, frozen);
   const fs::path temporary = io::temporary_beside(destination(to));
   try {
-    write_share(checkpoint, source, temporary, max_shard_size, 0, 1);
+    writer.check(writer.write(temporary, max_shard_size, 0, 1));
     replace_directory(temporary, destination(to));
   } catch (const std::exception&) {
     remove_quietly(temporary);
@@ -103,7 +151,8 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
 }
 
 void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size,
-                  const cluster::Communicator& ranks) {
+                  const cluster::Communicator& ranks, const ReadTensor& frozen) {
+  ShareWriter writer(checkpoint, std::nullopt, frozen);
   const std::string operation = str("writing ", to.string());
   std::string temporary;
   cluster::agree(ranks, operation, [&] {
@@ -111,16 +160,24 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
   });
   ranks.broadcast(operation, temporary);
   try {
+    WeightsDigest digest;
+    cluster::agree_patiently(ranks, operation,
+                             [&] { digest = writer.write(temporary, max_shard_size, ranks.rank(), ranks.size()); });
+    digest = digest.over(ranks);
     cluster::agree_patiently(ranks, operation, [&] {
-      write_share(checkpoint, checkpoint.manifest().source, temporary, max_shard_size, ranks.rank(), ranks.size());
-    });
-    cluster::agree_patiently(ranks, operation, [&] {
+      writer.check(digest);
       if (ranks.is_root()) replace_directory(temporary, destination(to));
     });
   } catch (const cluster::Agreed&) {
     if (ranks.is_root()) remove_quietly(temporary);
     throw;
   }
+}
+
+void check_frozen_digest(const FrozenBase& base, const std::string& digest) {
+  if (digest == base.digest) return;
+  refuse("model: its weights are not those that the run was trained on (digest ", digest, ", not ", base.digest,
+         "). The run's were ", base.model, "; give that model, or a copy of it, with --model");
 }
 
 }  // namespace longhaul::store

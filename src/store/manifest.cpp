@@ -60,10 +60,20 @@ void check_coverage(const Contents& contents) {
 Json progress_json(const Progress& progress) {
   Json unlogged = Json::object();
   for (const auto& [name, sum] : progress.unlogged) unlogged[name] = exact(sum);
-  return {{"step", progress.step},   {"updates", progress.updates},   {"skipped_in_a_row", progress.skipped_in_a_row},
-          {"epoch", progress.epoch}, {"next_row", progress.next_row}, {"tokens", progress.tokens},
-          {"unlogged", unlogged}, {"stream_position", progress.stream_position},
-{"best", {{"step", progress.best.step}, {"value", exact(progress.best.value)}, {"evaluations_since", progress.best.evaluations_since}}}};
+  return {{"step", progress.step},
+          {"updates", progress.updates},
+          {"skipped_in_a_row", progress.skipped_in_a_row},
+          {"epoch", progress.epoch},
+          {"next_row", progress.next_row},
+          {"tokens", progress.tokens},
+          {"unlogged", unlogged},
+          {"stream_position", progress.stream_position},
+          {"best",
+           {{"step", progress.best.step},
+            {"value", exact(progress.best.value)},
+            {"evaluations_since", progress.best.evaluations_since},
+            {"latest_step", progress.best.latest_step},
+            {"measure", progress.best.measure}}}};
 }
 
 Progress parse_progress(const Json& json) {
@@ -76,7 +86,8 @@ Progress parse_progress(const Json& json) {
   for (const auto& [name, sum] : json.at("unlogged").items()) progress.unlogged[name] = from_exact(sum);
   if (!json.contains("best")) return progress;  // version 1
   const Json& best = json.at("best");
-  progress.best = {best.at("step"), from_exact(best.at("value")), best.at("evaluations_since")};
+  progress.best = {best.at("step"), from_exact(best.at("value")), best.at("evaluations_since"), best.at("latest_step"),
+                   best.at("measure")};
   progress.stream_position = json.at("stream_position");
   return progress;
 }
@@ -98,7 +109,8 @@ Json contents_json(const Contents& contents) {
     tensors.push_back(std::move(tensor));
   }
   Json frozen = Json::array();
-  for (const TensorInfo& tensor : manifest.base.tensors) frozen.push_back({{"name", tensor.name}, {"shape", tensor.shape}});
+  for (const TensorInfo& tensor : manifest.base.tensors)
+    frozen.push_back({{"name", tensor.name}, {"shape", tensor.shape}});
   const ModelSource& source = manifest.source;
   return {{"format_version", checkpoint_format},
           {"progress", progress_json(manifest.progress)},
@@ -111,9 +123,9 @@ Json contents_json(const Contents& contents) {
             {"stop_tokens", source.stop_tokens},
             {"chat_template", source.chat_template}}},
           {"adapter_config", manifest.adapter_config},
-{"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
-{"frozen_tensors", std::move(frozen)},
-{"files", std::move(files)},
+          {"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
+          {"frozen_tensors", std::move(frozen)},
+          {"files", std::move(files)},
           {"tensors", std::move(tensors)}};
 }
 
@@ -148,7 +160,8 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
   if (json.at("format_version") >= 2) {
     contents.manifest.adapter_config = json.at("adapter_config");
     FrozenBase& base = contents.manifest.base = {json.at("base_model").at("model"), json.at("base_model").at("digest")};
-    for (const Json& tensor : json.at("frozen_tensors")) base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
+    for (const Json& tensor : json.at("frozen_tensors"))
+      base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
   }
   for (const Json& file : json.at("files")) contents.files.push_back(parse_file(file));
   for (const Json& tensor : json.at("tensors")) {

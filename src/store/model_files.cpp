@@ -89,10 +89,11 @@ ModelFiles read_model_files(const fs::path& directory) {
   return files;
 }
 
-ModelFiles exported_model_files(const ModelSource& source) {
+ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   ModelFiles files = read_model_files(source.directory);
   Json config = Json::parse(source.config);
   set_dtype(config, io::writable_dtype(source.dtype));
+  if (untied) config["tie_word_embeddings"] = false;
   files["config.json"] = pretty(config);
   files[generation_name] = pretty(generation_config(parsed(files, generation_name), config, source.stop_tokens));
   if (!source.chat_template.empty()) set_chat_template(files, source.chat_template);

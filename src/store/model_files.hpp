@@ -15,7 +15,7 @@ using ModelFiles = std::map<std::string, std::string>;  // contents by relative 
 ModelFiles read_model_files(const std::filesystem::path& directory);
 
 // The same with config.json, and changed to describe the trained model.
-ModelFiles exported_model_files(const ModelSource& source);
+ModelFiles exported_model_files(const ModelSource& source, bool untied);
 
 void write_model_files(const std::filesystem::path& directory, const ModelFiles& files);
 

@@ -93,9 +93,10 @@ void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit
   for (const fs::path& checkpoint : list_checkpoints(directory)) {
     const bool is_ours = fs::exists(checkpoint / manifest_name);
     if (!is_ours || checkpoint_step(checkpoint) > saved.progress.step) continue;
+    const bool is_best = checkpoint_step(checkpoint) == saved.progress.best.step;
     const bool is_last_resort = !can_resume && condition_of(checkpoint) == Condition::resumable;
     can_resume = can_resume || is_last_resort;
-    if (kept++ >= total_limit && !is_last_resort) discard(checkpoint);
+    if (kept++ >= total_limit && !is_last_resort && !is_best) discard(checkpoint);
   }
 }
 

@@ -1,6 +1,8 @@
 #include "train/continuity.hpp"
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/model/decoder.hpp"
+#include "longhaul/store/adapter.hpp"
 #include "longhaul/store/resume.hpp"
 
 namespace longhaul::train {
@@ -32,6 +34,20 @@ std::map<std::string, std::string> run_definition(const Workload& work, const Ti
   return keys;
 }
 
+void describe_tuning(const Workload& work, store::Manifest& manifest) {
+  const Tuning tuning = work.tuning();
+  manifest.tensors.clear();
+  manifest.base.tensors.clear();
+  for (const TensorInfo& tensor : model::model_tensors(work.model, tuning)) {
+    (tuning.trains(tensor.name) ? manifest.tensors : manifest.base.tensors).push_back(tensor);
+  }
+  if (manifest.base.tensors.empty()) return;
+  const std::string& named = work.run.model;
+  manifest.base.model =
+      std::filesystem::is_directory(named) ? std::filesystem::absolute(named).lexically_normal().string() : named;
+  if (tuning.rank > 0) manifest.adapter_config = store::to_json(store::AdapterConfig{tuning, manifest.base.model});
+}
+
 void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run) {
   std::map<std::string, std::string> keys = present.defining_keys;
   keys.erase(kDeviceRows);  // only the global batch that comes of it matters
@@ -40,7 +56,7 @@ void check_continues(const store::Manifest& stored, const store::Manifest& prese
   if (grows) keys.erase(kLength);
   store::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
   if (stored.tensors != present.tensors) {
-    refuse("model: its tensors are not those of the checkpoint; choose another output_dir");
+    refuse("model: the tensors that train are not those of the checkpoint; choose another output_dir");
   }
   if (grows) {
     log::info("extending the run from ", length->second, " to ", present.defining_keys.at(kLength),

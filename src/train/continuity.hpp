@@ -17,6 +17,9 @@ std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const R
 std::map<std::string, std::string> run_definition(const Workload& work, const Timeline& timeline,
                                                   const std::string& model_fingerprint);
 
+// Sets the tensors that train, those that don't, and the adapter's config.
+void describe_tuning(const Workload& work, store::Manifest& manifest);
+
 // Refuses `present` unless it continues `stored`. A run may grow longer.
 void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run);
 

@@ -9,6 +9,7 @@
 #include "longhaul/train/trainer.hpp"
 
 #include "train/feed.hpp"
+#include "train/validation.hpp"
 
 namespace longhaul::train {
 
@@ -18,6 +19,7 @@ struct Launch {
   const Workload& work;
   const Timeline& timeline;
   Feed& feed;
+  const Validation& validation;
   const kernels::Device& device;
   store::RunDirectory& directory;
   cluster::StopVote& stop_vote;

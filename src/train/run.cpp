@@ -3,53 +3,25 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
-#include "longhaul/io/hub_cache.hpp"
-#include "longhaul/kernels/compare.hpp"
 #include "longhaul/store/export.hpp"
 #include "longhaul/store/resume.hpp"
-#include "longhaul/train/hardware.hpp"
-#include "longhaul/train/sources.hpp"
 
 #include "train/continuity.hpp"
+#include "train/inputs.hpp"
 #include "train/launch.hpp"
 
 namespace longhaul::train {
 namespace {
-
-// The inputs that are quick to check, so that a mistake in them costs no time.
-struct Inputs {
-  Inputs(const RunConfig& config, int ranks) : work{config} {
-    if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");
-    directory = io::find_model(config.model);
-    work.model = load_model_config(directory, config);
-    work.mesh = plan_mesh(config, work.model, ranks);
-    work.batch = plan_batch(config, work.mesh.size(Axis::data));
-    work.run.max_length = max_length_of(config, work.model);
-    weights = open_initial_weights(directory, work.model, config);
-  }
-
-  Workload work;
-  std::filesystem::path directory;
-  InitialWeights weights;
-};
-
-void check_kernels(const kernels::Device& device, const Workload& work) {
-  kernels::ComparedSizes sizes;
-  sizes.hidden = work.model.hidden_size;
-  sizes.head_size = work.model.head_size;
-  for (const kernels::Comparison& comparison :
-       compare_kernels(device.kernels(), device.place(), compute_type(work), sizes)) {
-    if (comparison.passed()) continue;
-    fail("the ", comparison.kernel, " kernel is off by ", comparison.error, " on ", device.name(),
-         ", so training would go wrong; `longhaul selftest` shows more");
-  }
-}
 
 void announce(const Workload& work, const Timeline& timeline, const Hardware& hardware,
               const cluster::Cluster& cluster) {
   const BatchSize& batch = work.batch;
   log::info("model: ", work.model.family, ", ", with_commas(work.model.parameters()), " parameters, ",
             work.run.torch_dtype);
+  if (const int64_t trained = work.trained_parameters(); trained != work.model.parameters()) {
+    log::info("tuning: ", with_commas(trained), " parameters train",
+              work.tuning().rank > 0 ? str(", with LoRA of rank ", work.run.lora_rank) : "");
+  }
   log::info("layout: ", work.mesh.describe(), " on ", counted(cluster.node_count(), "node"), ", ",
             hardware.device->name(), ", ", hardware.transport->name(), ", ZeRO stage ", work.zero_stage());
   log::info("batch: ", counted(batch.global, "row"), " a step, ", timeline.describe());
@@ -122,31 +94,35 @@ class Launcher {
   ExitCode prepare_and_train() {
     const cluster::Communicator& world = cluster_.world();
     RunConfig& run = work_.run;
-    const std::unique_ptr<Feed> feed =
-        open_feed(run, {inputs_.directory, work_.model.vocab_size, *run.max_length}, cluster_);
+    const std::unique_ptr<Feed> feed = open_feed(run, inputs_.facts(), cluster_);
+    const Validation validation(run, inputs_.facts(), cluster_);
     work_.row_tokens = feed->longest_row();
     const auto batch_of = [&](const store::Manifest& stored) {
       return plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(stored, run));
     };
     const auto ends_run = [&](const store::Manifest& stored) {
-      return is_at_end(Timeline(run, feed->rows(), batch_of(stored).global), stored.progress);
+      return is_at_end(Timeline(run, feed->rows(), batch_of(stored).global), stored.progress) ||
+             validation.stops_early(stored.progress);
     };
     std::unique_ptr<store::Checkpoint> checkpoint = store::find_checkpoint(run, directory_, world, ends_run);
     if (checkpoint) {
       manifest_ = checkpoint->manifest();
       work_.batch = batch_of(manifest_);
     }
+    validation.adopt(manifest_.progress);
     run.global_batch_size = work_.batch.global;
     const Timeline timeline(run, feed->rows(), work_.batch.global);
-    manifest_.tensors = model::model_tensors(work_.model);
+    describe_tuning(work_, manifest_);
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
     manifest_.source = {inputs_.directory, work_.model.json, inputs_.weights.dtype};
     feed->describe(manifest_);
 
-    const bool is_finished = has_finished(checkpoint != nullptr, timeline);
+    const bool is_over = is_at_end(timeline, manifest_.progress) || validation.stops_early(manifest_.progress);
+    const bool is_finished = has_finished(checkpoint != nullptr, timeline) ||
+                             (is_over && directory_.finished_step() == manifest_.progress.step);
     cluster::agree(world, "comparing the run with its checkpoint", [&] {
       if (checkpoint) check_continues(checkpoint->manifest(), manifest_, run);
-      if (!is_finished) check_can_go_on(checkpoint.get(), timeline);
+      if (!is_finished && !is_over) check_can_go_on(checkpoint.get(), timeline);
     });
     if (is_finished) {
       log::info("the run in ", run.output_dir, " finished at step ", *directory_.finished_step(),
@@ -156,19 +132,29 @@ class Launcher {
 
     resolve_automatic_keys();
     if (checkpoint) log::info("resuming from ", checkpoint->directory().string());
-    if (is_at_end(timeline, manifest_.progress)) {
+    if (is_over && !(manifest_.has_optimizer && validation.is_due(manifest_.progress, true))) {
       begin(timeline, feed->summary());
-      return finish(checkpoint->directory());
+      return finish(checkpoint->directory(), validation);
     }
     announce(work_, timeline, hardware_, cluster_);
     feed->start(manifest_.progress, work_.batch.global);
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
-    trainer.load(checkpoint ? checkpoint_source(*checkpoint) : inputs_.weights.source);
+    load(trainer, checkpoint.get());
     checkpoint.reset();  // open files would outlive its pruning
     begin(timeline, feed->summary());
-    const std::optional<std::filesystem::path> last =
-        run_steps({cluster_, work_, timeline, *feed, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
-    return last ? finish(*last) : ExitCode::stopped;
+    const std::optional<std::filesystem::path> last = run_steps(
+        {cluster_, work_, timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
+    return last ? finish(*last, validation) : ExitCode::stopped;
+  }
+
+  void load(Trainer& trainer, const store::Checkpoint* checkpoint) {
+    const state::Source& initial = inputs_.weights.source;
+    const std::string digest = trainer.load(checkpoint != nullptr ? checkpoint_source(*checkpoint) : initial, initial);
+    if (manifest_.base.tensors.empty()) return;
+    manifest_.base.digest = digest;
+    if (checkpoint == nullptr || std::ranges::count(work_.run.resume_allow_changes, "model") > 0) return;
+    cluster::agree(cluster_.world(), "comparing the frozen weights",
+                   [&] { store::check_frozen_digest(checkpoint->manifest().base, digest); });
   }
 
   // Patiently, since it deletes whatever a killed launch left half-written.
@@ -184,13 +170,30 @@ class Launcher {
                              [&] { directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject); });
   }
 
-  ExitCode finish(const std::filesystem::path& last_checkpoint) {
+  ExitCode finish(const std::filesystem::path& last_checkpoint, const Validation& validation) {
     const std::filesystem::path final = directory_.path() / "final";
+    const bool is_adapter = !manifest_.adapter_config.empty();
     std::optional<store::Checkpoint> checkpoint;
-    cluster::agree(cluster_.world(), "opening the last checkpoint", [&] { checkpoint.emplace(last_checkpoint); });
-    store::export_model(*checkpoint, final, work_.run.max_shard_size, cluster_.world());
-    directory_.set_status("finished", manifest_.progress.step, "");
-    log::info("finished: the model is in ", final.string());
+    store::ReadTensor frozen;
+    cluster::agree(cluster_.world(), "opening the last checkpoint", [&] {
+      checkpoint.emplace(last_checkpoint);
+      if (!is_adapter && !manifest_.base.tensors.empty())
+        frozen = open_frozen_weights(checkpoint->manifest(), work_.run.model);
+    });
+    store::export_model(*checkpoint, final, work_.run.max_shard_size, cluster_.world(), frozen);
+    const store::Progress& progress = manifest_.progress;
+    const std::string reason =
+        validation.stops_early(progress)
+            ? str("early stop after ", counted(progress.best.evaluations_since, "evaluation"), " with no gain")
+            : "";
+    directory_.set_status("finished", progress.step, reason);
+    if (progress.best.step > 0 && progress.best.step < progress.step) {
+      log::info(
+          "note: the best evaluation was at step ", progress.best.step,
+          work_.run.save_steps > 0 ? str("; `longhaul export` makes a model of checkpoint-", progress.best.step) : "");
+    }
+    log::info("finished", reason.empty() ? "" : " (" + reason + ")", ": the ", is_adapter ? "adapter" : "model",
+              " is in ", final.string());
     return ExitCode::finished;
   }
 
@@ -203,7 +206,6 @@ class Launcher {
   }
 
   void check_can_go_on(const store::Checkpoint* checkpoint, const Timeline& timeline) const {
-    if (is_at_end(timeline, manifest_.progress)) return;
     if (checkpoint != nullptr ? !manifest_.has_optimizer : directory_.finished_step().has_value()) {
       refuse("the run in ", work_.run.output_dir,
              " cannot be extended: it has no checkpoint with the optimizer's state. ",
@@ -241,12 +243,16 @@ class Launcher {
 
 ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
   std::optional<Inputs> inputs;
-  cluster::agree(cluster.world(), "reading the model", [&] { inputs.emplace(config, cluster.world().size()); });
+  cluster::agree(cluster.world(), "reading the model", [&] {
+    if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");
+    inputs.emplace(config, cluster.world().size());
+    if (inputs->work.run.tuner_type == config.tuner_type) return;
+    refuse("adapters: ", inputs->work.run.adapters.front(),
+           " is a LoRA adapter. Set tuner_type: lora to train it further, ",
+           "or start from the model that `longhaul export --merge_lora true` makes");
+  });
   const Hardware hardware(config, cluster);
-  inputs->work.on_gpu = hardware.is_gpu();
-  if (hardware.is_gpu()) {
-    cluster::agree(cluster.world(), "checking the kernels", [&] { check_kernels(*hardware.device, inputs->work); });
-  }
+  inputs->take_hardware(hardware, cluster);
   return Launcher(*inputs, hardware, cluster).run();
 }
 

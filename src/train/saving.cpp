@@ -20,7 +20,8 @@ Saving::Saving(const Launch& launch, const store::Manifest& manifest, StepLog& l
 
 bool Saving::is_due() {
   const RunConfig& run = launch_.work.run;
-  if (run.save_steps > 0 && manifest_.progress.step % run.save_steps == 0) return true;
+  const store::Progress& progress = manifest_.progress;
+  if (run.save_steps > 0 && (progress.step % run.save_steps == 0 || progress.step == progress.best.step)) return true;
   if (run.save_minutes == 0) return false;
   std::array elapsed{since_save_.seconds()};
   launch_.cluster.world().max("agreeing on save_minutes", elapsed);
@@ -52,7 +53,7 @@ void Saving::begin(bool with_moments, bool copy) {
   store::Manifest manifest = manifest_;
   manifest.has_optimizer = with_moments;
   saver_.begin(manifest, launch_.trainer.regions(with_moments, copy));
-  pending_ = {manifest.progress.step, with_moments};
+  pending_ = {manifest.progress.step, manifest.progress.best.latest_step, with_moments};
   since_save_.lap();
 }
 
@@ -71,7 +72,8 @@ void Saving::report(const std::optional<store::SaveOutcome>& outcome) {
 
 std::filesystem::path Saving::save_now(bool with_moments) {
   const auto is_saved = [&] {
-    return published_.step == manifest_.progress.step && (published_.with_moments || !with_moments);
+    return has_saved(manifest_.progress.step) && published_.evaluated_step == manifest_.progress.best.latest_step &&
+           (published_.with_moments || !with_moments);
   };
   finish();
   if (!is_saved()) {

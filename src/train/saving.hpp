@@ -14,12 +14,14 @@ class Saving {
  public:
   Saving(const Launch& launch, const store::Manifest& manifest, StepLog& log);
 
-  // Moves a background save on, and starts one if this step is due. One that fails is reported, and training goes on.
+  // Moves a background save on, and starts one if this step is due or evaluated best. One that fails is reported, and
+  // training goes on.
   void after_step();
 
   // Waits until the present step has a checkpoint, and returns it. A failure is thrown as cluster::Agreed.
   std::filesystem::path save_now(bool with_moments);
 
+  bool has_saved(int64_t step) const { return published_.step == step; }
   void finish() { report(saver_.finish()); }
 
   // How long save_now would take: a cautious guess until a save has been timed.
@@ -28,7 +30,7 @@ class Saving {
 
  private:
   struct Save {
-    int64_t step = -1;
+    int64_t step = -1, evaluated_step = 0;
     bool with_moments = false;
   };
 

@@ -1,5 +1,6 @@
 #include "longhaul/train/sources.hpp"
 
+#include <cmath>
 #include <map>
 #include <memory>
 
@@ -64,13 +65,7 @@ void check_tensors(const ModelConfig& model, const std::string& where, Shapes st
   if (has_more_layers) log::warn(where, " holds more layers than config.json's ", model.layers, "; they are left out");
 }
 
-}  // namespace
-
-InitialWeights open_initial_weights(const std::filesystem::path& directory, const ModelConfig& model,
-                                    const RunConfig& run) {
-  if (run.model_init == "random")
-    return {random_source(run.seed, model.initializer_range), exportable(model.dtype), model.signature()};
-
+InitialWeights open_stored_weights(const std::filesystem::path& directory, const ModelConfig& model) {
   const auto weights = std::make_shared<io::ModelWeights>(directory);
   Shapes stored;
   for (const TensorInfo& tensor : weights->tensors()) stored[tensor.name] = tensor.shape;
@@ -89,15 +84,39 @@ InitialWeights open_initial_weights(const std::filesystem::path& directory, cons
   return {{false, read}, exportable(weights->dtype()), str(model.signature(), ", weights ", hasher.hex().substr(0, 8))};
 }
 
+}  // namespace
+
+InitialWeights open_base_weights(const std::filesystem::path& directory, const ModelConfig& model,
+                                 const RunConfig& run) {
+  ModelConfig stored = model;
+  if (tuning_of(run).unties_embeddings())
+    stored.tied_embeddings = load_model_config(directory, default_config()).tied_embeddings;
+  InitialWeights weights = run.model_init == "random" ? InitialWeights{random_source(run.seed, model.initializer_range),
+                                                                       exportable(model.dtype), model.signature()}
+                                                      : open_stored_weights(directory, stored);
+  if (!stored.tied_embeddings) return weights;
+  weights.source.read = [read = weights.source.read](nn::Part part, store::Slot slot, const Box& box, float* out) {
+    if (part.tensor.name == model::kHeadName) part.tensor.name = model::kEmbeddingName;
+    read(part, slot, box, out);
+  };
+  return weights;
+}
+
 state::Source random_source(int64_t seed, double deviation, bool everywhere) {
   return {false, [=](const nn::Part& part, store::Slot, const Box& box, float* out) {
             const uint64_t key = random_bits(seed, hash64(part.tensor.name));
             const double mean = part.init == nn::Init::ones ? 1 : 0;
-            const bool drawn = everywhere || part.init == nn::Init::normal;
             const int64_t width = part.tensor.whole().columns;
+            const auto draw = [&](uint64_t place) {
+              if (part.init == nn::Init::uniform) {
+                return (static_cast<double>(random_bits(key, place)) * 0x1p-63 - 1) /
+                       std::sqrt(static_cast<double>(width));
+              }
+              return everywhere || part.init == nn::Init::normal ? mean + deviation * random_normal(key, place) : mean;
+            };
             for (int64_t row = box.row; row < box.row + box.rows; ++row) {
               for (int64_t column = box.column; column < box.column + box.columns; ++column) {
-                *out++ = static_cast<float>(drawn ? mean + deviation * random_normal(key, row * width + column) : mean);
+                *out++ = static_cast<float>(draw(row * width + column));
               }
             }
           }};

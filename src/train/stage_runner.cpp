@@ -16,13 +16,20 @@ StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const mod
       groups_(groups),
       device_(device),
       timers_(timers),
-      split_(*groups.tensor) {}
+      split_(*groups.tensor) {
+  if (!decoder.embedding || store.trains(decoder.embedding_unit)) return;
+  while (first_backward_layer_ < decoder.layers.size() &&
+         !store.trains(decoder.first_layer_unit + first_backward_layer_)) {
+    ++first_backward_layer_;
+  }
+}
 
 void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& batches) {
   for (const Action& action : schedule) {
     if (action.forward) timers_.time(Phase::data, [&] { start(*action.forward, batches.shard(*action.forward)); });
     if (groups_.pipeline->size() > 1) timers_.time(Phase::pipeline, [&] { transfer(action); });
-    if (action.forward) timers_.time(Phase::forward, [&] { forward(in_flight_.at(*action.forward)); });
+    if (action.forward)
+      timers_.time(Phase::forward, [&] { forward(in_flight_.at(*action.forward), first_backward_layer_); });
     if (!action.backward) continue;
     timers_.time(Phase::backward, [&] {
       InFlight& micro = in_flight_.at(*action.backward);
@@ -30,6 +37,26 @@ void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& b
       backward(micro, *action.backward == batches.last);
     });
     if (decoder_.embedding) in_flight_.erase(*action.backward);
+  }
+}
+
+void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatches& batches) {
+  for (const Action& action : schedule) {
+    if (action.forward) start(*action.forward, batches.shard(*action.forward));
+    transfer(action);
+    if (action.send_output) in_flight_.erase(*action.send_output);
+    if (!action.forward) continue;
+    InFlight& micro = in_flight_.at(*action.forward);
+    forward(micro, decoder_.layers.size());
+    if (!decoder_.head) continue;
+    {
+      const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::weights),
+                       table = store_.acquire(decoder_.head_unit, Use::weights);
+      decoder_.head->measure(context_of(micro), norm, table[0], micro.hidden, batches.totals);
+    }
+    store_.release(decoder_.norm_unit, false);
+    store_.release(decoder_.head_unit, false);
+    in_flight_.erase(*action.forward);
   }
 }
 
@@ -67,15 +94,15 @@ void StageRunner::transfer(const Action& action) {
   if (action.send_gradient) in_flight_.erase(*action.send_gradient);
 }
 
-nn::Context StageRunner::context_of(const InFlight& micro) const {
-  return {device_.kernels(),        split_,
-          *micro.attention,         micro.batch,
-          work_.mlp_tile_tokens(),  work_.loss_chunk_tokens(),
-          work_.run.enable_dft_loss};
+nn::Context StageRunner::context_of(const InFlight& micro, std::optional<size_t> layer) const {
+  nn::Context context{device_.kernels(),        split_, *micro.attention, micro.batch, work_.mlp_tile_tokens(),
+                      work_.loss_chunk_tokens()};
+  context.dft_loss = work_.run.enable_dft_loss;
+  context.only_labelled = layer && decoder_.first_layer + static_cast<int64_t>(*layer) == work_.model.layers - 1;
+  return context;
 }
 
-void StageRunner::forward(InFlight& micro) {
-  const nn::Context context = context_of(micro);
+void StageRunner::forward(InFlight& micro, size_t first_kept_layer) {
   const auto use = [&](size_t unit, const std::function<void(const nn::Params&)>& work) {
     const nn::Params params = store_.acquire(unit, Use::weights);
     if (unit + 1 < store_.units()) store_.prefetch(unit + 1);
@@ -85,13 +112,15 @@ void StageRunner::forward(InFlight& micro) {
   };
   if (decoder_.embedding) {
     use(decoder_.embedding_unit,
-        [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context, params[0]); });
+        [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context_of(micro), params[0]); });
   }
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
     use(decoder_.first_layer_unit + layer, [&](const nn::Params& params) {
       nn::Saved saved;
-      micro.hidden = decoder_.layers[layer]->forward(context, params, micro.hidden, keep_[layer], saved);
-      micro.saved.push(std::move(saved));
+      const bool is_kept = layer >= first_kept_layer;
+      micro.hidden = decoder_.layers[layer]->forward(context_of(micro, layer), params, micro.hidden,
+                                                     is_kept ? keep_[layer] : Keep::input, saved);
+      if (is_kept) micro.saved.push(std::move(saved));
     });
   }
 }
@@ -100,7 +129,7 @@ void StageRunner::run_head(InFlight& micro, const at::Tensor& totals, bool is_la
   {
     const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::both),
                      table = store_.acquire(decoder_.head_unit, Use::both);
-    if (!decoder_.layers.empty()) store_.prefetch(decoder_.norm_unit - 1);
+    if (decoder_.layers.size() > first_backward_layer_) store_.prefetch(decoder_.norm_unit - 1);
     micro.hidden = decoder_.head->run(context_of(micro), norm, table[0], micro.hidden, totals);
   }
   const bool embedding_adds_more = decoder_.embedding && decoder_.head_unit == decoder_.embedding_unit;
@@ -109,16 +138,16 @@ void StageRunner::run_head(InFlight& micro, const at::Tensor& totals, bool is_la
 }
 
 void StageRunner::backward(InFlight& micro, bool is_last) {
-  const nn::Context context = context_of(micro);
-  for (size_t layer = decoder_.layers.size(); layer-- > 0;) {
+  for (size_t layer = decoder_.layers.size(); layer-- > first_backward_layer_;) {
     const size_t unit = decoder_.first_layer_unit + layer;
     const nn::Params params = store_.acquire(unit, Use::both);
-    if (layer > 0) store_.prefetch(unit - 1);
-    micro.hidden = decoder_.layers[layer]->backward(context, params, micro.hidden, micro.saved.pop());
+    if (layer > first_backward_layer_) store_.prefetch(unit - 1);
+    micro.hidden = decoder_.layers[layer]->backward(context_of(micro, layer), params, micro.hidden, micro.saved.pop());
     store_.release(unit, is_last);
   }
-  if (!decoder_.embedding) return;
-  decoder_.embedding->backward(context, store_.acquire(decoder_.embedding_unit, Use::gradients)[0], micro.hidden);
+  if (!decoder_.embedding || !store_.trains(decoder_.embedding_unit)) return;
+  decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.embedding_unit, Use::gradients)[0],
+                               micro.hidden);
   store_.release(decoder_.embedding_unit, is_last);
 }
 

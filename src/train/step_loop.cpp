@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "longhaul/cluster/agree.hpp"
 
@@ -18,29 +19,38 @@ class StepLoop {
         manifest_(manifest),
         progress_(manifest.progress),
         first_step_(progress_.step),
+        first_evaluated_(progress_.best.latest_step),
         log_(launch),
         saving_(launch, manifest, log_) {}
 
   std::optional<std::filesystem::path> run() {
+    bool has_just_stepped = false;
     while (true) {
+      const bool is_last = is_at_end(launch_.timeline, progress_);
+      if (launch_.validation.is_due(progress_, is_last) && !evaluate()) {
+        if (stop_stands()) return stop();
+        continue;
+      }
+      if (is_last || launch_.validation.stops_early(progress_)) return finish();
+      if (std::exchange(has_just_stepped, false)) {
+        if (run_.exit_interval && progress_.step % *run_.exit_interval == 0) {
+          stop_reason_ = "exit_interval";
+          return stop();
+        }
+        launch_.trainer.timers().time(Phase::save, [&] { saving_.after_step(); });
+      }
       if (vote(step_seconds_) || !step()) {
         if (stop_stands()) return stop();
         continue;
       }
-      const bool is_last = is_at_end(launch_.timeline, progress_);
+      has_just_stepped = true;
       if (progress_.skipped_in_a_row >= run_.max_skipped_steps) give_up();
-      if (is_last && progress_.skipped_in_a_row >= progress_.step) give_up();
-      if (is_last) return finish();
-      if (run_.exit_interval && progress_.step % *run_.exit_interval == 0) {
-        stop_reason_ = "exit_interval";
-        return stop();
-      }
-      launch_.trainer.timers().time(Phase::save, [&] { saving_.after_step(); });
+      if (is_at_end(launch_.timeline, progress_) && progress_.skipped_in_a_row >= progress_.step) give_up();
     }
   }
 
  private:
-  bool has_trained() const { return progress_.step > first_step_; }
+  bool has_trained() const { return progress_.step > first_step_ || progress_.best.latest_step > first_evaluated_; }
 
   bool vote(double next_work_seconds) {
     const double save_seconds = has_trained() ? saving_.expected_seconds() : 0;
@@ -65,6 +75,23 @@ class StepLoop {
     return std::llround(micro_seconds_ > 0 ? std::clamp(seconds / micro_seconds_, fewest, most) : fewest);
   }
 
+  // For work that began with `watch`.
+  Interruption voting(const Stopwatch& watch) {
+    return {micro_batches_between_votes(), [&](double done) { return vote(watch.seconds() / done * (1 - done)); }};
+  }
+
+  // False if it was given up.
+  bool evaluate() {
+    const Stopwatch watch;
+    const std::optional<Evaluation> evaluation = launch_.validation.evaluate(launch_.trainer, voting(watch));
+    if (!evaluation) return false;
+    launch_.validation.record(*evaluation, progress_);
+    // Resuming from a checkpoint of this step that lacks the evaluation would log it twice, so that is replaced first.
+    if (progress_.step == first_step_ || saving_.has_saved(progress_.step)) saving_.save_now(true);
+    log_.record_evaluation(*evaluation, progress_);
+    return true;
+  }
+
   // Nothing if a stop was asked for during the wait. If the data fails, the steps so far are saved first.
   std::optional<StepRows> next_rows() {
     try {
@@ -83,12 +110,11 @@ class StepLoop {
 
   // False if the step was given up, which leaves the state as it was.
   bool step() {
-    const std::optional<StepRows> rows = next_rows();
+    std::optional<StepRows> rows = next_rows();
     if (!rows) return false;
+    rows->step = progress_.step;
     const Stopwatch watch;
-    const auto wanted = [&](double done) { return vote(watch.seconds() / done * (1 - done)); };
-    const std::optional<StepResult> result =
-        launch_.trainer.compute_gradient(*rows, {micro_batches_between_votes(), wanted});
+    const std::optional<StepResult> result = launch_.trainer.compute_gradient(*rows, voting(watch));
     if (!result) return false;
 
     const double learning_rate = launch_.timeline.learning_rate(progress_.step++);
@@ -146,7 +172,7 @@ class StepLoop {
   const RunConfig& run_;
   store::Manifest& manifest_;
   store::Progress& progress_;
-  int64_t first_step_;
+  int64_t first_step_, first_evaluated_;
   StepLog log_;
   Saving saving_;
   Feed::Say say_ = [this](const std::string& line) { log_.say(line); };

@@ -7,7 +7,9 @@
 #include <limits>
 
 #include "longhaul/base/arithmetic.hpp"
+#include "longhaul/base/random.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/store/weights_digest.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -28,7 +30,8 @@ Trainer::Trainer(const Workload& work, double budget, const cluster::Communicato
       transport_(transport),
       groups_(work.mesh, work.model, ranks, transport),
       plan_(plan_memory(work, budget)[groups_.pipeline->rank()]),
-      decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}),
+      trained_(trained_share(work.model, work.tuning(), {0, work.model.layers})),
+      decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning()),
       store_(decoder_.units, groups_.for_store(), work.zero_stage(),
              at::device(device.place()).dtype(compute_type(work))),
       optimizer_(store_, device, work.run.offload_optimizer, work.offload_piece_values),
@@ -36,17 +39,34 @@ Trainer::Trainer(const Workload& work, double budget, const cluster::Communicato
       timers_(device),
       runner_(work, plan_.keep, decoder_, store_, groups_, device, timers_) {}
 
-void Trainer::load(const state::Source& source) {
-  cluster::agree_patiently(ranks_, "loading the weights", [&] { state::load_state(source, store_, optimizer_); });
-  for (size_t unit = 0; unit < store_.units(); ++unit) store_.publish(unit);
+std::string Trainer::load(const state::Source& trained, const state::Source& frozen) {
+  store::WeightsDigest digest;
+  cluster::agree_patiently(ranks_, "loading the weights", [&] {
+    state::load_state(trained, store_, optimizer_);
+    digest.sum = state::load_frozen(frozen, store_);
+  });
+  for (size_t unit = 0; unit < store_.units(); ++unit) {
+    store_.publish(unit);
+    store_.publish_frozen(unit);
+  }
   settle();
+  return digest.over(ranks_).hex();
 }
 
 std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const Interruption& interruption) {
+  store_.zero_gradients();
+  return run(Pass::training, rows, interruption);
+}
+
+std::optional<StepResult> Trainer::evaluate(const StepRows& rows, const Interruption& interruption) {
+  return run(Pass::evaluation, rows, interruption);
+}
+
+std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const Interruption& interruption) {
   StepResult result;
   std::vector<double> costs;
   for (const RowSize& size : rows.sizes) {
-    result.flops += costs.emplace_back(model_flops(work_.model, size));
+    result.flops += costs.emplace_back(tuned_flops(work_.model, trained_, size));
     result.tokens += size.tokens;
     result.targets += size.targets;
   }
@@ -61,37 +81,46 @@ std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const 
     result.micro_batches = std::max(result.micro_batches, divide_up(std::ssize(share), micro));
   const int64_t end = result.micro_batches;
   const int64_t begin = work_.zero_stage() >= 2 ? 0 : end - std::max<int64_t>(1, divide_up(std::ssize(own), micro));
+  const bool drops = pass == Pass::training && work_.tuning().dropout > 0;
   const auto shard = [&](int64_t index) {
     std::vector<Row> taken;
+    std::vector<uint64_t> keys;
     for (int64_t at = (index - begin) * micro; at < std::ssize(own) && std::ssize(taken) < micro; ++at) {
       taken.push_back(rows.read(own[at]));
+      if (drops) keys.push_back(random_bits(random_bits(work_.run.seed, rows.step), own[at]));
     }
     return shard_tokens(taken, work_.mesh, ranks_.rank(),
-                        1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)));
+                        1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)), keys);
   };
   const MicroBatches batches{shard, end - 1, at::zeros({kSquares + 1}, at::device(device_.place()).dtype(at::kDouble))};
 
-  store_.zero_gradients();
+  const int stage = groups_.pipeline->rank(), stages = groups_.pipeline->size();
   for (int64_t done = 0; done < end;) {
     const int64_t from = std::max(begin, done);
     done = std::min(end, done + interruption.interval);
-    runner_.run(plan_schedule(groups_.pipeline->rank(), groups_.pipeline->size(), from, std::max(from, done)), batches);
+    if (pass == Pass::training) {
+      runner_.run(plan_schedule(stage, stages, from, std::max(from, done)), batches);
+    } else {
+      runner_.evaluate(plan_forward_schedule(stage, stages, from, std::max(from, done)), batches);
+    }
     if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) {
       store_.settle();  // a reduction in flight would otherwise land in the next gradient
       return std::nullopt;
     }
   }
-  read_totals(batches.totals, result);
+  read_totals(pass, batches.totals, result);
   return result;
 }
 
-void Trainer::read_totals(const at::Tensor& totals, StepResult& result) {
+void Trainer::read_totals(Pass pass, const at::Tensor& totals, StepResult& result) {
   const at::Tensor host = device_.host_buffer(totals.sizes(), at::kDouble);
-  timers_.time(Phase::reduce, [&] {
-    store_.finish_gradients();
-    store_.add_gradient_squares(device_.kernels(), totals.narrow(0, kSquares, 1));
-    device_.copy(host, totals).wait();
-  });
+  if (pass == Pass::training) {
+    timers_.time(Phase::reduce, [&] {
+      store_.finish_gradients();
+      store_.add_gradient_squares(device_.kernels(), totals.narrow(0, kSquares, 1));
+    });
+  }
+  device_.copy(host, totals).wait();
   transport_.synchronize();
   timers_.resolve();
   const std::span values(host.data_ptr<double>(), host.numel());

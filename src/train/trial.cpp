@@ -61,12 +61,12 @@ Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const
   Workload work{run, model, plan_mesh(run, model, ranks.size()), {}, kLongestTrialRow, device.place().is_cuda(), 4096};
   work.batch = plan_batch(run, work.mesh.size(Axis::data));
   Trainer trainer(work, static_cast<double>(run.device_memory.value_or(INT64_MAX)), ranks, device, transport);
-  trainer.load(random_source(run.seed, 0.15, true));
+  const state::Source weights = random_source(run.seed, 0.15, true);
 
-  Trial trial;
+  Trial trial{.frozen_digest = trainer.load(weights, weights)};
   for (int step = 0; step < steps; ++step) {
     const std::vector<Row> rows = trial_rows(model, run.global_batch_size, step % period);
-    StepRows batch{{}, [&](int64_t index) { return rows[index]; }};
+    StepRows batch{{}, [&](int64_t index) { return rows[index]; }, step};
     for (const Row& row : rows) batch.sizes.push_back(size_of(row));
     bool give_up = step == 0;  // once, where the step is long enough; that must leave no trace
     const Interruption meeting{2 + step, [&](double) {
@@ -77,6 +77,7 @@ Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const
     while (!result) result = trainer.compute_gradient(batch, meeting);
     trial.steps.push_back(*result);
     trainer.apply_gradient(trial.steps.back(), run.learning_rate, step + 1);
+    if (step == 0) trial.evaluation = trainer.evaluate(batch, meeting).value_or(StepResult{});
   }
   for (const store::Region& region : trainer.regions(true, true)) {
     const std::shared_ptr<const float> values = region.values();
@@ -115,6 +116,8 @@ double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Com
     note(std::abs(trial.steps[step].loss / one_rank.steps[step].loss - 1));
     note(std::abs(trial.steps[step].gradient_norm / one_rank.steps[step].gradient_norm - 1));
   }
+  note(std::abs(trial.evaluation.loss / one_rank.evaluation.loss - 1));
+  note(trial.frozen_digest == one_rank.frozen_digest ? 0 : kInfinity);
   ranks.max("comparing a trial", worst);
   return worst[0];
 }

@@ -20,7 +20,10 @@ transformers.logging.disable_progress_bar()
 def command_line(command, keys, ranks=0):
     """With no ranks, the command runs without a launcher."""
     launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)] if ranks else []
-    flags = [f"--{key}={json.dumps(value) if isinstance(value, dict) else value}" for key, value in keys.items()]
+    flags = []
+    for key, value in keys.items():
+        text = json.dumps(value) if isinstance(value, dict) else value
+        flags += [f"--{key}", *map(str, value)] if isinstance(value, list) else [f"--{key}={text}"]
     return [*launcher, "longhaul", *command.split(), *flags]
 
 

@@ -12,9 +12,11 @@
 #include <cmath>
 #include <map>
 
+#include "longhaul/base/hash.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
 #include "longhaul/kernels/reference.hpp"
 #include "longhaul/model/decoder.hpp"
+#include "longhaul/plan/trained_share.hpp"
 
 namespace longhaul::model {
 namespace {
@@ -47,10 +49,11 @@ Row small_row() {
 // A one-layer decoder, and the same weights as autograd's leaves under their Hugging Face names.
 class Bench {
  public:
-  Bench(const kernels::Device& device, ModelConfig config, bool dft = false)
+  Bench(const kernels::Device& device, ModelConfig config, bool dft = false, Tuning how = {})
       : model(std::move(config)),
-        decoder(model, {0, 1}, {}),
-        shard(shard_tokens({small_row()}, {}, 0, 0.1)),
+        tuning(std::move(how)),
+        decoder(model, {0, 1}, {}, tuning),
+        shard(shard_tokens({small_row()}, {}, 0, 0.1, std::vector<uint64_t>(tuning.dropout > 0 ? 1 : 0, 7))),
         batch(shard, model.rope, device, at::kDouble),
         attention(device, shard.spans),
         context{device.kernels(), split, attention, batch, 200, 50, dft},
@@ -60,11 +63,12 @@ class Bench {
     for (const nn::UnitSpec& unit : decoder.units) {
       nn::Params& own = params.emplace_back();
       for (const nn::ParamSpec& spec : unit.params) {
-        own.push_back({random(spec.shape()), at::zeros(spec.shape(), at::kDouble)});
+        own.push_back({random(spec.shape()), spec.trains ? at::zeros(spec.shape(), at::kDouble) : Tensor()});
         int64_t row = 0;
         for (const nn::Part& part : spec.parts) {
-          leaves[part.tensor.name] = own.back().value.narrow(0, row, part.box.rows).clone().requires_grad_();
-          grads[part.tensor.name] = own.back().grad.narrow(0, row, part.box.rows);
+          leaves[part.tensor.name] =
+              own.back().value.narrow(0, row, part.box.rows).clone().requires_grad_(tuning.trains(part.tensor.name));
+          if (spec.trains) grads[part.tensor.name] = own.back().grad.narrow(0, row, part.box.rows);
           row += part.box.rows;
         }
       }
@@ -77,7 +81,13 @@ class Bench {
 
   Tensor linear(const std::string& module, const Tensor& x) {
     const auto bias = leaves.find(module + ".bias");
-    return at::linear(x, leaves.at(module + ".weight"), bias != leaves.end() ? bias->second : Tensor());
+    const Tensor plain = at::linear(x, leaves.at(module + ".weight"), bias != leaves.end() ? bias->second : Tensor());
+    if (!leaves.contains(module + ".lora_A.weight")) return plain;
+    Tensor mask = x.new_ones(x.sizes());
+    if (tuning.dropout > 0)
+      mask = context.kernels.dropout(mask, {batch.dropout_keys, hash64(module), 0, tuning.dropout}, {});
+    const Tensor inner = at::linear(x * mask / (1 - tuning.dropout), leaves.at(module + ".lora_A.weight"));
+    return plain + at::linear(inner, leaves.at(module + ".lora_B.weight")) * tuning.alpha / tuning.rank;
   }
 
   Tensor layer(const Tensor& x) {
@@ -109,6 +119,7 @@ class Bench {
   int expect_equal_gradients() const {
     int reached = 0;
     for (const auto& [name, leaf] : leaves) {
+      if (!leaf.requires_grad()) continue;
       reached += leaf.grad().defined() ? 1 : 0;
       EXPECT_TRUE(close(grads.at(name), leaf.grad().defined() ? leaf.grad() : leaf * 0)) << name;
     }
@@ -120,6 +131,7 @@ class Bench {
 
   at::Generator generator = at::detail::createCPUGenerator(5);
   ModelConfig model;
+  Tuning tuning;
   Decoder decoder;
   TokenShard shard;
   nn::MicroBatch batch;
@@ -153,6 +165,68 @@ TEST(Autograd, Layer) {
     for (const int64_t window : {0, 1, 5, 300}) {
       check_layer(ReferenceDevice(), window != 5, window, keep);
       check_layer(kernels::CpuDevice(1), window != 0, window, keep);
+    }
+  }
+}
+
+// The last layer, whose output matters only where there is a label.
+void check_tuned_layer(const Tuning& tuning, Keep keep, int trained) {
+  const ReferenceDevice device;
+  Bench bench(device, small_model(true, 0), false, tuning);
+  bench.context.only_labelled = true;
+  const Tensor labelled = at::zeros({541, 1}, at::kDouble).index_fill_(0, bench.batch.labelled, 1);
+  const nn::Layer& layer = *bench.decoder.layers[0];
+  const nn::Params& params = bench.params[bench.decoder.first_layer_unit];
+  nn::Saved saved;
+  const Tensor output = layer.forward(bench.context, params, bench.input, keep, saved),
+               wanted = bench.layer(bench.leaf_input);
+  if (keep == Keep::everything) {
+    EXPECT_EQ(saved.gate_up.size(0), bench.batch.labelled.size(0));
+  }
+  wanted.backward(bench.grad * labelled);
+  EXPECT_TRUE(Bench::close(output * labelled, wanted * labelled));
+  EXPECT_TRUE(
+      Bench::close(layer.backward(bench.context, params, bench.grad * labelled, saved), bench.leaf_input.grad()));
+  EXPECT_EQ(bench.expect_equal_gradients(), trained);
+}
+
+const std::vector<std::string> kEveryLinear{"q_proj",    "k_proj",  "v_proj",   "o_proj",
+                                            "gate_proj", "up_proj", "down_proj"};
+const std::vector<std::pair<Tuning, int>> kTunings{
+    // each with the number of a layer's tensors that train
+    {{}, 18},
+    {{3, 5, 0, false, kEveryLinear}, 14},
+    {{2, 3, 0.4, false, kEveryLinear, {"k_proj", "q_norm", "lm_head"}}, 15},
+    {{.frozen_prefixes = {"model.embed", "model.layers.0.self_attn.k_proj.b", "model.layers.0.mlp.gate",
+                          "model.layers.0.input"}},
+     14}};
+
+TEST(Autograd, AdaptersFrozenTensorsAndUnlabelledTokens) {
+  for (const auto& [tuning, trained] : kTunings) {
+    for (const Keep keep : {Keep::everything, Keep::input}) check_tuned_layer(tuning, keep, trained);
+  }
+}
+
+TEST(Dropout, KeepsItsShareIndependentlyForEachTokenColumnAndModule) {
+  const kernels::ReferenceKernels kernels;
+  const Tensor ones = at::zeros({500, 400}, at::kDouble) + 1, keys = ones.select(1, 0).cumsum(0).to(at::kLong);
+  const Tensor mask = kernels.dropout(ones, {keys, 1, 0, 0.25}, {}),
+               other = kernels.dropout(ones, {keys, 2, 0, 0.25}, {});
+  EXPECT_NEAR(mask.mean().item<double>(), 0.75, 0.005);
+  for (const Tensor& neighbour : {mask.roll(1, 0), mask.roll(1, 1), other}) {
+    EXPECT_NEAR((mask * neighbour).mean().item<double>(), 0.75 * 0.75, 0.005);
+  }
+}
+
+TEST(Decoder, TrainsAsManyParametersAsThePlanSays) {
+  for (const auto& [tuning, trained] : kTunings) {
+    for (const bool tied : {false, true}) {
+      ModelConfig model = small_model(true, 0);
+      model.tied_embeddings = tied;
+      int64_t count = 0;
+      for (const TensorInfo& tensor : model_tensors(model, tuning))
+        count += tuning.trains(tensor.name) ? tensor.whole().size() : 0;
+      EXPECT_EQ(trained_share(model, tuning, {0, 1}).total(), count);
     }
   }
 }

@@ -83,13 +83,13 @@ class Layouts : public testing::Test {
   }
 
   // Where a pair needs only two ranks, the other two make it data-parallel.
-  void check_pairs(comm::Transport& transport, size_t first_features) {
-    const Trial wanted = alone(trial_config());
+  void check_pairs(comm::Transport& transport, size_t first_features, const RunConfig& base = trial_config()) {
+    const Trial wanted = alone(base);
     for (size_t first = 0; first < first_features; ++first) {
       for (size_t second = first + 1; second < kFeatures.size(); ++second) {
         if (kFeatures[first].key == kFeatures[second].key) continue;
         SCOPED_TRACE(kFeatures[first].name + " with " + kFeatures[second].name);
-        RunConfig run = trial_config();
+        RunConfig run = base;
         kFeatures[first].apply(run);
         kFeatures[second].apply(run);
         expect_as(wanted, run, kFeatures[first].ranks > 1 ? 4 : 2, transport, device);
@@ -107,6 +107,36 @@ TEST_F(Layouts, EveryPairOfFeaturesEqualsOneRank) { check_pairs(*mpi, kFeatures.
 
 TEST_F(Layouts, EveryAxisWithEveryFeatureOverNccl) {
   check_pairs(*test::open_fake_nccl_transport(test::mpi_cluster(), device), 5);
+}
+
+RunConfig lora_config() {
+  RunConfig run = trial_config();
+  run.tuner_type = "lora";
+  run.lora_rank = 3;
+  run.lora_alpha = 4;
+  run.lora_dropout = 0.3;
+  run.modules_to_save = {"k_norm", "layers.2.self_attn.k_proj"};
+  return run;
+}
+
+TEST_F(Layouts, LoraWithDropoutOnEveryAxisWithEveryFeature) { check_pairs(*mpi, 5, lora_config()); }
+
+TEST_F(Layouts, LoraWithCopiesOfOneKeyValueHeadOverNccl) {
+  model.kv_heads = 1;
+  const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), device);
+  const RunConfig run = lora_config();
+  const Trial wanted = alone(run);
+  for (const RunConfig& layout : {with(1, 4, 1, 1, run), with(1, 2, 1, 3, run), with(2, 1, 2, 0, run)})
+    expect_as(wanted, layout, 4, *nccl, device);
+}
+
+TEST_F(Layouts, AStageThatIsAllFrozenJoinsIn) {
+  RunConfig run = trial_config();
+  run.freeze_parameters = {"model.embed_tokens", "model.layers.0.", "model.layers.1.", "model.layers.2.",
+                           "model.layers.3.self_attn.k_proj.w"};
+  const Trial wanted = alone(run);
+  run.offload_optimizer = true;
+  for (const int64_t zero : {0, 1, 2, 3}) expect_as(wanted, with(1, 1, 2, zero, run), 4, *mpi, device);
 }
 
 TEST_F(Layouts, OddRankCountsAndOneKeyValueHead) {

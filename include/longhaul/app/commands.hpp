@@ -9,6 +9,7 @@
 namespace longhaul::app {
 
 ExitCode train(CommandLine line, const cluster::Cluster& cluster);
+ExitCode eval(CommandLine line, const cluster::Cluster& cluster);
 ExitCode plan(CommandLine line, const cluster::Cluster& cluster);
 ExitCode selftest(CommandLine line, const cluster::Cluster& cluster);
 

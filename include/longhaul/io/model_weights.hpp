@@ -12,7 +12,7 @@ namespace longhaul::io {
 // The safetensors files of a model directory, single or sharded, in any float type.
 class ModelWeights {
  public:
-  // Reads and checks the headers only. Refuses missing, truncated or pickled weights.
+  // Reads and checks the headers only. Refuses missing, truncated or pickled weights. A lone file serves too.
   explicit ModelWeights(const std::filesystem::path& model_directory);
   ~ModelWeights();
 

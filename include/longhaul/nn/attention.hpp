@@ -11,7 +11,8 @@ namespace longhaul::nn {
 // Self-attention for this tensor rank's heads: [T,C] to a partial [T,C].
 class Attention {
  public:
-  Attention(UnitSpec& unit, const std::string& module, const ModelConfig& model, int64_t window, TensorRank tensor);
+  Attention(UnitSpec& unit, const std::string& module, const ModelConfig& model, int64_t window, TensorRank tensor,
+            const Tuning& tuning);
 
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Saved& saved) const;
   Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,

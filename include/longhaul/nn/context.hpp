@@ -62,6 +62,7 @@ struct MicroBatch {
   Tensor tokens;                      // [T] int64
   Tensor labelled, targets, weights;  // [N] int64, int64 and wide
   Tensor cos, sin;                    // [T,D/2] wide
+  Tensor dropout_keys;                // [T] int64; undefined without dropout
 };
 
 struct Context {
@@ -71,13 +72,14 @@ struct Context {
   const MicroBatch& batch;
   int64_t mlp_tile_tokens = 0, loss_chunk_tokens = 0;
   bool dft_loss = false;
+  bool only_labelled = false;  // nothing will read the output at other tokens
 };
 
 // [first, first + count) of some tokens.
 struct TokenTile {
   int64_t first = 0, count = 0;
 
-  Tensor of(const Tensor& tensor) const { return tensor.narrow(0, first, count); }
+  Tensor of(const Tensor& tensor) const { return tensor.defined() ? tensor.narrow(0, first, count) : tensor; }
 };
 
 // As few tiles of at most `most` as cover the tokens, of about equal size.

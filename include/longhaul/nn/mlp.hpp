@@ -8,10 +8,11 @@
 namespace longhaul::nn {
 
 // SwiGLU for this tensor rank's channels: [T,C] to a partial [T,C]. It runs in tiles along the sequence, so that unless
-// `gate_up` is kept, the wide activations exist for one tile only.
+// `gate_up` is kept, the wide activations exist for one tile only. Where the context wants only labelled tokens, the
+// rest may be left out and come back as zeros.
 class Mlp {
  public:
-  Mlp(UnitSpec& unit, const std::string& module, const ModelConfig& model, TensorRank tensor);
+  Mlp(UnitSpec& unit, const std::string& module, const ModelConfig& model, TensorRank tensor, const Tuning& tuning);
 
   // Sets *gate_up unless it is null.
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Tensor* gate_up) const;

@@ -15,7 +15,7 @@ using at::Tensor;
 enum class Sharing { nobody, tensor_ranks, kv_head_ranks, pipeline_ends };
 constexpr size_t kSharingKinds = 4;
 
-enum class Init { normal, zeros, ones };
+enum class Init { normal, zeros, ones, uniform };  // uniform: within one over the root of the inputs, as PEFT's
 
 // This rank's box of one Hugging Face tensor.
 struct Part {
@@ -32,6 +32,7 @@ struct Part {
 struct ParamSpec {
   std::vector<Part> parts;
   int64_t padded_columns = 1;
+  bool trains = true;
 
   bool is_vector() const { return parts.front().tensor.shape.size() == 1; }
   std::vector<int64_t> shape() const {
@@ -55,7 +56,7 @@ struct UnitSpec {
 
 struct Param {
   Tensor value;
-  Tensor grad;  // wide, and added to; undefined during a forward pass
+  Tensor grad;  // wide, and added to; undefined during a forward pass, and where the parameter is frozen
 };
 
 // A unit's tensors, by ParamId.

@@ -34,7 +34,17 @@ class LossHead {
   Tensor run(const Context& context, const Params& norm_params, const Param& table, const Tensor& input,
              const Tensor& totals) const;
 
+  // Adds to `totals` alone. The loss is never DFT's.
+  void measure(const Context& context, const Params& norm_params, const Param& table, const Tensor& input,
+               const Tensor& totals) const;
+
+  // [T,vocabulary], on one tensor rank.
+  Tensor logits(const Context& context, const Params& norm_params, const Param& table, const Tensor& input) const;
+
  private:
+  Tensor own_logits(const Context& context, const Param& table, const Tensor& normed) const;
+  Tensor summarize(const Context& context, const Tensor& logits, const Tensor& targets) const;
+
   Norm norm_;
   Share rows_;
 };

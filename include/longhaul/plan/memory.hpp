@@ -6,6 +6,7 @@
 
 #include "longhaul/config/model_config.hpp"
 #include "longhaul/config/run_config.hpp"
+#include "longhaul/config/tuning.hpp"
 #include "longhaul/plan/batch.hpp"
 #include "longhaul/plan/mesh.hpp"
 #include "longhaul/plan/pipeline.hpp"
@@ -24,9 +25,12 @@ struct Workload {
   int64_t row_tokens = 0;  // of the longest row
   bool on_gpu = false;
   int64_t offload_piece_values = 1 << 24;  // an offloaded optimizer visits the device in such pieces
+  bool evaluates_only = false;
 
   bool bfloat16() const { return run.torch_dtype == "auto" ? on_gpu : run.torch_dtype == "bfloat16"; }
   int64_t zero_stage() const { return mesh.shard_size() > 1 ? run.zero_stage : 0; }
+  Tuning tuning() const;
+  int64_t trained_parameters() const;
   int64_t mlp_tile_tokens() const;
   int64_t loss_chunk_tokens() const;
   std::vector<Stage> stages() const { return plan_stages(model, mesh.size(Axis::pipeline), row_tokens); }

@@ -30,6 +30,9 @@ struct Action {
 // One forward, one backward, over the micro-batches [begin, end). With one stage this is gradient accumulation.
 std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t end);
 
+// Forward passes alone, for evaluation.
+std::vector<Action> plan_forward_schedule(int stage, int stages, int64_t begin, int64_t end);
+
 // The share of the stages' time that they wait, for a pipeline that is filled and drained once.
 double pipeline_idle_share(const std::vector<Stage>& stages, int64_t micro_batches);
 

@@ -18,6 +18,7 @@ constexpr int64_t kPaddingToken = -1;
 struct TokenShard {
   std::vector<int32_t> spans;  // each document's length, or with a ring its chunks' length; the same on all ranks
   std::vector<int64_t> tokens, positions;
+  std::vector<int64_t> keys;  // for dropout: one a token, from its row's key and its place in the row; or none
 
   // Only the tokens that have a target. Targets are shifted before any split.
   std::vector<int64_t> labelled, targets;
@@ -25,7 +26,9 @@ struct TokenShard {
 };
 
 // `rows` may be empty: the shard is then all padding. Weights are multiplied by `scale`.
-TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale);
+// `row_keys` has one key a row, or none.
+TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale,
+                        const std::vector<uint64_t>& row_keys = {});
 
 // One call of the attention kernel at a stop of the ring. Halves are 0 for the early chunks and 1 for the late ones.
 struct RingBlock {

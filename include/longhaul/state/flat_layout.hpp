@@ -33,13 +33,14 @@ struct Piece {
 // decay applies to a prefix. The gaps hold zeros.
 class FlatLayout {
  public:
-  FlatLayout(nn::UnitSpec spec, int shards);
+  // It holds the parameters that train, or else those that don't. It may be empty.
+  FlatLayout(nn::UnitSpec spec, int shards, bool trained = true);
 
   int64_t size() const { return size_; }
   int64_t matrices_end() const { return matrices_end_; }
   Range shard(int index) const { return {size_ / shards_ * index, size_ / shards_}; }
 
-  // Views of whole buffers, either of which may be undefined.
+  // Views of whole buffers, either of which may be undefined, as are the parameters that it does not hold.
   nn::Params views(const Tensor& weights, const Tensor& grads) const;
 
   // Both list what lies `within` a range, with offsets from its start.
@@ -51,7 +52,7 @@ class FlatLayout {
   void for_each_part(const Range& within, const std::function<void(const nn::Part&, Range, int64_t)>& visit) const;
 
   nn::UnitSpec spec_;
-  std::vector<Range> params_;
+  std::vector<Range> params_;  // empty for those not held
   int shards_;
   int64_t size_ = 0, matrices_end_ = 0;
 };

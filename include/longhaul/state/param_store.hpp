@@ -17,6 +17,7 @@ struct StoreGroups {
 enum class Use { weights, gradients, both };
 
 // The working weights and the gradients, in one flat buffer each a unit. Only this class knows the ZeRO stage.
+// A unit's frozen weights lie in a buffer of their own and have nothing else; all but `frozen_*` is about the rest.
 //
 // A step: zero_gradients; then for each use of a unit, prefetch (optional), acquire, release; then finish_gradients;
 // then for each unit, change own_weights and publish. From stage 2, all shard ranks make the same uses.
@@ -41,15 +42,22 @@ class ParamStore {
   // Starts sharing own_weights with the ranks that compute with them.
   void publish(size_t unit);
 
+  // Frozen weights are loaded a shard each, and shared once.
+  const FlatLayout& frozen_layout(size_t unit) const { return units_[unit].frozen.layout; }
+  Range frozen_range(size_t unit) const { return frozen_layout(unit).shard(groups_.shards->rank()); }
+  const Tensor& frozen_weights(size_t unit) const { return units_[unit].frozen.own; }
+  void publish_frozen(size_t unit);
+
   // Waits for everything in flight.
   void settle();
 
   size_t units() const { return units_.size(); }
-  const FlatLayout& layout(size_t unit) const { return units_[unit].layout; }
+  const FlatLayout& layout(size_t unit) const { return units_[unit].trained.layout; }
+  bool trains(size_t unit) const { return layout(unit).size() > 0; }
 
   // What this rank updates: its shard, or at stage 0 everything.
   Range own_range(size_t unit) const { return units_[unit].own; }
-  const Tensor& own_weights(size_t unit) const { return units_[unit].own_weights; }
+  const Tensor& own_weights(size_t unit) const { return units_[unit].trained.own; }
   const Tensor& own_gradients(size_t unit) const { return units_[unit].own_grads; }
 
   // What this rank alone answers for: the parts of its shard of which it is the first holder.
@@ -57,12 +65,18 @@ class ParamStore {
   bool answers_for(const nn::Part& part) const;
 
  private:
-  struct Unit {
+  // Whole buffers that are sharded are defined only while in use.
+  struct Weights {
     FlatLayout layout;
+    Tensor whole, own;
+    comm::Pending gathering;
+  };
+
+  struct Unit {
+    Weights trained, frozen;
     Range own;
-    Tensor weights, grads;  // whole; where they are sharded, defined only while in use
-    Tensor own_weights, own_grads;
-    comm::Pending gathering, reducing;
+    Tensor grads, own_grads;
+    comm::Pending reducing;
     bool has_new_gradients = false;
   };
 
@@ -72,6 +86,7 @@ class ParamStore {
     comm::Pending pending;
   };
 
+  void gather(Weights& weights);
   void finish_reduction();
   void sum_shared_gradients(nn::Sharing sharing);
 

@@ -17,6 +17,9 @@ struct Source {
 // Reads just what this rank updates. It does not communicate: publish every unit afterwards.
 void load_state(const Source& source, const ParamStore& store, const AdamW& optimizer);
 
+// The same for the frozen weights. Returns this rank's term of their store::WeightsDigest.
+uint64_t load_frozen(const Source& source, const ParamStore& store);
+
 // This rank's share of a checkpoint, in the coordinates of the whole model.
 class SavedShare {
  public:

@@ -20,6 +20,8 @@ struct Best {
   int64_t step = 0;  // 0 before the first
   double value = 0;
   int64_t evaluations_since = 0;
+  int64_t latest_step = 0;  // of any evaluation
+  std::string measure;      // the metric and the data's fingerprint: values of another do not compare
 };
 
 // Where a run stands. Nothing in it depends on the layout.
@@ -30,7 +32,7 @@ struct Progress {
   int64_t epoch = 0, next_row = 0;         // the data cursor: a position in that epoch's order
   int64_t tokens = 0;                      // trained so far
   std::map<std::string, double> unlogged;  // sums over the steps since the last logged one; restored bit for bit
-  std::string stream_position;  // where a stream goes on, in the stream's own words; empty without one
+  std::string stream_position;             // where a stream goes on, in the stream's own words; empty without one
   Best best;
 };
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "longhaul/config/model_config.hpp"
 #include "longhaul/state/stored_state.hpp"
+#include "longhaul/store/adapter.hpp"
 
 namespace longhaul::train {
 
@@ -15,9 +17,24 @@ struct InitialWeights {
   std::string fingerprint;  // tells this model from another
 };
 
-// As model_init says. Refuses stored weights that do not match the config.
+// The model's own, as model_init says. Refuses stored weights that do not match the config.
+InitialWeights open_base_weights(const std::filesystem::path& directory, const ModelConfig& model,
+                                 const RunConfig& run);
+
+// With the adapters that the run has: those of `adapters`, or new ones. Refuses tuning keys that do not fit the model.
 InitialWeights open_initial_weights(const std::filesystem::path& directory, const ModelConfig& model,
                                     const RunConfig& run);
+
+// The same for a model without adapters, whose weights have them merged in.
+InitialWeights open_merged_weights(const std::filesystem::path& directory, const ModelConfig& model,
+                                   const RunConfig& run);
+
+// Takes the LoRA keys from `adapters`, refusing any that were given otherwise. A `model` that is itself an adapter, or
+// none, becomes that adapter's base.
+RunConfig resolve_adapter_base(RunConfig run);
+
+// Reads the weights that a checkpoint leaves out, from `model` or else from where the run had them.
+store::ReadTensor open_frozen_weights(const store::Manifest& manifest, const std::optional<std::string>& model);
 
 // Each value depends on the seed, its tensor's name and its position alone. With `everywhere`, norms and biases are
 // drawn too, around their usual values.

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "longhaul/model/decoder.hpp"
@@ -28,6 +29,9 @@ class StageRunner {
 
   void run(const std::vector<Action>& schedule, const MicroBatches& batches);
 
+  // For a schedule of forward passes: adds to the totals, keeps nothing, and is not timed.
+  void evaluate(const std::vector<Action>& schedule, const MicroBatches& batches);
+
  private:
   struct InFlight {
     nn::MicroBatch batch;
@@ -38,10 +42,10 @@ class StageRunner {
 
   void start(int64_t index, const TokenShard& shard);
   void transfer(const Action& action);
-  void forward(InFlight& micro);
+  void forward(InFlight& micro, size_t first_kept_layer);
   void run_head(InFlight& micro, const at::Tensor& totals, bool is_last);
   void backward(InFlight& micro, bool is_last);
-  nn::Context context_of(const InFlight& micro) const;
+  nn::Context context_of(const InFlight& micro, std::optional<size_t> layer = std::nullopt) const;
 
   const Workload& work_;
   std::vector<Keep> keep_;
@@ -51,6 +55,7 @@ class StageRunner {
   const kernels::Device& device_;
   Timers& timers_;
   parallel::GroupSplit split_;
+  size_t first_backward_layer_ = 0;  // nothing before it trains
   std::map<int64_t, InFlight> in_flight_;
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "longhaul/plan/trained_share.hpp"
 #include "longhaul/state/stored_state.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
@@ -13,6 +14,7 @@ namespace longhaul::train {
 struct StepRows {
   std::vector<RowSize> sizes;
   std::function<Row(int64_t index)> read;
+  int64_t step = 0;  // with the seed, it decides what dropout drops
 };
 
 // Lets a long step be given up. After every `interval` micro-batches, all ranks call `wanted` with the share done.
@@ -37,11 +39,14 @@ class Trainer {
   Trainer(const Workload& work, double budget, const cluster::Communicator& ranks, const kernels::Device& device,
           comm::Transport& transport);
 
-  // Failures, and a request to stop, are thrown as cluster::Agreed.
-  void load(const state::Source& source);
+  // Failures, and a request to stop, are thrown as cluster::Agreed. Returns the frozen weights' digest.
+  std::string load(const state::Source& trained, const state::Source& frozen);
 
   // Nothing if it was given up. This is the one time in a step that the host waits for the device.
   std::optional<StepResult> compute_gradient(const StepRows& rows, const Interruption& interruption = {});
+
+  // The loss and the count of correct targets over any number of rows, without dropout. It changes no state.
+  std::optional<StepResult> evaluate(const StepRows& rows, const Interruption& interruption = {});
 
   // Clips that gradient and applies it. `update` counts from 1.
   void apply_gradient(const StepResult& result, double learning_rate, int64_t update);
@@ -56,7 +61,10 @@ class Trainer {
   Timers& timers() { return timers_; }
 
  private:
-  void read_totals(const at::Tensor& totals, StepResult& result);
+  enum class Pass { training, evaluation };
+
+  std::optional<StepResult> run(Pass pass, const StepRows& rows, const Interruption& interruption);
+  void read_totals(Pass pass, const at::Tensor& totals, StepResult& result);
 
   const Workload& work_;
   cluster::Communicator ranks_;
@@ -64,6 +72,7 @@ class Trainer {
   comm::Transport& transport_;
   Groups groups_;
   StagePlan plan_;
+  TrainedShare trained_;
   model::Decoder decoder_;
   state::ParamStore store_;
   state::AdamW optimizer_;

@@ -24,6 +24,8 @@ struct Trial {
     std::vector<float> values;
   };
 
+  std::string frozen_digest;
+  StepResult evaluation;  // after the first step
   std::vector<StepResult> steps;
   std::multimap<std::pair<std::string, store::Slot>, Values> state;  // this rank's share, after the last step
 };
@@ -32,8 +34,9 @@ struct Trial {
 Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX);
 
-// The worst relative difference from a trial on one rank: in a loss, a gradient norm, or a tensor's weights or moments,
-// where the first moment is a sum of raw gradients. Infinite unless the shares cover every tensor once. Collective.
+// The worst relative difference from a trial on one rank: in any loss, a gradient norm, or a tensor's weights or
+// moments, where the first moment is a sum of raw gradients. Infinite unless the shares cover every tensor once.
+// Collective.
 double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Communicator& ranks);
 
 }  // namespace longhaul::train

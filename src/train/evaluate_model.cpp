@@ -1,0 +1,48 @@
+#include "longhaul/train/evaluate_model.hpp"
+
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/cluster/watchdog.hpp"
+
+#include "train/inputs.hpp"
+#include "train/validation.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr int64_t kMicroBatchesBetweenMeetings = 64;  // so that no rank waits long enough to look hung
+
+}  // namespace
+
+Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& cluster) {
+  const cluster::Communicator& world = cluster.world();
+  std::optional<Inputs> inputs;
+  cluster::agree(world, "reading the model", [&] {
+    if (config.val_dataset.empty() && config.split_dataset_ratio == 0) {
+      refuse("val_dataset is not set; give the data to evaluate on, or a dataset and split_dataset_ratio");
+    }
+    inputs.emplace(config, world.size());
+  });
+  const Hardware hardware(config, cluster);
+  inputs->take_hardware(hardware, cluster);
+  const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, ".");
+
+  Workload& work = inputs->work;
+  work.evaluates_only = true;
+  if (work.run.chat_template.empty() && !work.run.adapters.empty()) {
+    const std::filesystem::path trained = std::filesystem::path(work.run.adapters.front()) / "chat_template.jinja";
+    if (work.run.use_chat_template && std::filesystem::exists(trained)) work.run.chat_template = trained;
+  }
+  const Validation validation(work.run, inputs->facts(), cluster);
+  work.row_tokens = data::longest_row(*validation.dataset());
+  Trainer trainer(work, hardware.budget, world, *hardware.device, *hardware.transport);
+  trainer.load(inputs->weights.source, inputs->weights.source);
+  const Interruption meeting{kMicroBatchesBetweenMeetings, [&](double) {
+                               world.barrier("evaluating");
+                               return false;
+                             }};
+  const Evaluation evaluation = validation.evaluate(trainer, meeting).value_or(Evaluation{});
+  trainer.settle();
+  return evaluation;
+}
+
+}  // namespace longhaul::train

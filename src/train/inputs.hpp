@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/plan/memory.hpp"
+#include "longhaul/train/hardware.hpp"
+#include "longhaul/train/sources.hpp"
+
+namespace longhaul::train {
+
+// The inputs that are quick to check, so that a mistake in them costs no time.
+struct Inputs {
+  Inputs(const RunConfig& config, int ranks);
+
+  // Collective. On a GPU it first checks the kernels at this model's sizes.
+  void take_hardware(const Hardware& hardware, const cluster::Cluster& cluster);
+
+  data::ModelFacts facts() const { return {directory, work.model.vocab_size, max_length_of(work.run, work.model)}; }
+
+  Workload work;
+  std::filesystem::path directory;
+  InitialWeights weights;
+};
+
+}  // namespace longhaul::train

@@ -1,0 +1,146 @@
+// The weights of runs that have adapters or frozen tensors.
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/base/hash.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/model/decoder.hpp"
+#include "longhaul/train/sources.hpp"
+
+namespace longhaul::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The run may save modules that the adapter does not have; those start from the model's weights.
+void check_adapter(const store::Adapter& adapter, const std::string& where, const Tuning& tuning,
+                   const std::vector<TensorInfo>& wanted) {
+  for (const TensorInfo& tensor : adapter.tensors()) {
+    const auto found = std::ranges::find(wanted, tensor.name, &TensorInfo::name);
+    if (found == wanted.end() || !tuning.trains(tensor.name)) {
+      refuse("adapters: ", where, " has ", tensor.name,
+             ", for which this model, target_modules and modules_to_save have no place. Check the model, and leave "
+             "those keys out");
+    }
+    if (found->shape != tensor.shape) {
+      refuse("adapters: in ", where, ", ", tensor.name, " has shape [", join(tensor.shape),
+             "], but this model calls for [", join(found->shape), "]; is it the adapter's base?");
+    }
+  }
+  for (const TensorInfo& tensor : wanted) {
+    if (!is_lora_tensor(tensor.name) || adapter.has(tensor.name)) continue;
+    refuse("adapters: ", where, " lacks ", tensor.name, "; check the model, and leave target_modules out");
+  }
+}
+
+std::string fingerprint_of(const store::Adapter& adapter) {
+  Hasher hasher;
+  for (const TensorInfo& tensor : adapter.tensors()) {
+    std::vector<float> row(tensor.whole().columns);
+    adapter.read(tensor.name, {0, 1, 0, tensor.whole().columns}, row.data());
+    hasher.bytes(row.data(), row.size() * sizeof(float));
+  }
+  return hasher.hex().substr(0, 8);
+}
+
+store::ReadTensor by_name(const state::Source& source, const ModelConfig& model, const Tuning& tuning) {
+  std::map<std::string, nn::Part> parts;
+  for (const nn::Part& part : model::model_parts(model, tuning)) parts[part.tensor.name] = part;
+  return [read = source.read, parts](const std::string& name, const Box& box, float* out) {
+    read(parts.at(name), store::Slot::weight, box, out);
+  };
+}
+
+}  // namespace
+
+InitialWeights open_initial_weights(const fs::path& directory, const ModelConfig& model, const RunConfig& run) {
+  const Tuning tuning = tuning_of(run);
+  const std::vector<TensorInfo> tensors = model::model_tensors(model, tuning);
+  check_tuning(tuning, tensors);
+  InitialWeights weights = open_base_weights(directory, model, run);
+  if (tuning.rank == 0) return weights;
+
+  std::shared_ptr<const store::Adapter> adapter;
+  if (!run.adapters.empty()) {
+    adapter = std::make_shared<store::Adapter>(run.adapters.front());
+    check_adapter(*adapter, run.adapters.front(), tuning, tensors);
+    weights.fingerprint += ", adapter " + fingerprint_of(*adapter);
+  }
+  weights.source.read = [adapter, base = weights.source, fresh = random_source(run.seed, 0)](
+                            const nn::Part& part, store::Slot slot, const Box& box, float* out) {
+    if (adapter && adapter->has(part.tensor.name)) return adapter->read(part.tensor.name, box, out);
+    (is_lora_tensor(part.tensor.name) ? fresh : base).read(part, slot, box, out);
+  };
+  return weights;
+}
+
+InitialWeights open_merged_weights(const fs::path& directory, const ModelConfig& model, const RunConfig& run) {
+  InitialWeights weights = open_initial_weights(directory, model, run);
+  if (run.adapters.empty()) return weights;
+  const Tuning tuning = tuning_of(run);
+  weights.source.read = [tuning, read = by_name(weights.source, model, tuning)](const nn::Part& part, store::Slot,
+                                                                                const Box& box, float* out) {
+    read(part.tensor.name, box, out);
+    store::merge_adapter(tuning, read, part.tensor.name, box, out);
+  };
+  return weights;
+}
+
+RunConfig resolve_adapter_base(RunConfig run) {
+  const fs::path named = run.model;
+  if (!run.model.empty() && fs::exists(named / store::kAdapterConfigName) && !fs::exists(named / "config.json")) {
+    run.adapters = {std::exchange(run.model, {})};
+  }
+  if (run.adapters.empty()) return run;
+  const std::string& where = run.adapters.front();
+  const auto [tuning, base_model] = store::Adapter(where).config();
+  if (run.model.empty()) {
+    if (!io::look_for_model(base_model)) {
+      refuse("the adapter in ", where, " was trained on '", base_model, "', which is not here; give --adapters ", where,
+             " --model BASE");
+    }
+    run.model = base_model;
+  }
+  const auto take = [&](const char* key, auto& value, const auto& stored) {
+    if (run.given.contains(key) && run.tuner_type == "lora" && value != stored) {
+      refuse(key, " is ", std::boolalpha, value, ", but the adapter in ", where, " has ", stored,
+             "; leave the key out");
+    }
+    value = stored;
+  };
+  take("lora_rank", run.lora_rank, tuning.rank);
+  take("lora_alpha", run.lora_alpha, tuning.alpha);
+  take("use_rslora", run.use_rslora, tuning.rslora);
+  const auto is_free = [&](const char* key) { return run.tuner_type != "lora" || !run.given.contains(key); };
+  if (is_free("lora_dropout")) run.lora_dropout = tuning.dropout;
+  if (is_free("target_modules")) run.target_modules = tuning.target_modules;
+  if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
+  run.tuner_type = "lora";
+  return run;
+}
+
+store::ReadTensor open_frozen_weights(const store::Manifest& manifest, const std::optional<std::string>& model) {
+  if (!model && !io::look_for_model(manifest.base.model)) {
+    refuse("the checkpoint leaves out the frozen weights of ", manifest.base.model,
+           ", which is not here; give a copy with --model");
+  }
+  RunConfig run = default_config();
+  if (manifest.defining_keys.at("model_init") == "\"random\"") run.model_init = "random";
+  run.seed = std::stoll(manifest.defining_keys.at("seed"));
+  const fs::path directory = io::find_model(model.value_or(manifest.base.model));
+  ModelConfig config = load_model_config(directory, run);
+  const state::Source source = open_base_weights(directory, config, run).source;
+
+  config.tied_embeddings = false;  // the run may have untied them
+  const std::vector<TensorInfo> present = model::model_tensors(config);
+  for (const TensorInfo& tensor : manifest.base.tensors) {
+    if (std::ranges::count(present, tensor) > 0) continue;
+    refuse("model: ", directory.string(), " has no ", tensor.name, " of shape [", join(tensor.shape),
+           "]; the run's was ", manifest.base.model);
+  }
+  return by_name(source, config, {});
+}
+
+}  // namespace longhaul::train

@@ -1,0 +1,61 @@
+#include "train/validation.hpp"
+
+#include <cmath>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/base/stopwatch.hpp"
+#include "longhaul/cluster/agree.hpp"
+
+namespace longhaul::train {
+
+Validation::Validation(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster)
+    : run_(run), dataset_(data::load_validation(run, model, cluster)) {
+  if (dataset_) {
+    measure_ = str(run.metric_for_best_model, ' ', dataset_->fingerprint());
+  } else if (run.early_stop_interval) {
+    throw cluster::Agreed(ExitCode::bad_input,
+                          "early_stop_interval needs evaluations; set val_dataset or split_dataset_ratio");
+  } else if (run.eval_steps > 0) {
+    log::info("note: there is no val_dataset or split_dataset_ratio, so eval_steps has nothing to evaluate");
+  }
+}
+
+void Validation::adopt(store::Progress& progress) const {
+  if (!dataset_ || progress.best.measure == measure_) return;
+  if (progress.best.step > 0)
+    log::info("note: the validation data or its metric has changed, so the best evaluation is forgotten");
+  progress.best = {.latest_step = progress.best.latest_step, .measure = measure_};
+}
+
+bool Validation::is_due(const store::Progress& progress, bool is_last_step) const {
+  const int64_t interval = run_.eval_steps.value_or(run_.save_steps);
+  return dataset_ && progress.step > progress.best.latest_step &&
+         (is_last_step || (interval > 0 && progress.step % interval == 0));
+}
+
+std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interruption& interruption) const {
+  const Stopwatch watch;
+  StepRows rows{{}, [&](int64_t row) { return dataset_->read(row); }};
+  for (int64_t row = 0; row < dataset_->rows(); ++row) rows.sizes.push_back(dataset_->size_of(row));
+  const std::optional<StepResult> result = trainer.evaluate(rows, interruption);
+  if (!result) return std::nullopt;
+  return Evaluation{result->loss, result->correct / static_cast<double>(result->targets), watch.seconds(),
+                    result->targets};
+}
+
+void Validation::record(const Evaluation& evaluation, store::Progress& progress) const {
+  store::Best& best = progress.best;
+  const bool by_loss = run_.metric_for_best_model == "loss";
+  const double value = by_loss ? evaluation.loss : evaluation.token_accuracy;
+  const bool is_better = best.step == 0 || (by_loss ? value < best.value : value > best.value);
+  best.latest_step = progress.step;
+  ++best.evaluations_since;
+  if (is_better && std::isfinite(evaluation.loss)) best = {progress.step, value, 0, progress.step, measure_};
+}
+
+bool Validation::stops_early(const store::Progress& progress) const {
+  return run_.early_stop_interval && progress.best.measure == measure_ &&
+         progress.best.evaluations_since >= *run_.early_stop_interval;
+}
+
+}  // namespace longhaul::train

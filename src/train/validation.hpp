@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "longhaul/data/dataset.hpp"
+#include "longhaul/train/evaluation.hpp"
+#include "longhaul/train/trainer.hpp"
+
+namespace longhaul::train {
+
+// A run's validation data, if it has any: when it is evaluated, and what follows from that.
+class Validation {
+ public:
+  // Collective, and so is destroying it. `run` must outlive it. Failures are thrown as cluster::Agreed.
+  Validation(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster);
+
+  const data::Dataset* dataset() const { return dataset_.get(); }
+
+  // Forgets a best value that was measured on other data, or by another metric.
+  void adopt(store::Progress& progress) const;
+
+  // A stop may come between a step and its evaluation, which is then the first thing that the next launch does.
+  bool is_due(const store::Progress& progress, bool is_last_step) const;
+
+  // Collective. Nothing if it was given up.
+  std::optional<Evaluation> evaluate(Trainer& trainer, const Interruption& interruption = {}) const;
+
+  void record(const Evaluation& evaluation, store::Progress& progress) const;
+  bool stops_early(const store::Progress& progress) const;
+
+ private:
+  const RunConfig& run_;
+  std::unique_ptr<data::Dataset> dataset_;
+  std::string measure_;
+};
+
+}  // namespace longhaul::train

@@ -1,0 +1,106 @@
+"""Evaluation during a run and as a command, the best checkpoint, and early stopping."""
+
+import json
+import math
+import signal
+
+import pytest
+import torch
+from harness import logged, longhaul, save_samples, tiny_job
+from launches import PP, SP, TP, Launch, assert_same_state, logged_lines, saved_steps, status, train
+from reference import batch_loss, load
+
+
+def evaluations(run):
+    fields = ("global_step", "eval_loss", "eval_token_acc", "best_step")
+    return [tuple(line[field] for field in fields) for line in logged(run) if "eval_loss" in line]
+
+
+def accuracy(model, samples):
+    hits = []
+    for sample in samples:
+        labels = torch.tensor(sample["labels"][1:])
+        guesses = model(torch.tensor([sample["input_ids"]])).logits[0, :-1].argmax(1)
+        hits += (guesses == labels)[labels != -100].tolist()
+    return sum(hits) / len(hits)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Keys under which the model learns its data by heart, and so gets worse on the validation data; and that data."""
+    folder = tmp_path_factory.mktemp("job")
+    keys, _ = tiny_job(folder)
+    held_out = save_samples(folder / "validation.jsonl", (120, 3, 40, 2, 77, 19, 5))
+    keys |= dict(learning_rate=0.03, adam_epsilon=1e-8, max_steps=40, global_batch_size=9)
+    return keys | dict(val_dataset=folder / "validation.jsonl", eval_steps=2), held_out
+
+
+def test_every_sample_counts_once_under_any_layout(job, tmp_path):
+    keys = job[0] | dict(
+        output_dir=tmp_path / "run", max_steps=5, val_dataset=[job[0]["val_dataset"], job[0]["dataset"]]
+    )
+    samples = job[1] + [json.loads(line) for line in keys["dataset"].read_text().splitlines()]
+    train(keys | dict(zero_stage=3, enable_dft_loss=True), 3)
+    model = load(tmp_path / "run/final")
+    loss, hits = batch_loss(model, samples).item(), accuracy(model, samples)
+    assert hits > 0
+    assert [line[0] for line in evaluations(tmp_path / "run")] == [2, 4, 5]
+    assert evaluations(tmp_path / "run")[-1][1:3] == pytest.approx((loss, hits), rel=1e-5)
+
+    keys = {key: keys[key] for key in ("val_dataset", "cache_dir", "device")} | dict(model=tmp_path / "run/final")
+    for ranks, layout in [(0, dict(packing=False)), (5, dict(micro_batch_size=2)), (4, {PP: 2, TP: 2}), (3, {SP: 3})]:
+        shown = json.loads(longhaul("eval", keys | layout, ranks).stdout)
+        got = [shown[f"eval_{name}"] for name in ("loss", "perplexity", "token_acc")]
+        assert got == pytest.approx([loss, math.exp(loss), hits], rel=1e-4)
+
+
+def test_evaluating_changes_no_bit_of_the_training(job, tmp_path):
+    keys = job[0] | dict(max_steps=4, tuner_type="lora", zero_stage=3, packing=True)
+    train(keys | dict(output_dir=tmp_path / "with", eval_steps=1), 2)
+    train(
+        {key: value for key, value in keys.items() if key != "val_dataset"} | dict(output_dir=tmp_path / "without"), 2
+    )
+    assert len(evaluations(tmp_path / "with")) == 4 and not evaluations(tmp_path / "without")
+    assert_same_state(tmp_path / "with/checkpoint-4", tmp_path / "without/checkpoint-4")
+
+
+def test_early_stopping_survives_restarts_and_the_best_checkpoint_stays(job, tmp_path):
+    keys = job[0] | dict(early_stop_interval=3, save_steps=3, save_total_limit=1)
+    whole, run = tmp_path / "whole", tmp_path / "run"
+    train(keys | dict(output_dir=whole))
+    best = min(evaluations(whole), key=lambda line: line[1])[0]
+    assert evaluations(whole)[-1][0] == status(whole)["global_step"] == best + 6 < 40
+    assert saved_steps(whole) == [best, best + 6]
+    assert status(whole)["state"] == "finished" and "early stop" in status(whole)["reason"]
+
+    keys |= dict(output_dir=run)
+    train(keys | dict(exit_interval=best + 3), code=75)
+    train(keys)
+    assert evaluations(run) == evaluations(whole) and saved_steps(run) == saved_steps(whole)
+    assert "nothing to do" in train(keys)
+    train(keys | dict(early_stop_interval=4))
+    assert evaluations(run)[-1][0] == best + 8
+
+
+def test_a_signal_cuts_an_evaluation_short_and_the_next_launch_makes_it_up(job, tmp_path):
+    save_samples(tmp_path / "many.jsonl", [9] * 1200)
+    keys = job[0] | dict(val_dataset=tmp_path / "many.jsonl", max_steps=3, eval_steps=1)
+    whole, run = tmp_path / "whole", tmp_path / "run"
+    train(keys | dict(output_dir=whole), 2)
+    cut_short = 0
+    for step in (1, 2, 3):
+        with Launch(keys | dict(output_dir=run), 2) as launch:
+            if launch.reaches(lambda lines=2 * step - 1: logged_lines(run) >= lines):
+                launch.send(signal.SIGUSR1, 1)
+            launch.ends(0, 75)
+        cut_short += "loss" in logged(run)[-1]
+    train(keys | dict(output_dir=run), 2)
+    assert cut_short > 0
+    assert evaluations(run) == evaluations(whole)
+    assert_same_state(run / "checkpoint-3", whole / "checkpoint-3")
+
+
+def test_evaluation_without_data_is_refused(job, tmp_path):
+    keys = {key: value for key, value in job[0].items() if key != "val_dataset"} | dict(output_dir=tmp_path / "run")
+    assert "early_stop_interval needs evaluations" in train(keys | dict(early_stop_interval=2), 2, code=2)
+    assert "val_dataset is not set" in longhaul("eval", keys, code=2).stderr
