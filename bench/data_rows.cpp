@@ -18,7 +18,9 @@ namespace {
 
 // As bench/data.py writes the records.
 constexpr int64_t kRecords = 251, kRowTokens = 4096, kVocabulary = 49152;
-int32_t token_at(int64_t row, int64_t at) { return static_cast<int32_t>((row % kRecords * 193 + at * 7) % kVocabulary); }
+int32_t token_at(int64_t row, int64_t at) {
+  return static_cast<int32_t>((row % kRecords * 193 + at * 7) % kVocabulary);
+}
 
 void pack(int64_t samples) {
   std::vector<int64_t> lengths(samples);
@@ -36,7 +38,8 @@ void report(const cluster::Communicator& world, std::string_view way, int64_t wr
   std::array wrong{static_cast<double>(wrong_here)};
   world.sum("counting faults", wrong);
   if (wrong[0] > 0) fail(way, ": ", wrong[0], " rows are wrong");
-  if (world.is_root()) std::cout << "large    " << way << ": right on every rank, " << fixed(watch.seconds(), 1) << " s\n";
+  if (world.is_root())
+    std::cout << "large    " << way << ": right on every rank, " << fixed(watch.seconds(), 1) << " s\n";
 }
 
 bool holds_row(const int32_t* tokens, const int32_t* labels, int64_t row) {
@@ -81,14 +84,16 @@ void share(const std::string& file, int64_t rows, const std::string& cache_dir) 
   config.packing = config.dataset_shuffle = false;
   const data::ModelFacts model{cache_dir, kVocabulary, kRowTokens};
   const int64_t bytes = 8 * rows * kRowTokens;
-  if (!cluster::SharedBuffer::fits(world, cluster.node(), bytes)) fail("this machine has too little memory to share the rows");
+  if (!cluster::SharedBuffer::fits(world, cluster.node(), bytes))
+    fail("this machine has too little memory to share the rows");
   if (world.is_root()) std::cout << "large    " << format_bytes(static_cast<double>(bytes)) << " of rows\n";
 
   const auto timed = [&](std::string_view way, const auto& count_wrong) {
     const Stopwatch watch;
     report(world, way, count_wrong(), watch);
   };
-  timed("prepared and shared within a node", [&] { return wrong_rows(*data::load_dataset(config, model, cluster), rows); });
+  timed("prepared and shared within a node",
+        [&] { return wrong_rows(*data::load_dataset(config, model, cluster), rows); });
   timed("broadcast between nodes", [&] { return wrong_rows_between_nodes(world, config, model, rows); });
   timed("read from the file", [&] { return wrong_rows(*data::load_dataset(config, model, cluster, 0), rows); });
 }

@@ -51,7 +51,8 @@ bool opens_json_record(std::string_view start) {
 bool is_parquet(const std::filesystem::path& file) {
   std::array<char, 5> start{};
   std::ifstream(file, std::ios::binary).read(start.data(), start.size());
-  return std::string_view(start.data(), 4) == "PAR1" && (start[4] == '\x15' || named_format(file) == NamedFormat::parquet);
+  return std::string_view(start.data(), 4) == "PAR1" &&
+         (start[4] == '\x15' || named_format(file) == NamedFormat::parquet);
 }
 
 std::unique_ptr<RecordReader> read_content(std::unique_ptr<ByteSource> source, const std::string& name,

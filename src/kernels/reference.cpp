@@ -132,7 +132,8 @@ void ReferenceKernels::embedding_backward(const Tensor& grad, const Tensor& rows
   grad_table.index_add_(0, row.index, at::where(row.found.unsqueeze(1), widen(grad), 0));
 }
 
-void ReferenceKernels::multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const {
+void ReferenceKernels::multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale,
+                                bool add) const {
   out.addmm_(left, right, add ? 1 : 0, scale);
 }
 

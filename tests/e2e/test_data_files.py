@@ -14,7 +14,9 @@ import pytest
 
 TINY = Path(__file__).parents[2] / "inputs/tiny-model"
 TEXTS = ["Plain", 'a, b; "c"\td|e', " two\n\nlines ", "naïve 你好 🙂\xa0", "it's \\ [1]", "007"]
-ALPACA = [dict(instruction=f"Say {at}", output=text, history=[["Hi", text]] * (at % 2)) for at, text in enumerate(TEXTS)]
+ALPACA = [
+    dict(instruction=f"Say {at}", output=text, history=[["Hi", text]] * (at % 2)) for at, text in enumerate(TEXTS)
+]
 CHATS = [dict(messages=[dict(role="user", content="Say"), dict(role="assistant", content=text)]) for text in TEXTS]
 TOKENS = [dict(input_ids=[at, 5, 6], labels=[-100, -100, 6], loss_scale=[1, 0.1, 2.5]) for at in range(600)]
 
@@ -124,7 +126,9 @@ def test_prepare_stores_both_splits(tmp_path):
     assert len(list(cache.iterdir())) == 2
     longhaul("prepare", "--val_dataset", data, "--cache_dir", cache)
     assert len(list(cache.iterdir())) == 3
-    streamed = longhaul("prepare", "--dataset", data, "--val_dataset", data, "--streaming", "--max_epochs", 1, "--cache_dir", cache)
+    streamed = longhaul(
+        "prepare", "--dataset", data, "--val_dataset", data, "--streaming", "--max_epochs", 1, "--cache_dir", cache
+    )
     assert "validation data: found in the cache" in streamed.stderr
     assert len(list(cache.iterdir())) == 3
     said = longhaul("prepare", "--dataset", data, "--val_dataset", tmp_path / "no", "--cache_dir", cache, code=2).stderr

@@ -143,12 +143,14 @@ Tensor factor(int64_t rows, int64_t columns, bool transposed, uint64_t seed) {
 
 TEST(SimdProduct, EqualsFloat64AndWritesNothingElse) {
   const CpuDevice device(2);
-  const std::vector<std::array<int64_t, 3>> shapes{{4, 1, 1},    {5, 7, 3},    {8, 25, 1200}, {201, 8, 50}, {49, 290, 8},
-                                                   {7, 400, 577}, {53, 41, 193}, {1, 9, 9},     {6, 6, 0}};
+  const std::vector<std::array<int64_t, 3>> shapes{{4, 1, 1},     {5, 7, 3},    {8, 25, 1200},
+                                                   {201, 8, 50},  {49, 290, 8}, {7, 400, 577},
+                                                   {53, 41, 193}, {1, 9, 9},    {6, 6, 0}};
   for (const auto& [rows, columns, depth] : shapes) {
     for (int form = 0; form < 4; ++form) {
       const Tensor left = factor(rows, depth, form % 2 == 1, 1), right = factor(depth, columns, form / 2 == 1, 2);
-      const Tensor before = normal({rows + 1, columns + 2}, 3), product = left.to(at::kDouble).mm(right.to(at::kDouble));
+      const Tensor before = normal({rows + 1, columns + 2}, 3),
+                   product = left.to(at::kDouble).mm(right.to(at::kDouble));
       const auto inside = [](const Tensor& all) { return all.slice(0, 0, -1).slice(1, 1, -1); };
       for (const simd::Routines* routines : all_routines()) {
         SCOPED_TRACE(str(routines->name, ", ", rows, " x ", columns, " x ", depth, ", form ", form));

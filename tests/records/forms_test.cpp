@@ -122,7 +122,8 @@ TEST(Record, NothingThatMattersIsIgnored) {
             "JSON: arguments"},
            {"{'messages': [{'role': 'user', 'content': [{'type': 'image_url'}]}]}",
             "refused: content of type image_url"},
-           {"{'messages': [{'role': 'assistant', 'content': 'a', 'weight': -1}]}", "weight on a message must be a number"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a', 'weight': -1}]}",
+            "weight on a message must be a number"},
            {"{'messages': [{'role': 'user', 'content': 'a', 'loss': 0.5}]}", "loss on a message must be true or false"},
            {"{'messages': [{'role': 'assistant', 'content': 'a', 'weight': 1.0, 'loss': true}]}", "kept"},
            {"{'text': 'a', 'images': ['a.png']}", "refused: the field images"},
@@ -179,7 +180,8 @@ TEST(Record, HistoryAndSystemGoWithAnyPair) {
            "{'system': [{'type': 'text', 'text': 'S'}], 'prompt': 'c', 'completion': 'd',"
            "'history': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'b'}]}",
            "{'conversation': [{'system': 'S', 'input': 'a', 'output': 'b'}, {'input': 'c', 'output': 'd'}]}",
-           "{'messages': [{'role': 'developer', 'content': 'S'}, {'human': 'a', 'gpt': 'b'}, {'user': 'c', 'bot': 'd'}]}",
+           "{'messages': [{'role': 'developer', 'content': 'S'}, {'human': 'a', 'gpt': 'b'}, {'user': 'c', 'bot': "
+           "'d'}]}",
        }) {
     EXPECT_EQ(messages_of(json), wanted) << json;
   }
@@ -193,7 +195,8 @@ TEST(Record, EmptyCellsAndNullsAreAbsentAndListsMayBeText) {
            R"({'prompt': '[{\'role\': \'user\', \'content\': \'q\'}]',
                'completion': '[{\'role\': \'assistant\', \'content\': \'a\'}]'})",
            R"({'messages': '[{\'role\': \'user\', \'content\': \'q\'}, {\'from\': \'gpt\', \'value\': \'a\'}]'})",
-           "{'messages': [{'role': 'user', 'content': [{'type': 'text', 'text': 'q', 'image_url': null}], 'loss': null},"
+           "{'messages': [{'role': 'user', 'content': [{'type': 'text', 'text': 'q', 'image_url': null}], 'loss': "
+           "null},"
            "{'role': 'assistant', 'content': 'a', 'name': null, 'tool_calls': '[]', 'reasoning_content': ''}]}",
        }) {
     EXPECT_EQ(messages_of(json), exchange("q", "a")) << json;

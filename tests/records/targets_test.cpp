@@ -164,8 +164,8 @@ TEST_F(Targets, ATemplateThatWantsNineLetterIdsGetsThem) {
     ids.resize(4);
     return ids;
   };
-  const auto in_order = ids_in({say("assistant", "", "'tool_calls': [{'name': 'f'}, {'name': 'f'}]"), say("tool", "1"),
-                                say("tool", "2")});
+  const auto in_order = ids_in(
+      {say("assistant", "", "'tool_calls': [{'name': 'f'}, {'name': 'f'}]"), say("tool", "1"), say("tool", "2")});
   EXPECT_NE(in_order[0], in_order[1]);
   EXPECT_THAT(in_order, testing::ElementsAre(in_order[2], in_order[3], in_order[0], in_order[1]));
   const auto by_id =

@@ -24,6 +24,7 @@ std::unique_ptr<RecordReader> read_table(Bytes bytes, char usual_separator, Read
 bool starts_table(std::string_view start, const Columns& columns);
 
 // Refuses the file in a build without Arrow.
-std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from, const Columns& columns);
+std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from,
+                                           const Columns& columns);
 
 }  // namespace longhaul::data

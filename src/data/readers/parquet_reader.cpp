@@ -72,20 +72,33 @@ class JsonWriter {
   bool append_number(const arrow::Array& array, int64_t at) {
     using arrow::Type;
     switch (array.type_id()) {
-      case Type::BOOL: out_ += as<arrow::BooleanArray>(array).Value(at) ? "true" : "false"; return true;
-      case Type::INT8: return number(as<arrow::Int8Array>(array).Value(at));
-      case Type::INT16: return number(as<arrow::Int16Array>(array).Value(at));
-      case Type::INT32: return number(as<arrow::Int32Array>(array).Value(at));
-      case Type::INT64: return number(as<arrow::Int64Array>(array).Value(at));
-      case Type::UINT8: return number(as<arrow::UInt8Array>(array).Value(at));
-      case Type::UINT16: return number(as<arrow::UInt16Array>(array).Value(at));
-      case Type::UINT32: return number(as<arrow::UInt32Array>(array).Value(at));
-      case Type::UINT64: return number(as<arrow::UInt64Array>(array).Value(at));
+      case Type::BOOL:
+        out_ += as<arrow::BooleanArray>(array).Value(at) ? "true" : "false";
+        return true;
+      case Type::INT8:
+        return number(as<arrow::Int8Array>(array).Value(at));
+      case Type::INT16:
+        return number(as<arrow::Int16Array>(array).Value(at));
+      case Type::INT32:
+        return number(as<arrow::Int32Array>(array).Value(at));
+      case Type::INT64:
+        return number(as<arrow::Int64Array>(array).Value(at));
+      case Type::UINT8:
+        return number(as<arrow::UInt8Array>(array).Value(at));
+      case Type::UINT16:
+        return number(as<arrow::UInt16Array>(array).Value(at));
+      case Type::UINT32:
+        return number(as<arrow::UInt32Array>(array).Value(at));
+      case Type::UINT64:
+        return number(as<arrow::UInt64Array>(array).Value(at));
       case Type::HALF_FLOAT:
         return number(arrow::util::Float16::FromBits(as<arrow::HalfFloatArray>(array).Value(at)).ToFloat());
-      case Type::FLOAT: return number(as<arrow::FloatArray>(array).Value(at));
-      case Type::DOUBLE: return number(as<arrow::DoubleArray>(array).Value(at));
-      default: return false;
+      case Type::FLOAT:
+        return number(as<arrow::FloatArray>(array).Value(at));
+      case Type::DOUBLE:
+        return number(as<arrow::DoubleArray>(array).Value(at));
+      default:
+        return false;
     }
   }
 
@@ -105,14 +118,22 @@ class JsonWriter {
   bool append_text(const arrow::Array& array, int64_t at) {
     using arrow::Type;
     switch (array.type_id()) {
-      case Type::STRING: return text(as<arrow::StringArray>(array).GetView(at));
-      case Type::LARGE_STRING: return text(as<arrow::LargeStringArray>(array).GetView(at));
-      case Type::STRING_VIEW: return text(as<arrow::StringViewArray>(array).GetView(at));
-      case Type::BINARY: return bytes(as<arrow::BinaryArray>(array).GetView(at));
-      case Type::LARGE_BINARY: return bytes(as<arrow::LargeBinaryArray>(array).GetView(at));
-      case Type::BINARY_VIEW: return bytes(as<arrow::BinaryViewArray>(array).GetView(at));
-      case Type::FIXED_SIZE_BINARY: return bytes(as<arrow::FixedSizeBinaryArray>(array).GetView(at));
-      default: return false;
+      case Type::STRING:
+        return text(as<arrow::StringArray>(array).GetView(at));
+      case Type::LARGE_STRING:
+        return text(as<arrow::LargeStringArray>(array).GetView(at));
+      case Type::STRING_VIEW:
+        return text(as<arrow::StringViewArray>(array).GetView(at));
+      case Type::BINARY:
+        return bytes(as<arrow::BinaryArray>(array).GetView(at));
+      case Type::LARGE_BINARY:
+        return bytes(as<arrow::LargeBinaryArray>(array).GetView(at));
+      case Type::BINARY_VIEW:
+        return bytes(as<arrow::BinaryViewArray>(array).GetView(at));
+      case Type::FIXED_SIZE_BINARY:
+        return bytes(as<arrow::FixedSizeBinaryArray>(array).GetView(at));
+      default:
+        return false;
     }
   }
 
@@ -158,16 +179,24 @@ class JsonWriter {
   bool append_nested(const arrow::Array& array, int64_t at, int depth) {
     using arrow::Type;
     switch (array.type_id()) {
-      case Type::LIST: return list(as<arrow::ListArray>(array), at, depth);
-      case Type::LARGE_LIST: return list(as<arrow::LargeListArray>(array), at, depth);
-      case Type::FIXED_SIZE_LIST: return list(as<arrow::FixedSizeListArray>(array), at, depth);
-      case Type::STRUCT: return object(as<arrow::StructArray>(array), at, depth);
-      case Type::MAP: return map(as<arrow::MapArray>(array), at, depth);
-      case Type::EXTENSION: return extension(as<arrow::ExtensionArray>(array), at, depth);
+      case Type::LIST:
+        return list(as<arrow::ListArray>(array), at, depth);
+      case Type::LARGE_LIST:
+        return list(as<arrow::LargeListArray>(array), at, depth);
+      case Type::FIXED_SIZE_LIST:
+        return list(as<arrow::FixedSizeListArray>(array), at, depth);
+      case Type::STRUCT:
+        return object(as<arrow::StructArray>(array), at, depth);
+      case Type::MAP:
+        return map(as<arrow::MapArray>(array), at, depth);
+      case Type::EXTENSION:
+        return extension(as<arrow::ExtensionArray>(array), at, depth);
       case Type::DICTIONARY:
-        value(*as<arrow::DictionaryArray>(array).dictionary(), as<arrow::DictionaryArray>(array).GetValueIndex(at), depth);
+        value(*as<arrow::DictionaryArray>(array).dictionary(), as<arrow::DictionaryArray>(array).GetValueIndex(at),
+              depth);
         return true;
-      default: return false;
+      default:
+        return false;
     }
   }
 
@@ -223,7 +252,8 @@ class ParquetReader : public RecordReader {
       action();
     } catch (const parquet::ParquetException& error) {
       const std::string_view why = error.what();
-      refuse("cannot read the Parquet file ", name_, ", which may be damaged or cut short: ", why.substr(0, why.find('\n')));
+      refuse("cannot read the Parquet file ", name_,
+             ", which may be damaged or cut short: ", why.substr(0, why.find('\n')));
     }
   }
 

@@ -67,9 +67,8 @@ TableHeader find_header(std::string_view start, char usual, const Columns& colum
     for (const TableHeader& row : first_rows(start, separator, columns)) rows.push_back(row);
   }
   if (rows.empty()) return {usual};
-  std::ranges::stable_sort(rows, {}, [](const TableHeader& row) {
-    return std::tuple(row.known == 0, row.line, -row.known, -row.cells);
-  });
+  std::ranges::stable_sort(
+      rows, {}, [](const TableHeader& row) { return std::tuple(row.known == 0, row.line, -row.known, -row.cells); });
   TableHeader header = rows.front();
   for (const TableHeader& row : rows) {
     if (row.known > 0 && is_title_of(header, row)) {

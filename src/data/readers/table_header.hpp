@@ -17,7 +17,7 @@ struct TableHeader {
   int64_t line = 0;
   int64_t known = 0, filled = 0, cells = 0;  // cells that name a field of records; that are not blank; all
   int64_t line_before = 0;                   // of the row above it that is not blank; 0 if there is none
-  bool lone = false;  // only its first cell is filled
+  bool lone = false;                         // only its first cell is filled
 };
 
 // The first row that names a field of records under some separator, or else the first row. `start` is the beginning of

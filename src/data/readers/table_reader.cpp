@@ -88,7 +88,8 @@ class TableReader : public RecordReader {
   RawRecord as_record(const TableRow& row) const {
     RawRecord record{"{", row.line, row.fault};
     const size_t width = std::min(row.cells.size(), header_.size());
-    if (record.fault.empty() && !std::all_of(row.cells.begin() + static_cast<int64_t>(width), row.cells.end(), is_blank_cell)) {
+    if (record.fault.empty() &&
+        !std::all_of(row.cells.begin() + static_cast<int64_t>(width), row.cells.end(), is_blank_cell)) {
       record.fault = str("it has ", row.cells.size(), " cells, but the header has ", header_.size(),
                          "; put quotes around a cell that holds the separator");
     }

@@ -67,8 +67,9 @@ class SharedProduct {
     for (int64_t unit = taken_[stripe]++, next = 0; unit < units; unit = next) {
       next = taken_[stripe]++;
       const int64_t slab = unit / bands_, band = unit % bands_;
-      const simd::Product block{part(whole_.out, band * kBandRows, kBandRows, stripe * stripe_columns_, stripe_columns_),
-                                left_of(unit), right_of(stripe, slab), whole_.scale, whole_.add || slab > 0};
+      const simd::Product block{
+          part(whole_.out, band * kBandRows, kBandRows, stripe * stripe_columns_, stripe_columns_), left_of(unit),
+          right_of(stripe, slab), whole_.scale, whole_.add || slab > 0};
       if (std::exchange(packed, slab) != slab) routines_.pack(block.right, panels);
       const Matrix next_right = slab + 1 < slabs_ ? right_of(stripe, slab + 1) : right_of(stripe + 1, 0);
       simd::Progress& done = slabs_done_[stripe * bands_ + band];

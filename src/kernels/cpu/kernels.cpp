@@ -38,7 +38,8 @@ void for_each_token(const Tensor& rows, const std::function<void(int64_t token)>
 }
 
 // Like for_each_token, for bodies that also add to `width` sums, which it returns. Unless `wanted`, they get null.
-Tensor sum_over_tokens(const Tensor& rows, int64_t width, bool wanted, const std::function<void(int64_t token, float* sums)>& body) {
+Tensor sum_over_tokens(const Tensor& rows, int64_t width, bool wanted,
+                       const std::function<void(int64_t token, float* sums)>& body) {
   if (!wanted) {
     for_each_token(rows, [&](int64_t token) { body(token, nullptr); });
     return {};
@@ -146,7 +147,8 @@ Tensor CpuKernels::dropout(const Tensor& input, const Dropout& dropout, const Te
   const bool fused_sum = sum.defined() && type == at::kFloat;
   const Tensor keys = dropout.token_keys.contiguous(), result = fused_sum ? sum : input.new_empty(input.sizes());
   const int64_t width = input.size(1), *token_keys = keys.data_ptr<int64_t>();
-  const auto apply = [&]<class Value>(const Value* values, Value* out, void (*loop)(int64_t, const Value*, loops::DropoutRow, Value*)) {
+  const auto apply = [&]<class Value>(const Value* values, Value* out,
+                                      void (*loop)(int64_t, const Value*, loops::DropoutRow, Value*)) {
     const int64_t stride = input.stride(0), out_stride = result.stride(0);
     for_each_token(input, [&](int64_t token) {
       const loops::DropoutRow row{dropout_row_key(token_keys[token], dropout.key),

@@ -54,7 +54,8 @@ class BlockProduct : Vectors<Isa> {
   };
 
   static Matrix tile_rows(const Matrix& left, int64_t first) {
-    return {left.data + first * left.row_step, std::min<int64_t>(kRows, left.rows - first), left.columns, left.row_step, 1};
+    return {left.data + first * left.row_step, std::min<int64_t>(kRows, left.rows - first), left.columns, left.row_step,
+            1};
   }
 
   template <bool PackedLeft>

@@ -9,7 +9,8 @@
 #endif
 
 // Vectors, and the block of registers in which every product is summed. `Isa` gives the vector types Floats and Ints,
-// and a tile's kRows and its vectors kAcross. It must be local to its file, so that the linker shares no code between instruction sets.
+// and a tile's kRows and its vectors kAcross. It must be local to its file, so that the linker shares no code between
+// instruction sets.
 namespace longhaul::kernels::simd {
 
 constexpr int64_t kLineValues = 16;  // in a cache line
@@ -40,7 +41,8 @@ struct Vectors {
   [[gnu::always_inline]] static Floats exp(Floats x) {
     constexpr float kLog2E = 1.44269504F, kRounder = 12582912 + 127;  // leaves the biased exponent in the low bits
     const Floats shifted = x * kLog2E + kRounder, r = x * kLog2E - (shifted - kRounder);
-    const Floats series = 1.F + r * (0.693146978F + r * (0.240222421F + r * (0.0555073375F + r * (0.00967151305F + r * 0.00132647273F))));
+    const Floats series =
+        1.F + r * (0.693146978F + r * (0.240222421F + r * (0.0555073375F + r * (0.00967151305F + r * 0.00132647273F))));
     return x < -80.F ? Floats{} : series * __builtin_bit_cast(Floats, __builtin_bit_cast(Ints, shifted) << 23);
   }
 
@@ -70,8 +72,10 @@ struct Vectors {
       for (; column + 4 <= columns; column += 4) {
         const Four a = load<Four>(in[0] + column), b = load<Four>(in[1] + column);
         const Four c = load<Four>(in[2] + column), d = load<Four>(in[3] + column);
-        const Four ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5), ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-        const Four cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5), cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+        const Four ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5),
+                   ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+        const Four cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5),
+                   cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
         store(to(column) + row, __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5));
         store(to(column + 1) + row, __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7));
         store(to(column + 2) + row, __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5));
@@ -137,8 +141,8 @@ struct Vectors {
   }
 
   template <int Across>
-  [[gnu::noinline]] static void edge_into(float* out, int64_t out_step, int64_t rows, int64_t columns, const Factors& in,
-                                          float scale, bool add) {
+  [[gnu::noinline]] static void edge_into(float* out, int64_t out_step, int64_t rows, int64_t columns,
+                                          const Factors& in, float scale, bool add) {
     if constexpr (Across > 1) {
       if (columns <= (Across - 1) * kLanes) return edge_into<Across - 1>(out, out_step, rows, columns, in, scale, add);
     }
