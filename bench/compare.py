@@ -107,9 +107,8 @@ class Table:
         bound = reach(short, theirs(reach(short, theirs(2 * probe))))
         length, run = confirmed = ours(int(self.options.times * bound))
         verdict = "trained" if run.peak_bytes <= limit else "DID NOT FIT"
-        self.say(
-            f"  transformers reaches the limit at {bound:,} tokens. At {length / bound:.1f} times that, longhaul {verdict}."
-        )
+        self.say(f"  transformers reaches the limit at {bound:,} tokens.")
+        self.say(f"  At {length / bound:.1f} times that, longhaul {verdict}.")
         estimate = reach(own_short, confirmed)
         self.say(
             f"  By extrapolation, not run, it reaches the limit at {estimate:,} tokens, {estimate / bound:.0f} times."
@@ -287,7 +286,7 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))[: options.cores or (2 if options.device == "cpu" else None)]
     os.sched_setaffinity(0, cores)
     options.json.parent.mkdir(parents=True, exist_ok=True)
-    version = output_of(["longhaul", "--version"]).strip()
+    version = ", ".join(output_of(["longhaul", "--version"]).splitlines()[:2])
     print(
         f"{version}, {options.model}, {options.device}, {len(cores)} cores; raw figures in {options.json}", flush=True
     )

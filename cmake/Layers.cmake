@@ -4,6 +4,11 @@ target_include_directories(longhaul_options INTERFACE ${PROJECT_SOURCE_DIR}/incl
 set(longhaul_warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${LONGHAUL_WERROR}>:-Werror>)
 target_compile_options(longhaul_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-pthread;${longhaul_warnings}>")
 target_link_libraries(longhaul_options INTERFACE Threads::Threads)
+if(LONGHAUL_SANITIZE)
+  target_compile_options(longhaul_options INTERFACE
+                         "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${LONGHAUL_SANITIZE};-fno-sanitize-recover=all>")
+  target_link_options(longhaul_options INTERFACE -fsanitize=${LONGHAUL_SANITIZE})
+endif()
 
 # A precompiled header differs from one build directory to the next, which would defeat ccache. It reads the .sum
 # file instead, which names what the header was made from.

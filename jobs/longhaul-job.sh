@@ -132,10 +132,15 @@ train_until_finished() {
   requeue "$code"
 }
 
-train_with_srun() {
-  # Slurm 22.05 does not hand --cpus-per-task down from sbatch to srun.
-  train_until_finished srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=1 \
-    --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" -- "$@"
+# Slurm 22.05 does not hand --cpus-per-task down from sbatch to srun.
+srun_line=(srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
+
+train_with_srun() { train_until_finished "${srun_line[@]}" -- "$@"; }
+
+selftest_with_srun() {
+  find_longhaul selftest
+  "$longhaul" --version
+  exec "${srun_line[@]}" "$longhaul" selftest "$@"
 }
 
 train_with_mpirun() {

@@ -1,4 +1,4 @@
-"""A plugin for `swift sft`: a callback that prints each step as loop.py does, and a template with longhaul's targets."""
+"""For `swift sft`: a callback that prints each step as loop.py does, and a template with longhaul's targets."""
 
 import json
 import resource

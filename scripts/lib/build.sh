@@ -101,7 +101,7 @@ configure() {
 
 run_ninja() {
   ninja -C "$build_dir" -j "$(job_count)" "$@" |
-    sed -u -e '/^ninja: \(Entering directory\|no work to do\)/d' -e '/Re-checking globbed directories/d'
+    sed -u -e '/^ninja: \(Entering directory\|no work to do\)/d' -e '/Re-checking globbed directories\|Reading the commit/d'
 }
 
 # build TARGET...: silent when there is nothing to do.

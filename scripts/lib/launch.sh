@@ -2,15 +2,22 @@
 # The steps of scripts/run.
 
 default_config=$root/inputs/smollm2-sft.yaml
+default_prompt='How do I see my jobs?'
 
-# Sets ranks (empty unless given), config and flags.
+# Sets ranks (empty unless given), config, prompt and flags.
 read_arguments() {
-  ranks='' config='' flags=()
+  ranks='' config='' prompt='' flags=()
   while (($# > 0)); do
     if [[ $1 == -n ]]; then
       [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "-n takes a number of ranks, not '${2:-}'"
       ranks=$2
       shift
+    elif [[ $1 == --prompt ]]; then
+      [[ -n ${2:-} ]] || die "--prompt takes a text"
+      prompt=$2
+      shift
+    elif [[ $1 == --prompt=* ]]; then
+      prompt=${1#*=}
     elif [[ $1 != -* && -z $config && ${#flags[@]} == 0 ]]; then
       [[ -e $1 ]] || die "there is no config file '$1'"
       config=$1
@@ -19,6 +26,7 @@ read_arguments() {
     fi
     shift
   done
+  if [[ -z $config && -z $prompt ]] && ! flag dataset >/dev/null; then prompt=$default_prompt; fi
 }
 
 # flag KEY: its last value among the flags. Fails if it is not there.
@@ -111,5 +119,21 @@ launch() {
   wait "$launcher" || status=$?
   if [[ -n $asked ]] && ((status == 128 + $(kill -l USR1))); then status=75; fi # a rank was only just being created
   if ((status == 75)); then say "stopped on request (exit code 75); the same command resumes" || true; fi
-  exit "$status"
+  ((status == 0)) || exit "$status"
+  trap - INT TERM HUP QUIT USR1 USR2 PIPE
+}
+
+# The model is safe by now, so a reply that fails does not fail the run.
+show_replies() {
+  local final
+  [[ -n $prompt ]] || return 0
+  final=$(setting output_dir)
+  if [[ $(setting add_version) == [Tt]rue ]]; then
+    final=$(find "$final" -maxdepth 1 -name 'v[0-9]*' | sort --version-sort | tail -n 1)
+  fi
+  local -a ask=(longhaul generate "${config:-$default_config}" "${flags[@]}" "--prompt=$prompt" --max_new_tokens 80)
+  printf '\n> %s\n\nBefore training:\n' "$prompt"
+  "${ask[@]}" || true
+  printf '\nAfter training:\n'
+  "${ask[@]}" --model "$final/final" --model_init pretrained || true
 }

@@ -89,7 +89,7 @@ void check_output() {
 ExitCode encode(CommandLine line) {
   const std::optional<std::string> show = line.take("show");
   int64_t left_to_show = show ? sample_count(*show) : 0;
-  const RunConfig config = load_config(line);
+  const RunConfig config = load_resolved_config(line);
   const data::ModelFacts model = read_model_facts(config);
   std::optional<text::Tokenizer> tokenizer;
   if (show && std::filesystem::exists(model.directory / "tokenizer.json")) tokenizer.emplace(model.directory);

@@ -8,6 +8,8 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/signals.hpp"
 
+#include "app/version.hpp"
+
 namespace longhaul::app {
 namespace {
 
@@ -23,6 +25,7 @@ const std::vector<Command>& commands() {
   static const std::vector<Command> table{
       {"train", "CONFIG", "Start or resume a run", train},
       {"eval", "[CONFIG] --val_dataset FILE", "Measure a model's loss, perplexity and token accuracy", eval},
+      {"generate", "[CONFIG] --prompt TEXT", "Print a model's reply; see docs/generate.md", generate},
       {"plan", "CONFIG --ranks N [--json]", "Estimate a run's steps and memory, and suggest a layout", plan},
       {"selftest", "", "Check kernels, collectives and layouts on this hardware", selftest},
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
@@ -73,7 +76,7 @@ ExitCode dispatch(const std::vector<std::string>& words) {
     return ExitCode::finished;
   }
   if (words[0] == "--version") {
-    std::cout << "longhaul " LONGHAUL_VERSION "\n";
+    std::cout << describe_versions();
     return ExitCode::finished;
   }
   const auto command = std::ranges::find(commands(), words[0], &Command::name);

@@ -12,7 +12,7 @@ ExitCode prepare(CommandLine line, const cluster::Cluster& cluster) {
   cluster::install_stop_handlers();  // so that a half-written file is taken away
   cluster::agree_patiently(cluster.world(), "preparing the dataset", [&] {
     if (!cluster.world().is_root()) return;
-    const RunConfig config = load_config(line);
+    const RunConfig config = load_resolved_config(line);
     const data::ModelFacts model = read_model_facts(config);
     if (!config.dataset.empty() || config.val_dataset.empty()) {
       if (config.streaming) {

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <filesystem>
 #include <thread>
 
 #include "longhaul/base/error.hpp"
@@ -49,6 +50,16 @@ void keep_mpi_local() {
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
 }
 
+// Open MPI looks for its plugins and messages where it was built. An install may bring its own copy, and srun, unlike
+// that copy's mpirun, does not say where it is.
+void locate_bundled_mpi() {
+  std::error_code ignored;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  const std::filesystem::path bundle = program.parent_path().parent_path() / "lib/longhaul";
+  if (!std::filesystem::exists(bundle / "share/openmpi", ignored)) return;
+  for (const char* name : {"OPAL_PREFIX", "PRTE_PREFIX", "PMIX_PREFIX"}) setenv(name, bundle.c_str(), 1);
+}
+
 [[noreturn]] void refuse_unconnected_tasks(int64_t tasks, int ranks) {
   if (environment_number("SLURM_PROCID") > 0) {  // leave the message to the first task, and the time to print it
     log::mute(true);
@@ -66,6 +77,7 @@ class MpiLifetime {
       if (tasks > 1) refuse_unconnected_tasks(tasks, 1);
       keep_mpi_local();
     }
+    locate_bundled_mpi();
     setenv("OMPI_MCA_osc", "^ucx", 0);  // windows are only ever shared memory, and UCX prints errors when offered one
     int provided = 0, rank = 0, size = 1;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
@@ -107,13 +119,17 @@ int count_nodes(const Communicator& world, const Communicator& node) {
   return static_cast<int>(leaders);
 }
 
+int threads_unless_overridden(int cores) {
+  const auto wanted = environment_number("OMP_NUM_THREADS");
+  return wanted > 0 ? static_cast<int>(*wanted) : cores;
+}
+
 int count_threads(const Communicator& node) {
   std::vector<CpuGrant> grants;
   for (const std::string& text : node.all_gather("sharing out the cores", to_text(read_cpu_grant()))) {
     grants.push_back(cpu_grant_from_text(text));
   }
-  if (const auto wanted = environment_number("OMP_NUM_THREADS"); wanted > 0) return static_cast<int>(*wanted);
-  return share_of_cores(grants[node.rank()], grants);
+  return threads_unless_overridden(share_of_cores(grants[node.rank()], grants));
 }
 
 }  // namespace
@@ -141,6 +157,8 @@ int usable_cores() {
   const CpuGrant grant = read_cpu_grant();
   return share_of_cores(grant, {grant});
 }
+
+int threads_when_alone() { return threads_unless_overridden(usable_cores()); }
 
 int64_t available_host_bytes() { return read_available_bytes(); }
 

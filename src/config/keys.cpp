@@ -35,7 +35,7 @@ KeyArea data_keys() {
        {"split_dataset_ratio", "0", real(&C::split_dataset_ratio, kBelowOne), kDefining,
         "The share of each dataset that is held out for evaluation"},
        {"columns", "none", object(&C::columns), kFree, "Renames fields, as in `{question: query}`"},
-       {"system", "", text(&C::system), kDefining, "The system message of chats that have none"},
+       {"system", "", text(&C::system), kDefining, "The system message of chats that have none, or a .txt file"},
        {"chat_template", "", text(&C::chat_template), kFree, "A Jinja file or source to use instead of the model's"},
        {"use_chat_template", "true", boolean(&C::use_chat_template), kDefining, "`false` trains on plain text"},
        {"max_length", "auto", whole(&C::max_length, 2), kDefining,

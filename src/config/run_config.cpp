@@ -1,11 +1,13 @@
 #include "longhaul/config/run_config.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "longhaul/base/error.hpp"
 
 #include "config/bindings.hpp"
 #include "config/combinations.hpp"
+#include "config/config_text.hpp"
 #include "config/keys.hpp"
 #include "config/ms_swift.hpp"
 #include "config/ms_swift_keys.hpp"
@@ -61,6 +63,15 @@ void apply_setting(const Setting& setting, RunConfig& config, Complaints& compla
   }
 }
 
+// As in ms-swift. From here on the text stands for the file, so a run notices a change in it.
+void read_system_file(RunConfig& config, Complaints& complaints) {
+  if (!config.system || !config.system->ends_with(".txt")) return;
+  if (std::error_code ignored; !std::filesystem::is_regular_file(*config.system, ignored)) {
+    return complaints.add("system", "system ends in .txt, so it names a file, but there is no ", *config.system);
+  }
+  config.system = read_config_text(*config.system);
+}
+
 }  // namespace
 
 RunConfig default_config() {
@@ -89,6 +100,7 @@ RunConfig load_config(const CommandLine& line) {
   if (config.resume_from_checkpoint.empty()) config.resume_from_checkpoint = "auto";
   if (config.tuner_type == "lora" && !config.given.contains("learning_rate")) config.learning_rate = 1e-4;
   for (std::string& service : config.report_to) service = bind::lowered(service);
+  read_system_file(config, complaints);
 
   ms_swift::check_fixed(settings, config, complaints);
   check_combinations(config, settings, complaints);

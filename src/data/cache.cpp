@@ -20,22 +20,20 @@
 #include "longhaul/data/samples.hpp"
 #include "longhaul/io/files.hpp"
 
+#include "base/json.hpp"
+
 namespace longhaul::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Raise it with any change to reading, tokenizing, rendering or packing that gives the same inputs other rows.
-constexpr int kRecipeVersion = 2;
-
-// All that the tokenizer and the template may be read from.
+// All that the tokenizer and the template may be read from, besides two fields of config.json.
 constexpr std::array kTextFiles{"tokenizer.json",
                                 "tokenizer_config.json",
                                 "special_tokens_map.json",
                                 "added_tokens.json",
                                 "chat_template.jinja",
                                 "chat_template.json",
-                                "config.json",
                                 "additional_chat_templates/tool_use.jinja"};
 
 constexpr uint64_t kShuffleStream = 0x73616d706c6573;  // keeps this order apart from the epochs' orders of rows
@@ -180,6 +178,9 @@ void hash_tokenizer_and_template(const RunConfig& config, const ModelFacts& mode
   for (const char* name : kTextFiles) {
     if (fs::is_regular_file(model.directory / name)) hash_content(model.directory / name, hasher.field(name));
   }
+  if (!fs::is_regular_file(model.directory / "config.json")) return;
+  const Json model_config = read_json_object(model.directory / "config.json");
+  for (const char* field : {"model_type", "tokenizer_class"}) hasher.field(model_config.value(field, Json()).dump());
 }
 
 RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threads, Split split) {

@@ -34,7 +34,7 @@ class BatchReader {
     Batch batch;
     try {
       size_t bytes = 0;
-      while (file_ < source_.files.size() &&
+      while (file_ < source_.files.size() && !selection_.is_past_last(records_) &&
              (bytes < kBatchBytesPerThread * threads || std::ssize(batch.items) < threads)) {
         cluster::throw_if_stopping();
         if (!reader_) reader_ = maker_.open(source_.files[file_]);

@@ -7,13 +7,20 @@
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/text/built_in_templates.hpp"
 
+#include "base/json.hpp"
 #include "data/targets.hpp"
 
 namespace longhaul::data {
 namespace {
 
-bool starts_with(const std::vector<int32_t>& ids, const std::vector<int32_t>& prefix) {
-  return ids.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), ids.begin());
+// With one BOS, whether or not the text brings its own.
+std::vector<int32_t> encode_with_prefix(const text::Tokenizer& tokenizer, std::string_view text) {
+  std::vector<int32_t> ids = tokenizer.encode(text).ids;
+  const std::vector<int32_t>& prefix = tokenizer.prefix_ids();
+  if (ids.size() < prefix.size() || !std::equal(prefix.begin(), prefix.end(), ids.begin())) {
+    ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  }
+  return ids;
 }
 
 std::string template_of_model(const std::filesystem::path& directory) {
@@ -108,10 +115,10 @@ std::string RecordEncoder::template_source(const TextParts& parts) const {
   }
   if (given_template_) return *given_template_;
   if (std::optional<std::string> own = text::read_chat_template(model_.directory)) return std::move(*own);
-  refuse("this record is a chat, but ", model_.directory.string(),
+  refuse("this is a chat, but ", model_.directory.string(),
          " has no chat template, as is usual for a base model. Set chat_template to ",
          fitting.empty() ? "" : str("a built-in one that fits its tokenizer (", join(fitting), "), to "),
-         "a Jinja file or to the model's instruct version, or set use_chat_template: false to train on plain text");
+         "a Jinja file or to the model's instruct version, or set use_chat_template: false for plain text");
 }
 
 const RecordEncoder::ChatParts& RecordEncoder::chat_parts() const {
@@ -130,9 +137,7 @@ EncodedRecord RecordEncoder::encode_text(PlainText plain) const {
     refuse("plain text ends with the EOS token, but the tokenizer in ", model_.directory.string(),
            " names none; set eos_token in its tokenizer_config.json");
   }
-  std::vector<int32_t> ids = parts.tokenizer.encode(plain.text).ids;
-  const std::vector<int32_t>& prefix = parts.tokenizer.prefix_ids();
-  if (!starts_with(ids, prefix)) ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  std::vector<int32_t> ids = encode_with_prefix(parts.tokenizer, plain.text);
   if (ids.empty() || ids.back() != *parts.eos) ids.push_back(*parts.eos);
   if (ids.size() == 1) throw BadRecord("no target", "the text is a single token");
   Sample sample{ids, ids};
@@ -179,6 +184,22 @@ EncodedRecord RecordEncoder::encode(std::string_view json) const {
       chat != nullptr ? encode_chat(std::move(*chat)) : encode_text(std::get<PlainText>(std::move(record)));
   check_token(std::ranges::max(encoded.sample.tokens), "the tokenized text", model_.vocab_size);
   return encoded;
+}
+
+std::vector<int32_t> RecordEncoder::encode_prompt(const std::string& prompt) const {
+  std::vector<int32_t> ids;
+  if (rules_.use_chat_template) {
+    Json messages = Json::array();
+    if (rules_.system) messages.push_back({{"role", "system"}, {"content", *rules_.system}});
+    messages.push_back({{"role", "user"}, {"content", prompt}});
+    const std::string json = messages.dump(-1, ' ', false, Json::error_handler_t::replace);
+    ids = tokenizer().encode(chat_parts().encoder.render(json, "", true)).ids;
+  } else {
+    ids = encode_with_prefix(tokenizer(), prompt);
+  }
+  if (ids.empty()) refuse("--prompt gives no token to continue from");
+  check_token(std::ranges::max(ids), "the tokenized prompt", model_.vocab_size);
+  return ids;
 }
 
 std::optional<int32_t> RecordEncoder::stop_token(RecordKind kind) const {

@@ -23,13 +23,16 @@ int64_t count_records(const DataSource& source, const Columns& columns) {
 
 }  // namespace
 
-Selection::Selection(const DataSource& source, const RunConfig& config, Split split)
-    : counted_(source.count || config.split_dataset_ratio > 0) {
+Selection::Selection(const DataSource& source, const RunConfig& config, Split split) {
+  if (config.streaming && split == Split::training) {
+    end_ = source.count.value_or(end_);
+    return;
+  }
+  counted_ = source.count || config.split_dataset_ratio > 0;
   if (!counted_) return;
   const int64_t records = count_records(source, Columns(config.columns));
   const int64_t wanted = source.count.value_or(records), distinct = std::min(records, wanted);
-  const bool streamed = config.streaming && split == Split::training;
-  if (config.dataset_shuffle && !streamed) {
+  if (config.dataset_shuffle) {
     ranks_ = random_permutation(random_bits(config.data_seed, kSelectionStream), records);
   } else {
     ranks_.resize(records);
@@ -37,7 +40,7 @@ Selection::Selection(const DataSource& source, const RunConfig& config, Split sp
   }
   if (config.split_dataset_ratio == 0 || records == 0) {
     pool_ = records;
-    taken_ = streamed || split == Split::validation ? distinct : wanted;
+    taken_ = split == Split::validation ? distinct : wanted;
     return;
   }
   if (distinct == 1) {

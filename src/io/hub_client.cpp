@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <chrono>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -130,7 +131,11 @@ HubClient::HubClient(std::string model)
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, read_stall_seconds());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::on_header);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_body);
-  const std::string bundle = environment({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
+  std::string bundle = environment({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
+  // The file that libcurl was built with may be in an environment that an install has outlived.
+  for (const char* system : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (std::error_code ignored; bundle.empty() && std::filesystem::exists(system, ignored)) bundle = system;
+  }
   if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
   const std::string folder = environment({"SSL_CERT_DIR"});
   if (!folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, folder.c_str());

@@ -60,6 +60,21 @@ Json generation_config(Json generation, const Json& config, const std::vector<in
   return generation;
 }
 
+// Whether the model has further templates, such as tool_use, beside this one as its default.
+bool is_default_of_several(const ModelFiles& files, const std::string& chat_template) {
+  if (const auto own = files.find("chat_template.jinja"); own != files.end()) {
+    return own->second == chat_template &&
+           std::ranges::any_of(files, [](const auto& file) { return file.first.starts_with(templates_folder); });
+  }
+  const Json tokenizer = parsed(files, tokenizer_config_name);
+  const Json named = tokenizer.contains("chat_template") ? tokenizer["chat_template"] : Json();
+  if (named.is_object()) return named.value("default", Json()) == chat_template;
+  return std::any_of(named.begin(), named.end(), [&](const Json& entry) {
+    return entry.is_object() && entry.value("name", Json()) == "default" &&
+           entry.value("template", Json()) == chat_template;
+  });
+}
+
 // Programs look for the template in different places, and all must find the one that was trained.
 void set_chat_template(ModelFiles& files, const std::string& chat_template) {
   std::erase_if(files, [](const auto& file) {
@@ -96,7 +111,9 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   if (untied) config["tie_word_embeddings"] = false;
   files["config.json"] = pretty(config);
   files[generation_name] = pretty(generation_config(parsed(files, generation_name), config, source.stop_tokens));
-  if (!source.chat_template.empty()) set_chat_template(files, source.chat_template);
+  if (!source.chat_template.empty() && !is_default_of_several(files, source.chat_template)) {
+    set_chat_template(files, source.chat_template);
+  }
   return files;
 }
 

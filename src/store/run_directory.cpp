@@ -9,6 +9,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/model_weights.hpp"
+#include "longhaul/store/adapter.hpp"
 
 #include "cluster/process.hpp"
 #include "store/folders.hpp"
@@ -38,9 +39,11 @@ bool is_same(const fs::path& a, const fs::path& b) {
 
 std::optional<int64_t> finished_step_of(const fs::path& folder) {
   const RunStatus status = read_status(folder);
-  if (status.state != "finished" || !fs::exists(folder / final_name / "config.json")) return std::nullopt;
+  const fs::path final = folder / final_name;
+  const bool is_adapter = fs::exists(final / kAdapterConfigName);
+  if (status.state != "finished" || !(is_adapter || fs::exists(final / "config.json"))) return std::nullopt;
   try {
-    const io::ModelWeights headers_and_sizes(folder / final_name);
+    const io::ModelWeights headers_and_sizes(is_adapter ? final / kAdapterWeightsName : final);
     return status.global_step;
   } catch (const InputError&) {
     return std::nullopt;
@@ -102,9 +105,12 @@ class Keeper {
       refuse("output_dir: ", config.output_dir, " holds a run made with add_version (", latest_.path.string(),
              "); set add_version: true, or use another output_dir");
     }
-    if (is_same(config.model, path_ / final_name)) {
-      refuse("model: ", config.model, " is what this run would replace; use another output_dir");
-    }
+    const auto check_outlives_run = [&](const char* key, const std::string& input) {
+      if (!is_same(input, path_ / final_name)) return;
+      refuse(key, ": ", input, " is what this run would replace; use another output_dir");
+    };
+    check_outlives_run("model", config.model);
+    for (const std::string& adapter : config.adapters) check_outlives_run("adapters", adapter);
     for (const Folder& folder : folders_) repair_replacements(folder.path);
   }
 

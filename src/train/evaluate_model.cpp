@@ -28,10 +28,6 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
 
   Workload& work = inputs->work;
   work.evaluates_only = true;
-  if (work.run.chat_template.empty() && !work.run.adapters.empty()) {
-    const std::filesystem::path trained = std::filesystem::path(work.run.adapters.front()) / "chat_template.jinja";
-    if (work.run.use_chat_template && std::filesystem::exists(trained)) work.run.chat_template = trained;
-  }
   const Validation validation(work.run, inputs->facts(), cluster);
   work.row_tokens = data::longest_row(*validation.dataset());
   Trainer trainer(work, hardware.budget, world, *hardware.device, *hardware.transport);

@@ -12,6 +12,7 @@ void check_kernels(const kernels::Device& device, const Workload& work) {
   kernels::ComparedSizes sizes;
   sizes.hidden = work.model.hidden_size;
   sizes.head_size = work.model.head_size;
+  sizes.longest_row = max_length_of(work.run, work.model);
   for (const kernels::Comparison& comparison :
        compare_kernels(device.kernels(), device.place(), compute_type(work), sizes)) {
     if (comparison.passed()) continue;

@@ -114,7 +114,9 @@ class Launcher {
     const Timeline timeline(run, feed->rows(), work_.batch.global);
     describe_tuning(work_, manifest_);
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
-    manifest_.source = {inputs_.directory, work_.model.json, inputs_.weights.dtype};
+    manifest_.source.directory = inputs_.directory;
+    manifest_.source.config = work_.model.json;
+    manifest_.source.dtype = inputs_.weights.dtype;
     feed->describe(manifest_);
 
     const bool is_over = is_at_end(timeline, manifest_.progress) || validation.stops_early(manifest_.progress);
@@ -133,7 +135,7 @@ class Launcher {
     resolve_automatic_keys();
     if (checkpoint) log::info("resuming from ", checkpoint->directory().string());
     if (is_over && !(manifest_.has_optimizer && validation.is_due(manifest_.progress, true))) {
-      begin(timeline, feed->summary());
+      begin(timeline, *feed, validation);
       return finish(checkpoint->directory(), validation);
     }
     announce(work_, timeline, hardware_, cluster_);
@@ -141,7 +143,7 @@ class Launcher {
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());
     checkpoint.reset();  // open files would outlive its pruning
-    begin(timeline, feed->summary());
+    begin(timeline, *feed, validation);
     const std::optional<std::filesystem::path> last = run_steps(
         {cluster_, work_, timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
     return last ? finish(*last, validation) : ExitCode::stopped;
@@ -158,7 +160,9 @@ class Launcher {
   }
 
   // Patiently, since it deletes whatever a killed launch left half-written.
-  void begin(const Timeline& timeline, const std::string& data_summary) {
+  void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
+    std::string data_summary = feed.summary();
+    if (validation.dataset() != nullptr) data_summary += "\n\nFor evaluation:\n" + validation.dataset()->summary();
     const store::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
                                str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
     const store::Subject subject{

@@ -28,6 +28,7 @@ class StreamFeed : public Feed {
 
   void describe(store::Manifest& manifest) const override {
     manifest.data_fingerprint = stream_.fingerprint();
+    if (trained_.position.empty()) return;  // until this launch has made a step, the checkpoint knows best
     manifest.source.stop_tokens = trained_.stop_tokens;
     manifest.source.chat_template = trained_.chat_template;
   }

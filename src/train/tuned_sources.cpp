@@ -7,6 +7,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/model/decoder.hpp"
+#include "longhaul/text/chat_encoder.hpp"
 #include "longhaul/train/sources.hpp"
 
 namespace longhaul::train {
@@ -51,6 +52,14 @@ store::ReadTensor by_name(const state::Source& source, const ModelConfig& model,
   return [read = source.read, parts](const std::string& name, const Box& box, float* out) {
     read(parts.at(name), store::Slot::weight, box, out);
   };
+}
+
+// Naming the model's own template would turn off the one that it may have for tools.
+void take_adapter_template(RunConfig& run) {
+  const fs::path trained = fs::path(run.adapters.front()) / "chat_template.jinja";
+  if (!run.use_chat_template || !run.chat_template.empty() || !fs::exists(trained)) return;
+  if (text::read_chat_template(trained.parent_path()) == text::read_chat_template(io::find_model(run.model))) return;
+  run.chat_template = trained;
 }
 
 }  // namespace
@@ -118,6 +127,7 @@ RunConfig resolve_adapter_base(RunConfig run) {
   if (is_free("target_modules")) run.target_modules = tuning.target_modules;
   if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
   run.tuner_type = "lora";
+  take_adapter_template(run);
   return run;
 }
 

@@ -34,6 +34,12 @@ TEST(RunConfig, FlagsWinInEitherSpelling) {
   EXPECT_THAT(config.dataset, ElementsAre("b.jsonl", "c.jsonl"));
 }
 
+TEST(RunConfig, ASystemMessageMayBeATextFile) {
+  const test::Scratch scratch;
+  EXPECT_EQ(load("", {"--system", scratch.write("prompt.txt", "Be\r\nbrief.")}).system, "Be\nbrief.");
+  EXPECT_THAT(refusal_of("system: absent.txt"), HasSubstr("there is no absent.txt"));
+}
+
 TEST(RunConfig, ReadsWindowsFilesMappingsAndPresets) {
   const RunConfig config = load(
       "\xEF\xBB\xBFlearning_rate: 1e-4\r\ndeepspeed: zero3_offload\r\nsystem: none\r\n"

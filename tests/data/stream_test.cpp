@@ -302,8 +302,8 @@ TEST(Stream, CountsBadRecordsOrFailsJustWhenTheirBatchIsDue) {
   EXPECT_THAT(lenient.back().tally, AllOf(HasSubstr("42 records read, 1 dropped, 1 cut"), HasSubstr("data.jsonl:33")));
 
   job.config.strict = true;
-  EXPECT_EQ(numbers_in(job.read({}, 2, 4)), counting(0, 32));
-  EXPECT_THAT(job.refusal(), HasSubstr("data.jsonl:33"));
+  EXPECT_EQ(numbers_in(job.read({}, 1, 4)), counting(0, 16));
+  EXPECT_THAT(test::refusal([&] { job.read({}, 2); }), HasSubstr("data.jsonl:33"));  // the second may be the last
 }
 
 TEST(Stream, TellsOfLossesLongBeforeALongPassEnds) {

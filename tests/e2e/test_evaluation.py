@@ -82,6 +82,16 @@ def test_early_stopping_survives_restarts_and_the_best_checkpoint_stays(job, tmp
     assert evaluations(run)[-1][0] == best + 8
 
 
+def test_a_held_out_share_is_evaluated_and_accuracy_may_choose_the_best(job, tmp_path):
+    keys = {key: value for key, value in job[0].items() if key != "val_dataset"} | dict(output_dir=tmp_path / "run")
+    keys |= dict(split_dataset_ratio=0.4, metric_for_best_model="token_acc", max_steps=6, eval_steps=1)
+    train(keys, 2)
+    lines = evaluations(keys["output_dir"])
+    assert lines[-1][3] == max(lines, key=lambda line: line[2])[0]
+    shown = json.loads(longhaul("eval", keys | dict(model=keys["output_dir"] / "final")).stdout)
+    assert shown["eval_loss"] == pytest.approx(lines[-1][1], rel=1e-5)
+
+
 def test_a_signal_cuts_an_evaluation_short_and_the_next_launch_makes_it_up(job, tmp_path):
     save_samples(tmp_path / "many.jsonl", [9] * 1200)
     keys = job[0] | dict(val_dataset=tmp_path / "many.jsonl", max_steps=3, eval_steps=1)

@@ -44,6 +44,9 @@ if sys.argv[1] == "fetch":
     with open(os.environ["CALLS"], "a") as calls:
         print("fetch", sys.argv[2], file=calls)
     sys.exit(int(os.environ.get("FETCH_STATUS", 0)))
+if sys.argv[1] == "generate":
+    print(json.dumps(sys.argv[2:]))
+    sys.exit(int(os.environ.get("GENERATE_STATUS", 0)))
 
 def note(name, text=""):
     with open(f"{{os.environ['NOTES']}}/{{name}}-{{os.environ['OMPI_COMM_WORLD_RANK']}}", "w") as file:
@@ -188,6 +191,21 @@ def test_run_fetches_and_trains_the_example_on_two_ranks_from_anywhere(checkout)
     inputs = checkout.root / "inputs"
     arguments = ["train", f"{inputs}/smollm2-sft.yaml", "--max_steps", "3", "--dataset", f"{inputs}/helpdesk.jsonl"]
     assert checkout.ranks() == [{"arguments": arguments, "cwd": str(checkout.cwd), "progress": "plain"}] * 2
+
+
+def test_run_ends_with_the_replies_before_and_after(checkout):
+    def asked(*arguments, **env):
+        result = checkout.run("run", *arguments, **env)
+        assert result.returncode == int(env.get("TRAIN_STATUS", 0))
+        return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("[")]
+
+    before, after = asked()
+    assert after == [*before, "--model", "output/smollm2-sft/final", "--model_init", "pretrained"]
+    (checkout.cwd / "mine.yaml").write_text("model: ./m\noutput_dir: 'my run'\n")
+    before, after = asked("mine.yaml", "--prompt", "Who are you?", GENERATE_STATUS="1")
+    assert before[:2] == ["mine.yaml", "--prompt=Who are you?"] and "my run/final" in after
+    assert checkout.ranks()[0]["arguments"] == ["train", "mine.yaml"]
+    assert not asked("mine.yaml") and not asked(TRAIN_STATUS="75")
 
 
 def test_run_falls_back_to_the_tiny_example_only_from_the_default(checkout):

@@ -70,6 +70,19 @@ def test_transformers_loads_an_export_after_the_base_model_is_gone(tmp_path, tie
     assert "not an empty directory" in call(*command, code=2).stderr
 
 
+@pytest.mark.parametrize("as_files", [True, False])
+def test_an_export_keeps_the_template_for_tools_beside_its_default(tmp_path, as_files):
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=40, **sizes)).save_pretrained(tmp_path / "base")
+    templates = {"default": "{{ 'a' }}", "tool_use": "{{ 'b' }}"}
+    tokenizer = transformers.GPT2Tokenizer(vocab={"a": 0, "b": 1, "<|endoftext|>": 2}, merges=[])
+    tokenizer.chat_template = templates
+    tokenizer.save_pretrained(tmp_path / "base", save_jinja_files=as_files)
+    call("store_driver", "save", tmp_path / "base", tmp_path, 7, templates["default"])
+    call("longhaul", "export", tmp_path / "checkpoint-1", "--to", tmp_path / "exported")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "exported").chat_template == templates
+
+
 def test_every_float_type_converts_as_torch_does(tmp_path):
     every_byte = torch.arange(256, dtype=torch.uint8)
     small = ("float8_e4m3fn", "float8_e5m2")

@@ -7,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import logged, longhaul, save_samples, tiny_job
+from harness import ROOT, logged, longhaul, save_samples, tiny_job
 from launches import PP, SP, TP, Launch, assert_same_model, assert_same_run, logged_lines, saved_steps, status, train
 
 # Packed into 128 tokens these make five rows, so each pass ends on a batch of one row, fewer than any data ranks.
@@ -85,6 +85,22 @@ def test_a_run_that_its_passes_end_is_exported_once_and_can_be_extended(prepared
     assert column(run, "global_step") == [1, 2, 4]
     assert_same_model(run / "final", prepared["output_dir"] / "final")
     assert "nothing to do" in train(keys)
+
+
+def test_an_adapter_streamed_from_a_table_keeps_its_template_through_a_last_evaluation(run, tmp_path):
+    (tmp_path / "chats.csv").write_text("ask;reply\n" + "".join(f"What is {n}?;It is {n}.\n" for n in range(9)))
+    keys = dict(model=ROOT / "inputs/tiny-model", model_init="random", device="cpu", tuner_type="lora", max_steps=3)
+    keys |= dict(dataset=tmp_path / "chats.csv", columns=dict(ask="query", reply="response"), chat_template="plain")
+    keys |= dict(streaming=True, packing=False, global_batch_size=2, output_dir=run, cache_dir=tmp_path / "cache")
+    train(keys, code=-9, fault="kill path=.final")
+    train(keys | dict(val_dataset=keys["dataset"]))  # which only evaluates, and saves again
+    assert "eval_loss" in logged(run)[-1]
+    assert "<|im_start|>" not in (run / "final/chat_template.jinja").read_text()
+
+    further = {key: value for key, value in keys.items() if key != "chat_template"} | dict(adapters=run / "final")
+    assert longhaul("encode", further).stdout == longhaul("encode", keys).stdout
+    longhaul(f"report {run}", dict(to=tmp_path / "report.html"))
+    assert "For evaluation" in (tmp_path / "report.html").read_text()
 
 
 def test_without_max_steps_whole_passes_are_counted(keys, run):

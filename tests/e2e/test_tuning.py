@@ -93,6 +93,17 @@ def test_new_adapters_start_as_in_peft(whole):
     assert config.base_model_name_or_path == str(keys["model"])
 
 
+def test_a_finished_adapter_is_left_alone_and_serves_every_command(whole):
+    keys, _ = whole
+    final = keys["output_dir"] / "final"
+    assert "nothing to do" in train(keys)
+    assert "is what this run would replace" in train(keys | dict(adapters=final), code=2)
+    of_adapter = {key: value for key, value in keys.items() if key != "model"} | dict(adapters=final)
+    assert longhaul("encode", of_adapter).stdout == longhaul("encode", keys).stdout
+    longhaul("prepare", of_adapter)
+    assert json.loads(longhaul("plan --ranks 1 --json", of_adapter).stdout)["steps"] == 4
+
+
 def test_checkpoints_hold_no_frozen_weights(whole):
     stored = manifest(whole[0]["output_dir"] / "checkpoint-4")
     assert len(stored["tensors"]) == 3 * 7 * 2 and all(".lora_" in tensor["name"] for tensor in stored["tensors"])

@@ -12,6 +12,7 @@ ExitCode train(CommandLine line, const cluster::Cluster& cluster);
 ExitCode eval(CommandLine line, const cluster::Cluster& cluster);
 ExitCode plan(CommandLine line, const cluster::Cluster& cluster);
 ExitCode selftest(CommandLine line, const cluster::Cluster& cluster);
+ExitCode generate(CommandLine line);
 
 ExitCode fetch(CommandLine line);
 ExitCode prepare(CommandLine line, const cluster::Cluster& cluster);

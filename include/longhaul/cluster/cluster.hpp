@@ -36,6 +36,9 @@ class Cluster {
 // Every core that this process may use, for work during which the other ranks sleep.
 int usable_cores();
 
+// Compute threads for a command that runs without other ranks: those cores, or OMP_NUM_THREADS.
+int threads_when_alone();
+
 // Host memory that can still be taken on this node, within the job's cgroup limit.
 int64_t available_host_bytes();
 

@@ -35,6 +35,11 @@ class RecordEncoder {
 
   EncodedRecord encode(std::string_view json) const;  // throws as parse_record does
 
+  // What the model is given to continue: a user's turn and the start of the answer, or with use_chat_template: false,
+  // the text itself.
+  std::vector<int32_t> encode_prompt(const std::string& prompt) const;
+  const text::Tokenizer& tokenizer() const { return text_parts().tokenizer; }
+
   // The token that ends the samples of this kind, if there is one.
   std::optional<int32_t> stop_token(RecordKind kind) const;
   const std::string& chat_template() const { return chat_parts().source; }

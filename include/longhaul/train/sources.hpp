@@ -30,7 +30,7 @@ InitialWeights open_merged_weights(const std::filesystem::path& directory, const
                                    const RunConfig& run);
 
 // Takes the LoRA keys from `adapters`, refusing any that were given otherwise. A `model` that is itself an adapter, or
-// none, becomes that adapter's base.
+// none, becomes that adapter's base. Unless the run names a chat template, it gets the one that the adapter learned.
 RunConfig resolve_adapter_base(RunConfig run);
 
 // Reads the weights that a checkpoint leaves out, from `model` or else from where the run had them.

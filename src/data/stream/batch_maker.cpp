@@ -27,7 +27,6 @@ void BatchMaker::open_pass() {
 }
 
 StreamBatch BatchMaker::next() {
-  if (failure_) std::rethrow_exception(failure_);
   if (!packer_) open_pass();
   WindowPacker& packer = packer_.value();
   StreamBatch batch;
@@ -36,11 +35,8 @@ StreamBatch BatchMaker::next() {
     batch.share = std::clamp(packer.share_given(), 1e-12, 1 - 1e-6);
     position_.rows = packer.position();
   }
-  try {
-    batch.ends_pass = !packer.has_row();
-  } catch (...) {
-    failure_ = std::current_exception();
-  }
+  // A bad record here fails this batch too: it may be the pass's last, and a position must tell whether it was.
+  batch.ends_pass = !packer.has_row();
   note_tally(batch);
   note_endings(batch);
   if (batch.ends_pass) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <exception>
 #include <optional>
 #include <string>
 
@@ -28,7 +27,6 @@ class BatchMaker {
   int64_t batch_rows_;
   Position position_;
   std::optional<WindowPacker> packer_;
-  std::exception_ptr failure_;  // met while looking past a whole batch
   std::string chat_template_;
   bool is_resumed_pass_ = false, has_told_whole_pass_ = false;
   int64_t records_for_news_ = 1000;

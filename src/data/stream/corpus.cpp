@@ -52,9 +52,9 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
   hash_tokenizer_and_template(config, model, hasher.field(config.columns));
   fingerprint = hasher.hex();
 
-  hasher.field(
-      join(std::vector<int64_t>{model.max_length, config.use_chat_template, config.packing, config.dataset_shuffle,
-                                config.data_seed, config.shuffle_buffer_size, config.system.has_value()}));
+  hasher.field(join(std::vector<int64_t>{kRecipeVersion, model.max_length, config.use_chat_template, config.packing,
+                                         config.dataset_shuffle, config.data_seed, config.shuffle_buffer_size,
+                                         config.system.has_value()}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.loss_scale);
   recipe = hasher.field(config.system.value_or("")).hex();
 }

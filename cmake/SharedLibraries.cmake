@@ -1,0 +1,21 @@
+# longhaul_loaded_libraries(OUT FILE): the paths of all that the loader would load with FILE.
+function(longhaul_loaded_libraries out file)
+  execute_process(COMMAND ldd ${file} OUTPUT_VARIABLE listing ERROR_QUIET)
+  string(REGEX MATCHALL "=> /[^\n]* \\(0x" found "${listing}")
+  list(TRANSFORM found REPLACE "^=> (.*) \\(0x$" "\\1")
+  set(${out} ${found} PARENT_SCOPE)
+endfunction()
+
+# longhaul_require_one_copy(USER PATTERN CHOSEN FIX)
+# Stops if the library USER loads one whose name matches PATTERN, and that is another file than CHOSEN.
+function(longhaul_require_one_copy user pattern chosen fix)
+  longhaul_loaded_libraries(loaded ${user})
+  list(FILTER loaded INCLUDE REGEX "/${pattern}[^/]*$")
+  file(REAL_PATH ${chosen} chosen)
+  foreach(library ${loaded})
+    file(REAL_PATH ${library} library)
+    if(NOT library STREQUAL chosen)
+      message(FATAL_ERROR "${user} loads ${library}, but this build would link ${chosen}. ${fix}, and configure with --fresh.")
+    endif()
+  endforeach()
+endfunction()

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "longhaul/model/decoder.hpp"
+#include "longhaul/state/stored_state.hpp"
+
+namespace longhaul::generate {
+
+// A whole model on one device, which continues one text and remembers its keys and values.
+class Predictor {
+ public:
+  static constexpr int64_t kTokensAtOnce = 2048;  // bounds the activations of a long prompt
+
+  // `device` must outlive it.
+  Predictor(const ModelConfig& model, const state::Source& weights, const kernels::Device& device, at::ScalarType type);
+
+  // Appends tokens, at least one, and returns the logits of the token after them.
+  std::vector<float> append(std::span<const int32_t> tokens);
+
+ private:
+  at::Tensor advance(std::span<const int32_t> tokens);
+
+  RopeConfig rope_;
+  const kernels::Device& device_;
+  at::ScalarType type_;
+  model::Decoder decoder_;
+  std::vector<nn::Params> params_;                          // one a unit
+  std::vector<std::unique_ptr<nn::AttentionCore>> caches_;  // one a layer
+  int64_t length_ = 0;
+};
+
+}  // namespace longhaul::generate

@@ -1,0 +1,18 @@
+#!/bin/bash
+# Checks the kernels, the collectives and the layouts on a new cluster, started as train-gpu.sbatch starts a run.
+#   sbatch [sbatch options] selftest.sbatch [--key value ...]
+#SBATCH --job-name=longhaul-selftest
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=8
+#SBATCH --time=00:20:00
+#SBATCH --output=%x-%j.out
+
+# sbatch runs a copy of this file. The library is beside the original, or installed with the longhaul on PATH.
+original=$(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o)
+program=$(command -v longhaul)
+# shellcheck source-path=SCRIPTDIR
+PATH=$(dirname "${original%%.sbatch*}"):${program%/*}/../share/longhaul/jobs source longhaul-job.sh || exit 2
+
+selftest_with_srun "$@"

@@ -1,0 +1,1 @@
+longhaul_layer(generate ATEN USES train LINKS nlohmann_json::nlohmann_json)

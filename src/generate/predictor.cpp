@@ -1,0 +1,109 @@
+#include "longhaul/generate/predictor.hpp"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "longhaul/base/error.hpp"
+
+namespace longhaul::generate {
+namespace {
+
+using at::Tensor;
+
+// New queries see all the keys so far.
+class CachedAttention final : public nn::AttentionCore {
+ public:
+  explicit CachedAttention(const kernels::Device& device) : device_(device) {}
+
+  Tensor forward(const kernels::Qkv& qkv, int64_t window, nn::AttentionSaved& /*saved*/) override {
+    const kernels::Qkv all{qkv.q, extend(keys_, qkv.k), extend(values_, qkv.v)};
+    length_ += qkv.q.size(0);
+    return device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, window}).out;
+  }
+
+  kernels::Qkv backward(const Tensor& /*grad_out*/, int64_t /*window*/, const nn::AttentionSaved& /*saved*/) override {
+    fail("cached attention has no backward pass");
+  }
+
+ private:
+  kernels::Segments span_of(const Tensor& heads) const {
+    return nn::upload_segments(device_, {static_cast<int32_t>(heads.size(0))});
+  }
+
+  // Returns the filled part of `cache` [capacity,K,D].
+  Tensor extend(Tensor& cache, const Tensor& added) const {
+    const int64_t length = length_ + added.size(0);
+    if (!cache.defined() || cache.size(0) < length) {
+      const Tensor larger = added.new_empty({length + length / 2, added.size(1), added.size(2)});
+      if (cache.defined()) larger.narrow(0, 0, length_).copy_(cache.narrow(0, 0, length_));
+      cache = larger;
+    }
+    cache.narrow(0, length_, added.size(0)).copy_(added);
+    return cache.narrow(0, 0, length);
+  }
+
+  const kernels::Device& device_;
+  Tensor keys_, values_;
+  int64_t length_ = 0;
+};
+
+// On one tensor rank no part is padded.
+Tensor read_param(const nn::ParamSpec& param, const state::Source& weights) {
+  Tensor values = at::empty(param.shape(), at::kFloat);
+  auto* next = values.data_ptr<float>();
+  for (const nn::Part& part : param.parts) {
+    weights.read(part, store::Slot::weight, part.box, next);
+    next += part.box.size();
+  }
+  return values;
+}
+
+}  // namespace
+
+Predictor::Predictor(const ModelConfig& model, const state::Source& weights, const kernels::Device& device,
+                     at::ScalarType type)
+    : rope_(model.rope), device_(device), type_(type), decoder_(model, {0, model.layers}, {}) {
+  for (const nn::UnitSpec& unit : decoder_.units) {
+    nn::Params& params = params_.emplace_back();
+    for (const nn::ParamSpec& param : unit.params) {
+      params.push_back({read_param(param, weights).to(type).to(device.place())});
+    }
+  }
+  for (int64_t layer = 0; layer < model.layers; ++layer) caches_.push_back(std::make_unique<CachedAttention>(device));
+}
+
+std::vector<float> Predictor::append(std::span<const int32_t> tokens) {
+  Tensor logits;
+  for (const nn::TokenTile& tile : nn::token_tiles(std::ssize(tokens), kTokensAtOnce)) {
+    logits = advance(tokens.subspan(tile.first, tile.count));
+  }
+  logits = logits.to(at::kCPU).to(at::kFloat);
+  return {logits.data_ptr<float>(), logits.data_ptr<float>() + logits.numel()};
+}
+
+Tensor Predictor::advance(std::span<const int32_t> tokens) {
+  TokenShard shard;
+  shard.tokens.assign(tokens.begin(), tokens.end());
+  shard.positions.resize(tokens.size());
+  std::iota(shard.positions.begin(), shard.positions.end(), length_);
+  length_ += std::ssize(tokens);
+
+  const nn::MicroBatch batch(shard, rope_, device_, type_);
+  const nn::TensorSplit whole;
+  const auto context = [&](size_t layer) {
+    return nn::Context{device_.kernels(), whole, *caches_[layer], batch, kTokensAtOnce};
+  };
+  if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
+  Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.embedding_unit].front());
+  for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
+    const nn::Params& params = params_[decoder_.first_layer_unit + layer];
+    nn::Saved saved;
+    hidden = decoder_.layers[layer]->forward(context(layer), params, hidden, Keep::input, saved);
+  }
+  return decoder_.head->logits(context(0), params_[decoder_.norm_unit], params_[decoder_.head_unit].front(),
+                               hidden.narrow(0, hidden.size(0) - 1, 1));
+}
+
+}  // namespace longhaul::generate

@@ -1,0 +1,80 @@
+#include "longhaul/generate/reply.hpp"
+
+#include "longhaul/cluster/cluster.hpp"
+#include "longhaul/data/record_encoder.hpp"
+#include "longhaul/generate/predictor.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/train/sources.hpp"
+#include "longhaul/train/stage_runner.hpp"
+
+#include "generate/habits.hpp"
+
+namespace longhaul::generate {
+namespace {
+
+// A token's text depends on its neighbours, and a character can take several tokens. So the whole reply is decoded each
+// time, and an unfinished character is held back.
+class ReplyText {
+ public:
+  ReplyText(const text::Tokenizer& tokenizer, std::ostream& out) : tokenizer_(tokenizer), out_(out) {}
+
+  void add(int32_t token) {
+    if (tokenizer_.is_special(token)) return;
+    tokens_.push_back(token);
+    const std::string text = tokenizer_.decode(tokens_);
+    if (!text.ends_with("\uFFFD")) write(text);
+  }
+
+  void finish() { write(tokenizer_.decode(tokens_) + '\n'); }
+
+ private:
+  void write(std::string_view text) {
+    if (text.size() <= written_) return;
+    out_ << text.substr(written_) << std::flush;
+    written_ = text.size();
+  }
+
+  const text::Tokenizer& tokenizer_;
+  std::ostream& out_;
+  std::vector<int32_t> tokens_;
+  size_t written_ = 0;
+};
+
+Sampling sampling_of(const Request& request, const Sampling& usual, int64_t seed) {
+  return {request.repetition_penalty.value_or(usual.repetition_penalty), request.temperature,
+          request.top_k.value_or(usual.top_k), request.top_p.value_or(usual.top_p), seed};
+}
+
+}  // namespace
+
+bool write_reply(const RunConfig& config, const Request& request, std::ostream& out) {
+  Workload work{train::resolve_adapter_base(config)};
+  const RunConfig& run = work.run;
+  const std::filesystem::path directory = io::find_model(run.model);
+  work.model = load_model_config(directory, run);
+  const train::InitialWeights weights = train::open_merged_weights(directory, work.model, run);
+
+  const data::RecordEncoder encoder(run, {directory, work.model.vocab_size, work.model.max_positions});
+  std::vector<int32_t> history = encoder.encode_prompt(request.prompt);
+  Habits habits = read_habits(directory);
+  const data::RecordKind kind = run.use_chat_template ? data::RecordKind::chat : data::RecordKind::text;
+  if (const std::optional<int32_t> end = encoder.stop_token(kind)) habits.stop_tokens.insert(*end);
+  const Sampling sampling = sampling_of(request, habits.sampling, run.seed);
+
+  const auto device = kernels::open_device({run.device, 0, 1, cluster::threads_when_alone()});
+  work.on_gpu = device->place().is_cuda();
+  Predictor predictor(work.model, weights.source, *device, train::compute_type(work));
+
+  ReplyText reply(encoder.tokenizer(), out);
+  bool ended = false;
+  for (int64_t made = 0; made < request.max_new_tokens && !ended; ++made) {
+    const std::span<const int32_t> unseen = std::span(history).last(made == 0 ? history.size() : 1);
+    history.push_back(choose_token(predictor.append(unseen), history, sampling));
+    ended = habits.stop_tokens.contains(history.back());
+    if (!ended) reply.add(history.back());
+  }
+  reply.finish();
+  return ended;
+}
+
+}  // namespace longhaul::generate

@@ -1,0 +1,35 @@
+"""The folders are those of docs/architecture.md, and includes point only up its table."""
+
+import re
+
+from harness import ROOT
+
+PAGE = (ROOT / "docs/architecture.md").read_text()
+FOLDERS = re.findall(r"^\| `(\w+)` \|", PAGE[PAGE.index("## Folders") : PAGE.index("## Core types")], re.MULTILINE)
+PEERS = {"model", "parallel", "state"}
+
+
+def test_the_page_lists_the_folders_in_the_order_of_the_build():
+    assert re.search(r"foreach\(layer ([^)]*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split() == FOLDERS
+    for parent in ("src", "include/longhaul"):
+        assert sorted(folder.name for folder in (ROOT / parent).iterdir()) == sorted(FOLDERS)
+
+
+def test_a_folder_includes_only_folders_above_it():
+    for place, folder in enumerate(FOLDERS):
+        allowed = {folder, *FOLDERS[:place]} - (PEERS - {folder} if folder in PEERS else set())
+        for file in (file for parent in ("src", "include/longhaul") for file in (ROOT / parent / folder).rglob("*.*")):
+            text = file.read_text()
+            assert set(re.findall(r'#include "(?:longhaul/)?([^/"]+)/', text)) <= allowed, file
+            assert place >= FOLDERS.index("kernels") or not re.search("#include <(ATen|c10|torch)/", text), file
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    for page in (ROOT / "README.md", ROOT / "INSTALL.md", *(ROOT / "docs").glob("*.md")):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], page
+    assert all(f"(docs/{page.name})" in (ROOT / "README.md").read_text() for page in (ROOT / "docs").glob("*.md"))

@@ -1,0 +1,117 @@
+"""One job on two hosts: network namespaces with their own host names, which reach only each other, over TCP."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import command_line, tiny_job
+from launches import PATIENCE_S, SP, assert_same_run, logged_lines, process_file, saved_steps, train
+
+IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+ADDRESSES = dict(alpha="192.0.2.1", beta="192.0.2.2")  # of a range that is set aside for examples
+
+
+def ip(*words):
+    return subprocess.run([IP, *words], check=True, capture_output=True, text=True).stdout
+
+
+class Hosts:
+    def __init__(self, folder):
+        self.spaces = {name: f"longhaul-{os.getpid()}-{name}" for name in ADDRESSES}
+        self.errors = folder / "errors"
+        self.agent = folder / "agent"  # in place of ssh
+        cases = "".join(f"{ADDRESSES[name]}) name={name} space={space};; " for name, space in self.spaces.items())
+        run = f'exec {IP} netns exec $space unshare --uts sh -c "hostname $name; $*"'
+        self.agent.write_text(f"#!/bin/sh\ncase $1 in {cases}*) exit 255;; esac\nshift\n{run}\n")
+        self.agent.chmod(0o755)
+
+    def connect(self):
+        first, second = self.spaces.values()
+        ip("link", "add", "wire", "netns", first, "type", "veth", "peer", "name", "wire", "netns", second)
+        for name, space in self.spaces.items():
+            ip("-n", space, "address", "add", f"{ADDRESSES[name]}/24", "dev", "wire")
+            for device in ("lo", "wire"):
+                ip("-n", space, "link", "set", device, "up")
+
+    def start(self, keys):
+        """Two ranks on each host, with the launcher on alpha."""
+        slots = ",".join(f"{address}:2" for address in ADDRESSES.values())
+        launcher, *rest = command_line("train", keys, 4)
+        line = [launcher, "--mca", "plm_rsh_agent", self.agent, "--host", slots, *rest]
+        env = os.environ | dict(OMPI_MCA_btl="self,vader,tcp", OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1")
+        with self.errors.open("w") as errors:
+            streams = dict(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
+            return subprocess.Popen([self.agent, ADDRESSES["alpha"], "exec", *line], env=env, **streams)
+
+    def pids(self, name):
+        return [int(pid) for pid in ip("netns", "pids", self.spaces[name]).split()]
+
+    def ranks(self, name):
+        return [pid for pid in self.pids(name) if process_file(pid, "comm") == "longhaul\n"]
+
+    def power_off(self, name):
+        for pid in self.pids(name):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            assert time.monotonic() < deadline, self.errors.read_text()
+            time.sleep(0.01)
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    made = Hosts(tmp_path)
+    with contextlib.ExitStack() as stack:
+        for name, space in made.spaces.items():
+            if not IP or subprocess.run([IP, "netns", "add", space], capture_output=True).returncode != 0:
+                pytest.skip("needs iproute2, and the right to make network namespaces")
+            stack.callback(ip, "netns", "delete", space)
+            stack.callback(made.power_off, name)
+        made.connect()
+        yield made
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    keys, _ = tiny_job(tmp_path_factory.mktemp("whole"))
+    keys |= dict(max_steps=60, learning_rate=2e-4)
+    train(keys)
+    return keys
+
+
+def test_a_stop_on_the_other_host_saves_and_the_run_goes_on_across_both(whole, hosts, tmp_path):
+    run = tmp_path / "run"
+    keys = whole | {SP: 2, "zero_stage": 3, "output_dir": run, "cache_dir": tmp_path / "cache"}
+    job = hosts.start(keys)
+    hosts.wait_until(lambda: logged_lines(run) > 0 or job.poll() is not None)
+    assert len(hosts.ranks("beta")) == 2, hosts.errors.read_text()
+    for pid in hosts.ranks("alpha") + hosts.ranks("beta"):  # one copy of the rows a host, in a window of its own
+        assert ("osc_sm.beta" in process_file(pid, "maps")) == (pid in hosts.ranks("beta"))
+    os.kill(hosts.ranks("beta")[0], signal.SIGUSR1)
+    assert job.wait(PATIENCE_S) == 75 and "on 2 nodes" in hosts.errors.read_text(), hosts.errors.read_text()
+    assert hosts.start(whole | dict(output_dir=run)).wait(PATIENCE_S) == 0, hosts.errors.read_text()
+    assert [each["nodes"] for each in json.loads((run / "allocations.json").read_text())["allocations"]] == [2, 2]
+    assert_same_run(run, whole["output_dir"], exact=False)
+
+
+@pytest.mark.parametrize("loss", ["power", "cable"])
+def test_the_loss_of_a_host_ends_the_job_and_the_other_finishes_the_run(whole, hosts, tmp_path, loss):
+    run = tmp_path / "run"
+    keys = whole | dict(output_dir=run, save_steps=2, zero_stage=3, collective_timeout_s=10)
+    job = hosts.start(keys)
+    hosts.wait_until(lambda: saved_steps(run) or job.poll() is not None)
+    if loss == "cable":  # nothing tells alpha, so only a timeout can end its ranks
+        ip("-n", hosts.spaces["beta"], "address", "flush", "dev", "wire")
+    hosts.power_off("beta")
+    assert job.wait(PATIENCE_S) not in (0, 2, 75), hosts.errors.read_text()
+    hosts.wait_until(lambda: not hosts.ranks("alpha"))
+    assert "resuming from" in train(keys, 2)
+    assert_same_run(run, whole["output_dir"], exact=False)

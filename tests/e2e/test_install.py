@@ -1,0 +1,137 @@
+"""An installed copy that has been moved, as another user with an empty environment sees it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT, longhaul
+from private_slurm import obstacle, private_slurm
+
+BUILD = Path(shutil.which("longhaul")).parents[1]
+SYSTEMS = {"Environment Modules": "/usr/share/modules/init/bash", "Lmod": "/usr/share/lmod/lmod/init/bash"}
+ONE_MACHINE = dict(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,vader", OMP_NUM_THREADS="1")
+NOBODY = 65534
+
+
+@pytest.fixture(scope="module")
+def prefix():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        subprocess.run(["cmake", "--install", BUILD, "--prefix", f"{folder}/first"], check=True, capture_output=True)
+        yield Path(folder, "first").rename(Path(folder, "moved"))
+
+
+@pytest.fixture
+def home(prefix):
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as folder:
+        Path(folder).chmod(0o777)
+        yield Path(folder)
+
+
+def as_a_user(home, script):
+    other = dict(user=NOBODY, group=NOBODY, extra_groups=[]) if os.getuid() == 0 else {}
+    env = dict(PATH="/usr/bin:/bin", HOME=str(home)) | ONE_MACHINE
+    done = subprocess.run(["bash", "-c", script], cwd=home, env=env, capture_output=True, text=True, timeout=300, **other)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def loading(system, modulefiles):
+    if not Path(SYSTEMS[system]).exists():
+        pytest.skip(f"needs {system} (Debian: environment-modules lmod)")
+    return f"source {SYSTEMS[system]} && module use {modulefiles} && module load longhaul"
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_module_is_all_that_training_needs(prefix, home, system):
+    load = loading(system, prefix / "share/modulefiles")
+    train = "mpirun --oversubscribe -n 2 longhaul train inputs/tiny.yaml --device cpu --max_steps 3"
+    done = as_a_user(home, f"{load} && cp -r $LONGHAUL_HOME/share/longhaul/inputs . && {train}")
+    assert "2 ranks" in done.stderr and "warning" not in done.stderr.lower()
+    assert (home / "output/tiny/final/model.safetensors").exists()
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_linked_modulefile_adds_two_programs_and_takes_them_away(prefix, home, system):
+    (home / "site/longhaul").mkdir(parents=True)
+    for file in (prefix / "share/modulefiles/longhaul").iterdir():
+        (home / "site/longhaul" / file.name).symlink_to(file)
+    asking = "module help longhaul && module whatis longhaul"
+    done = as_a_user(home, f"{loading(system, home / 'site')} && echo $PATH && {asking} && module purge && echo $PATH")
+    loaded, unloaded = (set(line.split(":")) for line in done.stdout.splitlines() if "/usr/bin" in line)
+    assert sorted(file.name for folder in loaded - unloaded for file in Path(folder).iterdir()) == ["longhaul", "mpirun"]
+    assert "man longhaul" in done.stderr and "fine-tunes language models" in done.stderr
+
+
+def test_no_library_comes_from_the_toolchain(prefix):
+    listing = subprocess.run(["ldd", prefix / "bin/longhaul"], env={}, capture_output=True, text=True).stdout
+    folders = {Path(path).resolve().parent for path in re.findall(r"=> (\S+)", listing)}
+    assert "not found" not in listing and prefix / "lib/longhaul/lib" in folders
+    assert all(folder.is_relative_to(prefix) or folder.parts[1] in ("usr", "lib", "lib64") for folder in folders)
+
+
+def test_the_installed_batch_scripts_run_under_slurm(prefix, home):
+    if reason := obstacle():
+        pytest.skip(reason)
+    shutil.copytree(prefix / "share/longhaul/inputs", home / "inputs")
+    jobs = prefix / "share/longhaul/jobs"
+    with private_slurm() as slurm:
+        path = f"{prefix}/bin:{prefix}/libexec/longhaul:/usr/bin:/bin"
+        slurm.env = dict(PATH=f"{path}:/usr/sbin", HOME=str(home), SLURM_CONF=slurm.env["SLURM_CONF"]) | ONE_MACHINE
+        for script in ("train-cpu", "train-mpirun"):
+            flags = ["--device=cpu", "--max_steps=3", f"--output_dir={script}"]
+            job = slurm.submit(home, jobs / f"{script}.sbatch", "inputs/tiny.yaml", *flags)
+            assert job.ending() == ("COMPLETED", 0), job.log()
+            assert json.loads((home / script / "allocations.json").read_text())["allocations"][0]["ranks"] == 2
+        small = ["--nodes=1", "--ntasks-per-node=2", "--gpus-per-node=0", "--cpus-per-task=1"]
+        job = slurm.submit(home, *small, jobs / "selftest.sbatch", "--device=cpu")
+        assert job.ending() == ("COMPLETED", 0) and "collective" in job.log(), job.log()
+
+
+def test_the_man_page_and_the_completion_know_every_command(prefix, home):
+    commands = re.findall(r"^  ([a-z]+) ", longhaul("--help", {}).stdout, re.MULTILINE)
+    page = (prefix / "share/man/man1/longhaul.1").read_text()
+    assert re.findall(r"^\.BI? ([a-z]+)\b", page[page.index(".SH COMMANDS") :], re.MULTILINE) == commands
+
+    def completed(*words):
+        line = f"COMP_WORDS=(longhaul {' '.join(words)}) COMP_CWORD={len(words)}"
+        source = f"source {prefix}/share/bash-completion/completions/longhaul"
+        return as_a_user(home, f"{source}; {line}; _longhaul {prefix}/bin/longhaul; echo ${{COMPREPLY[@]}}").stdout.split()
+
+    assert completed("''") == commands
+    assert completed("train", "--lora_") == ["--lora_rank", "--lora_alpha", "--lora_dropout"]
+    assert "--prompt" in completed("generate", "--p") and not completed("train", "mi")
+
+
+def test_the_version_names_the_commit_and_the_libraries():
+    lines = longhaul("--version", {}).stdout.splitlines()
+    facts = dict(line.split(": ") for line in lines[1:])
+    assert list(facts) == ["commit", "MPI", "LibTorch", "CUDA", "NCCL", "HDF5"]
+    assert all(re.search(r"\d+\.\d+", text) for text in (lines[0], facts["MPI"], facts["LibTorch"], facts["HDF5"]))
+    assert re.fullmatch("[0-9a-f]{12,}(-dirty)?|unknown", facts["commit"])
+
+
+def test_configuring_stops_at_a_second_copy_of_a_library(tmp_path):
+    def library(path, *options):
+        path.parent.mkdir(exist_ok=True)
+        shared = ["-shared", "-xc", "/dev/null", "-xnone", f"-Wl,--no-as-needed,-soname,{path.name}"]
+        subprocess.run([os.environ["CC"], *shared, *options, "-o", path], check=True)
+        return path
+
+    first, second = (library(tmp_path / name / "libnccl.so.2") for name in ("first", "second"))
+    user = library(tmp_path / "libuser.so", first, f"-Wl,-rpath,{first.parent}")
+    (tmp_path / "link.so").symlink_to(first)
+
+    def check(chosen):
+        call = f'longhaul_require_one_copy({user} libnccl {chosen} "Set NCCL_ROOT")'
+        (tmp_path / "check.cmake").write_text(f"include({ROOT}/cmake/SharedLibraries.cmake)\n{call}")
+        return subprocess.run(["cmake", "-P", tmp_path / "check.cmake"], capture_output=True, text=True)
+
+    assert check(tmp_path / "link.so").returncode == 0
+    refused = check(second)
+    assert refused.returncode == 1 and all(str(part) in refused.stderr for part in (first, second, "NCCL_ROOT"))

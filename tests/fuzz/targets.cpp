@@ -1,0 +1,88 @@
+#include "fuzz/targets.hpp"
+
+#include <algorithm>
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/data/record.hpp"
+#include "longhaul/data/record_reader.hpp"
+#include "longhaul/io/model_weights.hpp"
+#include "longhaul/text/tokenizer.hpp"
+
+#include "support/scratch.hpp"
+#include "text/chat_json.hpp"
+#include "text/jinja/template.hpp"
+
+namespace longhaul::fuzz {
+namespace {
+
+const test::Scratch& scratch() {
+  static const test::Scratch folder;
+  return folder;
+}
+
+// An input of two parts has this line between them.
+std::pair<std::string, std::string> parts_of(const std::string& input) {
+  const size_t at = input.find("\n====\n");
+  return {input.substr(0, at), at == std::string::npos ? "" : input.substr(at + 6)};
+}
+
+// A template, then its messages.
+void render(const std::string& input) {
+  const auto [source, messages] = parts_of(input);
+  text::jinja::Heap heap;
+  const text::jinja::Variable variables[]{{"messages", text::parse_messages(heap, messages)}};
+  text::jinja::Template(source).render(heap, variables);
+}
+
+// A tokenizer.json, then a text.
+void tokenize(const std::string& input) {
+  const auto [description, text] = parts_of(input);
+  const text::Tokenizer tokenizer(scratch().write("tokenizer.json", description).parent_path());
+  const text::Encoding encoding = tokenizer.encode(text);
+  if (encoding.begins.size() != encoding.ids.size() || encoding.ends.size() != encoding.ids.size() ||
+      !std::ranges::is_sorted(encoding.begins) || !std::ranges::is_sorted(encoding.ends) ||
+      (!encoding.ends.empty() && encoding.ends.back() > text.size())) {
+    fail("the tokens' offsets are out of order");
+  }
+  tokenizer.decode(encoding.ids);
+}
+
+// A header, then the values. The header's length is filled in, or nearly no input would get past it.
+void read_weights(const std::string& input) {
+  const auto [header, values] = parts_of(input);
+  const uint64_t length = header.size();
+  const std::string prefix(reinterpret_cast<const char*>(&length), sizeof length);
+  const io::ModelWeights weights(scratch().write("model.safetensors", values.empty() ? input : prefix + header + values));
+  for (const TensorInfo& tensor : weights.tensors()) {
+    if (tensor.shape.empty() || tensor.shape.size() > 2) continue;
+    if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent > 1000; })) continue;
+    std::vector<float> out(tensor.whole().size());
+    weights.read(tensor.name, tensor.whole(), out.data());
+  }
+}
+
+void read_records(const std::string& input, const std::string& name) {
+  const auto reader = data::open_records_in(input, name);
+  while (const std::optional<data::RawRecord> raw = reader->next()) {
+    try {
+      const data::Record record = data::parse_record(raw->json, {1000});
+      if (const auto* chat = std::get_if<data::Chat>(&record)) data::with_strict_tools(*chat);
+    } catch (const data::BadRecord&) {
+      continue;
+    }
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> all{
+      {"template", render},
+      {"tokenizer", tokenize},
+      {"safetensors", read_weights},
+      {"csv", [](const std::string& input) { read_records(input, "data.csv"); }},
+      {"json", [](const std::string& input) { read_records(input, "data.jsonl"); }}};
+  return all;
+}
+
+}  // namespace longhaul::fuzz

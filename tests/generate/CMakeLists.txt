@@ -1,0 +1,1 @@
+longhaul_test(generate SOURCES sampler_test.cpp LINKS longhaul_generate)
