@@ -1,4 +1,4 @@
-"""How fast data is prepared, how full its rows are, and whether rows of over 2 GiB reach every rank.
+"""How fast data is prepared and streamed, how full its rows are, and whether rows of over 2 GiB reach every rank.
 
 It makes its own data, and writes up to 4 GiB below TMPDIR.
 """
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -108,22 +109,34 @@ def pack(_folder: Path, _model: Path, scale: float) -> None:
     print(output_of(["data_rows", "pack", int(1e6 * scale)]), end="")
 
 
-def linear(folder: Path, model: Path, scale: float) -> None:
-    prose, file, rates = Prose(model), folder / "texts.jsonl", []
+def growing_text(file: Path, model: Path, scale: float) -> Iterator[int]:
+    """Yields the file's size at 100 MB, and again at 1 GB."""
+    prose, size = Prose(model), 0
     with file.open("w") as out:
-        size = 0
         for wanted in (1e8 * scale, 1e9 * scale):
             while size < wanted:
                 size += out.write(json.dumps(dict(text=prose.text(600))) + "\n")
             out.flush()
             os.fsync(out.fileno())
-            done = prepare(model, file, max_length=ROW_TOKENS, packing_strategy="concat")
-            rates.append(done.seconds / size)
-            print(
-                f"linear   {size / 1e6:,.0f} MB of text, {done.tokens:,} tokens: {done.seconds:.1f} s,",
-                f"{size / 1e6 / done.seconds:.1f} MB/s, {done.peak_bytes / GIB:.2f} GiB resident",
-            )
+            yield size
+
+
+def linear(folder: Path, model: Path, scale: float) -> None:
+    file, rates = folder / "texts.jsonl", []
+    for size in growing_text(file, model, scale):
+        done = prepare(model, file, max_length=ROW_TOKENS, packing_strategy="concat")
+        rates.append(done.seconds / size)
+        print(
+            f"linear   {size / 1e6:,.0f} MB of text, {done.tokens:,} tokens: {done.seconds:.1f} s,",
+            f"{size / 1e6 / done.seconds:.1f} MB/s, {done.peak_bytes / GIB:.2f} GiB resident",
+        )
     print(f"linear   time a byte, large against small: {rates[1] / rates[0]:.2f}")
+
+
+def stream(folder: Path, model: Path, scale: float) -> None:
+    file = folder / "texts.jsonl"
+    for _ in growing_text(file, model, scale):
+        print(output_of(["data_rows", "stream", file, model]), end="")
 
 
 def large(folder: Path, _model: Path, scale: float) -> None:
@@ -134,7 +147,7 @@ def large(folder: Path, _model: Path, scale: float) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, fill, pack, linear, large)}
+    parts = {part.__name__: part for part in (speed, fill, pack, linear, stream, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of {', '.join(parts)}; by default all")
     parser.add_argument("--model", type=Path, help=f"a directory with a tokenizer and template; by default {MODEL}")

@@ -1,6 +1,9 @@
 // The parts of bench/data.py that no command of longhaul shows.
 //   data_rows pack SAMPLES               times the packing alone
 //   data_rows share FILE ROWS CACHE_DIR  under a launcher: shares ROWS rows made of FILE's records, and checks them
+//   data_rows stream FILE MODEL          streams one pass of FILE, and resumes just before its end
+
+#include <sys/resource.h>
 
 #include <array>
 #include <cmath>
@@ -8,10 +11,12 @@
 #include <numeric>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/shared_buffer.hpp"
 #include "longhaul/data/cache.hpp"
+#include "longhaul/data/stream.hpp"
 
 namespace longhaul {
 namespace {
@@ -98,6 +103,30 @@ void share(const std::string& file, int64_t rows, const std::string& cache_dir) 
   timed("read from the file", [&] { return wrong_rows(*data::load_dataset(config, model, cluster, 0), rows); });
 }
 
+void stream(const std::string& file, const std::string& model) {
+  const cluster::Cluster cluster;
+  RunConfig config = default_config();
+  config.dataset = {file};
+  config.streaming = true;
+  config.packing_strategy = "concat";
+  // Returns the position before the pass's last batch.
+  const auto read_to_end = [&](std::string position) {
+    data::Stream rows(config, {model, INT32_MAX, kRowTokens}, cluster.world());
+    rows.start({0, position}, config.global_batch_size, cluster::usable_cores());
+    for (auto batch = rows.next(log::line); !batch.ends_pass; batch = rows.next(log::line)) position = batch.position;
+    return position;
+  };
+  Stopwatch watch;
+  const std::string near_end = read_to_end("");
+  const double pass_seconds = watch.lap(), megabytes = static_cast<double>(std::filesystem::file_size(file)) / 1e6;
+  read_to_end(near_end);
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  std::cout << "stream   " << fixed(megabytes, 0) << " MB of text: " << fixed(megabytes / pass_seconds, 1) << " MB/s, "
+            << format_bytes(1024.0 * static_cast<double>(usage.ru_maxrss)) << " resident, resumed at its end in "
+            << fixed(watch.seconds(), 2) << " s\n";
+}
+
 }  // namespace
 }  // namespace longhaul
 
@@ -107,8 +136,10 @@ int main(int argc, char** argv) try {
     longhaul::pack(std::stoll(words[1]));
   } else if (words.size() == 4 && words[0] == "share") {
     longhaul::share(words[1], std::stoll(words[2]), words[3]);
+  } else if (words.size() == 3 && words[0] == "stream") {
+    longhaul::stream(words[1], words[2]);
   } else {
-    longhaul::fail("usage: data_rows pack SAMPLES | share FILE ROWS CACHE_DIR");
+    longhaul::fail("usage: data_rows pack SAMPLES | share FILE ROWS CACHE_DIR | stream FILE MODEL");
   }
   return 0;
 } catch (const std::exception& error) {

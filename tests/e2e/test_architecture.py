@@ -24,6 +24,14 @@ def test_a_folder_includes_only_folders_above_it():
             assert place >= FOLDERS.index("kernels") or not re.search("#include <(ATen|c10|torch)/", text), file
 
 
+def test_the_troubleshooting_page_quotes_real_messages():
+    sources = [file for folder in ("src", "jobs", "cmake") for file in (ROOT / folder).rglob("*.*")]
+    text = "".join(file.read_text() for file in sources)
+    for cell in re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE):
+        for message in re.findall("`(.*?)`", cell):
+            assert all(part in text for part in message.split(" N ")), message
+
+
 def test_every_link_between_the_pages_leads_somewhere():
     for page in (ROOT / "README.md", ROOT / "INSTALL.md", *(ROOT / "docs").glob("*.md")):
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):

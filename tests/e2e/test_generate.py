@@ -25,14 +25,18 @@ def chat_model(folder, **fields):
 
 def greedy_ids(model, keys):
     tokenizer = transformers.AutoTokenizer.from_pretrained(keys["model"])
-    messages = [dict(role=role, content=keys[key]) for role, key in dict(system="system", user="prompt").items() if key in keys]
+    messages = [
+        dict(role=role, content=keys[key]) for role, key in dict(system="system", user="prompt").items() if key in keys
+    ]
     if keys.get("use_chat_template", True):
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)["input_ids"]
     else:
         ids = tokenizer(keys["prompt"])["input_ids"]
     prompt = torch.tensor([ids])
     stops = [tokenizer.eos_token_id, model.generation_config.eos_token_id]
-    options = dict(do_sample=False, max_new_tokens=keys["max_new_tokens"], eos_token_id=[n for n in stops if n is not None])
+    options = dict(
+        do_sample=False, max_new_tokens=keys["max_new_tokens"], eos_token_id=[n for n in stops if n is not None]
+    )
     made = model.eval().generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), **options)
     return tokenizer, made[0, len(ids) :].tolist()
 
@@ -101,7 +105,9 @@ def test_a_sampled_reply_follows_the_seed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bad", [dict(prompt=[]), dict(max_new_tokens=0), dict(temperature="nan"), dict(top_k=5), dict(top_p="0.5x")], ids=str
+    "bad",
+    [dict(prompt=[]), dict(max_new_tokens=0), dict(temperature="nan"), dict(top_k=5), dict(top_p="0.5x")],
+    ids=str,
 )
 def test_a_bad_flag_is_named(bad):
     result = longhaul("generate", dict(model=TINY, prompt="Hello") | bad, code=2)

@@ -36,14 +36,16 @@ def home(prefix):
 def as_a_user(home, script):
     other = dict(user=NOBODY, group=NOBODY, extra_groups=[]) if os.getuid() == 0 else {}
     env = dict(PATH="/usr/bin:/bin", HOME=str(home)) | ONE_MACHINE
-    done = subprocess.run(["bash", "-c", script], cwd=home, env=env, capture_output=True, text=True, timeout=300, **other)
+    done = subprocess.run(
+        ["bash", "-c", script], cwd=home, env=env, capture_output=True, text=True, timeout=300, **other
+    )
     assert done.returncode == 0, done.stderr
     return done
 
 
 def loading(system, modulefiles):
     if not Path(SYSTEMS[system]).exists():
-        pytest.skip(f"needs {system} (Debian: environment-modules lmod)")
+        pytest.skip(f"needs {system} (Debian has environment-modules and lmod, one at a time)")
     return f"source {SYSTEMS[system]} && module use {modulefiles} && module load longhaul"
 
 
@@ -64,7 +66,10 @@ def test_a_linked_modulefile_adds_two_programs_and_takes_them_away(prefix, home,
     asking = "module help longhaul && module whatis longhaul"
     done = as_a_user(home, f"{loading(system, home / 'site')} && echo $PATH && {asking} && module purge && echo $PATH")
     loaded, unloaded = (set(line.split(":")) for line in done.stdout.splitlines() if "/usr/bin" in line)
-    assert sorted(file.name for folder in loaded - unloaded for file in Path(folder).iterdir()) == ["longhaul", "mpirun"]
+    assert sorted(file.name for folder in loaded - unloaded for file in Path(folder).iterdir()) == [
+        "longhaul",
+        "mpirun",
+    ]
     assert "man longhaul" in done.stderr and "fine-tunes language models" in done.stderr
 
 
@@ -101,7 +106,9 @@ def test_the_man_page_and_the_completion_know_every_command(prefix, home):
     def completed(*words):
         line = f"COMP_WORDS=(longhaul {' '.join(words)}) COMP_CWORD={len(words)}"
         source = f"source {prefix}/share/bash-completion/completions/longhaul"
-        return as_a_user(home, f"{source}; {line}; _longhaul {prefix}/bin/longhaul; echo ${{COMPREPLY[@]}}").stdout.split()
+        return as_a_user(
+            home, f"{source}; {line}; _longhaul {prefix}/bin/longhaul; echo ${{COMPREPLY[@]}}"
+        ).stdout.split()
 
     assert completed("''") == commands
     assert completed("train", "--lora_") == ["--lora_rank", "--lora_alpha", "--lora_dropout"]

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-// What one template and one rendering may use. docs/chat-templates.md lists the same figures.
+// What one template and one rendering may use. docs/limits.md lists the same figures.
 namespace longhaul::text::jinja {
 
 constexpr size_t max_source_bytes = size_t{4} << 20U;
