@@ -7,7 +7,7 @@ _longhaul() {
     names=$(sed -n 's/^  \([a-z]\+\) .*/\1/p' <<<"$_longhaul_help")
   elif [[ $word == -* ]]; then
     # shellcheck disable=SC2016 # the backquotes are Markdown's
-    names=$(sed -n 's/^| `\([a-z0-9_]\+\)` |.*/--\1/p' <<<"$_longhaul_help" &&
+    names=$(sed -n 's/^| `\([a-z0-9_]\+\)` .*/--\1/p' <<<"$_longhaul_help" &&
       grep "^  ${COMP_WORDS[1]} " <<<"$_longhaul_help" | grep -o -e '--[a-z_]\+')
   fi
   mapfile -t COMPREPLY < <(compgen -W "${names:-}" -- "$word")

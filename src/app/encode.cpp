@@ -10,6 +10,8 @@
 #include "longhaul/data/samples.hpp"
 #include "longhaul/text/tokenizer.hpp"
 
+#include "app/arguments.hpp"
+
 namespace longhaul::app {
 namespace {
 
@@ -71,15 +73,6 @@ std::string as_readable(const data::Sample& sample, const std::string& place,
   return out.ends_with('\n') ? out : out + '\n';
 }
 
-int64_t sample_count(const std::string& text) {
-  int64_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size() || count < 1) {
-    refuse("--show takes the number of samples to show, such as --show 3");
-  }
-  return count;
-}
-
 void check_output() {
   if (!std::cout) fail("cannot write the samples to standard output");
 }
@@ -87,8 +80,8 @@ void check_output() {
 }  // namespace
 
 ExitCode encode(CommandLine line) {
-  const std::optional<std::string> show = line.take("show");
-  int64_t left_to_show = show ? sample_count(*show) : 0;
+  const std::optional<int64_t> show = take_number<int64_t>(line, "show", 1, 1'000'000'000);
+  int64_t left_to_show = show.value_or(0);
   const RunConfig config = load_resolved_config(line);
   const data::ModelFacts model = read_model_facts(config);
   std::optional<text::Tokenizer> tokenizer;

@@ -1,24 +1,13 @@
-#include <charconv>
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/generate/reply.hpp"
 
+#include "app/arguments.hpp"
+
 namespace longhaul::app {
 namespace {
-
-template <class Number>
-std::optional<Number> take_number(CommandLine& line, const std::string& name, Number least, Number most) {
-  const std::optional<std::string> word = line.take(name);
-  if (!word) return std::nullopt;
-  Number value{};
-  const char* last = word->data() + word->size();
-  const auto [end, error] = std::from_chars(word->data(), last, value);
-  if (error == std::errc() && end == last && value >= least && value <= most) return value;
-  refuse("--", name, " must be a ", std::is_integral_v<Number> ? "whole " : "", "number from ", least, " to ", most,
-         ", not ", *word);
-}
 
 generate::Request take_request(CommandLine& line) {
   const auto prompt = line.flags.extract("prompt");

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/app/model_facts.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/dataset.hpp"
@@ -11,8 +12,8 @@
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/suggest.hpp"
 #include "longhaul/plan/timeline.hpp"
-#include "longhaul/train/sources.hpp"
 
+#include "app/arguments.hpp"
 #include "base/json.hpp"
 
 namespace longhaul::app {
@@ -22,20 +23,17 @@ constexpr int kPlanFormatVersion = 1, kMostRanks = 1 << 20;
 constexpr double kUsualGpuBytes = 80e9;
 
 struct Request {
-  explicit Request(CommandLine line) : as_json(line.take("json").value_or("false") != "false") {
-    const std::string count = line.take("ranks").value_or("");
-    char* end = nullptr;
-    const int64_t ranks = std::strtoll(count.c_str(), &end, 10);
-    if (*end != '\0' || ranks < 1 || ranks > kMostRanks)
-      refuse("plan needs --ranks N, the number of GPUs or CPU ranks");
+  explicit Request(CommandLine line) : as_json(take_switch(line, "json")) {
+    const std::optional<int64_t> ranks = take_number<int64_t>(line, "ranks", 1, kMostRanks);
+    if (!ranks) refuse("plan needs --ranks N, the number of GPUs or CPU ranks");
     const std::optional<std::string> gpu_memory = line.take("gpu_memory");
-    RunConfig& run = work.run = longhaul::train::resolve_adapter_base(load_config(line));
+    RunConfig& run = work.run = load_resolved_config(line);
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
     if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
     work.model = load_model_config(directory, run);
     check_tuning(work.tuning(), model::model_tensors(work.model, work.tuning()));
-    work.mesh = plan_mesh(run, work.model, static_cast<int>(ranks));
+    work.mesh = plan_mesh(run, work.model, static_cast<int>(*ranks));
     work.batch = plan_batch(run, work.mesh.size(Axis::data));
     work.row_tokens = max_length_of(run, work.model);
     work.on_gpu = gpu_memory || (run.device == "auto" ? kernels::built_with_cuda() : run.device == "cuda");

@@ -5,7 +5,7 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/io/files.hpp"
 
-#include "app/run_argument.hpp"
+#include "app/arguments.hpp"
 
 namespace longhaul::app {
 

@@ -3,16 +3,15 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/report/report.hpp"
 
-#include "app/run_argument.hpp"
+#include "app/arguments.hpp"
 
 namespace longhaul::app {
 
 ExitCode status(CommandLine line) {
-  const std::string json = line.take("json").value_or("false");
-  if (json != "true" && json != "false") line.positional.push_back(json);  // `--json DIR`
+  const bool as_json = take_switch(line, "json");
   const std::filesystem::path directory = run_argument(line, "status DIR|CONFIG.yaml [--json]");
   const store::RunOverview run = store::read_run_status(directory);
-  if (json != "false") {
+  if (as_json) {
     std::cout << store::to_json(run) << '\n';
   } else if (run.state == "none") {
     std::cout << "no run in " << directory.string() << '\n';

@@ -21,4 +21,8 @@ Json read_json_object(const std::filesystem::path& file) {
   return parsed;
 }
 
+Json read_json_if_present(const std::filesystem::path& file) {
+  return std::filesystem::exists(std::filesystem::symlink_status(file)) ? read_json_object(file) : Json::object();
+}
+
 }  // namespace longhaul

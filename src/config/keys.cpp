@@ -24,7 +24,8 @@ KeyArea model_keys() {
             "The compute type; `auto` is bfloat16 on CUDA and float32 on a CPU. Master weights are always float32"},
            {"rope_scaling", "none", object(&C::rope_scaling), kDefining,
             "Replaces the model's, as in `{rope_type: yarn, factor: 4}`, and extends its length limit by the factor"},
-           {"seed", "42", whole(&C::seed, 0, INT64_MAX), kDefining, "Of random initial weights"}}};
+           {"seed", "42", whole(&C::seed, 0, INT64_MAX), kDefining,
+            "Of random weights, new adapters, dropout and sampling"}}};
 }
 
 KeyArea data_keys() {

@@ -126,8 +126,9 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
     cluster::throw_if_stopping();
     Row row = assemble_row(samples, packing.row(at));
     RowEntry& entry = index[at];
-    entry.targets = std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel);
-    for (const int64_t length : row.document_lengths) entry.squared_lengths += length * length;
+    const RowSize size = longhaul::size_of(row);
+    entry.targets = size.targets;
+    entry.squared_lengths = size.squared_lengths;
     entry.digest = digest_of(row);
     index[at + 1] = {entry.first_token + std::ssize(row.tokens), packing.row_starts[at + 1]};
 

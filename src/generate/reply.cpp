@@ -61,7 +61,7 @@ bool write_reply(const RunConfig& config, const Request& request, std::ostream& 
   if (const std::optional<int32_t> end = encoder.stop_token(kind)) habits.stop_tokens.insert(*end);
   const Sampling sampling = sampling_of(request, habits.sampling, run.seed);
 
-  const auto device = kernels::open_device({run.device, 0, 1, cluster::threads_when_alone()});
+  const auto device = kernels::open_device({run.device, 0, cluster::threads_when_alone()});
   work.on_gpu = device->place().is_cuda();
   Predictor predictor(work.model, weights.source, *device, train::compute_type(work));
 

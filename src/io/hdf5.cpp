@@ -72,13 +72,6 @@ hid_t stored_type(ValueType type) {
   return types.at(static_cast<size_t>(type));
 }
 
-Id text_type() {
-  Id type(H5Tcopy(H5T_C_S1));
-  H5Tset_size(type, H5T_VARIABLE);
-  H5Tset_cset(type, H5T_CSET_UTF8);
-  return type;
-}
-
 // Locks fail on some parallel file systems, and a published file never changes.
 Id unlocked_access(const Inside& inside) {
   Id access(H5Pcreate(H5P_FILE_ACCESS));
@@ -144,12 +137,6 @@ void Hdf5Writer::set_integer(const std::string& attribute, int64_t value) {
   write_attribute(inside, state_->root, attribute, H5T_STD_I64LE, &value);
 }
 
-void Hdf5Writer::set_text(const std::string& attribute, const std::string& value) {
-  const Inside inside(state_->file->path());
-  const char* characters = value.c_str();
-  write_attribute(inside, state_->root, attribute, text_type(), static_cast<const void*>(&characters));
-}
-
 Hdf5Dataset Hdf5Writer::create(const std::string& name, ValueType type, const std::vector<int64_t>& shape) {
   if (shape.empty() || shape.size() > 2) fail(name, " is neither a vector nor a matrix");
   const Inside inside(state_->file->path());
@@ -203,19 +190,6 @@ int64_t Hdf5Reader::integer(const std::string& attribute) const {
   int64_t value = 0;
   read_attribute(inside, state_->root, attribute, H5T_STD_I64LE, &value);
   return value;
-}
-
-std::string Hdf5Reader::text(const std::string& attribute) const {
-  const Inside inside(state_->file->path());
-  char* characters = nullptr;
-  read_attribute(inside, state_->root, attribute, text_type(), static_cast<void*>(&characters));
-  const std::unique_ptr<char, herr_t (*)(void*)> owner(characters, H5free_memory);
-  return characters == nullptr ? "" : characters;
-}
-
-bool Hdf5Reader::contains(const std::string& name) const {
-  const Inside inside(state_->file->path());
-  return H5Lexists(state_->root, name.c_str(), H5P_DEFAULT) > 0;
 }
 
 Hdf5Dataset Hdf5Reader::dataset(const std::string& name) const {

@@ -13,8 +13,6 @@ namespace fs = std::filesystem;
 // A dangling link counts as present, so that an unfinished download is reported and not passed over.
 bool is_present(const fs::path& file) { return fs::exists(fs::symlink_status(file)); }
 
-Json read_if_present(const fs::path& file) { return is_present(file) ? read_json_object(file) : Json::object(); }
-
 std::string read_text(const fs::path& file) {
   std::ifstream in(file, std::ios::binary);
   if (!in || !fs::is_regular_file(file)) refuse("cannot read ", file.string());
@@ -51,7 +49,7 @@ void read_tokens(const Json& object, const fs::path& file, SpecialTokens& tokens
 
 // `chat_template` is one template, which is the default, or several with names.
 std::optional<std::string> template_in_json(const fs::path& file, const std::string& name) {
-  const Json entry = read_if_present(file).value("chat_template", Json());
+  const Json entry = read_json_if_present(file).value("chat_template", Json());
   if (entry.is_null()) return std::nullopt;
   Json named = entry.is_object() ? entry : Json::object();
   if (entry.is_string()) named["default"] = entry;
@@ -82,11 +80,11 @@ std::optional<std::string> read_template(const fs::path& directory, const std::s
 SpecialTokens read_special_tokens(const fs::path& model_directory) {
   const fs::path config_file = model_directory / "tokenizer_config.json";
   const fs::path map_file = model_directory / "special_tokens_map.json";
-  const Json config = read_if_present(config_file);
+  const Json config = read_json_if_present(config_file);
   SpecialTokens tokens = class_defaults(config);
   read_tokens(config, config_file, tokens);
   // As in transformers, the older file wins, but only beside a configuration of its own age.
-  if (!config.contains("added_tokens_decoder")) read_tokens(read_if_present(map_file), map_file, tokens);
+  if (!config.contains("added_tokens_decoder")) read_tokens(read_json_if_present(map_file), map_file, tokens);
   return tokens;
 }
 

@@ -8,8 +8,7 @@ namespace longhaul::train {
 
 Hardware::Hardware(const RunConfig& config, const cluster::Cluster& cluster) {
   cluster::agree(cluster.world(), "opening the device", [&] {
-    device =
-        kernels::open_device({config.device, cluster.node().rank(), cluster.node().size(), cluster.compute_threads()});
+    device = kernels::open_device({config.device, cluster.node().rank(), cluster.compute_threads()});
   });
   const int64_t own = is_gpu() ? device->total_bytes() : cluster::available_host_bytes() / cluster.node().size();
   std::array facts{is_gpu() ? 1.0 : 0.0, is_gpu() ? 0.0 : 1.0,

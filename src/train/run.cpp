@@ -227,6 +227,7 @@ class Launcher {
     RunConfig& run = work_.run;
     run.torch_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     run.device = work_.on_gpu ? "cuda" : "cpu";
+    run.transport = hardware_.transport->name();
     run.micro_batch_size = work_.batch.micro;
     run.sequence_parallel_size = work_.mesh.sequence_size();
     run.context_parallel_size = work_.mesh.size(Axis::ring);

@@ -44,7 +44,8 @@ void StepLog::record(const StepResult& result, double learning_rate, store::Prog
     progress.unlogged["targets"] += static_cast<double>(result.targets);
   }
   const int64_t step = progress.step, last = launch_.timeline.expected_last_step(step, launch_.feed.epoch());
-  const bool logged = step == 1 || step == last || step % launch_.work.run.logging_steps == 0 || !result.is_finite();
+  const bool may_be_last = step == last || launch_.validation.may_stop_early(progress);
+  const bool logged = step == 1 || may_be_last || step % launch_.work.run.logging_steps == 0 || !result.is_finite();
   const double seconds_left = whole_.watch.seconds() / whole_.steps * static_cast<double>(last - step);
   const double loss = logged && result.is_finite() && result.targets > 0
                           ? progress.unlogged["loss"] / progress.unlogged["steps"]

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "longhaul/base/log.hpp"
@@ -10,12 +9,6 @@
 
 namespace longhaul::train {
 namespace {
-
-RowSize size_of(const Row& row) {
-  RowSize size{std::ssize(row.tokens), std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel)};
-  for (const int64_t length : row.document_lengths) size.squared_lengths += length * length;
-  return size;
-}
 
 // Progress::epoch is the stream's pass, and next_row counts the rows trained in it.
 class StreamFeed : public Feed {

@@ -12,12 +12,6 @@ namespace {
 
 constexpr int64_t kLongestTrialRow = 140;
 
-RowSize size_of(const Row& row) {
-  RowSize size{std::ssize(row.tokens), std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel)};
-  for (const int64_t length : row.document_lengths) size.squared_lengths += length * length;
-  return size;
-}
-
 }  // namespace
 
 ModelConfig trial_model() {

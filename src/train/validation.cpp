@@ -53,6 +53,11 @@ void Validation::record(const Evaluation& evaluation, store::Progress& progress)
   if (is_better && std::isfinite(evaluation.loss)) best = {progress.step, value, 0, progress.step, measure_};
 }
 
+bool Validation::may_stop_early(const store::Progress& progress) const {
+  return run_.early_stop_interval && is_due(progress, false) &&
+         progress.best.evaluations_since + 1 >= *run_.early_stop_interval;
+}
+
 bool Validation::stops_early(const store::Progress& progress) const {
   return run_.early_stop_interval && progress.best.measure == measure_ &&
          progress.best.evaluations_since >= *run_.early_stop_interval;

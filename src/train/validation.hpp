@@ -28,6 +28,7 @@ class Validation {
 
   void record(const Evaluation& evaluation, store::Progress& progress) const;
   bool stops_early(const store::Progress& progress) const;
+  bool may_stop_early(const store::Progress& progress) const;  // by the evaluation that this step is due
 
  private:
   const RunConfig& run_;

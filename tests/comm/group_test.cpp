@@ -30,7 +30,7 @@ class GroupTest : public testing::TestWithParam<std::string> {
     const cluster::Cluster& cluster = test::mpi_cluster();
     if (GetParam().starts_with("gpu_")) {
 #ifdef LONGHAUL_CUDA
-      if (at::hasCUDA()) device = kernels::open_device({"cuda", cluster.node().rank(), cluster.node().size(), 1});
+      if (at::hasCUDA()) device = kernels::open_device({"cuda", cluster.node().rank()});
 #endif
       if (!device) GTEST_SKIP() << "needs the CUDA build and a GPU";
       transport = open_transport(GetParam() == "gpu_mpi" ? "mpi" : "auto", cluster, *device, 600);

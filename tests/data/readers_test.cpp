@@ -219,6 +219,11 @@ TEST(TableReader, OrdinaryVariantsGiveTheCleanResult) {
   }
 }
 
+TEST(TableReader, ASpaceAfterEachSeparatorIsNoPartOfACell) {
+  EXPECT_EQ(records_of("id, query, system, response\n1,\"a, b\", , c\n2, d,, e\n", "data.csv"),
+            records_of("id,query,system,response\n1,\"a, b\",,c\n2,d,,e\n", "data.csv"));
+}
+
 TEST(TableReader, FindsRowsAndNamesTheBadOnes) {
   for (const auto& [content, records] : Cases{
            {"text\na, b\n\"c\nd\"\n 5\" wide", R"(2={"text":"a, b"} 3={"text":"c\nd"} 5={"text":" 5\" wide"})"},

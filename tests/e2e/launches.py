@@ -142,11 +142,14 @@ def stored_state(checkpoint):
 
 
 def assert_same_state(checkpoint, wanted_checkpoint, exact=True):
-    """Another layout adds in another order. Weights move little, so they are held to less error than moments."""
+    """Another layout adds in another order. Weights move little, so they are held to less error than moments.
+
+    An adapter's B starts at zero. It is all update, and so has the error of the moments.
+    """
     got, wanted = stored_state(checkpoint), stored_state(wanted_checkpoint)
     assert got.keys() == wanted.keys()
     for key, values in wanted.items():
-        tolerance = 0 if exact else 1e-6 if key[1] == "weight" else 1e-4
+        tolerance = 0 if exact else 1e-4 if key[1] != "weight" else 1e-5 if "lora_B" in key[0] else 1e-6
         assert np.linalg.norm(got[key] - values) <= tolerance * np.linalg.norm(values), key
 
 

@@ -108,7 +108,7 @@ def test_show_marks_the_trained_spans(tmp_path):
     shown = longhaul("encode", "--model", TINY, "--dataset", dataset, "--show", 2).stdout
     assert shown.count("assistant\n⟦Hello<|im_end|>⟧\n<|im_start|>user\nMore?") == 2
     assert f"{dataset}:2: " in shown
-    assert "--show takes the number" in longhaul("encode", "inputs/tiny.yaml", "--show", "x", code=2).stderr
+    assert "--show must be a whole number" in longhaul("encode", "inputs/tiny.yaml", "--show", "x", code=2).stderr
 
 
 def test_prepare_stores_the_documented_format_once(tmp_path):

@@ -18,7 +18,9 @@ ALPACA = [
     dict(instruction=f"Say {at}", output=text, history=[["Hi", text]] * (at % 2)) for at, text in enumerate(TEXTS)
 ]
 CHATS = [dict(messages=[dict(role="user", content="Say"), dict(role="assistant", content=text)]) for text in TEXTS]
-TOKENS = [dict(input_ids=[at, 5, 6], labels=[-100, -100, 6], loss_scale=[1, 0.1, 2.5]) for at in range(600)]
+TOKENS = [
+    dict(input_ids=[at % 300, at // 300, 6], labels=[-100, -100, 6], loss_scale=[1, 0.1, 2.5]) for at in range(600)
+]
 
 
 def longhaul(command, *flags, code=0):

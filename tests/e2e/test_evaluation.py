@@ -65,11 +65,12 @@ def test_evaluating_changes_no_bit_of_the_training(job, tmp_path):
 
 
 def test_early_stopping_survives_restarts_and_the_best_checkpoint_stays(job, tmp_path):
-    keys = job[0] | dict(early_stop_interval=3, save_steps=3, save_total_limit=1)
+    keys = job[0] | dict(early_stop_interval=3, save_steps=3, save_total_limit=1, logging_steps=100)
     whole, run = tmp_path / "whole", tmp_path / "run"
     train(keys | dict(output_dir=whole))
     best = min(evaluations(whole), key=lambda line: line[1])[0]
     assert evaluations(whole)[-1][0] == status(whole)["global_step"] == best + 6 < 40
+    assert [line["global_step"] for line in logged(whole) if "loss" in line][-1] == best + 6
     assert saved_steps(whole) == [best, best + 6]
     assert status(whole)["state"] == "finished" and "early stop" in status(whole)["reason"]
 

@@ -38,6 +38,23 @@ def run(keys):
     return keys["output_dir"]
 
 
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
+def test_a_signal_to_mpirun_leaves_a_resumable_run(keys, run, number):
+    keys |= ENDLESS | dict(save_steps=2)
+    with Launch(keys, 2) as launch:
+        launch.wait_until(lambda: saved_steps(run))
+        launch.process.send_signal(number)
+        launch.ends(*[75] * (number == signal.SIGUSR1))
+    assert "resuming from" in train(keys | dict(exit_interval=1), code=75)
+
+
+def test_a_signal_during_the_export_loses_nothing(keys, run):
+    with Launch(keys, 2, f"signal={signal.SIGTERM} rank=0 path=.final") as launch:
+        assert "fault:" in launch.ends(0, 75)
+    train(keys)
+    assert (run / "final/model.safetensors").exists() and logged_lines(run) == keys["max_steps"]
+
+
 @pytest.fixture
 def held(tmp_path):
     return tmp_path / "held"

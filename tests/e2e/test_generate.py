@@ -16,7 +16,7 @@ QUESTION = "Où est ma tâche? 作业"
 
 def chat_model(folder, **fields):
     vocabulary = json.loads((TINY / "config.json").read_text())["vocab_size"]
-    save_model(folder, vocab_size=vocabulary, **fields)
+    save_model(folder, vocab_size=vocabulary, eos_token_id=2, **fields)
     for file in TINY.iterdir():
         if not (folder / file.name).exists():
             shutil.copy(file, folder)
@@ -59,8 +59,8 @@ def as_read(text):
 CASES = {
     "llama with a system message": (dict(), dict(system="Be brief.")),
     "qwen2 on plain text": (dict(family="qwen2"), dict(use_chat_template=False)),
-    "qwen3, and a prompt taken in parts": (dict(family="qwen3"), dict(prompt=QUESTION * 150)),
-    "mistral beyond its window": (dict(family="mistral", sliding_window=7), dict()),
+    "qwen3, and a prompt taken in parts": (dict(family="qwen3"), dict(prompt=" ".join(f"{n * n}" for n in range(400)))),
+    "mistral beyond its window": (dict(family="mistral", sliding_window=9), dict()),
 }
 
 

@@ -26,7 +26,7 @@ class Hosts:
         self.errors = folder / "errors"
         self.agent = folder / "agent"  # in place of ssh
         cases = "".join(f"{ADDRESSES[name]}) name={name} space={space};; " for name, space in self.spaces.items())
-        run = f'exec {IP} netns exec $space unshare --uts sh -c "hostname $name; $*"'
+        run = f'{IP} netns exec $space unshare --uts sh -c "hostname $name; $*"'
         self.agent.write_text(f"#!/bin/sh\ncase $1 in {cases}*) exit 255;; esac\nshift\n{run}\n")
         self.agent.chmod(0o755)
 
@@ -110,8 +110,9 @@ def test_the_loss_of_a_host_ends_the_job_and_the_other_finishes_the_run(whole, h
     hosts.wait_until(lambda: saved_steps(run) or job.poll() is not None)
     if loss == "cable":  # nothing tells alpha, so only a timeout can end its ranks
         ip("-n", hosts.spaces["beta"], "address", "flush", "dev", "wire")
-    hosts.power_off("beta")
+    else:
+        hosts.power_off("beta")
     assert job.wait(PATIENCE_S) not in (0, 2, 75), hosts.errors.read_text()
-    hosts.wait_until(lambda: not hosts.ranks("alpha"))
+    hosts.wait_until(lambda: not hosts.ranks("alpha") + hosts.ranks("beta"))
     assert "resuming from" in train(keys, 2)
     assert_same_run(run, whole["output_dir"], exact=False)

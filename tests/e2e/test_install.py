@@ -54,7 +54,7 @@ def test_the_module_is_all_that_training_needs(prefix, home, system):
     load = loading(system, prefix / "share/modulefiles")
     train = "mpirun --oversubscribe -n 2 longhaul train inputs/tiny.yaml --device cpu --max_steps 3"
     done = as_a_user(home, f"{load} && cp -r $LONGHAUL_HOME/share/longhaul/inputs . && {train}")
-    assert "2 ranks" in done.stderr and "warning" not in done.stderr.lower()
+    assert "data 2 on 1 node" in done.stderr and "warning" not in done.stderr.lower()
     assert (home / "output/tiny/final/model.safetensors").exists()
 
 
@@ -88,6 +88,7 @@ def test_the_installed_batch_scripts_run_under_slurm(prefix, home):
     with private_slurm() as slurm:
         path = f"{prefix}/bin:{prefix}/libexec/longhaul:/usr/bin:/bin"
         slurm.env = dict(PATH=f"{path}:/usr/sbin", HOME=str(home), SLURM_CONF=slurm.env["SLURM_CONF"]) | ONE_MACHINE
+        slurm.env |= dict(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
         for script in ("train-cpu", "train-mpirun"):
             flags = ["--device=cpu", "--max_steps=3", f"--output_dir={script}"]
             job = slurm.submit(home, jobs / f"{script}.sbatch", "inputs/tiny.yaml", *flags)

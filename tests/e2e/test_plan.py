@@ -21,7 +21,9 @@ def test_the_examples_fit_their_gpus_and_not_one(monkeypatch, name, ranks):
 
 
 def test_plan_foresees_the_steps_the_tensors_and_the_checkpoint(tmp_path):
-    keys, _ = tiny_job(tmp_path, [1024] * 3, hidden_size=192, intermediate_size=640, head_dim=32)
+    keys, samples = tiny_job(tmp_path, [1024] * 3, hidden_size=192, intermediate_size=640, head_dim=32)
+    # A plan is for rows that are all labelled. Other tokens skip the last MLP.
+    keys["dataset"].write_text("\n".join(json.dumps(dict(input_ids=sample["input_ids"])) for sample in samples))
     keys |= dict(max_steps=-1, num_train_epochs=1, global_batch_size=2, max_length=4096, zero_stage=2)
     planned = plan(keys, 2)
     said = longhaul("train", keys | dict(device_memory="1MB", gradient_checkpointing=False), 2).stderr

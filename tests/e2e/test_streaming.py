@@ -95,7 +95,7 @@ def test_an_adapter_streamed_from_a_table_keeps_its_template_through_a_last_eval
     train(keys, code=-9, fault="kill path=.final")
     train(keys | dict(val_dataset=keys["dataset"]))  # which only evaluates, and saves again
     assert "eval_loss" in logged(run)[-1]
-    assert "<|im_start|>" not in (run / "final/chat_template.jinja").read_text()
+    assert (run / "final/chat_template.jinja").read_text() != (keys["model"] / "chat_template.jinja").read_text()
 
     further = {key: value for key, value in keys.items() if key != "chat_template"} | dict(adapters=run / "final")
     assert longhaul("encode", further).stdout == longhaul("encode", keys).stdout

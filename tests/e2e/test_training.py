@@ -170,3 +170,20 @@ def test_smollm2_starts_at_transformers_loss_and_learns(tmp_path, smollm2):
     with torch.no_grad():  # two steps move most weights by less than bfloat16 can show
         assert batch_loss(load(tmp_path / "exact"), samples).item() < second
         assert batch_loss(load(final), samples).item() < first
+
+
+def test_the_export_stops_at_the_trained_end_of_turn(tmp_path):
+    template = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}<|endoftext|>{% endfor %}"
+    keys = dict(model=ROOT / "inputs/tiny-model", model_init="random", dataset=ROOT / "inputs/helpdesk.jsonl")
+    keys |= dict(chat_template=template, device="cpu", max_steps=1, output_dir=tmp_path / "run", cache_dir=tmp_path)
+    longhaul("train", keys)
+    assert transformers.GenerationConfig.from_pretrained(tmp_path / "run/final").eos_token_id == [2, 0]
+
+
+def test_sequence_ranks_share_the_activations(tmp_path):
+    keys, _ = tiny_job(tmp_path, lengths=[2000] * 4)
+    keys |= dict(max_length=2000, max_steps=1, zero_stage=0, gradient_checkpointing=False)
+    for ranks in (1, 2):
+        longhaul("train", keys | dict(sequence_parallel_size=ranks, output_dir=tmp_path / str(ranks)), ranks)
+    whole, half = (logged(tmp_path / name)[0]["peak_device_bytes"] for name in "12")
+    assert half < 0.7 * whole

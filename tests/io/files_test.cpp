@@ -61,13 +61,10 @@ TEST(Files, OnlyOurTemporariesAreRecognized) {
 TEST(Hdf5, ReadsBackAttributesAndBoxes) {
   const test::Scratch scratch;
   const fs::path file = scratch.path() / "a.h5";
-  const std::string long_text = "é" + std::string(100'000, 'x');
   std::vector<float> values(12);
   std::iota(values.begin(), values.end(), 0.F);
   Hdf5Writer writer(file);
   writer.set_integer("version", int64_t{1} << 40U);
-  writer.set_text("long", long_text);
-  writer.set_text("empty", "");
   writer.write("ids", std::vector<int32_t>{5, 6, 7});
   writer.write("none", std::vector<int64_t>{});
   const Hdf5Dataset matrix = writer.create("group/matrix", ValueType::float32, {4, 3});
@@ -77,12 +74,8 @@ TEST(Hdf5, ReadsBackAttributesAndBoxes) {
 
   const Hdf5Reader reader(file);
   EXPECT_EQ(reader.integer("version"), int64_t{1} << 40U);
-  EXPECT_EQ(reader.text("long"), long_text);
-  EXPECT_EQ(reader.text("empty"), "");
   EXPECT_THAT(reader.dataset("ids").read_all<int32_t>(), ElementsAre(5, 6, 7));
   EXPECT_THAT(reader.dataset("none").read_all<int64_t>(), ElementsAre());
-  EXPECT_TRUE(reader.contains("group/matrix"));
-  EXPECT_FALSE(reader.contains("other/matrix"));
   std::vector<float> out(6, -1);
   reader.dataset("group/matrix").read({2, 2, 0, 2}, out.data(), 3);
   EXPECT_THAT(out, ElementsAre(6, 7, -1, 0, 10, -1));

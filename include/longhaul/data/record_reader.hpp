@@ -42,7 +42,7 @@ class RecordReader {
 std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from = {},
                                            const Columns& columns = {});
 
-// The same for the content of a text file of this name.
+// The same for the content of a text file of this name, for tests and fuzzers.
 std::unique_ptr<RecordReader> open_records_in(std::string content, const std::string& name);
 
 // The format that a file's name announces, past any .gz or .zst. JSON and Parquet are also told by their content.

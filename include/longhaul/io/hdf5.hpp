@@ -90,7 +90,6 @@ class Hdf5Writer {
   ~Hdf5Writer();
 
   void set_integer(const std::string& attribute, int64_t value);
-  void set_text(const std::string& attribute, const std::string& value);
 
   // A vector or matrix, to be written in parts; what is left out reads as zero. A slash in the name makes a group.
   Hdf5Dataset create(const std::string& name, ValueType type, const std::vector<int64_t>& shape);
@@ -116,9 +115,6 @@ class Hdf5Reader {
   ~Hdf5Reader();
 
   int64_t integer(const std::string& attribute) const;
-  std::string text(const std::string& attribute) const;
-
-  bool contains(const std::string& name) const;  // a dataset or a group
   Hdf5Dataset dataset(const std::string& name) const;
 
  private:

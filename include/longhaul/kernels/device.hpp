@@ -69,7 +69,7 @@ class Device {
 
 struct DeviceRequest {
   std::string kind;  // the key `device`: auto, cpu or cuda
-  int local_rank = 0, local_ranks = 1;
+  int local_rank = 0;
   int threads = 1;
 };
 

@@ -23,4 +23,6 @@ struct RowSize {
   int64_t squared_lengths = 0;  // summed over its documents: the cost of attention
 };
 
+RowSize size_of(const Row& row);
+
 }  // namespace longhaul

@@ -26,7 +26,6 @@ class Timeline {
   // A stream has no count of rows.
   Timeline(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch);
 
-  int64_t steps_per_epoch() const { return steps_per_epoch_; }  // 0 for a stream
   int64_t scheduled_steps() const { return scheduled_steps_; }
   int64_t last_step() const { return last_step_; }  // earlier than that under max_epochs; a stream may end earlier yet
   std::optional<int64_t> stream_passes() const { return stream_passes_; }  // after which a stream ends

@@ -114,7 +114,9 @@ class TableReader : public RecordReader {
 bool starts_table(std::string_view start, const Columns& columns) {
   const TableHeader header = find_header(start, '\t', columns);
   const bool has_tabs = header.separator == '\t' && header.filled > 1;
-  return header.line_before == 0 && header.known >= (has_tabs ? 1 : 2);
+  const std::string_view below = start.substr(std::min(start.find('\n'), start.size()));
+  const bool has_lists = below.starts_with("\n[{") || below.starts_with("\n\"[{");
+  return header.line_before == 0 && header.known >= (has_tabs || has_lists ? 1 : 2);
 }
 
 std::unique_ptr<RecordReader> read_table(Bytes bytes, char usual_separator, ReadPosition from, const Columns& columns) {

@@ -23,7 +23,9 @@ class RowParser {
       const bool first = row_.cells.empty();
       std::string& cell = row_.cells.emplace_back();
       copy_until(cell, [](char byte) { return byte != ' '; });
-      if (!first && cell.empty() && !is_line_end(bytes_.peek())) row_.spaced = false;
+      // Below a spaced header, a quote or an empty cell may still follow its separator directly.
+      const bool is_neutral = unspace && (bytes_.peek() == '"' || bytes_.peek() == separator_);
+      if (!first && cell.empty() && !is_line_end(bytes_.peek()) && !is_neutral) row_.spaced = false;
       if (bytes_.peek() == '"') {
         read_quoted(cell);
       } else {

@@ -16,8 +16,6 @@ namespace fs = std::filesystem;
 
 enum class Class { plain, gpt2, qwen2, llama };
 
-Json read_if_present(const fs::path& file) { return fs::exists(file) ? read_json_object(file) : Json::object(); }
-
 bool flag(const Json& object, const char* key, bool fallback) {
   const Json& value = member(object, key);
   return value.is_null() ? fallback : value.get<bool>();
@@ -111,7 +109,7 @@ std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, cons
   Json settings = default_tokens(kind);
   settings.update(stated);
   const bool settings_list_tokens = settings.contains("added_tokens_decoder");
-  if (!settings_list_tokens) settings.update(read_if_present(directory / "special_tokens_map.json"));
+  if (!settings_list_tokens) settings.update(read_json_if_present(directory / "special_tokens_map.json"));
   const std::vector<AddedToken> specials = special_tokens(settings);
 
   std::map<int64_t, AddedToken> by_id;
@@ -124,7 +122,7 @@ std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, cons
       by_id[id] = added_token(token, false);
     }
   } else {
-    const Json listed = read_if_present(directory / "added_tokens.json");
+    const Json listed = read_json_if_present(directory / "added_tokens.json");
     for (const auto& [content, id] : listed.items()) {
       by_id[id] = added_token(content, std::ranges::count(specials, content, &AddedToken::content) > 0);
     }
@@ -150,8 +148,8 @@ std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, cons
 }  // namespace
 
 void apply_transformers_rules(const fs::path& directory, Description& description) {
-  const Json settings = read_if_present(directory / "tokenizer_config.json");
-  Class kind = choose_class(settings, read_if_present(directory / "config.json"));
+  const Json settings = read_json_if_present(directory / "tokenizer_config.json");
+  Class kind = choose_class(settings, read_json_if_present(directory / "config.json"));
   if (kind != Class::plain && (kind == Class::llama) == is_byte_level(description)) {
     log::warn("the tokenizer class that transformers picks for ", directory.string(), " does not fit its vocabulary ",
               "and loses spaces; using tokenizer.json as it stands");

@@ -1,0 +1,4 @@
+import signal
+
+# A shell starts a background job with SIGINT ignored, and the scripts under test could then not trap it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
