@@ -105,14 +105,15 @@ def test_a_stop_on_the_other_host_saves_and_the_run_goes_on_across_both(whole, h
 @pytest.mark.parametrize("loss", ["power", "cable"])
 def test_the_loss_of_a_host_ends_the_job_and_the_other_finishes_the_run(whole, hosts, tmp_path, loss):
     run = tmp_path / "run"
-    keys = whole | dict(output_dir=run, save_steps=2, zero_stage=3, collective_timeout_s=10)
+    keys = whole | dict(output_dir=run, save_steps=2, zero_stage=3, collective_timeout_s=15)
     job = hosts.start(keys)
     hosts.wait_until(lambda: saved_steps(run) or job.poll() is not None)
     if loss == "cable":  # nothing tells alpha, so only a timeout can end its ranks
         ip("-n", hosts.spaces["beta"], "address", "flush", "dev", "wire")
-    else:
-        hosts.power_off("beta")
+        hosts.wait_until(lambda: not hosts.ranks("alpha") + hosts.ranks("beta"))
+        assert "collective_timeout_s" in hosts.errors.read_text()
+    hosts.power_off("beta")  # mpirun itself would wait for TCP to give up
     assert job.wait(PATIENCE_S) not in (0, 2, 75), hosts.errors.read_text()
-    hosts.wait_until(lambda: not hosts.ranks("alpha") + hosts.ranks("beta"))
+    hosts.wait_until(lambda: not hosts.ranks("alpha"))
     assert "resuming from" in train(keys, 2)
     assert_same_run(run, whole["output_dir"], exact=False)
