@@ -6,6 +6,7 @@
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/base/random.hpp"
 
 namespace longhaul {
@@ -30,6 +31,13 @@ void check_stream_length(const RunConfig& run) {
     refuse("num_train_epochs is ", run.num_train_epochs,
            ", but with streaming: true only whole passes can be counted; give a whole number, or max_steps");
   }
+}
+
+void warn_of_few_rows(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch) {
+  if (!rows || *rows >= global_batch) return;
+  log::warn("the data makes ", counted(*rows, "row"), ", fewer than a batch of ", global_batch,
+            ", so an epoch is one short step. For more steps, lower global_batch_size",
+            run.packing ? " or max_length, or set packing: false" : "");
 }
 
 Timeline::Timeline(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch)

@@ -139,6 +139,7 @@ class Launcher {
       return finish(checkpoint->directory(), validation);
     }
     announce(work_, timeline, hardware_, cluster_);
+    warn_of_few_rows(run, feed->rows(), work_.batch.global);
     feed->start(manifest_.progress, work_.batch.global);
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());

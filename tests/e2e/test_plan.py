@@ -20,6 +20,13 @@ def test_the_examples_fit_their_gpus_and_not_one(monkeypatch, name, ranks):
     assert "DOES NOT FIT" in longhaul(f"plan inputs/{name}.yaml --ranks 1", alone).stdout
 
 
+def test_data_that_packs_into_less_than_a_batch_draws_a_warning(tmp_path):
+    keys, _ = tiny_job(tmp_path)
+    for command in ("plan --ranks 1", "train"):
+        assert "2 rows, fewer than a batch of 4" in longhaul(command, keys | dict(packing=True, max_steps=1)).stderr
+    assert "fewer than" not in longhaul("plan --ranks 1", keys).stderr
+
+
 def test_plan_foresees_the_steps_the_tensors_and_the_checkpoint(tmp_path):
     keys, samples = tiny_job(tmp_path, [1024] * 3, hidden_size=192, intermediate_size=640, head_dim=32)
     # A plan is for rows that are all labelled. Other tokens skip the last MLP.

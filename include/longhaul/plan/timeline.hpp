@@ -16,6 +16,9 @@ struct DataCursor {
 // Refuses a stream whose schedule or end would have to come from the number of its rows.
 void check_stream_length(const RunConfig& run);
 
+// Packing can make so few rows of a small dataset that a run has hardly any steps.
+void warn_of_few_rows(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch);
+
 // How many steps a run has, and the learning rate of each.
 class Timeline {
  public:
