@@ -8,11 +8,15 @@ set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared) # one runtime for LibTorch and for us
 set(CUDA_NVRTC_SHORTHASH unused) # or LibTorch runs Python to compute it
 enable_language(CUDA)
+if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
+endif()
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 find_package(CUDAToolkit 12 REQUIRED)
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME PATH_SUFFIXES include REQUIRED)
-find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME
              PATH_SUFFIXES lib lib64 REQUIRED)
 add_library(NCCL::nccl UNKNOWN IMPORTED)
 set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION ${NCCL_LIBRARY}

@@ -125,7 +125,7 @@ Json plan_json(const Request& request) {
             {"suggestion", suggestion_json(request)}};
   for (const StagePlan& stage : plans) json["layers_by_stage"].push_back(stage.stage.layers());
   warn_of_few_rows(work.run, request.rows, work.batch.global);
-  if (request.rows) json["steps"] = Timeline(work.run, *request.rows, work.batch.global).last_step();
+  if (request.rows) json["steps"] = Timeline(work.run, request.rows, work.batch.global).last_step();
   if (work.run.streaming) {
     const Timeline timeline(work.run, std::nullopt, work.batch.global);
     json["stream"] = {{"length", timeline.describe()}, {"epochs", nullptr}};

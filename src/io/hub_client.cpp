@@ -133,7 +133,8 @@ HubClient::HubClient(std::string model)
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_body);
   std::string bundle = environment({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
   // The file that libcurl was built with may be in an environment that an install has outlived.
-  for (const char* system : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+  for (const char* system :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
     if (std::error_code ignored; bundle.empty() && std::filesystem::exists(system, ignored)) bundle = system;
   }
   if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());

@@ -1,7 +1,7 @@
 # scripts/fuzz configures this folder as a project of its own, since libFuzzer needs Clang and LibTorch is not needed.
 cmake_minimum_required(VERSION 3.25)
 if(NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-  longhaul_test(fuzz_seeds SOURCES targets.cpp seeds_test.cpp LINKS longhaul_data)
+  longhaul_test(fuzz_seeds SOURCES main.cpp targets.cpp seeds_test.cpp LINKS longhaul_data)
   target_compile_definitions(fuzz_seeds_test PRIVATE SEEDS="${CMAKE_CURRENT_SOURCE_DIR}/seeds")
   return()
 endif()

@@ -52,7 +52,8 @@ void read_weights(const std::string& input) {
   const auto [header, values] = parts_of(input);
   const uint64_t length = header.size();
   const std::string prefix(reinterpret_cast<const char*>(&length), sizeof length);
-  const io::ModelWeights weights(scratch().write("model.safetensors", values.empty() ? input : prefix + header + values));
+  const io::ModelWeights weights(
+      scratch().write("model.safetensors", values.empty() ? input : prefix + header + values));
   for (const TensorInfo& tensor : weights.tensors()) {
     if (tensor.shape.empty() || tensor.shape.size() > 2) continue;
     if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent > 1000; })) continue;
