@@ -156,8 +156,9 @@ Binding list(Member<std::vector<std::string>> member) {
   const auto set = [=](RunConfig& config, const Json& value) {
     (config.*member).clear();
     if (value.is_object()) return false;
-    if (value.size() == 1 && value.front() == "") return true;  // how a flag empties a list
-    for (const Json& item : value) {                            // a scalar iterates over itself, and null over nothing
+    const bool is_one_text = value.size() == 1 && value.front().is_string();
+    if (is_one_text && value.front().get<std::string>().empty()) return true;  // how a flag empties a list
+    for (const Json& item : value) {  // a scalar iterates over itself, and null over nothing
       if (!item.is_string()) return false;
       (config.*member).push_back(item);
     }

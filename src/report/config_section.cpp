@@ -10,7 +10,7 @@ namespace longhaul::report {
 namespace {
 
 std::string shown(const Json& value) {
-  if (value.is_null() || value.empty() || value == "") return "-";
+  if (value.is_string() ? value.get<std::string>().empty() : value.empty()) return "-";  // null is empty too
   if (value.is_string()) return value;
   if (!value.is_array()) return value.dump();
   std::vector<std::string> items;

@@ -114,6 +114,9 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
   const std::string checkpoint = run.checkpoint_step > 0
                                      ? "the newest resumable checkpoint is of step " + with_commas(run.checkpoint_step)
                                      : "there is no resumable checkpoint";
+  const char* const legend =
+      ". Charts run by step. Where a point stands for several lines of the log, the curve is their mean and the band "
+      "their range.";
   const Html body = tag(
       "body", "",
       {heading(run, resolved), "\n", tiles(run), "\n", charts(run), "\n",
@@ -121,9 +124,7 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
        section("Data", "", data_summary(run.allocations.subject.data_summary)),
        section("Config", "of the latest launch; bold keys differ from their defaults", config_section(run.args_file)),
        tag("footer", "",
-           {"Written by longhaul at ", local_time(store::wall_time()), " from ", resolved.string(),
-            ". Charts run by step. Where a point stands for several lines of the log, the curve is their mean and "
-            "the band their range."})});
+           {"Written by longhaul at ", local_time(store::wall_time()), " from ", resolved.string(), legend})});
   return str(kHead, tag("title", "", {resolved.filename().string(), " - longhaul"}).markup(), "\n<style>",
              style_sheet(), "</style></head>\n", body.markup(), "</html>\n");
 }

@@ -135,8 +135,8 @@ class Translator {
   std::optional<uint32_t> take_hex(size_t digits) {
     uint32_t value = 0;
     if (rest_.size() < digits) return std::nullopt;
-    if (std::from_chars(rest_.data(), rest_.data() + digits, value, 16).ptr != rest_.data() + digits)
-      return std::nullopt;
+    const std::string_view hex = rest_.substr(0, digits);
+    if (std::from_chars(hex.data(), hex.data() + hex.size(), value, 16).ptr != hex.data() + digits) return std::nullopt;
     rest_.remove_prefix(digits);
     return value;
   }
