@@ -63,7 +63,7 @@ class Table:
         """1,024-token rows, rank 8 on all linear modules, no dropout, against PEFT. 2 rounds of 1 minute."""
         work = self.rows(1024, steps=3, lora=True)
         peer = Entrant("transformers with PEFT", partial(self.trainers.transformers, work))
-        start = {} if self.options.alone else dict(adapters=self.trainers.adapter)
+        start: Json = {} if self.options.alone else dict(adapters=self.trainers.adapter)
         self.at_equal_work(work, [peer], 2, gradient_checkpointing=False, lora_dropout=0, **start)
 
     def ranks(self) -> None:

@@ -81,7 +81,7 @@ class Bench {
 
   Tensor linear(const std::string& module, const Tensor& x) {
     const auto bias = leaves.find(module + ".bias");
-    const Tensor plain = at::linear(x, leaves.at(module + ".weight"), bias != leaves.end() ? bias->second : Tensor());
+    Tensor plain = at::linear(x, leaves.at(module + ".weight"), bias != leaves.end() ? bias->second : Tensor());
     if (!leaves.contains(module + ".lora_A.weight")) return plain;
     Tensor mask = x.new_ones(x.sizes());
     if (tuning.dropout > 0)

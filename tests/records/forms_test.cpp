@@ -163,8 +163,8 @@ TEST(Record, OtherFormsOfOneExchange) {
            "{'prompt': [{'role': 'user', 'content': 'q'}], 'completion': 'a'}",
            "{'conversation': [{'human': 'q', 'assistant': 'a'}]}",
            "{'conversation': [{'system': '', 'input': 'q', 'output': 'a'}]}",
-           "{'messages': [{'role': 'user', 'content': [{'type': 'input_text', 'text': 'q'}]},"
-           "{'role': 'model', 'content': {'type': 'output_text', 'text': 'a'}}]}",
+           ("{'messages': [{'role': 'user', 'content': [{'type': 'input_text', 'text': 'q'}]},"
+            "{'role': 'model', 'content': {'type': 'output_text', 'text': 'a'}}]}"),
            "{'messages': [{'role': 'user', 'content': ['q']}, {'role': 'bot', 'content': [{'text': 'a'}]}]}",
        }) {
     EXPECT_EQ(messages_of(json), exchange("q", "a")) << json;
