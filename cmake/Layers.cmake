@@ -4,6 +4,8 @@ target_include_directories(longhaul_options INTERFACE ${PROJECT_SOURCE_DIR}/incl
 set(longhaul_warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${LONGHAUL_WERROR}>:-Werror>)
 target_compile_options(longhaul_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-pthread;${longhaul_warnings}>")
 target_link_libraries(longhaul_options INTERFACE Threads::Threads)
+# PyTorch's wheel exports its own std::filesystem, whose remove_all crashes. The real one must be loaded first.
+target_link_options(longhaul_options INTERFACE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 if(LONGHAUL_SANITIZE)
   target_compile_options(longhaul_options INTERFACE
                          "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${LONGHAUL_SANITIZE};-fno-sanitize-recover=all>")
