@@ -112,7 +112,9 @@ def test_the_loss_of_a_host_ends_the_job_and_the_other_finishes_the_run(whole, h
         ip("-n", hosts.spaces["beta"], "address", "flush", "dev", "wire")
         hosts.wait_until(lambda: not hosts.ranks("alpha") + hosts.ranks("beta"))
         assert "collective_timeout_s" in hosts.errors.read_text()
-    hosts.power_off("beta")  # mpirun itself would wait for TCP to give up
+        # mpirun itself would wait for TCP to give up, so the host comes back, with nothing running on it.
+        ip("-n", hosts.spaces["beta"], "address", "add", f"{ADDRESSES['beta']}/24", "dev", "wire")
+    hosts.power_off("beta")
     assert job.wait(PATIENCE_S) not in (0, 2, 75), hosts.errors.read_text()
     hosts.wait_until(lambda: not hosts.ranks("alpha"))
     assert "resuming from" in train(keys, 2)
