@@ -185,6 +185,14 @@ def test_a_user_without_sudo_is_told_which_packages_are_missing(checkout):
     assert "apt-get install ca-certificates ccache g++ " in result.stderr
 
 
+def test_install_builds_and_installs_into_an_absolute_prefix(checkout):
+    assert checkout.run("install").returncode == 2 and not checkout.calls("")
+    result = checkout.run("install", "my apps")
+    assert result.returncode == 0 and "module load longhaul" in result.stderr
+    assert checkout.calls("ninja")[-1].endswith(" longhaul")
+    assert checkout.calls("cmake")[-1] == f"cmake --install {checkout.root}/build/cpu --prefix {checkout.cwd}/my apps"
+
+
 def test_run_fetches_and_trains_the_example_on_two_ranks_from_anywhere(checkout):
     assert checkout.run("run", "--max_steps", "3").returncode == 0
     assert checkout.calls("fetch") == [f"fetch {DEFAULT_MODEL}"]
