@@ -115,7 +115,7 @@ train_until_finished() {
 
   if ((code == 0)); then
     [[ $(run_status state "$@") != finished ]] || end_job 0 "the run is finished"
-    code=1 # srun also exits with 0 when it could start no task
+    code=1 # srun also exits with 0 when it could start no task, and mpirun may when it has lost a host
   fi
   ((code != 2)) || end_job 2 "not requeueing: the config or an input is bad"
   [[ -z $cancelled ]] || end_job "$code" "not requeueing: Slurm is ending this job"

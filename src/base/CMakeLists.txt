@@ -1,1 +1,1 @@
-longhaul_layer(base LINKS PkgConfig::xxhash nlohmann_json::nlohmann_json)
+longhaul_layer(base LINKS PkgConfig::xxhash PkgConfig::utf8proc nlohmann_json::nlohmann_json)

@@ -6,6 +6,8 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
+
 namespace longhaul {
 
 Json read_json_object(const std::filesystem::path& file) {
@@ -22,7 +24,7 @@ Json read_json_object(const std::filesystem::path& file) {
 }
 
 Json read_json_if_present(const std::filesystem::path& file) {
-  return std::filesystem::exists(std::filesystem::symlink_status(file)) ? read_json_object(file) : Json::object();
+  return is_present(file) ? read_json_object(file) : Json::object();
 }
 
 }  // namespace longhaul

@@ -11,6 +11,8 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/utf8.hpp"
+
 namespace longhaul {
 namespace {
 
@@ -54,11 +56,10 @@ class Characters {
 
  private:
   int32_t take_utf8() {
-    int32_t code = 0;
-    const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(rest_.data()), std::ssize(rest_), &code);
-    if (size <= 0) return kInvalid;
+    const auto [code, size] = character_at(rest_, 0);
+    if (size == 1 && code >= 0x80) return kInvalid;
     rest_.remove_prefix(size);
-    return code;
+    return static_cast<int32_t>(code);
   }
 
   int32_t take_unit() {
@@ -89,11 +90,7 @@ std::string read_config_text(const std::string& file) {
     }
     const bool is_mark =
         code == kByteOrderMark && (text.empty() || text.back() == '\n');  // also where files were joined
-    if (!is_mark && !(code == '\n' && previous == '\r')) {
-      std::array<uint8_t, 4> encoded{};
-      const auto size = utf8proc_encode_char(code == '\r' ? '\n' : code, encoded.data());
-      text.append(encoded.begin(), encoded.begin() + size);
-    }
+    if (!is_mark && !(code == '\n' && previous == '\r')) text += to_utf8(code == '\r' ? '\n' : code);
     previous = code;
   }
   return text;

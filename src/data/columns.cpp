@@ -9,11 +9,10 @@
 #include "longhaul/base/error.hpp"
 
 #include "base/json.hpp"
+#include "data/readers/bytes.hpp"
 
 namespace longhaul::data {
 namespace {
-
-constexpr std::string_view kBlanks = " \t\r\n";
 
 // Where a field's name stands in a record, with its quotes.
 struct Span {

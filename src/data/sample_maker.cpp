@@ -112,6 +112,12 @@ void SampleMaker::note(Fate fate, const std::string& reason, const std::string& 
   tally_.note(fate, reason, place, detail);
 }
 
+void SampleMaker::warn_of_unmatched_columns(Tally& tally) const {
+  for (const std::string& name : columns_.unmatched()) {
+    tally.remarks.push_back(str("warning: columns: no record has the field ", name));
+  }
+}
+
 SampleReport SampleMaker::report() const {
   std::set<int32_t> stops;
   for (const RecordKind kind : kinds_) {

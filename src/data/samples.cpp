@@ -52,9 +52,7 @@ class Collector {
                                   counted(tally.tokens - tokens, "token"), " from ", source.name));
     }
     if (tally.targets == 0) refuse_empty(tally);
-    for (const std::string& name : maker_.columns().unmatched()) {
-      tally.remarks.push_back(str("warning: columns: no record has the field ", name));
-    }
+    maker_.warn_of_unmatched_columns(tally);
     return maker_.report();
   }
 

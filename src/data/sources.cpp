@@ -19,7 +19,7 @@ using Paths = std::vector<fs::path>;
 
 constexpr int64_t kMaxCount = 1'000'000'000'000;
 
-bool is_present(const fs::path& path) {
+bool is_listed(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
 }
@@ -77,7 +77,7 @@ Paths data_files_below(const fs::path& top) {
 
 // What one component of a pattern matches in a directory. ** stands for any depth of directories.
 Paths matches_in(const fs::path& directory, const std::string& part) {
-  if (is_present(directory / part)) return {directory / part};
+  if (is_listed(directory / part)) return {directory / part};
   if (!is_pattern(part) || !(directory.empty() || is_folder(directory))) return {};
   if (part == "**") return directories_from(directory);
   Paths matches = entries_of(directory);
@@ -129,13 +129,13 @@ void refuse_mixed_splits(const fs::path& directory, const Paths& files) {
 
 DataSource split_count(const std::string& entry) {
   const size_t mark = entry.rfind('#');
-  if (mark == std::string::npos || is_present(entry)) return {entry};
+  if (mark == std::string::npos || is_listed(entry)) return {entry};
   const std::string name = entry.substr(0, mark);
   int64_t count = 0;
   const char* const last = entry.data() + entry.size();
   const auto [end, error] = std::from_chars(entry.data() + mark + 1, last, count);
   if (error == std::errc() && end == last && count > 0 && count <= kMaxCount) return {name, {}, count};
-  if (end != last && !is_present(name)) return {entry};  // the mark is part of the path
+  if (end != last && !is_listed(name)) return {entry};  // the mark is part of the path
   refuse("in ", entry, ", # must be followed by a positive number of records, as in ", name, "#500");
 }
 
@@ -147,12 +147,12 @@ DataSource list_source(const std::string& entry) {
       refuse("the directory ", source.name, " holds no .json, .jsonl, .csv, .tsv, .txt or .parquet file with content");
     }
     refuse_mixed_splits(source.name, source.files);
-  } else if (is_pattern(source.name) && !is_present(source.name)) {
+  } else if (is_pattern(source.name) && !is_listed(source.name)) {
     source.files = files_matching(source.name);
     if (source.files.empty()) refuse("no file with content matches ", source.name);
   } else {
     source.files = {source.name};
-    if (!is_present(source.name)) open_records(source.name);  // which says why not
+    if (!is_listed(source.name)) open_records(source.name);  // which says why not
   }
   std::ranges::sort(source.files, [](const fs::path& a, const fs::path& b) { return a.native() < b.native(); });
   source.files.erase(std::unique(source.files.begin(), source.files.end()), source.files.end());

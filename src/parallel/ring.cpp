@@ -1,8 +1,8 @@
 #include "longhaul/parallel/ring.hpp"
 
-#include <ATen/TensorOperators.h>
-
 #include <limits>
+
+#include "longhaul/kernels/attention_merge.hpp"
 
 #include "parallel/packed_kv.hpp"
 
@@ -16,14 +16,6 @@ Attended half_of(const Attended& whole, int half) { return {half_of(whole.out, h
 
 Qkv operands(const Tensor& q, const Tensor& kv, const RingBlock& block) {
   return unpack_kv(half_of(q, block.query_half), half_of(kv, block.key_half));
-}
-
-// Folds attention over more keys into a wide running result.
-void merge(const Attended& total, const Attended& part) {
-  const Tensor lse = total.lse.logaddexp(part.lse);
-  const auto share = [&](const Tensor& own) { return (own - lse).exp_().t().unsqueeze(2); };
-  total.out.mul_(share(total.lse)).addcmul_(part.out, share(part.lse));
-  total.lse.copy_(lse);
 }
 
 }  // namespace
@@ -59,8 +51,8 @@ Attended Ring::attend(const Qkv& qkv) {
                        q.new_full({q.size(1), q.size(0)}, -std::numeric_limits<double>::infinity(), wide)};
   circle(qkv, [&](int source, const Tensor& kv) {
     for (const RingBlock& block : ring_blocks(group_.rank(), source)) {
-      merge(half_of(total, block.query_half),
-            device_.kernels().attention(operands(q, kv, block), {chunks_, chunks_, block.causal}));
+      kernels::merge_attended(half_of(total, block.query_half),
+                              device_.kernels().attention(operands(q, kv, block), {chunks_, chunks_, block.causal}));
     }
   });
   return {total.out.to(q.scalar_type()), total.lse};

@@ -148,6 +148,10 @@ class Keeper {
     if (recorder_) recorder_->append_log(line);
   }
 
+  void set_data_summary(const std::string& summary) {
+    if (recorder_) recorder_->set_data_summary(summary);
+  }
+
   void set_status(const RunStatus& status) {
     if (recorder_) {
       recorder_->set_status(status);
@@ -323,6 +327,10 @@ void RunDirectory::begin(int64_t step, const std::string& args_json, const Layou
 
 void RunDirectory::append_log(const std::string& json_line) {
   if (state_->keeper) state_->keeper->append_log(json_line);
+}
+
+void RunDirectory::set_data_summary(const std::string& summary) {
+  if (state_->keeper) state_->keeper->set_data_summary(summary);
 }
 
 void RunDirectory::set_status(const std::string& state, int64_t step, const std::string& reason) {

@@ -4,14 +4,12 @@
 #include "longhaul/text/chat_encoder.hpp"
 
 #include "base/json.hpp"
+#include "base/paths.hpp"
 
 namespace longhaul::text {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A dangling link counts as present, so that an unfinished download is reported and not passed over.
-bool is_present(const fs::path& file) { return fs::exists(fs::symlink_status(file)); }
 
 std::string read_text(const fs::path& file) {
   std::ifstream in(file, std::ios::binary);

@@ -24,8 +24,8 @@ class Feed {
   // Sets the manifest's data fingerprint, stop tokens and chat template. A stream learns the last two as it goes.
   virtual void describe(store::Manifest& manifest) const = 0;
 
-  // On rank 0, what is known of the data before the first step.
-  virtual std::string summary() const { return "data: read as a stream, so its records are not counted beforehand"; }
+  // On rank 0, what is known of the data so far.
+  virtual std::string summary() const = 0;
 
   // Goes to where the run stands. It and next() throw a failure, or a stop asked for meanwhile, as cluster::Agreed.
   virtual void start(const store::Progress& progress, int64_t global_batch) = 0;

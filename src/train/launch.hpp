@@ -13,6 +13,12 @@
 
 namespace longhaul::train {
 
+// On rank 0, what the report shows of the data.
+inline std::string data_summary(const Feed& feed, const Validation& validation) {
+  const data::Dataset* held_out = validation.dataset();
+  return feed.summary() + (held_out != nullptr ? "\n\nFor evaluation:\n" + held_out->summary() : "");
+}
+
 // What the parts of a running launch share.
 struct Launch {
   const cluster::Cluster& cluster;

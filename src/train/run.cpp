@@ -162,15 +162,13 @@ class Launcher {
 
   // Patiently, since it deletes whatever a killed launch left half-written.
   void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
-    std::string data_summary = feed.summary();
-    if (validation.dataset() != nullptr) data_summary += "\n\nFor evaluation:\n" + validation.dataset()->summary();
     const store::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
                                str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
     const store::Subject subject{
         timeline.last_step() < Timeline::kUnscheduled ? std::optional(timeline.last_step()) : std::nullopt,
         str(work_.run.model, ": ", work_.model.family, ", ", with_commas(work_.model.parameters()), " parameters, ",
             work_.run.torch_dtype, work_.run.tuner_type == "lora" ? str(", LoRA of rank ", work_.run.lora_rank) : ""),
-        data_summary};
+        data_summary(feed, validation)};
     cluster::agree_patiently(cluster_.world(), "writing the run directory",
                              [&] { directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject); });
   }

@@ -146,14 +146,21 @@ class StepLoop {
     if (has_trained()) saving_.save_now(true);
   }
 
-  std::filesystem::path finish() {
+  // A stream has counted its records only by now.
+  void report_data() {
     launch_.feed.report(say_);
+    if (launch_.cluster.world().is_root())
+      launch_.directory.set_data_summary(data_summary(launch_.feed, launch_.validation));
+  }
+
+  std::filesystem::path finish() {
+    report_data();
     return saving_.save_now(!run_.save_only_model);
   }
 
   std::nullopt_t stop() {
     save_and_settle();
-    launch_.feed.report(say_);
+    report_data();
     launch_.directory.set_status("stopped", progress_.step, *stop_reason_);
     log_.say(str("stopped after step ", progress_.step, " (", *stop_reason_, "); the same command resumes"));
     return std::nullopt;

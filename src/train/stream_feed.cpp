@@ -26,6 +26,8 @@ class StreamFeed : public Feed {
     manifest.source.chat_template = trained_.chat_template;
   }
 
+  std::string summary() const override { return summary_; }
+
   // Waits for the first rows, so that data of no use is refused before the weights are loaded.
   void start(const store::Progress& progress, int64_t global_batch) override {
     pass_ = progress.epoch;
@@ -50,6 +52,7 @@ class StreamFeed : public Feed {
     progress.next_row = trained_.ends_pass ? 0 : progress.next_row + std::ssize(trained_.rows);
     progress.stream_position = trained_.position;
     trained_.rows.clear();
+    if (!trained_.tally.empty()) summary_ = trained_.tally;
   }
 
   double epoch() const override { return static_cast<double>(pass_) + trained_.share; }
@@ -64,6 +67,7 @@ class StreamFeed : public Feed {
   int64_t pass_ = 0;
   std::optional<data::StreamBatch> pending_;
   data::StreamBatch trained_;
+  std::string summary_ = "data: read as a stream, so its records are not counted beforehand";
 };
 
 }  // namespace

@@ -7,9 +7,30 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/text.hpp"
 
+#include "base/utf8.hpp"
 #include "support/scratch.hpp"
 
 namespace longhaul {
+
+TEST(Utf8, ReadsBackEveryCharacterFromEitherEnd) {
+  for (char32_t code = 0; code <= 0x10FFFF; code += code < 0x900 ? 1 : 61) {
+    if (code >= 0xD800 && code < 0xE000) continue;
+    const std::string text = "a" + to_utf8(code);
+    ASSERT_FALSE(first_invalid_byte(text));
+    for (const Character found : {character_at(text, 1), character_before(text, text.size())}) {
+      ASSERT_TRUE(found.code == code && found.size == text.size() - 1) << static_cast<uint32_t>(code);
+    }
+  }
+}
+
+TEST(Utf8, TakesEachByteOfABrokenSequenceForACharacter) {
+  for (const std::string broken : {"\x80", "\xC0\xAF", "\xE2\x82", "\xED\xA0\x80", "\xF4\x90\x80\x80"}) {
+    EXPECT_EQ(first_invalid_byte("é" + broken), 2);
+    EXPECT_EQ(count_characters(broken), broken.size());
+    EXPECT_TRUE(character_at(broken, 0).code == U'\uFFFD');
+    EXPECT_EQ(character_before("é" + broken, 2 + broken.size()).size, 1);
+  }
+}
 
 TEST(Text, FormatsForPeople) {
   EXPECT_EQ(with_commas(-123456), "-123,456");

@@ -10,7 +10,7 @@ import time
 
 import pytest
 from harness import command_line, tiny_job
-from launches import PATIENCE_S, SP, assert_same_run, logged_lines, process_file, saved_steps, train
+from launches import PATIENCE_S, SP, assert_same_run, logged_lines, process_file, saved_steps, status, train
 
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 ADDRESSES = dict(alpha="192.0.2.1", beta="192.0.2.2")  # of a range that is set aside for examples
@@ -115,7 +115,10 @@ def test_the_loss_of_a_host_ends_the_job_and_the_other_finishes_the_run(whole, h
         # mpirun itself would wait for TCP to give up, so the host comes back, with nothing running on it.
         ip("-n", hosts.spaces["beta"], "address", "add", f"{ADDRESSES['beta']}/24", "dev", "wire")
     hosts.power_off("beta")
-    assert job.wait(PATIENCE_S) not in (0, 2, 75), hosts.errors.read_text()
+    # The exit code is mpirun's own, and Open MPI 5's is 0 if it misses its daemon before its ranks. So the batch
+    # scripts ask `status`, and requeue on all but these two.
+    assert job.wait(PATIENCE_S) not in (2, 75), hosts.errors.read_text()
     hosts.wait_until(lambda: not hosts.ranks("alpha"))
+    assert status(run)["state"] != "finished" and not (run / "final").exists()
     assert "resuming from" in train(keys, 2)
     assert_same_run(run, whole["output_dir"], exact=False)

@@ -48,6 +48,8 @@ def test_every_rank_gets_its_rows_and_learns_of_the_end(prepared, keys, run, ran
         np.testing.assert_allclose(column(run, field), column(prepared["output_dir"], field), rtol=1e-4)
     assert column(run, "tokens")[1::2] == [sum(LENGTHS), 2 * sum(LENGTHS)]
     assert column(run, "epoch")[1::2] == [1, 2]
+    longhaul(f"report {run}", {})
+    assert f"{len(LENGTHS)} records read" in (run / "report.html").read_text()
     assert_same_model(run / "final", prepared["output_dir"] / "final", exact=False)
     assert (status(run)["state"], saved_steps(run)) == ("finished", [4])
     assert said.count("12 records read, 0 dropped") == 1

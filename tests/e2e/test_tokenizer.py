@@ -80,11 +80,11 @@ def run(directory, texts):
 
 
 def encode(directory, texts):
-    """The prefix ids, the suffix ids, and for each text its ids, begins, ends and decoded bytes."""
+    """The prefix ids, and for each text its ids, begins, ends and decoded bytes."""
     done = run(directory, texts)
     assert done.returncode == 0, done.stderr
     lines = [list(map(int, line.split())) for line in done.stdout.splitlines()]
-    return lines[0], lines[1], [lines[at : at + 4] for at in range(2, len(lines), 4)]
+    return lines[0], [lines[at : at + 4] for at in range(1, len(lines), 4)]
 
 
 def in_characters(text, begins, ends):
@@ -95,11 +95,11 @@ def in_characters(text, begins, ends):
 def assert_same(directory, offsets=False, texts=TEXTS):
     """With `offsets`, also compares those. Hugging Face's are off after a dropped, composed or reordered character."""
     reference = AutoTokenizer.from_pretrained(directory)
-    prefix, suffix, results = encode(directory, texts)
+    prefix, results = encode(directory, texts)
     for text, (ids, begins, ends, decoded) in zip(texts, results, strict=True):
         expected = reference(text, add_special_tokens=False, return_offsets_mapping=True)
         assert ids == expected.input_ids, ascii(text)
-        assert prefix + ids + suffix == reference(text).input_ids
+        assert prefix + ids == reference(text).input_ids
         assert bytes(decoded).decode() == reference.decode(ids), ascii(text)
         assert (begins, ends) == (sorted(begins), sorted(ends))
         assert all(begin < end <= len(text.encode()) for begin, end in zip(begins, ends, strict=True))
@@ -251,7 +251,7 @@ def test_normalizers(tmp_path, normalizer):
 
 def test_offsets_point_into_the_text_before_normalizing(tmp_path):
     parts = ["e\u0301", " \u1112\u1161\u11ab", "<s>", "\ufdfa", "\n", "a\u0301\u0323", " the", "</s>", "\u212b", "7"]
-    ((_, begins, ends, _),) = encode(save(tmp_path, byte_level(QWEN, normalizers.NFKC())), ["".join(parts)])[2]
+    ((_, begins, ends, _),) = encode(save(tmp_path, byte_level(QWEN, normalizers.NFKC())), ["".join(parts)])[1]
     cuts = [0, *itertools.accumulate(len(part.encode()) for part in parts)]
     spans = list(zip(begins, ends, strict=True))
     for low, high in itertools.pairwise(cuts):
@@ -283,8 +283,8 @@ def test_a_template_on_both_sides(tmp_path):
     tokenizer = Tokenizer.from_str(json.dumps(byte_level()))
     template = processors.TemplateProcessing("<s> <s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)])
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(trim_offsets=True), template])
-    prefix, suffix, ((_, begins, ends, _),) = encode(save(tmp_path, json.loads(tokenizer.to_str())), [" the "])
-    assert (prefix, suffix, begins[0], ends[-1]) == ([1, 1], [2], 0, 5)
+    prefix, ((_, begins, ends, _),) = encode(save(tmp_path, json.loads(tokenizer.to_str())), [" the "])
+    assert (prefix, begins[0], ends[-1]) == ([1, 1], 0, 5)
 
 
 @pytest.mark.parametrize("style", ["qwen", "tekken", "sentencepiece", "deep"])
@@ -298,7 +298,7 @@ def test_long_unbroken_text(tmp_path, style):
     }[style]()
     texts = [unit * (400_000 // len(unit.encode())) + "." for unit in ["a", "Q", " ", "\u4e2d", "a ", "\u0301\u0316"]]
     texts[-1] = "." + texts[-1]
-    for text, (_, _, ends, decoded) in zip(texts, encode(save(tmp_path, spec), texts)[2], strict=True):
+    for text, (_, _, ends, decoded) in zip(texts, encode(save(tmp_path, spec), texts)[1], strict=True):
         assert ends[-1] == len(text.encode())
         assert sorted(decoded) == sorted(text.encode())
 

@@ -1,5 +1,5 @@
 // tokenizer_driver MODEL_DIRECTORY: the tokenizer as a filter, for tests/e2e/test_tokenizer.py.
-// Reads texts, each as its size, a newline and its bytes. Writes the prefix ids and the suffix ids, and for each text
+// Reads texts, each as its size, a newline and its bytes. Writes the prefix ids, and for each text
 // the ids, the begins, the ends and the bytes of the decoded ids: a line of numbers each.
 #include <iostream>
 
@@ -10,7 +10,7 @@ int main(int argc, char** argv) try {
   using longhaul::join;
   if (argc != 2) longhaul::refuse("usage: tokenizer_driver MODEL_DIRECTORY");
   const longhaul::text::Tokenizer tokenizer(argv[1]);
-  std::cout << join(tokenizer.prefix_ids(), " ") << '\n' << join(tokenizer.suffix_ids(), " ") << '\n';
+  std::cout << join(tokenizer.prefix_ids(), " ") << '\n';
   for (std::streamsize size = 0; std::cin >> size;) {
     std::string text(size, '\0');
     std::cin.ignore().read(text.data(), size);

@@ -37,8 +37,8 @@ class SampleMaker {
   std::vector<Sample> keep(Attempt&& attempt, const std::string& place);
 
   Tally& tally() { return tally_; }
-  const Columns& columns() const { return columns_; }
-  SampleReport report() const;  // of what has been kept so far
+  void warn_of_unmatched_columns(Tally& tally) const;  // once all records have been read
+  SampleReport report() const;                         // of what has been kept so far
 
  private:
   std::vector<Sample> fit(EncodedRecord&& record, const std::string& place);

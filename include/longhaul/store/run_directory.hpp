@@ -42,6 +42,9 @@ class RunDirectory {
   // writes args.json and marks the run as running. It can throw, so call it inside cluster::agree.
   void begin(int64_t step, const std::string& args_json, const Layout& layout = {}, const Subject& subject = {});
 
+  // Replaces the subject's. It is stored with the launch's last status.
+  void set_data_summary(const std::string& summary);
+
   // These two only warn when they cannot write. Lines that found no room go out with the next ones. The log is also
   // TensorBoard's source, and takes one evaluation a step.
   // Before begin(), set_status records only why a launch stopped.

@@ -29,9 +29,8 @@ class Tokenizer {
   Encoding encode(std::string_view text) const;
   std::string decode(std::span<const int32_t> ids) const;
 
-  // What add_special_tokens=True puts before and after one text.
+  // What add_special_tokens=True puts before a text.
   const std::vector<int32_t>& prefix_ids() const;
-  const std::vector<int32_t>& suffix_ids() const;
 
   std::optional<int32_t> id_of(std::string_view token) const;
   bool is_special(int32_t id) const;

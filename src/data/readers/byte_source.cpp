@@ -12,7 +12,7 @@
 
 #include "longhaul/base/error.hpp"
 
-#include "data/readers/json_text.hpp"
+#include "base/utf8.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -186,7 +186,7 @@ class FromUtf16 : public ByteSource {
           at += 2;
         }
       }
-      append_utf8(out, code);
+      out += to_utf8(code);
     }
     return at;
   }

@@ -1,17 +1,8 @@
 #include "data/readers/json_text.hpp"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <array>
 
 namespace longhaul::data {
-
-void append_utf8(std::string& out, char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto count = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-  out.append(reinterpret_cast<const char*>(bytes.data()), count);
-}
 
 void append_json_string(std::string& out, std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";

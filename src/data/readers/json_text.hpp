@@ -6,7 +6,8 @@
 // Writing JSON by hand: bytes that are not UTF-8 must pass, for the record's parser to report with their line.
 namespace longhaul::data {
 
-void append_utf8(std::string& out, char32_t code);
+constexpr int kMaxNesting = 200;  // of a record: copying and printing JSON recurse
+
 void append_json_string(std::string& out, std::string_view text);
 
 // Begins a member of the object that `out` has opened: any comma, the name and the colon.

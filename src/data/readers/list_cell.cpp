@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "base/utf8.hpp"
 #include "data/readers/bytes.hpp"
 #include "data/readers/json_text.hpp"
 
@@ -128,7 +129,7 @@ class Translator {
       code = 0x10000 + ((*code - 0xD800) << 10U) + (*low - 0xDC00);
     }
     if (!code || *code > 0x10FFFF) return false;
-    append_utf8(text, *code);
+    text += to_utf8(*code);
     return true;
   }
 

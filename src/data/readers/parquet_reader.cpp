@@ -27,7 +27,6 @@
 namespace longhaul::data {
 namespace {
 
-constexpr int kMaxNesting = 200;
 constexpr int64_t kBatchRows = 256;
 constexpr int64_t kReadBytes = int64_t{1} << 20U;
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "data/readers/json_text.hpp"
+
 namespace longhaul::data::records {
 namespace {
-
-constexpr int kMaxNesting = 200;  // copying and printing JSON recurse
 
 // Bounds the nesting, and turns the NaN and Infinity that Python writes into null.
 std::string standard_json(std::string_view text) {

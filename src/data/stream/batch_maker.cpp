@@ -70,11 +70,7 @@ void BatchMaker::note_tally(StreamBatch& batch) {
   const bool is_due = tally.records >= records_for_news_ && !tally.reasons_in_short().empty();
   if (is_due) records_for_news_ = 10 * tally.records;
   has_told_whole_pass_ = batch.ends_pass && !is_resumed_pass_;
-  if (has_told_whole_pass_) {
-    for (const std::string& name : maker_.columns().unmatched()) {
-      tally.remarks.push_back(str("warning: columns: no record has the field ", name));
-    }
-  }
+  if (has_told_whole_pass_) maker_.warn_of_unmatched_columns(tally);
   batch.has_news = is_due || batch.ends_pass;
   batch.tally = str("stream: epoch ", pass_.number + 1, is_resumed_pass_ ? " from where this launch resumed," : "",
                     batch.ends_pass ? " to its end" : " so far", '\n', tally.describe());

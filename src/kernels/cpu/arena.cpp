@@ -4,6 +4,9 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <algorithm>
 #include <cstdlib>
@@ -19,6 +22,18 @@ namespace {
 
 constexpr int64_t kAlignment = 64, kSmallest = 4096;  // malloc reuses smaller blocks well enough
 
+// The address sanitizer sees one mapping, unless it is told where each tensor ends.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kGap = kAlignment;
+void allow_only(void* block, size_t size, size_t used) {
+  ASAN_POISON_MEMORY_REGION(block, size);
+  ASAN_UNPOISON_MEMORY_REGION(block, used);
+}
+#else
+constexpr int64_t kGap = 0;
+void allow_only(void* /*block*/, size_t /*size*/, size_t /*used*/) {}
+#endif
+
 class Arena final : public c10::Allocator {
  public:
   static Arena& instance() {
@@ -27,12 +42,13 @@ class Arena final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    const int64_t size = round_up(static_cast<int64_t>(bytes), kAlignment);
+    const int64_t size = round_up(static_cast<int64_t>(bytes), kAlignment) + kGap;
     void* data = size >= kSmallest ? take(size) : nullptr;
     if (data == nullptr && size > 0) {
       data = std::aligned_alloc(kAlignment, size);
       TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "could not allocate ", format_bytes(size));
     }
+    allow_only(data, size, bytes);
     return {data, data, release, c10::Device(c10::kCPU)};
   }
 
@@ -76,6 +92,7 @@ class Arena final : public c10::Allocator {
     const std::scoped_lock lock(mutex_);
     const int64_t size = taken_.extract(start).mapped();
     live_ -= size;
+    allow_only(start, size, 0);
     auto block = free_.emplace(start, size).first;
     const auto join_next = [&](auto first) {
       const auto next = std::next(first);

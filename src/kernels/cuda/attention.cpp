@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "longhaul/kernels/attention_merge.hpp"
+
 #include "kernels/cuda/cuda_kernels.hpp"
 #include "kernels/cuda/flash_attention.hpp"
 
@@ -25,13 +27,6 @@ Qkv operands(const Qkv& qkv, const AttentionCall& call) {
 
 Tensor join(const std::vector<Tensor>& parts, int64_t dimension) {
   return parts.size() == 1 ? parts[0] : at::cat(parts, dimension);
-}
-
-// Folds the same queries' attention over further keys into `total`.
-void merge(const Attended& total, const Attended& part) {
-  const Tensor share = part.lse.sub(total.lse).sigmoid_().to(part.out.scalar_type());
-  total.out.lerp_(part.out, share.t().unsqueeze(2));
-  total.lse.copy_(total.lse.logaddexp(part.lse));
 }
 
 // A gradient that arrives in parts, each of which follows the earlier ones or includes them.
@@ -68,7 +63,7 @@ Attended CudaKernels::attention(const Qkv& qkv, const AttentionMask& mask) const
     std::optional<Attended> part = call.suits_cudnn ? cudnn_.forward(own, mask.causal) : std::nullopt;
     if (!part) part = flash_forward(own, mask, call);
     if (call.queries.begin < done) {
-      merge({out.back(), lse.back()}, *part);
+      merge_attended({out.back(), lse.back()}, *part);
     } else {
       out.push_back(part->out);
       lse.push_back(part->lse);

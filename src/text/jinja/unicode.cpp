@@ -16,34 +16,6 @@ void require_simple_case(char32_t code, bool is_simple) {
 
 }  // namespace
 
-Character character_at(std::string_view text, size_t offset) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data() + offset);
-  if (*bytes < 0x80) return {*bytes, 1};
-  utf8proc_int32_t code = 0;
-  const auto size = utf8proc_iterate(bytes, static_cast<utf8proc_ssize_t>(text.size() - offset), &code);
-  return size > 0 ? Character{static_cast<char32_t>(code), static_cast<size_t>(size)} : Character{U'\uFFFD', 1};
-}
-
-Character character_before(std::string_view text, size_t offset) {
-  for (size_t size = 1; size <= 4 && size <= offset; ++size) {
-    if ((static_cast<unsigned char>(text[offset - size]) & 0xC0U) == 0x80U) continue;
-    if (const Character found = character_at(text, offset - size); found.size == size) return found;
-    break;
-  }
-  return {U'\uFFFD', 1};
-}
-
-size_t count_characters(std::string_view text) {
-  size_t count = 0;
-  for (size_t at = 0; at < text.size(); at += character_at(text, at).size) ++count;
-  return count;
-}
-
-std::string to_utf8(char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data())};
-}
-
 bool is_space(char32_t code) {
   if (code < 0x80) return (code >= 9 && code <= 13) || (code >= 28 && code <= 32);
   return is_line_break(code) || utf8proc_category(static_cast<utf8proc_int32_t>(code)) == UTF8PROC_CATEGORY_ZS;

@@ -1,21 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 #include <string_view>
 
-// Python's view of UTF-8 text. Offsets are in bytes. A byte that is not valid UTF-8 counts as one character.
+#include "base/utf8.hpp"
+
+// Python's classes of characters. Offsets are in bytes.
 namespace longhaul::text::jinja {
-
-struct Character {
-  char32_t code;
-  size_t size;
-};
-
-Character character_at(std::string_view text, size_t offset);
-Character character_before(std::string_view text, size_t offset);
-size_t count_characters(std::string_view text);
-std::string to_utf8(char32_t code);
 
 bool is_space(char32_t code);
 bool is_line_break(char32_t code);

@@ -21,7 +21,8 @@ void decompose(std::string_view text, size_t begin, size_t end, NormalForm form,
   points.clear();
   for (size_t at = begin; at < end;) {
     const auto [code, size] = character_at(text, at);
-    const utf8proc_ssize_t count = utf8proc_decompose_char(code, codes.data(), codes.size(), options, nullptr);
+    const utf8proc_ssize_t count =
+        utf8proc_decompose_char(static_cast<int32_t>(code), codes.data(), codes.size(), options, nullptr);
     for (utf8proc_ssize_t index = 0; index < count; ++index) {
       points.push_back({codes[index], utf8proc_get_property(codes[index])->combining_class, at, at + size});
     }
@@ -72,7 +73,7 @@ bool spell(const std::vector<Point>& points, std::string_view text) {
   for (const Point& point : points) {
     if (at == text.size()) return false;
     const auto [code, size] = character_at(text, at);
-    if (code != point.code) return false;
+    if (static_cast<int32_t>(code) != point.code) return false;
     at += size;
   }
   return at == text.size();

@@ -22,11 +22,11 @@ bool stay_together(Delimiters delimiters, bool left_matches, bool right_matches)
 
 Stage lowercase(Stage next) {
   return [next = std::move(next)](const Piece& piece, Encoding& out) {
-    constexpr int32_t dotted_capital_i = 0x130;  // the only letter whose lower case is two characters
+    constexpr char32_t dotted_capital_i = 0x130;  // the only letter whose lower case is two characters
     Rewriter rewriter(piece);
     for (size_t at = 0; at < piece.text.size();) {
       const auto [code, size] = character_at(piece.text, at);
-      if (const int32_t lower = utf8proc_tolower(code); lower != code) {
+      if (const char32_t lower = utf8proc_tolower(static_cast<int32_t>(code)); lower != code) {
         rewriter.replace(at, at + size, code == dotted_capital_i ? "i\u0307" : to_utf8(lower));
       }
       at += size;

@@ -141,7 +141,7 @@ struct Tokenizer::Parts {
   Merger merger;
   Stage first_stage;
   std::vector<Decoder> decoders;
-  std::vector<int32_t> prefix, suffix;
+  std::vector<int32_t> prefix;
 
   explicit Parts(Description description)
       : vocabulary(std::move(description.entries), description.added),
@@ -156,15 +156,14 @@ struct Tokenizer::Parts {
     if (processor.at("type") == "ByteLevel") return;  // only trims offsets
     if (processor.at("type") != "TemplateProcessing") unsupported("post_processor", processor.at("type"));
     std::vector<int32_t> before;
-    std::vector<int32_t>* side = &before;
+    bool is_past_text = false;
     for (const Json& item : processor.at("single")) {
       if (item.contains("Sequence")) {
-        if (side == &suffix) unsupported("template", processor.at("single"));
-        side = &suffix;
-        continue;
+        if (std::exchange(is_past_text, true)) unsupported("template", processor.at("single"));
+      } else if (!is_past_text) {
+        const std::string name = item.at("SpecialToken").at("id");
+        for (const Json& id : processor.at("special_tokens").at(name).at("ids")) before.push_back(id);
       }
-      const std::string name = item.at("SpecialToken").at("id");
-      for (const Json& id : processor.at("special_tokens").at(name).at("ids")) side->push_back(id);
     }
     prefix.insert(prefix.begin(), before.begin(), before.end());
   }
@@ -211,7 +210,6 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
 }
 
 const std::vector<int32_t>& Tokenizer::prefix_ids() const { return parts_->prefix; }
-const std::vector<int32_t>& Tokenizer::suffix_ids() const { return parts_->suffix; }
 std::optional<int32_t> Tokenizer::id_of(std::string_view token) const { return parts_->vocabulary.id(token); }
 bool Tokenizer::is_special(int32_t id) const { return parts_->vocabulary.is_special(id); }
 
