@@ -17,8 +17,10 @@ find_longhaul() {
 }
 
 # run_status FIELD ARGUMENT...   Prints one field of `longhaul status`, or nothing: `train` reports a bad config.
+# The first of that name is the run's. With last_ in front, it is the latest launch's.
 run_status() {
-  local field="\"$1\": *(\"([^\"]*)\"|([0-9]+))"
+  local field="\"${1#last_}\": *(\"([^\"]*)\"|([0-9]+))"
+  [[ $1 != last_* ]] || field=".*$field"
   shift
   if [[ $("$longhaul" status "$@" --json 2>/dev/null) =~ $field ]]; then
     echo "${BASH_REMATCH[2]}${BASH_REMATCH[3]}"
@@ -120,7 +122,7 @@ train_until_finished() {
   ((code != 2)) || end_job 2 "not requeueing: the config or an input is bad"
   [[ -z $cancelled ]] || end_job "$code" "not requeueing: Slurm is ending this job"
   if ((code == 75)); then
-    reason=$(run_status reason "$@")
+    reason=$(run_status last_reason "$@")
     case $reason in
       *"longhaul stop"* | *SIGTERM* | *SIGINT*) end_job 75 "not requeueing: stopped by $reason" ;;
     esac

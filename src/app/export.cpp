@@ -2,14 +2,34 @@
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/io/files.hpp"
 #include "longhaul/train/sources.hpp"
 
 #include "app/arguments.hpp"
 
 namespace longhaul::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The export takes the directory's place by a rename, which a mount point, for one, does not allow.
+void check_replaceable(const fs::path& to) {
+  if (!fs::exists(to)) return;
+  if (!fs::is_directory(to) || !fs::is_empty(to)) {
+    refuse("--to: ", to.string(), " exists and is not an empty directory; name a new one");
+  }
+  const std::string advice = str("; name a new directory in it, such as ", (to / "model").string());
+  if (fs::equivalent(to, ".")) refuse("--to: ", to.string(), " is the working directory", advice);
+  const fs::path resolved = fs::canonical(to), aside = io::temporary_beside(resolved);
+  std::error_code error;
+  fs::rename(resolved, aside, error);
+  if (error) refuse("--to: ", to.string(), " cannot be replaced (", error.message(), ")", advice);
+  fs::rename(aside, resolved);
+}
+
+}  // namespace
 
 ExitCode export_checkpoint(CommandLine line) {
-  namespace fs = std::filesystem;
   constexpr std::string_view usage =
       "export CHECKPOINT --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model BASE]";
   const auto to_flag = line.flags.extract("to");
@@ -27,9 +47,7 @@ ExitCode export_checkpoint(CommandLine line) {
     refuse("--to needs a directory; usage: longhaul ", usage);
   }
   const fs::path to = to_flag.mapped()[0];
-  if (fs::exists(to) && !(fs::is_directory(to) && fs::is_empty(to))) {
-    refuse("--to: ", to.string(), " exists and is not an empty directory; name a new one");
-  }
+  check_replaceable(to);
 
   const store::Checkpoint checkpoint(source);
   const store::Manifest& manifest = checkpoint.manifest();

@@ -3,9 +3,9 @@
 #include <xxhash.h>
 
 #include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <iomanip>
+#include <system_error>
 #include <vector>
 
 #include "longhaul/base/error.hpp"
@@ -40,7 +40,7 @@ std::string hash_file(const std::filesystem::path& file) {
     in.read(piece.data(), std::ssize(piece));
     hasher.bytes(piece.data(), in.gcount());
   }
-  if (!in.eof()) fail("cannot read ", file.string(), ": ", std::strerror(errno));
+  if (!in.eof()) throw std::system_error(errno, std::generic_category(), "cannot read " + file.string());
   return hasher.hex();
 }
 

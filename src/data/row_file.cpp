@@ -8,6 +8,8 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/cluster/agree.hpp"
 
+#include "base/format_version.hpp"
+
 namespace longhaul::data {
 namespace {
 
@@ -80,11 +82,8 @@ std::string read_text(const io::Hdf5Reader& reader, const std::string& name) {
 
 // The first thing read from a file, since a newer format may lack the rest.
 std::filesystem::path of_known_version(const std::filesystem::path& file, const io::Hdf5Reader& reader) {
-  const int64_t version = reader.integer("format_version");
-  if (version > kRowFileVersion) {
-    refuse(file.string(), " has format version ", version, ", and this longhaul reads up to ", kRowFileVersion,
-           "; upgrade longhaul, or set another cache_dir");
-  }
+  refuse_newer_format(file.string(), reader.integer("format_version"), kRowFileVersion,
+                      "upgrade longhaul, or set another cache_dir");
   return file;
 }
 

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/format_version.hpp"
 #include "config/keys.hpp"
 
 namespace longhaul::report {
@@ -34,10 +35,7 @@ Html area_card(const std::string& title, const Html& rows) {
 Html config_section(const std::filesystem::path& args_file) {
   Json args = Json::parse(std::ifstream(args_file), nullptr, false);
   if (!args.is_object()) return tag("p", "card empty", {"args.json is missing or damaged"});
-  if (args[kVersionKey].is_number() && args[kVersionKey] > kConfigFormatVersion) {
-    refuse(args_file.string(), " has format version ", args[kVersionKey], ", and this longhaul reads up to ",
-           kConfigFormatVersion, "; use the release that wrote it, or a later one");
-  }
+  if (args[kVersionKey].is_number()) refuse_newer_format(args_file.string(), args[kVersionKey], kConfigFormatVersion);
   args.erase(kVersionKey);
   const Json defaults = Json::parse(to_json(default_config()));
   Html areas, other_rows;

@@ -86,8 +86,8 @@ void Checkpoint::verify(int share, int shares) const {
     std::string digest;
     try {
       digest = hash_file(directory() / files[index].name);
-    } catch (const std::runtime_error& error) {
-      report_damage(directory(), error.what());
+    } catch (const std::system_error& error) {
+      report_unreadable(directory(), error);
     }
     if (digest != files[index].digest) report_damage(directory(), files[index].name + " does not match its digest");
   }

@@ -31,6 +31,13 @@ void settle_replacement(const fs::path& folder) {
   }
 }
 
+// `longhaul export` may be writing a directory of the user's naming beside the run's own.
+bool is_left_by_a_launch(const fs::path& temporary) {
+  fs::path name = temporary.stem().string().substr(1);
+  if (name.extension() == replaced_suffix) name = name.stem().string().substr(1);
+  return !fs::is_directory(temporary) || name == final_name || checkpoint_step(name) || folder_version(name);
+}
+
 }  // namespace
 
 std::vector<fs::path> entries_of(const fs::path& directory) {
@@ -52,6 +59,15 @@ std::optional<int64_t> checkpoint_step(const fs::path& checkpoint) {
   if (!name.starts_with(checkpoint_prefix)) return std::nullopt;
   const std::optional<int64_t> step = parse_count(name.substr(checkpoint_prefix.size()));
   return step && checkpoint_name(*step) == name ? step : std::nullopt;
+}
+
+std::optional<int64_t> folder_version(const fs::path& folder) {
+  const std::string name = folder.filename();
+  const size_t dash = name.find('-');
+  if (!name.starts_with('v') || dash == std::string::npos) return std::nullopt;
+  std::string stamp = name.substr(dash + 1);
+  std::ranges::replace_if(stamp, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
+  return stamp == "00000000-000000" ? parse_count(name.substr(1, dash - 1)) : std::nullopt;
 }
 
 std::vector<fs::path> list_checkpoints(const fs::path& directory) {
@@ -105,7 +121,7 @@ void remove_quietly(const fs::path& temporary) {
 
 void remove_temporaries(const fs::path& directory) {
   for (const fs::path& entry : entries_of(directory)) {
-    if (io::is_temporary(entry)) remove_quietly(entry);
+    if (io::is_temporary(entry) && is_left_by_a_launch(entry)) remove_quietly(entry);
   }
 }
 

@@ -21,6 +21,7 @@ std::optional<int64_t> parse_count(std::string_view digits);
 
 std::string checkpoint_name(int64_t step);
 std::optional<int64_t> checkpoint_step(const std::filesystem::path& checkpoint);  // by its name
+std::optional<int64_t> folder_version(const std::filesystem::path& folder);       // the N of vN-YYYYMMDD-HHMMSS
 
 // Highest step first.
 std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& directory);

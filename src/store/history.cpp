@@ -35,13 +35,6 @@ std::optional<Launch> read_launch(const fs::path& folder) {
   }
 }
 
-std::optional<int64_t> folder_version(const fs::path& folder) {
-  const std::string name = folder.filename();
-  const size_t dash = name.find('-');
-  if (!name.starts_with('v') || dash == std::string::npos) return std::nullopt;
-  return parse_count(name.substr(1, dash - 1));
-}
-
 std::vector<Folder> list_folders(const fs::path& output_dir) {
   std::vector<Folder> folders{{output_dir, Folder::unversioned, read_launch(output_dir)}};
   for (const fs::path& entry : entries_of(output_dir)) {

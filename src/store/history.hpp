@@ -31,8 +31,6 @@ struct Folder {
   std::optional<Launch> launch;
 };
 
-std::optional<int64_t> folder_version(const std::filesystem::path& folder);
-
 // Newest first, so output_dir itself is last.
 std::vector<Folder> list_folders(const std::filesystem::path& output_dir);
 

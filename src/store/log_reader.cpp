@@ -6,6 +6,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/format_version.hpp"
 #include "base/json.hpp"
 
 namespace longhaul::store {
@@ -21,10 +22,7 @@ class Numbers final : public nlohmann::json_sax<Json> {
   Numbers() { line_.values.reserve(24); }
 
   std::optional<LogLine> result() && {
-    if (format_ > newest_log_format) {
-      refuse("logging.jsonl has format version ", format_, ", and this longhaul reads up to ", newest_log_format,
-             "; use the release that wrote it, or a later one");
-    }
+    refuse_newer_format("logging.jsonl", format_, newest_log_format);
     return has_step_ ? std::optional(std::move(line_)) : std::nullopt;
   }
 

@@ -7,6 +7,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/io/files.hpp"
 
+#include "base/format_version.hpp"
 #include "base/json.hpp"
 
 namespace longhaul::store {
@@ -180,7 +181,7 @@ void check_sizes(const fs::path& checkpoint, const std::vector<StoredFile>& file
   for (const StoredFile& file : files) {
     std::error_code error;
     const auto bytes = static_cast<int64_t>(fs::file_size(checkpoint / file.name, error));
-    if (error) fail(file.name, ": ", error.message());
+    if (error) throw std::system_error(error, file.name);
     if (bytes != file.bytes) fail(file.name, " has ", with_commas(bytes), " bytes, not ", with_commas(file.bytes));
   }
 }
@@ -207,10 +208,8 @@ Contents read_contents(const fs::path& checkpoint) {
     const std::string text = io::read_file(checkpoint / manifest_name);
     const Json json = Json::parse(text, nullptr, false);
     // Before the seal, which a newer format may make differently.
-    if (json.contains("format_version") && json["format_version"].is_number_integer() &&
-        json["format_version"] > checkpoint_format) {
-      refuse(checkpoint.string(), " has format version ", json["format_version"], ", and this longhaul reads up to ",
-             checkpoint_format, "; use the release that wrote it, or a later one");
+    if (json.contains("format_version") && json["format_version"].is_number_integer()) {
+      refuse_newer_format(checkpoint.string(), json["format_version"], checkpoint_format);
     }
     if (io::read_file(checkpoint / seal_name) != seal_of(text)) fail(manifest_name, " does not match its digest");
     Contents contents = parse_contents(json, checkpoint);
@@ -221,9 +220,18 @@ Contents read_contents(const fs::path& checkpoint) {
     throw;
   } catch (const std::bad_alloc&) {
     throw;
+  } catch (const std::system_error& error) {
+    report_unreadable(checkpoint, error);
   } catch (const std::exception& error) {
     report_damage(checkpoint, error.what());
   }
+}
+
+void report_unreadable(const fs::path& checkpoint, const std::system_error& error) {
+  const int cause = error.code().value();
+  if (cause == ENOENT || cause == ENOTDIR || cause == EISDIR || cause == ELOOP) report_damage(checkpoint, error.what());
+  fail(checkpoint.string(), " is not readable now (", error.what(),
+       "); if that lasts, move it out of the run's directory");
 }
 
 void report_damage(const fs::path& checkpoint, const std::string& what) {

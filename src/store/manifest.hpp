@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "longhaul/store/checkpoint.hpp"
@@ -49,5 +50,8 @@ void write_contents(const std::filesystem::path& checkpoint, const Contents& con
 Contents read_contents(const std::filesystem::path& checkpoint);
 
 [[noreturn]] void report_damage(const std::filesystem::path& checkpoint, const std::string& what);
+
+// A missing file is damage. Any other error may pass, and must not make the run go back to an older checkpoint.
+[[noreturn]] void report_unreadable(const std::filesystem::path& checkpoint, const std::system_error& error);
 
 }  // namespace longhaul::store

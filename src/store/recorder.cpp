@@ -42,7 +42,10 @@ void Recorder::set_status(const RunStatus& status) {
   const bool is_last_word = status.state != "running";
   if (is_last_word && log_) flush(true);
   or_warn(status_name, [&] { write_status(folder_, status, is_last_word); });
-  if (!is_last_word && !failing_.contains(allocations_name)) return;
+  if (is_last_word || failing_.contains(allocations_name)) end_allocation(status);
+}
+
+void Recorder::end_allocation(const RunStatus& status) {
   Allocation& own = allocations_.list.back();
   own.end_time = wall_time();
   own.end_step = status.global_step;

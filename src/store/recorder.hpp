@@ -27,6 +27,7 @@ class Recorder {
 
   void append_log(const std::string& text);
   void set_status(const RunStatus& status);
+  void end_allocation(const RunStatus& status);  // part of a last set_status
   void set_data_summary(const std::string& summary) { allocations_.subject.data_summary = summary; }
 
   void or_warn(std::string_view file, const std::function<void()>& write);

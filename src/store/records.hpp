@@ -8,6 +8,7 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/store/allocations.hpp"
 
+#include "base/format_version.hpp"
 #include "base/json.hpp"
 
 // What the small JSON files of a run directory share.
@@ -16,9 +17,7 @@ namespace longhaul::store {
 constexpr int64_t record_format = 1;
 
 inline void check_format(const std::filesystem::path& file, const Json& record) {
-  if (record.at("format_version").get<int64_t>() <= record_format) return;
-  refuse(file.string(), " has format version ", record["format_version"], ", and this longhaul reads up to ",
-         record_format, "; use the release that wrote it, or a later one");
+  refuse_newer_format(file.string(), record.at("format_version").get<int64_t>(), record_format);
 }
 
 // Messages and paths need not be valid UTF-8.

@@ -155,11 +155,14 @@ class Keeper {
   void set_status(const RunStatus& status) {
     if (recorder_) {
       recorder_->set_status(status);
-    } else if (status.state == "stopped" && latest_status_.state != "finished") {
+    } else if (status.state == "stopped") {
       // The job scripts decide by the reason whether to requeue.
       Allocations allocations = latest_allocations_;
       allocations.list.push_back(own_allocation(latest_status_.global_step, {}));
-      Recorder(latest_.path, allocations).set_status({status.state, latest_status_.global_step, status.reason});
+      Recorder recorder(latest_.path, allocations);
+      const RunStatus stopped{status.state, latest_status_.global_step, status.reason};
+      if (latest_status_.state == "finished") return recorder.end_allocation(stopped);
+      recorder.set_status(stopped);
     }
   }
 

@@ -115,7 +115,7 @@ RunOverview read_run_status(const fs::path& directory) {
   return run;
 }
 
-// The job scripts take the first match of a name, so the run's own state and reason come before the allocations'.
+// The job scripts take the first match of a name for the run's and the last for the latest allocation's.
 std::string to_json(const RunOverview& run) {
   Json allocations = Json::array();
   for (const Allocation& allocation : run.allocations.list) allocations.push_back(to_record(allocation));

@@ -86,14 +86,26 @@ void add_report(Contents& contents, const std::string& report) {
   contents.files.push_back(file);
 }
 
+// The best step, or if its save failed, the latest checkpoint that was the best in its time.
+int64_t best_saved_step(const fs::path& directory, const Best& best) {
+  if (best.step == 0 || fs::exists(directory / checkpoint_name(best.step))) return best.step;
+  for (const fs::path& checkpoint : list_checkpoints(directory)) {
+    if (checkpoint_step(checkpoint) > best.step || condition_of(checkpoint) == Condition::damaged) continue;
+    const Progress then = read_contents(checkpoint).manifest.progress;
+    if (then.best.step == then.step && then.best.measure == best.measure) return then.step;
+  }
+  return best.step;
+}
+
 // Counts back from the save just made, so that higher steps, which another run left, neither count nor go.
 void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit) {
+  const int64_t best_step = best_saved_step(directory, saved.progress.best);
   int64_t kept = 0;
   bool can_resume = saved.has_optimizer;
   for (const fs::path& checkpoint : list_checkpoints(directory)) {
     const bool is_ours = fs::exists(checkpoint / manifest_name);
     if (!is_ours || checkpoint_step(checkpoint) > saved.progress.step) continue;
-    const bool is_best = checkpoint_step(checkpoint) == saved.progress.best.step;
+    const bool is_best = checkpoint_step(checkpoint) == best_step;
     const bool is_last_resort = !can_resume && condition_of(checkpoint) == Condition::resumable;
     can_resume = can_resume || is_last_resort;
     if (kept++ >= total_limit && !is_last_resort && !is_best) discard(checkpoint);

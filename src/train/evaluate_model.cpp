@@ -15,6 +15,7 @@ constexpr int64_t kMicroBatchesBetweenMeetings = 64;  // so that no rank waits l
 
 Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& cluster) {
   const cluster::Communicator& world = cluster.world();
+  const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, ".");
   std::optional<Inputs> inputs;
   cluster::agree(world, "reading the model", [&] {
     if (config.val_dataset.empty() && config.split_dataset_ratio == 0) {
@@ -24,7 +25,6 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
   });
   const Hardware hardware(config, cluster);
   inputs->take_hardware(hardware, cluster);
-  const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, ".");
 
   Workload& work = inputs->work;
   work.evaluates_only = true;

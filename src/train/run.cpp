@@ -55,7 +55,6 @@ class Launcher {
         hardware_(hardware),
         cluster_(cluster),
         directory_(work_.run, cluster.world()),
-        watchdog_(cluster, work_.run.collective_timeout_s, work_.run.output_dir),
         stop_vote_(cluster.world(), {duration_seconds(work_.run), directory_.stop_file()}) {}
 
   ExitCode run() {
@@ -191,9 +190,12 @@ class Launcher {
             : "";
     directory_.set_status("finished", progress.step, reason);
     if (progress.best.step > 0 && progress.best.step < progress.step) {
-      log::info(
-          "note: the best evaluation was at step ", progress.best.step,
-          work_.run.save_steps > 0 ? str("; `longhaul export` makes a model of checkpoint-", progress.best.step) : "");
+      const std::string name = str("checkpoint-", progress.best.step);
+      const bool is_saved = std::filesystem::exists(directory_.path() / name) ||
+                            std::ranges::count(directory_.checkpoints(), std::filesystem::path(name),
+                                               &std::filesystem::path::filename) > 0;
+      log::info("note: the best evaluation was at step ", progress.best.step,
+                is_saved ? "; `longhaul export` makes a model of " + name : ", which has no checkpoint");
     }
     log::info("finished", reason.empty() ? "" : " (" + reason + ")", ": the ", is_adapter ? "adapter" : "model",
               " is in ", final.string());
@@ -238,7 +240,6 @@ class Launcher {
   const Hardware& hardware_;
   const cluster::Cluster& cluster_;
   store::RunDirectory directory_;
-  cluster::Watchdog watchdog_;
   cluster::StopVote stop_vote_;
   store::Manifest manifest_;
 };
@@ -246,6 +247,7 @@ class Launcher {
 }  // namespace
 
 ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
+  const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, config.output_dir);
   std::optional<Inputs> inputs;
   cluster::agree(cluster.world(), "reading the model", [&] {
     if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");

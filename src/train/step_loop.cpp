@@ -86,7 +86,7 @@ class StepLoop {
     const std::optional<Evaluation> evaluation = launch_.validation.evaluate(launch_.trainer, voting(watch));
     if (!evaluation) return false;
     launch_.validation.record(*evaluation, progress_);
-    // Resuming from a checkpoint of this step that lacks the evaluation would log it twice, so that is replaced first.
+    // A checkpoint of this step that lacks the evaluation is replaced, or each launch from it would evaluate again.
     if (progress_.step == first_step_ || saving_.has_saved(progress_.step)) saving_.save_now(true);
     log_.record_evaluation(*evaluation, progress_);
     return true;

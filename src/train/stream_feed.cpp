@@ -33,6 +33,7 @@ class StreamFeed : public Feed {
     pass_ = progress.epoch;
     stream_.start({pass_, progress.stream_position}, global_batch, cluster::usable_cores());
     next(log::line);
+    trained_.share = data::share_at(progress.stream_position);  // an evaluation may come before the first step
   }
 
   StepRows next(const Say& say) override {

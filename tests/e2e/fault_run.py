@@ -53,7 +53,8 @@ class Leg:
 
     def at_a_random_moment(self, name, send, *codes):
         with self.launch(steps=12) as launch:
-            launch.pid(self.rank)
+            for rank in range(self.ranks):  # while all are alive
+                launch.pid(rank)
             if self.rng.random() < 0.25:
                 name += " in start-up"
                 time.sleep(self.rng.uniform(0, 0.8))
@@ -84,8 +85,6 @@ class Leg:
         codes = (0, 75) if number == signal.SIGUSR1 else ()
 
         def send(launch):
-            for rank in range(self.ranks):
-                launch.pid(rank)
             launch.process.send_signal(number)
             return True
 

@@ -38,15 +38,19 @@ def catches_stop_signals(pid):
     return fields.get("Name") == "longhaul" and all(int(fields["SigCgt"], 16) >> (n - 1) & 1 for n in STOP_SIGNALS)
 
 
+def fault_variables(fault):
+    if not fault:
+        return {}
+    library = Path(shutil.which("longhaul")).parents[1] / "lib/liblonghaul_faults.so"
+    assert library.exists(), "build the target longhaul_faults"
+    return {"LD_PRELOAD": str(library), "LONGHAUL_FAULT": fault}
+
+
 class Launch:
     """`longhaul train` in the background. tests/store/faults.hpp describes `fault`. Leaving the block ends it."""
 
     def __init__(self, keys, ranks=0, fault=""):
-        env = os.environ | {"OMP_NUM_THREADS": "1"}
-        if fault:
-            library = Path(shutil.which("longhaul")).parents[1] / "lib/liblonghaul_faults.so"
-            assert library.exists(), "build the target longhaul_faults"
-            env |= {"LD_PRELOAD": str(library), "LONGHAUL_FAULT": fault}
+        env = os.environ | {"OMP_NUM_THREADS": "1"} | fault_variables(fault)
         self.ranks, self.pids, self.errors = ranks, {}, tempfile.NamedTemporaryFile()
         streams = dict(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=self.errors)
         self.process = subprocess.Popen(command_line("train", keys, ranks), env=env, **streams)

@@ -98,15 +98,15 @@ def test_a_signal_cuts_an_evaluation_short_and_the_next_launch_makes_it_up(job, 
     keys = job[0] | dict(val_dataset=tmp_path / "many.jsonl", max_steps=3, eval_steps=1)
     whole, run = tmp_path / "whole", tmp_path / "run"
     train(keys | dict(output_dir=whole), 2)
-    cut_short = 0
-    for step in (1, 2, 3):
-        with Launch(keys | dict(output_dir=run), 2) as launch:
-            if launch.reaches(lambda lines=2 * step - 1: logged_lines(run) >= lines):
-                launch.send(signal.SIGUSR1, 1)
-            launch.ends(0, 75)
-        cut_short += "loss" in logged(run)[-1]
+    held = tmp_path / "held"
+    for step in (1, 2, 3):  # held while it logs the step; a resumed launch logs the evaluation that it made up first
+        with Launch(keys | dict(output_dir=run), 2, f"hold={held} path=logging.jsonl call=pwrite at={min(step, 2)}") as launch:
+            launch.wait_until(held.exists)
+            launch.send(signal.SIGUSR1, 0)
+            held.unlink()
+            launch.ends(75)
+        assert logged(run)[-1]["global_step"] == step and "loss" in logged(run)[-1]
     train(keys | dict(output_dir=run), 2)
-    assert cut_short > 0
     assert evaluations(run) == evaluations(whole)
     assert_same_state(run / "checkpoint-3", whole / "checkpoint-3")
 

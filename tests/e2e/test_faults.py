@@ -4,14 +4,17 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
 from fault_run import fault_run
-from harness import logged, longhaul, save_samples, tiny_job
+from harness import command_line, logged, longhaul, save_samples, tiny_job
 from launches import (
+    PATIENCE_S,
     PP,
     STOP_SIGNALS,
     Launch,
@@ -80,9 +83,11 @@ def test_each_signal_saves_and_stops_however_often_it_comes(keys, run):
         step = assert_stopped(run, f"{number.name} on rank {rank}")
 
 
-def test_a_signal_during_start_up_is_honoured(keys, run):
-    with Launch(keys, 2) as launch:
+def test_a_signal_during_start_up_is_honoured(keys, run, held):
+    with Launch(keys, 2, f"hold={held} path={keys['cache_dir']}") as launch:  # so start-up outlasts the sending
         launch.send(signal.SIGTERM, 1)
+        if launch.reaches(held.exists):
+            held.unlink()
         assert "stopped before training (SIGTERM on rank 1)" in launch.ends(75)
     assert (status(run)["state"], status(run)["global_step"], saved_steps(run)) == ("stopped", 0, [])
 
@@ -103,14 +108,14 @@ def test_signals_during_a_save_leave_it_whole(keys, run):
 
 
 def test_a_long_step_is_abandoned_without_a_trace(keys, tmp_path):
-    save_samples(keys["dataset"], [2] * 200 + [200] * 200)
-    keys |= dict(global_batch_size=200, warmup_steps=0)
+    save_samples(keys["dataset"], [2] * 200 + [1500] * 200)
+    keys |= dict(max_length=1500, global_batch_size=200, warmup_steps=0)
     train(keys | dict(exit_interval=1), code=75)
     for name, layout in dict(pipeline={PP: 2}, zero3=dict(zero_stage=3)).items():
         run = tmp_path / name
         with Launch(keys | layout | dict(output_dir=run), 2) as launch:
-            launch.wait_until(lambda run=run: logged_lines(run) == 1)
             pid = launch.pid(1)
+            launch.wait_until(lambda run=run: logged_lines(run) == 1)
             in_step_two = cpu_seconds(pid) + 0.05
             launch.wait_until(lambda pid=pid, then=in_step_two: cpu_seconds(pid) > then)
             launch.send(signal.SIGUSR2, 1)
@@ -162,6 +167,18 @@ def test_the_watchdog_names_a_frozen_rank(keys, run):
     assert re.search(f"error: rank [02] on {HOST}: .+ stalled .* Never arrived: rank 1 on {HOST}", said), said
 
 
+@pytest.mark.parametrize("command", ["train", "eval"])
+def test_the_watchdog_names_a_rank_that_hangs_on_the_model(keys, tmp_path, command):
+    for rank in "01":
+        shutil.copytree(keys["model"], tmp_path / rank / "model")
+    (tmp_path / "1/model/model.safetensors").unlink()
+    os.mkfifo(tmp_path / "1/model/model.safetensors")  # as on a stale mount, opening it never returns
+    line = command_line(command, keys | dict(model="model", val_dataset=keys["dataset"], collective_timeout_s=3))
+    ranks = [word for rank in "01" for word in (":", "-n", "1", "env", "-C", tmp_path / rank, *line)]
+    done = subprocess.run(["mpirun", "--oversubscribe", *ranks[1:]], capture_output=True, text=True, timeout=PATIENCE_S)
+    assert done.returncode == 1 and re.search("reading the model stalled .* Never arrived: rank 1", done.stderr), done.stderr
+
+
 def test_a_rank_that_fails_ends_the_job(keys, run, held):
     save_samples(keys["dataset"], [9] * 4 + [400_000] * 2)
     with Launch(keys | dict(max_length=400_000), 2, f"hold={held} path=logging.jsonl call=pwrite") as launch:
@@ -177,18 +194,24 @@ def test_a_lagging_rank_is_named(keys, run):
     save_samples(keys["dataset"], [200] * 4)
     warning = f"warning: rank 1 on {HOST} takes"
 
+    def whole_lines():
+        return map(json.loads, (run / "logging.jsonl").read_text().split("\n")[:-1])
+
+    def names_rank_one(line):
+        return line["global_step"] > 1 and line.get("slowest_rank") == 1
+
     def lags():
         launch.send(signal.SIGSTOP, 1)
         time.sleep(0.1)
         launch.send(signal.SIGCONT, 1)
-        return warning in launch.said()
+        return warning in launch.said() and any(map(names_rank_one, whole_lines()))
 
     with Launch(keys | ENDLESS | dict(logging_steps=8), 2) as launch:
         launch.wait_until(lambda: logged_lines(run) > 0)
         launch.wait_until(lags)
         launch.send(signal.SIGUSR1, 0)
         launch.ends(75)
-    line = next(line for line in logged(run) if line.get("slowest_rank") == 1)
+    line = next(filter(names_rank_one, logged(run)))
     assert line["slowest_host"] == HOST
     assert all(line["timers"][phase] > 0 for phase in ("data", "forward", "backward", "reduce", "optimizer", "vote"))
 

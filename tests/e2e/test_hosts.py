@@ -10,7 +10,7 @@ import time
 
 import pytest
 from harness import command_line, tiny_job
-from launches import PATIENCE_S, SP, assert_same_run, logged_lines, process_file, saved_steps, status, train
+from launches import PATIENCE_S, SP, assert_same_run, fault_variables, process_file, saved_steps, status, train
 
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 ADDRESSES = dict(alpha="192.0.2.1", beta="192.0.2.2")  # of a range that is set aside for examples
@@ -23,7 +23,7 @@ def ip(*words):
 class Hosts:
     def __init__(self, folder):
         self.spaces = {name: f"longhaul-{os.getpid()}-{name}" for name in ADDRESSES}
-        self.errors = folder / "errors"
+        self.errors, self.held = folder / "errors", folder / "held"
         self.agent = folder / "agent"  # in place of ssh
         cases = "".join(f"{ADDRESSES[name]}) name={name} space={space};; " for name, space in self.spaces.items())
         run = f'{IP} netns exec $space unshare --uts sh -c "hostname $name; $*"'
@@ -38,12 +38,13 @@ class Hosts:
             for device in ("lo", "wire"):
                 ip("-n", space, "link", "set", device, "up")
 
-    def start(self, keys):
-        """Two ranks on each host, with the launcher on alpha."""
+    def start(self, keys, held_at=None):
+        """Two ranks on each host, with the launcher on alpha. The run waits at a step until `held` is removed."""
         slots = ",".join(f"{address}:2" for address in ADDRESSES.values())
         launcher, *rest = command_line("train", keys, 4)
         line = [launcher, "--mca", "plm_rsh_agent", self.agent, "--host", slots, *rest]
         env = os.environ | dict(OMPI_MCA_btl="self,vader,tcp", OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1")
+        env |= fault_variables(held_at and f"hold={self.held} path=logging.jsonl call=pwrite at={held_at}")
         with self.errors.open("w") as errors:
             streams = dict(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
             return subprocess.Popen([self.agent, ADDRESSES["alpha"], "exec", *line], env=env, **streams)
@@ -90,12 +91,13 @@ def whole(tmp_path_factory):
 def test_a_stop_on_the_other_host_saves_and_the_run_goes_on_across_both(whole, hosts, tmp_path):
     run = tmp_path / "run"
     keys = whole | {SP: 2, "zero_stage": 3, "output_dir": run, "cache_dir": tmp_path / "cache"}
-    job = hosts.start(keys)
-    hosts.wait_until(lambda: logged_lines(run) > 0 or job.poll() is not None)
+    job = hosts.start(keys, held_at=2)
+    hosts.wait_until(lambda: hosts.held.exists() or job.poll() is not None)
     assert len(hosts.ranks("beta")) == 2, hosts.errors.read_text()
     for pid in hosts.ranks("alpha") + hosts.ranks("beta"):  # one copy of the rows a host, in a window of its own
         assert ("osc_sm.beta" in process_file(pid, "maps")) == (pid in hosts.ranks("beta"))
     os.kill(hosts.ranks("beta")[0], signal.SIGUSR1)
+    hosts.held.unlink()
     assert job.wait(PATIENCE_S) == 75 and "on 2 nodes" in hosts.errors.read_text(), hosts.errors.read_text()
     assert hosts.start(whole | dict(output_dir=run)).wait(PATIENCE_S) == 0, hosts.errors.read_text()
     assert [each["nodes"] for each in json.loads((run / "allocations.json").read_text())["allocations"]] == [2, 2]
@@ -106,15 +108,17 @@ def test_a_stop_on_the_other_host_saves_and_the_run_goes_on_across_both(whole, h
 def test_the_loss_of_a_host_ends_the_job_and_the_other_finishes_the_run(whole, hosts, tmp_path, loss):
     run = tmp_path / "run"
     keys = whole | dict(output_dir=run, save_steps=2, zero_stage=3, collective_timeout_s=15)
-    job = hosts.start(keys)
-    hosts.wait_until(lambda: saved_steps(run) or job.poll() is not None)
+    job = hosts.start(keys, held_at=3)
+    hosts.wait_until(lambda: (hosts.held.exists() and saved_steps(run)) or job.poll() is not None)
     if loss == "cable":  # nothing tells alpha, so only a timeout can end its ranks
         ip("-n", hosts.spaces["beta"], "address", "flush", "dev", "wire")
+        hosts.held.unlink()
         hosts.wait_until(lambda: not hosts.ranks("alpha") + hosts.ranks("beta"))
-        assert "collective_timeout_s" in hosts.errors.read_text()
+        hosts.wait_until(lambda: "collective_timeout_s" in hosts.errors.read_text())
         # mpirun itself would wait for TCP to give up, so the host comes back, with nothing running on it.
         ip("-n", hosts.spaces["beta"], "address", "add", f"{ADDRESSES['beta']}/24", "dev", "wire")
     hosts.power_off("beta")
+    hosts.held.unlink(missing_ok=True)
     # The exit code is mpirun's own, and Open MPI 5's is 0 if it misses its daemon before its ranks. So the batch
     # scripts ask `status`, and requeue on all but these two.
     assert job.wait(PATIENCE_S) not in (2, 75), hosts.errors.read_text()

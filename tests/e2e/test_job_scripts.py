@@ -66,6 +66,11 @@ def test_what_is_requeued(job, reason, code, requeued):
     assert (job.home / ".longhaul-job-7").exists() == requeued
 
 
+def test_the_latest_launch_gives_the_reason_for_a_stop(job):
+    extended = '{"state":"finished","reason":"","allocations":[{"reason":""},{"reason":"longhaul stop"}]}'
+    assert job.run(f"echo '{extended}' >status; exit 75") == (75, False)
+
+
 def test_a_launcher_that_started_nothing_has_not_finished_the_run(job):
     assert job.run("exit 0") == (1, True)
 

@@ -8,7 +8,7 @@ import pytest
 from private_slurm import obstacle, private_slurm
 
 ROOT = Path(__file__).parents[2]
-STEPS = 150  # enough that the run is still going when the test sees its first step
+STEPS = 500  # enough that the run is still going when the test sees its first step
 ENDLESS = 1_000_000
 
 

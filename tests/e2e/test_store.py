@@ -68,6 +68,8 @@ def test_transformers_loads_an_export_after_the_base_model_is_gone(tmp_path, tie
     tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
     assert tokenizer.apply_chat_template([{"role": "user", "content": "a"}])["input_ids"] == [0, 1]
     assert "not an empty directory" in call(*command, code=2).stderr
+    (tmp_path / "empty").mkdir()
+    assert "working directory" in call("env", "-C", tmp_path / "empty", *command[:4], ".", code=2).stderr
 
 
 @pytest.mark.parametrize("as_files", [True, False])

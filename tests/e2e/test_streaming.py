@@ -105,6 +105,13 @@ def test_an_adapter_streamed_from_a_table_keeps_its_template_through_a_last_eval
     assert "For evaluation" in (tmp_path / "report.html").read_text()
 
 
+def test_an_evaluation_that_is_made_up_has_its_steps_epoch(keys, run):
+    train(keys | dict(exit_interval=1), code=75)
+    train(keys | dict(val_dataset=keys["dataset"], eval_steps=1, exit_interval=2), code=75)
+    step, evaluation = logged(run)[:2]
+    assert "eval_loss" in evaluation and evaluation["epoch"] == step["epoch"] > 0
+
+
 def test_without_max_steps_whole_passes_are_counted(keys, run):
     del keys["max_steps"], keys["max_epochs"]
     assert "max_steps is not set" in train(keys, code=2)

@@ -198,6 +198,20 @@ TEST_F(Saving, PruningGoesByStepAndSparesHigherAndForeignOnes) {
   EXPECT_THAT(listing(), ElementsAre("checkpoint-10000", "checkpoint-20000", "checkpoint-5", "checkpoint-9900"));
 }
 
+TEST_F(Saving, TheBestStaysUntilABetterOneIsSaved) {
+  Saver saver(world, directory, 1);
+  const auto save_with_best = [&](int64_t step, int64_t best) {
+    Manifest manifest = sample_manifest(step);
+    manifest.progress.best.step = best;
+    test::save_sample(saver, manifest, world);
+  };
+  save_with_best(1, 1);
+  for (const int step : {3, 4}) save_with_best(step, 2);
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-1", "checkpoint-4"));
+  save_with_best(5, 5);
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-5"));
+}
+
 TEST_F(Saving, TheLastResumableOneStays) {
   for (const int step : {1, 2}) save(step);
   on_root([&] { fs::resize_file(at(2) / "rank-00001.h5", 10); });

@@ -90,6 +90,47 @@ TEST_F(Runs, SkipsDamageButNeverStartsOver) {
   EXPECT_EQ(read_run_status(directory).state, "stopped");
 }
 
+TEST_F(Runs, AReadErrorIsNotTakenForDamage) {
+  launch(3);
+  const fs::path manifest = directory / "checkpoint-3/manifest.json";
+  on_root([&] {
+    fs::rename(manifest, directory / "kept");
+    fs::create_symlink("/proc/self/mem", manifest);  // reading its first byte gives EIO
+  });
+  EXPECT_EQ(refusal(), "failed");
+  on_root([&] { fs::rename(directory / "kept", manifest); });
+  EXPECT_EQ(launch(4), 3);
+}
+
+TEST_F(Runs, RunsThatAreNamedLikeVersionsAreSeparate) {
+  for (const auto& [name, step] : {std::pair("v1-full", 2), std::pair("v1-lora", 3)}) {
+    config.output_dir = directory / name;
+    launch(step);
+  }
+  EXPECT_EQ(read_run_status(directory / "v1-full").checkpoint_step, 2);
+  EXPECT_EQ(read_run_status(directory / "v1-lora").checkpoint_step, 3);
+}
+
+TEST_F(Runs, ALaunchClearsUpOnlyAfterLaunches) {
+  on_root([&] {
+    for (const char* name : {"checkpoint-1", "final", ".final.replaced", "checkpoint-1-merged"}) {
+      fs::create_directories(io::temporary_beside(directory / name));
+    }
+  });
+  launch(1);
+  EXPECT_THAT(names_in(directory, "."), ElementsAre(testing::StartsWith(".checkpoint-1-merged")));
+}
+
+TEST_F(Runs, AnExtensionThatIsStoppedEarlyLeavesItsReason) {
+  config.max_steps = 2;
+  launch(2);
+  RunDirectory(config, world).set_status("stopped", 0, "longhaul stop");
+  world.barrier("before looking");
+  const RunOverview run = read_run_status(directory);
+  EXPECT_EQ(run.state, "finished");
+  EXPECT_EQ(run.allocations.list.back().reason, "longhaul stop");
+}
+
 TEST_F(Runs, RefusesANewerFormat) {
   launch(2);
   on_root([&] { io::write_file(directory / "checkpoint-2/manifest.json", R"({"format_version": 3})"); });

@@ -29,6 +29,9 @@ struct StreamBatch {
   bool has_news = false;  // the tally is worth showing now
 };
 
+// The `share` of the batch that had this position.
+double share_at(const std::string& position);
+
 // Rank 0 reads ahead on background threads, and all ranks get every batch. The batches depend only on the files and
 // the keys. All calls but the destructor are collective, and throw failures as cluster::Agreed.
 class Stream {

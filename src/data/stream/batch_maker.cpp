@@ -45,6 +45,7 @@ StreamBatch BatchMaker::next() {
     position_.rows = {};
     batch.share = 0;
   }
+  position_.share = batch.share;
   batch.position = to_text(position_);
   return batch;
 }

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/format_version.hpp"
 #include "base/json.hpp"
 
 namespace longhaul::data::stream {
@@ -13,10 +14,7 @@ namespace {
 constexpr int64_t kPositionVersion = 1;
 
 Position from_json(const Json& json) {
-  if (const int64_t version = json.at("format_version"); version > kPositionVersion) {
-    refuse("the checkpoint's stream_position has format version ", version, ", but this longhaul reads only up to ",
-           kPositionVersion, "; use a newer longhaul");
-  }
+  refuse_newer_format("the checkpoint's stream_position", json.at("format_version").get<int64_t>(), kPositionVersion);
   MixerPosition mixer{json.at("records")};
   for (const Json& lane : json.at("lanes")) {
     mixer.lanes.push_back({lane.at(0), lane.at(1), {lane.at(2), lane.at(3)}, lane.at(4), lane.at(5)});
@@ -25,7 +23,8 @@ Position from_json(const Json& json) {
   return {json.at("recipe").get<std::string>(),
           {window, json.at("skipped_tokens"), json.at("rows_given")},
           json.at("stop_tokens").get<std::set<int32_t>>(),
-          json.at("has_chats")};
+          json.at("has_chats"),
+          json.value("share", 0.0)};
 }
 
 }  // namespace
@@ -44,7 +43,8 @@ std::string to_text(const Position& position) {
               {"skipped_tokens", rows.skipped_tokens},
               {"rows_given", rows.rows_given},
               {"stop_tokens", position.stop_tokens},
-              {"has_chats", position.has_chats}}
+              {"has_chats", position.has_chats},
+              {"share", position.share}}
       .dump();
 }
 

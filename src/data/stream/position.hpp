@@ -41,6 +41,7 @@ struct Position {
   RowPosition rows;
   std::set<int32_t> stop_tokens;
   bool has_chats = false;
+  double share = 0;  // StreamBatch::share
 };
 
 std::string to_text(const Position& position);

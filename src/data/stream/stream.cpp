@@ -7,6 +7,7 @@
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/agree.hpp"
 
+#include "data/stream/position.hpp"
 #include "data/stream/read_ahead.hpp"
 #include "data/stream/wire.hpp"
 
@@ -29,6 +30,8 @@ void wait_for_batch(const stream::ReadAhead& reader, double quiet_seconds, const
 }
 
 }  // namespace
+
+double share_at(const std::string& position) { return stream::parse_position(position).share; }
 
 struct Stream::State {
   cluster::Communicator ranks;
