@@ -100,7 +100,9 @@ def test_a_signal_cuts_an_evaluation_short_and_the_next_launch_makes_it_up(job, 
     train(keys | dict(output_dir=whole), 2)
     held = tmp_path / "held"
     for step in (1, 2, 3):  # held while it logs the step; a resumed launch logs the evaluation that it made up first
-        with Launch(keys | dict(output_dir=run), 2, f"hold={held} path=logging.jsonl call=pwrite at={min(step, 2)}") as launch:
+        with Launch(
+            keys | dict(output_dir=run), 2, f"hold={held} path=logging.jsonl call=pwrite at={min(step, 2)}"
+        ) as launch:
             launch.wait_until(held.exists)
             launch.send(signal.SIGUSR1, 0)
             held.unlink()

@@ -176,7 +176,9 @@ def test_the_watchdog_names_a_rank_that_hangs_on_the_model(keys, tmp_path, comma
     line = command_line(command, keys | dict(model="model", val_dataset=keys["dataset"], collective_timeout_s=3))
     ranks = [word for rank in "01" for word in (":", "-n", "1", "env", "-C", tmp_path / rank, *line)]
     done = subprocess.run(["mpirun", "--oversubscribe", *ranks[1:]], capture_output=True, text=True, timeout=PATIENCE_S)
-    assert done.returncode == 1 and re.search("reading the model stalled .* Never arrived: rank 1", done.stderr), done.stderr
+    assert done.returncode == 1 and re.search("reading the model stalled .* Never arrived: rank 1", done.stderr), (
+        done.stderr
+    )
 
 
 def test_a_rank_that_fails_ends_the_job(keys, run, held):

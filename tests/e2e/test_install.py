@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, longhaul
-from private_slurm import obstacle, private_slurm
+from private_slurm import Job, obstacle, private_slurm
 
 BUILD = Path(shutil.which("longhaul")).parents[1]
 SYSTEMS = {"Environment Modules": "/usr/share/modules/init/bash", "Lmod": "/usr/share/lmod/lmod/init/bash"}
@@ -80,23 +80,27 @@ def test_no_library_comes_from_the_toolchain(prefix):
     assert all(folder.is_relative_to(prefix) or folder.parts[1] in ("usr", "lib", "lib64") for folder in folders)
 
 
-def test_the_installed_batch_scripts_run_under_slurm(prefix, home):
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_installed_batch_scripts_run_under_slurm(prefix, home, system):
     if reason := obstacle():
         pytest.skip(reason)
-    shutil.copytree(prefix / "share/longhaul/inputs", home / "inputs")
-    jobs = prefix / "share/longhaul/jobs"
+    load = loading(system, prefix / "share/modulefiles")
+    as_a_user(home, f"cp -r {prefix}/share/longhaul/inputs .")
     with private_slurm() as slurm:
-        path = f"{prefix}/bin:{prefix}/libexec/longhaul:/usr/bin:/bin"
-        slurm.env = dict(PATH=f"{path}:/usr/sbin", HOME=str(home), SLURM_CONF=slurm.env["SLURM_CONF"]) | ONE_MACHINE
-        slurm.env |= dict(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
-        for script in ("train-cpu", "train-mpirun"):
-            flags = ["--device=cpu", "--max_steps=3", f"--output_dir={script}"]
-            job = slurm.submit(home, jobs / f"{script}.sbatch", "inputs/tiny.yaml", *flags)
+
+        def submit(script, flags, options=""):
+            sbatch = f"sbatch --parsable {options} $LONGHAUL_HOME/share/longhaul/jobs/{script}.sbatch"
+            line = f"export SLURM_CONF={slurm.env['SLURM_CONF']} && {load} && {sbatch} {flags} --device=cpu"
+            job = Job(slurm, as_a_user(home, line).stdout.strip())
             assert job.ending() == ("COMPLETED", 0), job.log()
+            return job
+
+        for script in ("train-cpu", "train-mpirun"):
+            submit(script, f"inputs/tiny.yaml --max_steps=3 --output_dir={script}")
             assert json.loads((home / script / "allocations.json").read_text())["allocations"][0]["ranks"] == 2
-        small = ["--nodes=1", "--ntasks-per-node=2", "--gpus-per-node=0", "--cpus-per-task=1"]
-        job = slurm.submit(home, *small, jobs / "selftest.sbatch", "--device=cpu")
-        assert job.ending() == ("COMPLETED", 0) and "collective" in job.log(), job.log()
+            assert (home / script / "final").stat().st_uid == (os.getuid() or NOBODY)
+        small = "--nodes=1 --ntasks-per-node=2 --gpus-per-node=0 --cpus-per-task=1"
+        assert "collective" in submit("selftest", "", small).log()
 
 
 def test_the_man_page_and_the_completion_know_every_command(prefix, home):
