@@ -4,10 +4,13 @@ find_package(PkgConfig REQUIRED)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS C CXX)
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
-find_package(Torch)
-if(NOT Torch_FOUND OR Torch_VERSION VERSION_LESS 2.10)
-  message(FATAL_ERROR "longhaul needs LibTorch 2.10 or later, and found '${Torch_VERSION}' in '${Torch_DIR}'. Unpack a newer "
-                      "one or install PyTorch's wheel, give its directory in CMAKE_PREFIX_PATH, and configure with --fresh.")
+find_package(Torch 2.10) # by its version file: an older package may fail in its own way
+if(NOT Torch_FOUND)
+  list(REMOVE_DUPLICATES Torch_CONSIDERED_VERSIONS)
+  list(REMOVE_DUPLICATES Torch_CONSIDERED_CONFIGS)
+  message(FATAL_ERROR "longhaul needs LibTorch 2.10 or later, and found '${Torch_CONSIDERED_VERSIONS}' in "
+                      "'${Torch_CONSIDERED_CONFIGS}'. Unpack a newer one or install PyTorch's wheel, give its directory "
+                      "in CMAKE_PREFIX_PATH, and configure with --fresh.")
 endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json 3.11 REQUIRED)

@@ -7,7 +7,7 @@ import signal
 import pytest
 import torch
 from harness import logged, longhaul, save_samples, tiny_job
-from launches import PP, SP, TP, Launch, assert_same_state, logged_lines, saved_steps, status, train
+from launches import PP, SP, TP, Launch, assert_same_state, saved_steps, status, train
 from reference import batch_loss, load
 
 

@@ -73,6 +73,21 @@ def test_a_linked_modulefile_adds_two_programs_and_takes_them_away(prefix, home,
     assert "man longhaul" in done.stderr and "fine-tunes language models" in done.stderr
 
 
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_sites_prerequisites_come_and_go_with_the_module(home, system):
+    modulefiles, is_lmod = home / "share/modulefiles", system == "Lmod"
+    for name in ("longhaul", "mpi", "cuda"):
+        (modulefiles / name).mkdir(parents=True)
+    for name in ("mpi", "cuda"):
+        (modulefiles / name / "1").write_text(f"#%Module1.0\nsetenv SITE_{name} loaded\n")
+    text = (ROOT / "modules" / ("modulefile.lua.in" if is_lmod else "modulefile.tcl.in")).read_text()
+    file = modulefiles / "longhaul" / ("1.lua" if is_lmod else "1")
+    file.write_text(text.replace("@LONGHAUL_MODULE_PREREQUISITES@", "mpi/1;cuda/1"))
+    show = "echo $SITE_mpi,$SITE_cuda,$PATH"
+    done = as_a_user(home, f"{loading(system, modulefiles)} && {show} && module unload longhaul && {show}")
+    assert done.stdout.split() == [f"loaded,loaded,{home}/bin:/usr/bin:/bin", ",,/usr/bin:/bin"]  # no mpirun of ours
+
+
 def test_no_library_comes_from_the_toolchain(prefix):
     listing = subprocess.run(["ldd", prefix / "bin/longhaul"], env={}, capture_output=True, text=True).stdout
     folders = {Path(path).resolve().parent for path in re.findall(r"=> (\S+)", listing)}
