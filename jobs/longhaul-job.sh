@@ -122,7 +122,9 @@ train_until_finished() {
   ((code != 2)) || end_job 2 "not requeueing: the config or an input is bad"
   [[ -z $cancelled ]] || end_job "$code" "not requeueing: Slurm is ending this job"
   if ((code == 75)); then
-    reason=$(run_status last_reason "$@")
+    reason=$(run_status reason "$@")
+    # A finished run that is being extended stays finished until it trains again.
+    [[ $(run_status state "$@") != finished ]] || reason=$(run_status last_reason "$@")
     case $reason in
       *"longhaul stop"* | *SIGTERM* | *SIGINT*) end_job 75 "not requeueing: stopped by $reason" ;;
     esac

@@ -84,6 +84,8 @@ Condition condition_of(const fs::path& checkpoint) {
     return manifest.has_optimizer ? Condition::resumable : Condition::weights_only;
   } catch (const Damaged&) {
     return Condition::damaged;
+  } catch (const Unreadable&) {
+    return Condition::unreadable;
   }
 }
 

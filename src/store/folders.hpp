@@ -27,7 +27,7 @@ std::optional<int64_t> folder_version(const std::filesystem::path& folder);     
 std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& directory);
 
 // What the manifest and the sizes of the files tell, without reading any values.
-enum class Condition { damaged, weights_only, resumable };
+enum class Condition { damaged, unreadable, weights_only, resumable };
 Condition condition_of(const std::filesystem::path& checkpoint);
 
 // Publishes `temporary` in place of any directory at `to`.

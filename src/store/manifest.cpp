@@ -230,8 +230,8 @@ Contents read_contents(const fs::path& checkpoint) {
 void report_unreadable(const fs::path& checkpoint, const std::system_error& error) {
   const int cause = error.code().value();
   if (cause == ENOENT || cause == ENOTDIR || cause == EISDIR || cause == ELOOP) report_damage(checkpoint, error.what());
-  fail(checkpoint.string(), " is not readable now (", error.what(),
-       "); if that lasts, move it out of the run's directory");
+  throw Unreadable(str(checkpoint.string(), " is not readable now (", error.what(),
+                       "); if that lasts, move it out of the run's directory"));
 }
 
 void report_damage(const fs::path& checkpoint, const std::string& what) {

@@ -51,7 +51,12 @@ Contents read_contents(const std::filesystem::path& checkpoint);
 
 [[noreturn]] void report_damage(const std::filesystem::path& checkpoint, const std::string& what);
 
-// A missing file is damage. Any other error may pass, and must not make the run go back to an older checkpoint.
+class Unreadable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// A missing file is damage. Any other error is Unreadable: it may pass, and must not make the run go back.
 [[noreturn]] void report_unreadable(const std::filesystem::path& checkpoint, const std::system_error& error);
 
 }  // namespace longhaul::store

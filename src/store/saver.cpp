@@ -90,7 +90,9 @@ void add_report(Contents& contents, const std::string& report) {
 int64_t best_saved_step(const fs::path& directory, const Best& best) {
   if (best.step == 0 || fs::exists(directory / checkpoint_name(best.step))) return best.step;
   for (const fs::path& checkpoint : list_checkpoints(directory)) {
-    if (checkpoint_step(checkpoint) > best.step || condition_of(checkpoint) == Condition::damaged) continue;
+    if (checkpoint_step(checkpoint) > best.step) continue;
+    const Condition condition = condition_of(checkpoint);
+    if (condition == Condition::damaged || condition == Condition::unreadable) continue;
     const Progress then = read_contents(checkpoint).manifest.progress;
     if (then.best.step == then.step && then.best.measure == best.measure) return then.step;
   }
@@ -106,8 +108,9 @@ void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit
     const bool is_ours = fs::exists(checkpoint / manifest_name);
     if (!is_ours || checkpoint_step(checkpoint) > saved.progress.step) continue;
     const bool is_best = checkpoint_step(checkpoint) == best_step;
-    const bool is_last_resort = !can_resume && condition_of(checkpoint) == Condition::resumable;
-    can_resume = can_resume || is_last_resort;
+    const Condition condition = can_resume ? Condition::damaged : condition_of(checkpoint);  // then none is needed
+    const bool is_last_resort = condition == Condition::resumable || condition == Condition::unreadable;
+    can_resume = can_resume || condition == Condition::resumable;
     if (kept++ >= total_limit && !is_last_resort && !is_best) discard(checkpoint);
   }
 }

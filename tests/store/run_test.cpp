@@ -98,6 +98,7 @@ TEST_F(Runs, AReadErrorIsNotTakenForDamage) {
     fs::create_symlink("/proc/self/mem", manifest);  // reading its first byte gives EIO
   });
   EXPECT_EQ(refusal(), "failed");
+  EXPECT_EQ(read_run_status(directory).checkpoint_step, 2);
   on_root([&] { fs::rename(directory / "kept", manifest); });
   EXPECT_EQ(launch(4), 3);
 }

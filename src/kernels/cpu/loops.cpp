@@ -6,7 +6,8 @@
 
 #include "kernels/dropout_mask.hpp"
 
-#if defined(__x86_64__) && !defined(__clang__)
+// The loader chooses a clone before the thread sanitizer has started, which crashes it.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else
 #define VECTORISED
