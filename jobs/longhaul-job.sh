@@ -3,6 +3,11 @@
 
 say() { printf 'job %s: %s\n' "$SLURM_JOB_ID" "$*" >&2; }
 
+# The id of an array's last job also names the whole array.
+own_job() {
+  if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then echo "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"; else echo "$SLURM_JOB_ID"; fi
+}
+
 # Sets $longhaul to the program on PATH, or else to the one that was installed with this file.
 find_longhaul() {
   if (($# == 0)); then
@@ -34,18 +39,35 @@ ask_ranks_to_stop() {
   say "signalled, so the ranks are to save and stop"
 }
 
+# A job that reaches its time limit cannot requeue itself, so ranks that hang are given up just before.
+await_stop() {
+  local polls=0
+  while kill -0 "$launcher_pid" 2>/dev/null; do
+    if ((++polls % 5 == 0)) && [[ $(squeue --noheader --jobs="$(own_job)" --format=%L) =~ ^0:(0.|1[0-5])$ ]]; then
+      say "the time is up and the ranks have not stopped"
+      kill "$launcher_pid"
+      return 1
+    fi
+    sleep 1
+  done
+  wait "$launcher_pid"
+}
+
 # launch COMMAND...   Returns its exit code, however many signals come in between.
 launch() {
   ((signals == 0)) || return 75
   setsid "$@" & # a signal to this shell's process group must not reach the launcher
   launcher_pid=$!
   ((signals == 0)) || ask_ranks_to_stop
-  local code seen=-1
-  while ((seen != signals)); do # a signal ends the wait, not the launcher
-    seen=$signals
-    wait "$launcher_pid"
+  local code
+  if ((signals == 0)); then
+    wait "$launcher_pid" # a signal ends the wait, not the launcher
     code=$?
-  done
+  fi
+  if ((signals > 0)); then
+    await_stop
+    code=$?
+  fi
   launcher_pid=
   return "$code"
 }
@@ -72,9 +94,8 @@ give_up_if_stuck() {
 }
 
 requeue() {
-  local job=$SLURM_JOB_ID state pause
-  # The id of an array's last job also names the whole array.
-  [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  local job state pause
+  job=$(own_job)
   for pause in 0 5 20; do
     sleep "$pause"
     # scontrol would revive a cancelled job, and scancel's TERM may reach this shell last.
@@ -148,8 +169,11 @@ selftest_with_srun() {
 }
 
 train_with_mpirun() {
+  find_longhaul "$@"
+  local mpirun=${longhaul%/*}/../libexec/longhaul/mpirun # an install's own, which matches its MPI
+  [[ -x $mpirun ]] || mpirun=mpirun
   # Bound, a rank would get one core of its --cpus-per-task.
-  train_until_finished mpirun --bind-to none -- "$@"
+  train_until_finished "$mpirun" --bind-to none -- "$@"
 }
 
 prepare_data() {

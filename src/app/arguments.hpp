@@ -8,13 +8,15 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/config/run_config.hpp"
 
+#include "config/bindings.hpp"
+
 namespace longhaul::app {
 
 inline bool take_switch(CommandLine& line, const std::string& name, bool usual = false) {
   const std::string word = line.take(name).value_or(usual ? "true" : "false");
-  if (word == "true" || word == "True") return true;
-  if (word != "false" && word != "False") refuse("--", name, " must be true or false, not ", word);
-  return false;
+  const std::optional<bool> truth = bind::parse_boolean(word);
+  if (!truth) refuse("--", name, " must be true or false, not ", word);
+  return *truth;
 }
 
 template <class Number>

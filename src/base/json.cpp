@@ -12,7 +12,7 @@ namespace longhaul {
 
 Json read_json_object(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
-  if (!in) refuse("cannot read ", file.string(), ": ", std::strerror(errno));
+  if (!in) refuse_file(errno, "cannot read ", file.string(), ": ", std::strerror(errno));
   Json parsed;
   try {
     parsed = Json::parse(in);

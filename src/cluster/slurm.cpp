@@ -94,11 +94,13 @@ TimeLimit::TimeLimit() : end_s_(HUGE_VAL) {
 }
 
 bool TimeLimit::is_within(double seconds) {
-  if (!reached_ && seconds_left() <= seconds) {
+  constexpr double slack_s = 2;  // Slurm counts whole seconds, so an unchanged limit may seem to move
+  if (!is_confirmed_) {
+    if (seconds_left() > seconds) return false;
     ask_slurm();
-    reached_ = seconds_left() <= seconds + 2;  // Slurm counts whole seconds, so an unchanged limit may seem to move
   }
-  return reached_;
+  is_confirmed_ = seconds_left() <= seconds + slack_s;
+  return is_confirmed_;
 }
 
 void TimeLimit::ask_slurm() {

@@ -24,8 +24,8 @@ class TimeLimit {
   void ask_slurm();
   double seconds_left() const;
 
-  double end_s_;  // on the clock of seconds_since_start()
-  bool reached_ = false;
+  double end_s_;               // on the clock of seconds_since_start()
+  bool is_confirmed_ = false;  // the last answer was yes
 };
 
 }  // namespace longhaul::cluster

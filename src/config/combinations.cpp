@@ -51,6 +51,11 @@ class Checker {
     }
   }
 
+  void check_packing() const {
+    if (config_.packing || config_.packing_strategy != "concat") return;
+    blame("packing_strategy", ": concat has no effect with packing: false; set it to binpack, or turn packing on");
+  }
+
   void check_reporting() const {
     for (const std::string& service : config_.report_to) {
       if (service == "tensorboard" || (service == "none" && config_.report_to.size() == 1)) continue;
@@ -88,6 +93,7 @@ void check_combinations(const RunConfig& config, const std::vector<Setting>& set
   const Checker checker(config, settings, complaints);
   checker.check_schedule();
   checker.check_tuning();
+  checker.check_packing();
   checker.check_reporting();
   checker.check_resuming();
 }

@@ -11,6 +11,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "base/utf8.hpp"
 
 namespace longhaul {
@@ -25,7 +26,7 @@ constexpr int32_t kEndOfText = 4;  // to yaml-cpp, which would read no further
 std::string read_bytes(const std::string& file) {
   if (std::filesystem::is_directory(file)) refuse(file, " is a directory; give a YAML config file");
   std::ifstream in(file, std::ios::binary);
-  if (!in) refuse("cannot read the config ", file, ": ", std::strerror(errno));
+  if (!in) refuse_file(errno, "cannot read the config ", file, ": ", std::strerror(errno));
   std::string bytes;
   for (std::array<char, 4096> piece{}; in.read(piece.data(), piece.size()).gcount() > 0;) {
     bytes.append(piece.data(), in.gcount());

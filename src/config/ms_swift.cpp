@@ -101,6 +101,11 @@ bool is_as_fixed(const Setting& setting, const FixedKeys& fixed, const RunConfig
 
 }  // namespace
 
+void drop_replaced_preset(std::vector<Setting>& file, const std::vector<Setting>& flags) {
+  const auto is_preset = [](const Setting& setting) { return setting.name == kDeepSpeed; };
+  if (std::ranges::any_of(flags, is_preset)) std::erase_if(file, is_preset);
+}
+
 std::vector<Setting> translate(const std::vector<Setting>& settings, Complaints& complaints) {
   std::vector<Setting> out;
   for (const Setting& setting : settings) {

@@ -16,4 +16,7 @@ void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, 
 
 void note_ignored(const std::vector<Setting>& settings, const RunConfig& config);
 
+// `deepspeed` stands for several keys, and as a flag it replaces all that the file's would set.
+void drop_replaced_preset(std::vector<Setting>& file, const std::vector<Setting>& flags);
+
 }  // namespace longhaul::ms_swift

@@ -5,6 +5,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "config/bindings.hpp"
 #include "config/combinations.hpp"
 #include "config/config_text.hpp"
@@ -28,13 +29,16 @@ void take_format_version(std::vector<Setting>& settings) {
 
 // The file's, then the flags'.
 std::vector<Setting> gather_settings(const CommandLine& line, Complaints& complaints) {
+  const std::vector<Setting> flags = flag_settings(line);
   std::vector<Setting> settings;
   if (line.positional.size() > 1) {
     complaints.add("", "unexpected argument ", line.positional[1], "; give one config file, and keys as --key value");
   } else if (!line.positional.empty()) {
-    settings = ms_swift::translate(read_settings(line.positional.front()), complaints);
+    std::vector<Setting> written = read_settings(line.positional.front());
+    ms_swift::drop_replaced_preset(written, flags);
+    settings = ms_swift::translate(written, complaints);
   }
-  for (Setting& flag : ms_swift::translate(flag_settings(line), complaints)) settings.push_back(std::move(flag));
+  for (Setting& flag : ms_swift::translate(flags, complaints)) settings.push_back(std::move(flag));
   take_format_version(settings);
   return settings;
 }
@@ -61,6 +65,17 @@ void apply_setting(const Setting& setting, RunConfig& config, Complaints& compla
   } else {
     config.given.insert(setting.name);
   }
+}
+
+void expand_paths(RunConfig& config) {
+  for (std::string* path :
+       {&config.output_dir, &config.cache_dir, &config.resume_from_checkpoint, &config.chat_template}) {
+    *path = expand_home(*path);
+  }
+  for (std::vector<std::string>* paths : {&config.dataset, &config.val_dataset, &config.adapters}) {
+    std::ranges::transform(*paths, paths->begin(), expand_home);
+  }
+  if (config.system && config.system->ends_with(".txt")) config.system = expand_home(*config.system);
 }
 
 // As in ms-swift. From here on the text stands for the file, so a run notices a change in it.
@@ -100,6 +115,7 @@ RunConfig load_config(const CommandLine& line) {
   if (config.resume_from_checkpoint.empty()) config.resume_from_checkpoint = "auto";
   if (config.tuner_type == "lora" && !config.given.contains("learning_rate")) config.learning_rate = 1e-4;
   for (std::string& service : config.report_to) service = bind::lowered(service);
+  expand_paths(config);
   read_system_file(config, complaints);
 
   ms_swift::check_fixed(settings, config, complaints);

@@ -87,7 +87,8 @@ NamedFormat named_format(const std::filesystem::path& file) {
       {".txt", NamedFormat::text},  {".text", NamedFormat::text},        {".parquet", NamedFormat::parquet},
       {".pq", NamedFormat::parquet}};
   std::string extension = plain_name(file.extension().string());
-  if (extension == ".gz" || extension == ".zst" || extension == ".zstd") {
+  // The last two cannot be read, and so are refused by name and not passed over in a directory.
+  if (extension == ".gz" || extension == ".zst" || extension == ".zstd" || extension == ".bz2" || extension == ".xz") {
     extension = plain_name(file.stem().extension().string());
   }
   const auto known = formats.find(extension);

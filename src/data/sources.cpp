@@ -11,6 +11,8 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/data/record_reader.hpp"
 
+#include "base/paths.hpp"
+
 namespace longhaul::data {
 namespace {
 
@@ -48,7 +50,7 @@ Paths entries_of(const fs::path& directory) {
   for (const fs::directory_entry& entry : fs::directory_iterator(directory.empty() ? "." : directory, error)) {
     if (!entry.path().filename().string().starts_with('.')) entries.push_back(directory / entry.path().filename());
   }
-  if (error) refuse("cannot list ", directory.string(), ": ", error.message());
+  if (error) refuse_file(error.value(), "cannot list ", directory.string(), ": ", error.message());
   std::ranges::sort(entries);
   return entries;
 }

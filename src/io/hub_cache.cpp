@@ -7,6 +7,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "io/environment.hpp"
 
 namespace longhaul::io {
@@ -16,13 +17,9 @@ namespace fs = std::filesystem;
 
 fs::path home() { return environment({"HOME"}); }
 
-fs::path expand_home(const std::string& path) {
-  return path.starts_with("~/") ? home() / path.substr(2) : fs::path(path);
-}
-
 fs::path path_setting(const char* variable, const fs::path& fallback) {
   const std::string value = environment({variable});
-  return value.empty() ? fallback : expand_home(value);
+  return value.empty() ? fallback : fs::path(expand_home(value));
 }
 
 std::string replaced(const std::string& text, char old, const std::string& with) {

@@ -24,7 +24,9 @@ constexpr std::array small_files{"config.json",           "generation_config.jso
                                  "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
                                  "chat_template.jinja",   "chat_template.json"};
 
-// The top folder of a model's main branch.
+constexpr const char* templates_folder = "additional_chat_templates";
+
+// The top folder of a model's main branch, and its further templates.
 struct Listing {
   std::string commit;
   std::map<std::string, HubFile> files;
@@ -92,19 +94,31 @@ Json get_json(HubClient& hub, const std::string& path, std::string& next_page) {
   return Json::parse(body);
 }
 
-Listing list_files(HubClient& hub, const std::string& id) try {
-  Listing listing;
+// Returns whether the folder holds that of the templates.
+bool list_folder(HubClient& hub, const std::string& id, const std::string& folder, Listing& listing) {
+  bool has_templates = false;
   std::string page;
-  listing.commit = get_json(hub, "/api/models/" + id + "/revision/main", page).at("sha");
-  if (!is_hex(listing.commit, 40)) fail("the hub gives '", listing.commit, "' as the commit of ", id);
-  page.clear();
   for (std::set<std::string> seen; seen.insert(page).second;) {  // the last page leads back to the empty query
-    for (const Json& entry : get_json(hub, str("/api/models/", id, "/tree/", listing.commit, page), page)) {
+    for (const Json& entry : get_json(hub, str("/api/models/", id, "/tree/", listing.commit, folder, page), page)) {
+      has_templates = has_templates || entry.at("path") == templates_folder;
       if (entry.at("type") != "file") continue;
       const Json& stored = entry.contains("lfs") ? entry["lfs"] : entry;
       listing.files[entry.at("path")] = {entry.at("path"), stored.at("oid"), stored.at("size")};
     }
   }
+  return has_templates;
+}
+
+bool is_further_template(const fs::path& name) {
+  return name.parent_path() == templates_folder && name.extension() == ".jinja" && is_plain_name(name.filename());
+}
+
+Listing list_files(HubClient& hub, const std::string& id) try {
+  Listing listing;
+  std::string page;
+  listing.commit = get_json(hub, "/api/models/" + id + "/revision/main", page).at("sha");
+  if (!is_hex(listing.commit, 40)) fail("the hub gives '", listing.commit, "' as the commit of ", id);
+  if (list_folder(hub, id, "", listing)) list_folder(hub, id, str('/', templates_folder), listing);
   return listing;
 } catch (const Json::exception& error) {
   throw HubUnreachable(
@@ -136,13 +150,16 @@ fs::path download_model(const std::string& id, bool with_weights) {
     if (!is_hex(file.digest, 40) && !is_hex(file.digest, 64))
       fail("the hub gives '", file.digest, "' as the digest of ", name);
     download_blob(hub, str('/', id, "/resolve/", listing.commit, '/', name), file, repository);
-    fs::create_directories(snapshot);
+    fs::create_directories((snapshot / name).parent_path());
     const fs::path link = temporary_beside(snapshot / name);
-    fs::create_symlink("../../blobs/" + file.digest, link);
+    fs::create_symlink(str(is_further_template(name) ? "../" : "", "../../blobs/", file.digest), link);
     publish(link, snapshot / name);
   };
   for (const char* name : small_files) {
     if (listing.files.contains(name)) download(name);
+  }
+  for (const auto& [name, file] : listing.files) {
+    if (is_further_template(name)) download(name);
   }
   if (with_weights && listing.files.contains(single_weights)) {
     download(single_weights);

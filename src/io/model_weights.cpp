@@ -9,6 +9,7 @@
 #include "longhaul/io/files.hpp"
 
 #include "base/json.hpp"
+#include "base/paths.hpp"
 #include "io/float_types.hpp"
 
 namespace longhaul::io {
@@ -148,7 +149,7 @@ std::vector<StoredTensor> read_headers(const fs::path& directory) {
     if (fs::exists(index)) return read_shards(index);
     refuse_missing_weights(directory);
   } catch (const std::system_error& error) {
-    refuse("model: ", error.what());
+    refuse_file(error.code().value(), "model: ", error.what());
   }
 }
 

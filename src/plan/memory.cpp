@@ -4,6 +4,7 @@
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/text.hpp"
+#include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/trained_share.hpp"
 
 namespace longhaul {
@@ -211,7 +212,12 @@ Traffic bytes_sent(const Workload& work, const StagePlan& plan) {
 std::string memory_advice(const Workload& work) {
   std::vector<std::string> advice;
   if (work.run.gradient_checkpointing == false) advice.emplace_back("gradient_checkpointing: auto");
-  if (work.batch.micro > 1) advice.emplace_back("micro_batch_size: 1");
+  if (work.batch.micro > 1 && read_elasticity(work.run.elasticity)) {
+    advice.emplace_back("smaller micro_batch_sizes in elasticity");
+  } else if (work.batch.micro > 1) {
+    advice.emplace_back(work.run.per_device_train_batch_size ? "per_device_train_batch_size: 1"
+                                                             : "micro_batch_size: 1");
+  }
   if (work.mesh.shard_size() > 1 && work.run.zero_stage < 3) advice.emplace_back("zero_stage: 3");
   if (work.on_gpu && !work.run.offload_optimizer) advice.emplace_back("offload_optimizer: true");
   if (work.on_gpu && !work.run.offload_activations) advice.emplace_back("offload_activations: true");

@@ -44,8 +44,10 @@ double step_seconds(const Workload& work, const std::vector<StagePlan>& plans) {
         compute + sent.activations / micros / link + std::max(0.0, sent.state / micros / link - hidden);
     slowest = std::max(slowest, seconds);
     sum += seconds;
-    offloading =
-        std::max(offloading, 2 * plan.memory.offloaded * (work.run.offload_activations ? micros : 1) / rates.host_link);
+    // An offloaded optimizer has the 12 bytes a value that a snapshot has, and travels once a step.
+    const double copies = work.zero_stage() == 0 ? mesh.shard_size() : 1;
+    const double state = work.on_gpu && work.run.offload_optimizer ? plan.memory.snapshot * copies : 0;
+    offloading = std::max(offloading, 2 * (state + (plan.memory.offloaded - state) * micros) / rates.host_link);
   }
   return sum + (micros - 1) * slowest + offloading;
 }

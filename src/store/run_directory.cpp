@@ -11,6 +11,7 @@
 #include "longhaul/io/model_weights.hpp"
 #include "longhaul/store/adapter.hpp"
 
+#include "base/paths.hpp"
 #include "cluster/process.hpp"
 #include "store/folders.hpp"
 #include "store/history.hpp"
@@ -297,9 +298,7 @@ RunDirectory::RunDirectory(const RunConfig& config, const cluster::Communicator&
     try {
       state_->findings = state_->keeper.emplace(config).survey();
     } catch (const std::system_error& error) {
-      const int cause = error.code().value();
-      if (cause == EIO || cause == ESTALE) throw;  // the file system's trouble, which may pass
-      refuse("output_dir: cannot use ", config.output_dir, ": ", error.code().message());
+      refuse_file(error.code().value(), "output_dir: cannot use ", config.output_dir, ": ", error.code().message());
     }
   });
   state_->findings.broadcast(ranks);

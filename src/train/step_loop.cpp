@@ -160,6 +160,8 @@ class StepLoop {
 
   std::nullopt_t stop() {
     save_and_settle();
+    // `longhaul stop` during the save must still keep the job from being requeued.
+    if (std::optional<std::string> later = launch_.stop_vote.vote(0, 0)) stop_reason_ = std::move(later);
     report_data();
     launch_.directory.set_status("stopped", progress_.step, *stop_reason_);
     log_.say(str("stopped after step ", progress_.step, " (", *stop_reason_, "); the same command resumes"));

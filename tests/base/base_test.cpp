@@ -7,6 +7,7 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/text.hpp"
 
+#include "base/paths.hpp"
 #include "base/utf8.hpp"
 #include "support/scratch.hpp"
 
@@ -30,6 +31,18 @@ TEST(Utf8, TakesEachByteOfABrokenSequenceForACharacter) {
     EXPECT_TRUE(character_at(broken, 0).code == U'\uFFFD');
     EXPECT_EQ(character_before("é" + broken, 2 + broken.size()).size, 1);
   }
+}
+
+TEST(Paths, OnlyALastingErrorIsBadInput) {
+  const auto is_bad_input = [](int cause) {
+    try {
+      refuse_file(cause, "cannot read");
+    } catch (const std::runtime_error& error) {
+      return dynamic_cast<const InputError*>(&error) != nullptr;
+    }
+  };
+  EXPECT_TRUE(is_bad_input(ENOENT) && is_bad_input(EACCES));
+  EXPECT_FALSE(is_bad_input(EIO) || is_bad_input(ESTALE));
 }
 
 TEST(Text, FormatsForPeople) {

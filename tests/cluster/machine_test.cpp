@@ -103,6 +103,7 @@ TEST_F(SlurmJob, AsksSqueueForItsOwnLimit) {
   TimeLimit limit;
   EXPECT_FALSE(limit.is_within(3000));
   EXPECT_TRUE(limit.is_within(3600));
+  EXPECT_FALSE(limit.is_within(3000));  // as when a save proves quicker than was guessed
 }
 
 TEST_F(SlurmJob, NoticesAnExtension) {

@@ -12,6 +12,14 @@ using test::refusal_of;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+TEST(RunConfig, ATildeBeforeAPathIsTheHomeDirectory) {
+  setenv("HOME", "/home/user", 1);
+  const RunConfig config = load("output_dir: ~/run\ndataset: [~/a.jsonl, b/~/c.jsonl]\nsystem: ~/ is home");
+  EXPECT_EQ(config.output_dir, "/home/user/run");
+  EXPECT_THAT(config.dataset, testing::ElementsAre("/home/user/a.jsonl", "b/~/c.jsonl"));
+  EXPECT_EQ(config.system, "~/ is home");
+}
+
 TEST(RunConfig, HasTheDocumentedDefaults) {
   const RunConfig config = load("");
   EXPECT_EQ(config.learning_rate, 1e-5);
@@ -87,6 +95,7 @@ TEST(RunConfig, RefusalsNameTheKeyAndTheLine) {
       {"seed: [1", "is not valid YAML"},
       {"- seed", "key: value"},
       {"dataset: &a [*a]", "too deeply nested"},
+      {"packing: false\npacking_strategy: concat", "no effect with packing: false"},
       {"deepspeed: zero2\nzero_stage: 1", "contradicts zero_stage"},
       {"warmup_steps: 1\nwarmup_ratio: 0.1", "not both"},
       {"lr_scheduler_type: constant\nwarmup_steps: 2", "constant_with_warmup"},

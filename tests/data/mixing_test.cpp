@@ -50,6 +50,9 @@ TEST(Sources, DirectoriesAndGlobsListTheirDataFilesInOrder) {
   };
   EXPECT_EQ(listed("d"), "d/a.CSV.gz d/b.jsonl d/sub/deep/c.jsonl");
   EXPECT_EQ(listed("d/#7"), "d/a.CSV.gz d/b.jsonl d/sub/deep/c.jsonl 7");
+  fs::create_directory(scratch.path() / "packed");
+  scratch.write("packed/a.jsonl.xz", "x");
+  EXPECT_EQ(listed("packed"), "packed/a.jsonl.xz");  // for the reader to refuse
   EXPECT_EQ(listed("d/*.jsonl"), "d/b.jsonl");
   EXPECT_EQ(listed("d/**/[b-c].json?#3"), "d/b.jsonl d/sub/deep/c.jsonl 3");
   EXPECT_EQ(listed("*/sub/de*"), "d/sub/deep/c.jsonl");

@@ -16,7 +16,7 @@ exec "$@"
 COMMANDS = {
     "srun": LAUNCHER,
     "mpirun": LAUNCHER,
-    "squeue": 'if [[ $* == *%o* ]]; then echo "$SUBMITTED"; else echo "${JOB_STATE:-RUNNING}"; fi',
+    "squeue": 'case $* in *%o) echo "$SUBMITTED";; *%L) echo "${LEFT:-4:10}";; *) echo "${JOB_STATE:-RUNNING}";; esac',
     "scontrol": 'echo "scontrol $*" >>calls; exit "${SCONTROL_CODE:-0}"',
     "sleep": "exec /bin/sleep 0.01",
 }
@@ -78,9 +78,9 @@ class FakeJob:
     def run(self, launch, **options):
         return self.finish(self.start(launch, **options))
 
-    def signal_when_running(self, launch, sent):
+    def signal_when_running(self, launch, sent, **variables):
         """Signals the script's whole process group; `launch` runs when USR1 reaches longhaul."""
-        process = self.start(f"trap '{launch}' USR1; echo running; for _ in {{1..3000}}; do sleep; done")
+        process = self.start(f"trap '{launch}' USR1; echo running; for _ in {{1..3000}}; do sleep; done", **variables)
         assert process.stdout.readline() == "running\n"
         os.killpg(process.pid, sent)
         return process

@@ -136,6 +136,16 @@ def test_a_live_run_refuses_a_second_job_and_obeys_stop(keys, run, held):
     assert assert_stopped(run, "exit_interval") == step + 2
 
 
+def test_a_stop_during_the_closing_save_is_the_reason(keys, run, held):
+    with Launch(keys | dict(exit_interval=1), fault=f"hold={held} path=.checkpoint-") as launch:
+        launch.wait_until(held.exists)
+        longhaul(f"stop {run}", {})
+        time.sleep(0.3)  # the time between two looks for the request
+        held.unlink()
+        launch.ends(75)
+    assert assert_stopped(run, "longhaul stop") == 1
+
+
 def test_exit_duration_stops_the_run(keys, run):
     for minutes in (0.04, 0.2, 1):  # a busy machine may spend the first on starting
         train(keys | ENDLESS | dict(exit_duration_in_mins=minutes), code=75)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import scan_cache_dir, snapshot_download
 
+TEMPLATES = "additional_chat_templates"
 MODEL, COMMIT = "acme/tiny", "c0ffee" + "0" * 34
 WEIGHTS = random.Random(0).randbytes(300_000)
 DIGEST = hashlib.sha256(WEIGHTS).hexdigest()
@@ -54,9 +55,15 @@ class Handler(BaseHTTPRequestHandler):
         elif path == f"/api/models/{MODEL}/revision/main":
             self.reply(200, json.dumps({"sha": COMMIT}).encode())
         elif path == f"/api/models/{MODEL}/tree/{COMMIT}":
-            entries = [{"type": "directory", "path": "onnx"}, *(entry(*file) for file in hub.files.items())]
+            folders = [{"type": "directory", "path": name} for name in ["onnx", *[TEMPLATES] * bool(hub.templates)]]
+            entries = [*folders, *(entry(*file) for file in hub.files.items())]
             link = {} if query else {"Link": f'<{hub.url}{path}?cursor=3>; rel="next"'}
             self.reply(200, json.dumps(entries[3:] if query else entries[:3]).encode(), link)
+        elif path == f"/api/models/{MODEL}/tree/{COMMIT}/{TEMPLATES}":
+            entries = [entry(f"{TEMPLATES}/{name}", content) for name, content in hub.templates.items()]
+            self.reply(200, json.dumps(entries).encode())
+        elif path == f"/{MODEL}/resolve/{COMMIT}/{TEMPLATES}/{name}":
+            self.serve(hub.templates[name])
         elif path == f"/{MODEL}/resolve/{COMMIT}/{name}":
             self.serve(hub.files[name])
         else:
@@ -67,7 +74,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.requests = NEEDED | UNNEEDED, []
+        self.files, self.templates, self.requests = NEEDED | UNNEEDED, {}, []
         self.faults = {}  # by the last part of the path: what answers the next requests
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -142,6 +149,12 @@ def test_a_cache_filled_by_transformers_serves_offline(repository):
     fetch()
     (repository / ".no_exist" / COMMIT / "chat_template.json").unlink()
     assert fetched(fetch(HF_HUB_OFFLINE="1")) == NEEDED
+
+
+def test_takes_the_further_templates(hub):
+    hub.templates = {"tool_use.jinja": b"{{ tools }}", "notes.md": b"unneeded"}
+    folder = Path(fetch().stdout.strip(), TEMPLATES)
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == {"tool_use.jinja": b"{{ tools }}"}
 
 
 def test_weights_can_wait(hub):

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from fake_slurm import FakeJob
+from fake_slurm import FakeJob, write_program
 
 WARNED = 'stands stopped {} "SIGUSR1 on rank 0"; exit 75'
 FINISHED = "stands finished 9"
@@ -114,6 +114,17 @@ def test_a_new_job_ignores_the_count_of_an_old_one_with_its_id(job):
 )
 def test_signals_are_relayed_as_usr1(job, sent, requeued):
     assert job.finish(job.signal_when_running(WARNED.format(5), sent)) == (75, requeued)
+
+
+def test_ranks_that_hang_are_given_up_in_time_to_requeue(job):
+    assert job.finish(job.signal_when_running(":", signal.SIGUSR1, LEFT="0:12")) == (1, True)
+    assert "the time is up" in job.log
+
+
+def test_an_installs_own_mpirun_comes_first(job):
+    write_program(job.prefix / "libexec/longhaul/mpirun", "echo own >>calls; exit 2")
+    job.run("", script="train-mpirun.sbatch")
+    assert job.calls == ["own"]
 
 
 def test_a_second_signal_does_not_cut_the_save_short(job):

@@ -193,6 +193,13 @@ def test_install_builds_and_installs_into_an_absolute_prefix(checkout):
     assert checkout.calls("cmake")[-1] == f"cmake --install {checkout.root}/build/cpu --prefix {checkout.cwd}/my apps"
 
 
+def test_the_options_of_an_install_reach_no_other(checkout):
+    for options, build in ((["-DMPI_HOME=/site"], "cpu-install"), ([], "cpu")):
+        assert checkout.run("install", "apps", *options).returncode == 0
+        configuring, installing = checkout.calls("cmake")[-2:]
+        assert ("-DMPI_HOME=/site" in configuring) == bool(options) and f"/build/{build} " in installing
+
+
 def test_run_fetches_and_trains_the_example_on_two_ranks_from_anywhere(checkout):
     assert checkout.run("run", "--max_steps", "3").returncode == 0
     assert checkout.calls("fetch") == [f"fetch {DEFAULT_MODEL}"]

@@ -12,6 +12,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "base/utf8.hpp"
 
 namespace longhaul::data {
@@ -23,7 +24,7 @@ using Source = std::unique_ptr<ByteSource>;
 class FileSource : public ByteSource {
  public:
   explicit FileSource(const std::filesystem::path& file) : name_(file.string()), in_(file, std::ios::binary) {
-    if (!in_) refuse("cannot read ", name_, ": ", std::strerror(errno));
+    if (!in_) refuse_file(errno, "cannot read ", name_, ": ", std::strerror(errno));
   }
 
   void read(std::string& piece) override {

@@ -11,6 +11,8 @@
 #include "longhaul/data/samples.hpp"
 #include "longhaul/io/files.hpp"
 
+#include "base/paths.hpp"
+
 namespace longhaul::data::stream {
 namespace {
 
@@ -62,7 +64,7 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
 void Corpus::File::check_unchanged() const {
   std::error_code error;
   const auto now = static_cast<int64_t>(std::filesystem::file_size(path, error));
-  if (error) refuse("dataset: cannot read ", path.string(), " any more: ", error.message());
+  if (error) refuse_file(error.value(), "dataset: cannot read ", path.string(), " any more: ", error.message());
   if (now != size) {
     refuse("dataset: ", path.string(), " changed from ", with_commas(size), " to ", counted(now, "byte"),
            " while it was streamed; restore it, or resume with resume_allow_changes: [dataset]");

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "text/tokenizer/description.hpp"
 
 namespace longhaul::text::bpe {
@@ -120,7 +121,7 @@ class Reader {
 
 Description read_tokenizer_json(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
-  if (!in) refuse("cannot be read: ", std::strerror(errno));
+  if (!in) refuse_file(errno, "cannot be read: ", std::strerror(errno));
   Description description;
   Reader reader(description);
   Json::sax_parse(in, &reader);
