@@ -22,7 +22,8 @@ NOBODY = 65534
 def prefix():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
-        subprocess.run(["cmake", "--install", BUILD, "--prefix", f"{folder}/first"], check=True, capture_output=True)
+        done = subprocess.run(["cmake", "--install", BUILD, "--prefix", f"{folder}/first"], capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
         yield Path(folder, "first").rename(Path(folder, "moved"))
 
 
