@@ -33,6 +33,14 @@ TEST(Utf8, TakesEachByteOfABrokenSequenceForACharacter) {
   }
 }
 
+TEST(Paths, OnlyWhatIsKnownToBeMissingIsAbsent) {
+  const test::Scratch scratch;
+  std::filesystem::create_symlink("loop", scratch.path() / "loop");
+  EXPECT_TRUE(is_present(scratch.path() / "loop/file"));
+  EXPECT_FALSE(is_present(scratch.path() / "missing/file"));
+  EXPECT_FALSE(is_present(scratch.write("plain", "") / "file"));
+}
+
 TEST(Paths, OnlyALastingErrorIsBadInput) {
   const auto is_bad_input = [](int cause) {
     try {
