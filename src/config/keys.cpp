@@ -128,6 +128,8 @@ KeyArea layout_keys() {
         "Shards optimizer state (1), gradients too (2), weights too (3). `deepspeed: zero2` means 2"},
        {"transport", "auto", choice(&C::transport, {"auto", "mpi", "nccl"}), kFree,
         "What carries tensors; `auto` is NCCL where each rank has its own GPU"},
+       {"share_gpus", "false", boolean(&C::share_gpus), kFree,
+        "Lets several ranks use one GPU, which is slow and serves for testing a layout"},
        {"gradient_checkpointing", "auto", boolean(&C::gradient_checkpointing), kFree,
         "Recomputes layers in the backward pass; `auto`, only as many as memory requires"},
        {"loss_chunk_tokens", "auto", whole(&C::loss_chunk_tokens, 1), kFree, "Tokens whose logits exist at once"},

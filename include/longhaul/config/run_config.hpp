@@ -15,6 +15,7 @@ struct RunConfig {
   std::string model, model_init, device, torch_dtype, transport;
   std::string rope_scaling;  // a JSON object, or empty
   int64_t seed{};
+  bool share_gpus{};
 
   std::vector<std::string> dataset, val_dataset;
   double split_dataset_ratio{};
