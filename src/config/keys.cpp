@@ -208,7 +208,7 @@ std::map<std::string, std::string> defining_keys(const RunConfig& config) {
   std::map<std::string, std::string> values;
   for (const std::string& name : key_names()) {
     const Key& key = *find_key(name);
-    if (key.effect != Effect::defining) continue;
+    if (key.effect == Effect::free) continue;
     values[name] = key.binding.get(config).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   return values;
@@ -219,7 +219,7 @@ std::string key_reference() {
   for (const KeyArea& area : key_areas()) {
     page += str("## ", area.title, "\n\n| Key | Default | Takes | Meaning |\n|---|---|---|---|\n");
     for (const Key& key : area.keys) {
-      page += str("| `", key.name, key.effect == Effect::defining ? "` † | " : "` | ", key.default_value, " | ",
+      page += str("| `", key.name, key.effect == Effect::free ? "` | " : "` † | ", key.default_value, " | ",
                   key.binding.accepts, " | ", key.meaning, " |\n");
     }
     page += "\n";

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "longhaul/config/definition.hpp"
 #include "longhaul/config/run_config.hpp"
 
 #include "base/json.hpp"
@@ -25,14 +26,20 @@ struct Binding {
   std::function<Json(const RunConfig&)> get;
 };
 
-// Whether a key alters the mathematics, so that a run cannot resume across a change in it.
-enum class Effect { free, defining };
+enum class Effect {
+  free,
+  defining,  // it alters the mathematics, so a run cannot resume across a change in it
+  settled,   // defining, and where it is not given a run keeps its first launch's value: for a default that may vary
+};
 
 struct Key {
   std::string name, default_value;
   Binding binding;
   Effect effect = Effect::free;
   std::string meaning;
+
+  // For a defining key: its value, as JSON, in a run that was stored before the key existed. Unset, it is the default.
+  std::function<std::string(const Definition& stored)> implied;
 };
 
 struct KeyArea {

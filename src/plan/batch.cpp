@@ -12,11 +12,11 @@ namespace longhaul {
 
 std::optional<int64_t> rows_per_device(const RunConfig& run) {
   if (!run.gradient_accumulation_steps) return std::nullopt;
-  return run.per_device_train_batch_size.value_or(run.micro_batch_size) * *run.gradient_accumulation_steps;
+  return run.per_device_train_batch_size.value_or(run.micro_batch_size.value_or(1)) * *run.gradient_accumulation_steps;
 }
 
 BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t> first_global) {
-  BatchSize batch{run.global_batch_size, run.per_device_train_batch_size.value_or(run.micro_batch_size)};
+  BatchSize batch{run.global_batch_size, run.per_device_train_batch_size.value_or(run.micro_batch_size.value_or(1))};
   if (const std::optional<Elasticity> elastic = read_elasticity(run.elasticity)) {
     for (const char* key :
          {"global_batch_size", "micro_batch_size", "per_device_train_batch_size", "gradient_accumulation_steps"}) {

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/definition.hpp"
 
 #include "store/folders.hpp"
 #include "store/history.hpp"
@@ -106,7 +107,7 @@ std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDi
 
 void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,
                     const std::string& data_fingerprint, const std::vector<std::string>& allowed) {
-  std::map<std::string, std::string> changes = changed_keys(stored.defining_keys, defining_keys);
+  std::map<std::string, std::string> changes = changed_keys(with_implied_keys(stored.defining_keys), defining_keys);
   if (stored.data_fingerprint != data_fingerprint) {
     changes.emplace("dataset", str("the training data differs (fingerprint ", stored.data_fingerprint, ", now ",
                                    data_fingerprint, ")"));

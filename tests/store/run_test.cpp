@@ -370,6 +370,13 @@ TEST(SameRun, ShowsEveryDifferenceThatIsNotMeant) {
                                  Not(HasSubstr("seed")), Not(HasSubstr("novel"))));
   EXPECT_THAT(verdict({"dataset"}), AllOf(HasSubstr("learning_rate: "), Not(HasSubstr("dataset: "))));
   EXPECT_EQ(verdict({"dataset", "learning_rate"}), "accepted");
+
+  // A key that the checkpoint lacks stood at its default.
+  const auto verdict_on_dft = [&](const char* value) {
+    return test::refusal([&] { check_same_run(stored, {{"enable_dft_loss", value}}, "a", {}); });
+  };
+  EXPECT_EQ(verdict_on_dft("false"), "accepted");
+  EXPECT_THAT(verdict_on_dft("true"), HasSubstr("enable_dft_loss: was false, now true"));
 }
 
 }  // namespace

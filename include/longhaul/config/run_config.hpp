@@ -22,7 +22,9 @@ struct RunConfig {
   std::string columns;  // a JSON object, or empty
   std::optional<std::string> system;
   std::string chat_template, truncation_strategy, cache_dir, packing_strategy;
-  std::optional<int64_t> max_length;
+  std::optional<int64_t> max_length, packing_length;
+  double max_dropped_share{};
+  int64_t cache_copies{};
   bool use_chat_template{}, strict{}, dataset_shuffle{}, packing{};
   bool streaming{};
   int64_t data_seed{}, shuffle_buffer_size{};
@@ -31,8 +33,8 @@ struct RunConfig {
   bool enable_dft_loss{};
   std::optional<int64_t> loss_chunk_tokens;
 
-  int64_t global_batch_size{}, micro_batch_size{};
-  std::optional<int64_t> per_device_train_batch_size, gradient_accumulation_steps;
+  int64_t global_batch_size{};
+  std::optional<int64_t> micro_batch_size, per_device_train_batch_size, gradient_accumulation_steps;
   std::string elasticity;  // a JSON object, or empty
 
   double num_train_epochs{};
@@ -73,7 +75,9 @@ struct RunConfig {
   std::string metric_for_best_model;
   std::vector<std::string> report_to;
 
-  std::set<std::string> given;  // the keys that the user set
+  std::set<std::string> given;          // the keys that the user set
+  std::set<std::string> ms_swift_keys;  // and those that only ms-swift has
+  bool has_begun = false;               // it continues a stored run, which no check on the data's quality may end
 };
 
 // A command's arguments, split by shape.

@@ -21,7 +21,7 @@ std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDi
                                             const std::function<bool(const Manifest&)>& ends_run = nullptr);
 
 // Refuses, showing every difference, to continue with other defining keys or other data, but for the keys in `allowed`
-// (`dataset` stands for the data). A key that `stored` lacks is no difference.
+// (`dataset` stands for the data). A key that is newer than `stored` is compared as with_implied_keys() gives it.
 void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,
                     const std::string& data_fingerprint, const std::vector<std::string>& allowed);
 

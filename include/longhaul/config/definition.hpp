@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "longhaul/config/run_config.hpp"
+
+// How the values that a run began with outlast changes in the keys and their defaults.
+namespace longhaul {
+
+// What defining_keys() gives and a checkpoint stores: each key's value as JSON.
+using Definition = std::map<std::string, std::string>;
+
+// Adds each defining key that is newer than `stored`, at the value that held before the key existed.
+Definition with_implied_keys(Definition stored);
+
+// The config for continuing a run that began with `stored`. A key whose value the first launch settles takes that
+// run's, unless it is given or resume_allow_changes names it.
+RunConfig keep_begun_values(RunConfig config, const Definition& stored);
+
+// Whether resume_allow_changes names the key, or one that it follows.
+bool may_change(const RunConfig& config, const std::string& key);
+
+}  // namespace longhaul
