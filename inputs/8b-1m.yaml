@@ -7,7 +7,7 @@ device: cuda
 device_memory: 80GB
 
 max_length: 1048576
-rope_scaling: {rope_type: yarn, factor: 8, original_max_position_embeddings: 131072}
+rope_scaling: {rope_type: llama3, factor: 64}  # 8 times the factor with which Llama 3.1 takes 131,072 positions
 global_batch_size: 1
 sequence_parallel_size: 32
 zero_stage: 2

@@ -23,7 +23,7 @@ KeyArea model_keys() {
            {"torch_dtype", "auto", choice(&C::torch_dtype, {"auto", "float32", "bfloat16"}), kDefining,
             "The compute type; `auto` is bfloat16 on CUDA and float32 on a CPU. Master weights are always float32"},
            {"rope_scaling", "none", object(&C::rope_scaling), kDefining,
-            "Replaces the model's, as in `{rope_type: yarn, factor: 4}`, and extends its length limit by the factor"},
+            "Extends the model's length limit, as in `{rope_type: yarn, factor: 4}`, or raises the factor of its own"},
            {"seed", "42", whole(&C::seed, 0, INT64_MAX), kDefining,
             "Of random weights, new adapters, dropout and sampling"}}};
 }
@@ -110,6 +110,8 @@ KeyArea tuning_keys() {
         "The linear modules that get an adapter, as in `[q_proj, v_proj]`"},
        {"modules_to_save", "", list(&C::modules_to_save), kDefining,
         "Modules that train whole beside the adapters, as in `[embed_tokens, lm_head]`"},
+       {"train_unseen_tokens", "true", boolean(&C::train_unseen_tokens), kFree,
+        "A new LoRA run also trains the chat template's tokens, if the model never learned its stop token"},
        {"adapters", "", list(&C::adapters), kFree, "A PEFT directory to start from, to evaluate or to generate with"},
        {"freeze_parameters", "", list(&C::freeze_parameters), kDefining,
         "Prefixes of tensors that full tuning leaves alone, as in `model.layers.0.`"}}};
@@ -169,6 +171,8 @@ KeyArea run_keys() {
         "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
        {"metric_for_best_model", "loss", choice(&C::metric_for_best_model, {"loss", "token_acc"}), kFree,
         "Picks the best checkpoint, which is never pruned"},
+       {"load_best_model_at_end", "auto", boolean(&C::load_best_model_at_end), kFree,
+        "Makes `final/` of the best checkpoint, not the last; `auto`, where `early_stop_interval` is set"},
        {"early_stop_interval", "none", whole(&C::early_stop_interval, 1), kFree,
         "Finishes after this many evaluations in a row that are no better"}}};
 }

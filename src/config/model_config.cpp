@@ -108,8 +108,7 @@ ModelConfig load_model_config(const std::filesystem::path& directory, const RunC
   const Family& family = family_of(config);
   refuse_foreign_features(config);
   if (!run.rope_scaling.empty()) {
-    override_rope(json, file, Json::parse(run.rope_scaling),
-                  config.whole("max_position_embeddings", 1, family.max_positions));
+    override_rope(json, file, run, config.whole("max_position_embeddings", 1, family.max_positions));
   }
 
   ModelConfig model;
@@ -124,6 +123,7 @@ ModelConfig load_model_config(const std::filesystem::path& directory, const RunC
   model.windows = read_windows(config, model);
   const Fields rope_source(json, run.rope_scaling.empty() ? file : file + " with the key rope_scaling");
   model.rope = read_rope(rope_source, model.head_size, model.max_positions);
+  model.max_positions = position_limit(rope_source, model.max_positions);
   if (config.has("pad_token_id")) {
     const int64_t pad = config.whole("pad_token_id", -model.vocab_size);
     if (pad >= model.vocab_size) config.reject("pad_token_id", str("vocab_size is ", model.vocab_size));

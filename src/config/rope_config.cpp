@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "longhaul/base/error.hpp"
@@ -83,6 +84,70 @@ void apply_yarn(const Fields& rope, double original_length, double max_positions
   slow_down(config, factor, [&](double index, double) { return (index - first) / ramp; });
 }
 
+int64_t whole_length(double positions) { return std::llround(std::min<double>(positions, INT32_MAX)); }
+
+bool has_original_length(const std::string& type) { return type == "yarn" || type == "llama3" || type == "longrope"; }
+
+// The scaling that a model has.
+struct OwnScaling {
+  std::string type;
+  double factor = 1;
+  int64_t original = 0;  // its limit without the scaling
+  int64_t limit = 0;
+};
+
+OwnScaling own_scaling(const Fields& config, int64_t max_positions) {
+  const Json section = rope_section(config);
+  const Fields rope(section, str(config.where(), ", ", section_name(config)));
+  OwnScaling own{.type = rope_type(rope), .original = max_positions, .limit = max_positions};
+  if (own.type != "linear") own.original = rope.whole(kOriginalLength, 1, max_positions);
+  if (own.type == "default") return own;
+  const auto original = static_cast<double>(own.original);
+  own.factor = rope.positive("factor", static_cast<double>(max_positions) / original);
+  if (own.type == "linear" || own.type == "yarn") own.limit = std::max(own.limit, whole_length(original * own.factor));
+  return own;
+}
+
+// A factor counts from the length before any scaling, so it takes the place of the model's own. Another type may do
+// that only if it names that length.
+void check_extends(const OwnScaling& own, const Fields& wanted, const std::string& type, int64_t limit) {
+  const int64_t original = wanted.whole(kOriginalLength, 1, own.original);
+  const bool is_meant = type == own.type || wanted.has(kOriginalLength);
+  if (own.type == "default" || (is_meant && original == own.original && limit >= own.limit)) return;
+  const double times = wanted.positive("factor", 1) > 1 ? wanted.positive("factor") : 2;
+  refuse("rope_scaling: the model has its own, of type ", own.type, " and factor ", own.factor,
+         ", with which it takes ", with_commas(own.limit), " positions, and this setting would undo that. For ",
+         with_commas(whole_length(static_cast<double>(own.limit) * times)),
+         " positions, set rope_scaling: {rope_type: ", own.type, ", factor: ", own.factor * times,
+         "}; for no more than it takes, leave the key out");
+}
+
+// What transformers 4 takes for rope_scaling.
+Json older_scaling(Json section) {
+  const std::string type = rope_type(Fields(section, "rope_parameters"));
+  if (type == "default") return nullptr;
+  for (const char* field : {"rope_theta", "partial_rotary_factor"}) section.erase(field);
+  if (type != "longrope") return section;
+  return {{"type", type}, {"short_factor", section["short_factor"]}, {"long_factor", section["long_factor"]}};
+}
+
+// Of the models with a RoPE for each kind of layer, only Gemma 3 has an older spelling.
+void spell_layer_ropes(Json& config) {
+  if (!config.value("model_type", "").starts_with("gemma3")) return;
+  const Json kinds = config["rope_parameters"];
+  const Json full = kinds.value("full_attention", Json::object());
+  const Json sliding = kinds.value("sliding_attention", Json::object());
+  if (full.contains("rope_theta")) config["rope_theta"] = full["rope_theta"];
+  if (sliding.contains("rope_theta")) config["rope_local_base_freq"] = sliding["rope_theta"];
+  if (config.value("rope_scaling", Json()).empty()) config["rope_scaling"] = older_scaling(full);
+}
+
+bool has_kinds_of_layers(const Fields& config) {
+  if (config.has("rope_local_base_freq") || config.has("sliding_window_pattern")) return true;
+  const Json types = config.has("layer_types") ? config.raw("layer_types") : Json::array();
+  return std::adjacent_find(types.begin(), types.end(), std::not_equal_to()) != types.end();
+}
+
 }  // namespace
 
 RopeConfig read_rope(const Fields& config, int64_t head_size, int64_t max_positions) {
@@ -113,17 +178,36 @@ RopeConfig read_rope(const Fields& config, int64_t head_size, int64_t max_positi
   return result;
 }
 
-void override_rope(Json& config, const std::string& where, const Json& scaling, int64_t max_positions) {
+int64_t position_limit(const Fields& config, int64_t max_positions) { return own_scaling(config, max_positions).limit; }
+
+void override_rope(Json& config, const std::string& where, const RunConfig& run, int64_t max_positions) {
+  const Json scaling = Json::parse(run.rope_scaling);
   const Fields model(config, where), wanted(scaling, "rope_scaling");
   const Json before = rope_section(model);
   const Fields old(before, where);
-  const std::string type = rope_type(wanted);
-  const int64_t original = wanted.whole(kOriginalLength, 1, old.whole(kOriginalLength, 1, max_positions));
+  const OwnScaling own = own_scaling(model, max_positions);
+  const bool is_trained = run.has_begun || run.rope_is_inherited;
+  const std::string type = wanted.word("rope_type", wanted.word("type", wanted.has("factor") ? own.type : "default"));
+  const bool keeps_type = type == own.type;
+  const double factor = wanted.positive("factor", keeps_type          ? std::optional(own.factor)
+                                                  : type == "default" ? 1
+                                                                      : std::optional<double>());
+  const int64_t original = wanted.whole(kOriginalLength, 1, own.original);
   const double theta = wanted.positive("rope_theta", old.positive("rope_theta", 10000));
+  // Llama 3.1 takes twice its original length times its factor, and Llama 3.2 half. Either grows with the factor.
+  const bool is_relative = keeps_type && type == "llama3" && original == own.original;
+  const int64_t limit = whole_length(
+      factor * (is_relative ? static_cast<double>(own.limit) / own.factor : static_cast<double>(original)));
+  if (!is_trained) check_extends(own, wanted, type, limit);
 
-  Json section = scaling;
+  Json section = keeps_type ? before : Json::object();
+  for (const char* field : {"type", kOriginalLength}) section.erase(field);
+  if (factor != own.factor) section.erase("attention_factor");  // it follows from the factor
+  section.update(scaling);
   section["rope_type"] = type;
-  if (type == "yarn" || type == "llama3") section[kOriginalLength] = original;
+  if (type != "default") section["factor"] = factor;
+  section.erase(kOriginalLength);
+  if (has_original_length(type)) section[kOriginalLength] = original;
   if (old.has("partial_rotary_factor")) section["partial_rotary_factor"] = old.raw("partial_rotary_factor");
   const bool new_spelling = model.has("rope_parameters");
   config.erase("rope_scaling");
@@ -135,9 +219,31 @@ void override_rope(Json& config, const std::string& where, const Json& scaling, 
     config["rope_theta"] = theta;
   }
   config[new_spelling ? "rope_parameters" : "rope_scaling"] = section;
-  const double extended =
-      static_cast<double>(original) * wanted.positive("factor", type == "default" ? std::optional(1.0) : std::nullopt);
-  config["max_position_embeddings"] = std::llround(std::min<double>(extended, INT32_MAX));
+  config["max_position_embeddings"] = type == "linear" ? original : limit;  // see position_limit
+}
+
+void spell_rope_both_ways(Json& config) {
+  if (config.value("text_config", Json()).is_object()) return spell_rope_both_ways(config["text_config"]);
+  const Fields fields(config, "config.json");
+  const Json newer = fields.has("rope_parameters") ? fields.raw("rope_parameters") : Json::object();
+  if (std::any_of(newer.begin(), newer.end(), std::mem_fn(&Json::is_object))) return spell_layer_ropes(config);
+  // Every version reads the older spelling, and the newer one cannot be made without the family's defaults and rules.
+  if (newer.empty() && (!fields.has("rope_theta") || has_kinds_of_layers(fields))) return;
+
+  Json section = rope_section(fields);
+  const std::string type = rope_type(Fields(section, fields.where()));
+  section["rope_type"] = type;
+  if (!has_original_length(type)) {
+    section.erase(kOriginalLength);
+  } else if (!section.contains(kOriginalLength) && fields.has("max_position_embeddings")) {
+    section[kOriginalLength] = fields.raw("max_position_embeddings");  // vLLM has no default for it
+  }
+  for (const char* field : {"rope_theta", "partial_rotary_factor"}) {
+    if (section.contains(field)) config[field] = section[field];
+  }
+  if (type == "longrope" && section.contains(kOriginalLength)) config[kOriginalLength] = section[kOriginalLength];
+  if (type != "longrope" || section_name(fields) != "rope_scaling") config["rope_scaling"] = older_scaling(section);
+  config["rope_parameters"] = section;
 }
 
 }  // namespace longhaul

@@ -38,6 +38,15 @@ std::vector<std::string> spelled_out(const std::vector<std::string>& entries) {
 
 bool is_lora_tensor(std::string_view name) { return name.ends_with(kLoraDown) || name.ends_with(kLoraUp); }
 
+bool is_adapter_tensor(std::string_view name) { return is_lora_tensor(name) || name.ends_with(kTokenRows); }
+
+std::string module_of(std::string_view tensor) {
+  for (const std::string_view ending : {kLoraDown, kLoraUp, kTokenRows}) {
+    if (tensor.ends_with(ending)) return std::string(tensor.substr(0, tensor.size() - ending.size()));
+  }
+  return std::string(tensor.substr(0, tensor.rfind('.')));
+}
+
 double Tuning::scale() const {
   const auto size = static_cast<double>(rank);
   return alpha / (rslora ? std::sqrt(size) : size);
@@ -53,8 +62,14 @@ bool Tuning::trains(const std::string& tensor) const {
   if (trains_nothing) return false;
   if (rank == 0)
     return std::ranges::none_of(frozen_prefixes, [&](const auto& entry) { return tensor.starts_with(entry); });
-  return is_lora_tensor(tensor) ||
+  return is_adapter_tensor(tensor) ||
          std::ranges::any_of(modules_to_save, [&](const auto& entry) { return is_saved(tensor, entry); });
+}
+
+std::vector<int64_t> Tuning::tokens_of(const std::string& table) const {
+  const auto found = trained_tokens.find(module_of(table));
+  const bool is_whole = std::ranges::any_of(modules_to_save, [&](const auto& entry) { return is_saved(table, entry); });
+  return found == trained_tokens.end() || is_whole ? std::vector<int64_t>() : found->second;
 }
 
 bool Tuning::unties_embeddings() const {
@@ -65,12 +80,13 @@ bool Tuning::unties_embeddings() const {
 
 Tuning tuning_of(const RunConfig& run) {
   if (run.tuner_type != "lora") return {.frozen_prefixes = run.freeze_parameters};
-  return {run.lora_rank,
-          run.lora_alpha,
-          run.lora_dropout,
-          run.use_rslora,
-          spelled_out(run.target_modules),
-          spelled_out(run.modules_to_save)};
+  return {.rank = run.lora_rank,
+          .alpha = run.lora_alpha,
+          .dropout = run.lora_dropout,
+          .rslora = run.use_rslora,
+          .target_modules = spelled_out(run.target_modules),
+          .modules_to_save = spelled_out(run.modules_to_save),
+          .trained_tokens = run.trained_tokens};
 }
 
 void check_tuning(const Tuning& tuning, const std::vector<TensorInfo>& tensors) {
@@ -84,7 +100,7 @@ void check_tuning(const Tuning& tuning, const std::vector<TensorInfo>& tensors) 
            join(kAllLinear), ". To train embed_tokens or lm_head, put it in modules_to_save");
   }
   for (const std::string& entry : tuning.modules_to_save) {
-    if (some_name([&](const std::string& name) { return !is_lora_tensor(name) && is_saved(name, entry); })) continue;
+    if (some_name([&](const std::string& name) { return !is_adapter_tensor(name) && is_saved(name, entry); })) continue;
     refuse("modules_to_save: the model has no module ", entry, "; give names such as embed_tokens, lm_head or norm");
   }
   for (const std::string& prefix : tuning.frozen_prefixes) {

@@ -96,13 +96,13 @@ Tensor Predictor::advance(std::span<const int32_t> tokens) {
     return nn::Context{device_.kernels(), whole, *caches_[layer], batch, kTokensAtOnce};
   };
   if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
-  Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.embedding_unit].front());
+  Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.embedding_unit]);
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
     const nn::Params& params = params_[decoder_.first_layer_unit + layer];
     nn::Saved saved;
     hidden = decoder_.layers[layer]->forward(context(layer), params, hidden, Keep::input, saved);
   }
-  return decoder_.head->logits(context(0), params_[decoder_.norm_unit], params_[decoder_.head_unit].front(),
+  return decoder_.head->logits(context(0), params_[decoder_.norm_unit], params_[decoder_.head_unit],
                                hidden.narrow(0, hidden.size(0) - 1, 1));
 }
 

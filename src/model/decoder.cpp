@@ -9,9 +9,14 @@ namespace longhaul::model {
 Decoder::Decoder(const ModelConfig& model, const Stage& stage, nn::TensorRank tensor, const Tuning& tuning)
     : first_layer(stage.first_layer) {
   const nn::Sharing sharing = model.tied_embeddings ? nn::Sharing::pipeline_ends : nn::Sharing::nobody;
+  const auto table = [&](const char* name) {
+    return nn::TokenTable({name, {model.vocab_size, model.hidden_size}},
+                          share_of(model.vocab_size, tensor.rank, tensor.size), sharing, tuning);
+  };
+  const nn::TokenTable inputs = table(kEmbeddingName), outputs = model.tied_embeddings ? inputs : table(kHeadName);
   if (stage.is_first) {
-    embedding.emplace(model, tensor);
-    units.push_back(nn::table_unit(kEmbeddingName, model, tensor, sharing));
+    embedding.emplace(inputs, model);
+    units.push_back(inputs.unit());
   }
   first_layer_unit = units.size();
   for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
@@ -20,11 +25,11 @@ Decoder::Decoder(const ModelConfig& model, const Stage& stage, nn::TensorRank te
   }
   if (stage.is_last) {
     norm_unit = units.size();
-    head.emplace(units.emplace_back(), "model.norm", model, tensor);
+    head.emplace(units.emplace_back(), "model.norm", model, outputs);
   }
   if (stage.is_last && !(model.tied_embeddings && stage.is_first)) {
     head_unit = units.size();
-    units.push_back(nn::table_unit(model.tied_embeddings ? kEmbeddingName : kHeadName, model, tensor, sharing));
+    units.push_back(outputs.unit());
   }
   for (nn::UnitSpec& unit : units) {
     for (nn::ParamSpec& param : unit.params) param.trains = tuning.trains(param.parts.front().tensor.name);

@@ -52,7 +52,7 @@ void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatch
     {
       const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::weights),
                        table = store_.acquire(decoder_.head_unit, Use::weights);
-      decoder_.head->measure(context_of(micro), norm, table[0], micro.hidden, batches.totals);
+      decoder_.head->measure(context_of(micro), norm, table, micro.hidden, batches.totals);
     }
     store_.release(decoder_.norm_unit, false);
     store_.release(decoder_.head_unit, false);
@@ -112,7 +112,7 @@ void StageRunner::forward(InFlight& micro, size_t first_kept_layer) {
   };
   if (decoder_.embedding) {
     use(decoder_.embedding_unit,
-        [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context_of(micro), params[0]); });
+        [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context_of(micro), params); });
   }
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
     use(decoder_.first_layer_unit + layer, [&](const nn::Params& params) {
@@ -130,7 +130,7 @@ void StageRunner::run_head(InFlight& micro, const at::Tensor& totals, bool is_la
     const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::both),
                      table = store_.acquire(decoder_.head_unit, Use::both);
     if (decoder_.layers.size() > first_backward_layer_) store_.prefetch(decoder_.norm_unit - 1);
-    micro.hidden = decoder_.head->run(context_of(micro), norm, table[0], micro.hidden, totals);
+    micro.hidden = decoder_.head->run(context_of(micro), norm, table, micro.hidden, totals);
   }
   const bool embedding_adds_more = decoder_.embedding && decoder_.head_unit == decoder_.embedding_unit;
   store_.release(decoder_.norm_unit, is_last);
@@ -146,7 +146,7 @@ void StageRunner::backward(InFlight& micro, bool is_last) {
     store_.release(unit, is_last);
   }
   if (!decoder_.embedding || !store_.trains(decoder_.embedding_unit)) return;
-  decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.embedding_unit, Use::gradients)[0],
+  decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.embedding_unit, Use::gradients),
                                micro.hidden);
   store_.release(decoder_.embedding_unit, is_last);
 }

@@ -231,34 +231,50 @@ TEST(Decoder, TrainsAsManyParametersAsThePlanSays) {
   }
 }
 
+// With the tables frozen, and rows of the adapter's for some tokens: alone, in a stretch, the padding and the last.
+Tuning with_token_rows() {
+  const std::vector<int64_t> tokens{0, 4, 7, 8, 9, 18};
+  return {.rank = 1, .trained_tokens = {{module_of(kEmbeddingName), tokens}, {module_of(kHeadName), tokens}}};
+}
+
+Tensor table_of(const Bench& bench, const std::string& name) {
+  const std::vector<int64_t> tokens = bench.tuning.tokens_of(name);
+  if (tokens.empty()) return bench.leaves.at(name);
+  const Tensor places = at::zeros({std::ssize(tokens)}, at::kLong);
+  std::ranges::copy(tokens, places.data_ptr<int64_t>());
+  return bench.leaves.at(name).index_copy(0, places, bench.leaves.at(module_of(name).append(kTokenRows)));
+}
+
 TEST(Autograd, Embedding) {
   const ReferenceDevice device;
-  Bench bench(device, small_model(false, 0));
-  const nn::Param& table = bench.params[bench.decoder.embedding_unit][0];
-  const Tensor wanted = at::embedding(bench.leaves.at(kEmbeddingName), bench.batch.tokens, bench.model.padding_token);
-  wanted.backward(bench.grad);
-  EXPECT_TRUE(Bench::close(bench.decoder.embedding->forward(bench.context, table), wanted));
-  bench.decoder.embedding->backward(bench.context, table, bench.grad);
-  EXPECT_EQ(bench.expect_equal_gradients(), 1);
+  for (const Tuning& tuning : {Tuning(), with_token_rows()}) {
+    Bench bench(device, small_model(false, 0), false, tuning);
+    const nn::Params& table = bench.params[bench.decoder.embedding_unit];
+    const Tensor wanted = at::embedding(table_of(bench, kEmbeddingName), bench.batch.tokens, bench.model.padding_token);
+    wanted.backward(bench.grad);
+    EXPECT_TRUE(Bench::close(bench.decoder.embedding->forward(bench.context, table), wanted));
+    bench.decoder.embedding->backward(bench.context, table, bench.grad);
+    EXPECT_EQ(bench.expect_equal_gradients(), 1);
+  }
 }
 
 TEST(Autograd, LossHead) {
   const ReferenceDevice device;
-  for (const bool dft : {false, true}) {
-    Bench bench(device, small_model(false, 0), dft);
-    const Tensor logits =
-        bench.linear("lm_head", bench.norm("model.norm", bench.leaf_input)).index_select(0, bench.batch.labelled);
+  for (const auto& [dft, tuning] : {std::pair(false, Tuning()), {true, Tuning()}, {false, with_token_rows()}}) {
+    Bench bench(device, small_model(false, 0), dft, tuning);
+    const Tensor logits = at::linear(bench.norm("model.norm", bench.leaf_input), table_of(bench, kHeadName))
+                              .index_select(0, bench.batch.labelled);
     const Tensor losses = -logits.log_softmax(1).gather(1, bench.batch.targets.unsqueeze(1)).squeeze(1);
     const Tensor wanted = ((dft ? losses * (-losses).exp().detach() : losses) * bench.batch.weights).sum();
     wanted.backward();
     const Tensor totals = at::zeros({nn::LossHead::kTotals}, at::kDouble);
     const Tensor grad = bench.decoder.head->run(bench.context, bench.params[bench.decoder.norm_unit],
-                                                bench.params[bench.decoder.head_unit][0], bench.input, totals);
+                                                bench.params[bench.decoder.head_unit], bench.input, totals);
     EXPECT_TRUE(Bench::close(totals[nn::LossHead::kLoss], wanted));
     EXPECT_EQ(totals[nn::LossHead::kCorrect].item<double>(),
               (logits.argmax(1) == bench.batch.targets).sum().item<double>());
     EXPECT_TRUE(Bench::close(grad, bench.leaf_input.grad()));
-    EXPECT_EQ(bench.expect_equal_gradients(), 2);
+    EXPECT_EQ(bench.expect_equal_gradients(), tuning.rank > 0 ? 1 : 2);
   }
 }
 

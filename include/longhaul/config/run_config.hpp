@@ -13,7 +13,8 @@ namespace longhaul {
 // An unset optional is "auto" or "not given". Text that is a choice holds one of the table's words.
 struct RunConfig {
   std::string model, model_init, device, torch_dtype, transport;
-  std::string rope_scaling;  // a JSON object, or empty
+  std::string rope_scaling;        // a JSON object, or empty
+  bool rope_is_inherited = false;  // not a key: rope_scaling is the one that the adapter was trained with
   int64_t seed{};
   bool share_gpus{};
 
@@ -50,6 +51,8 @@ struct RunConfig {
   double lora_alpha{}, lora_dropout{};
   bool use_rslora{};
   std::vector<std::string> target_modules, modules_to_save, adapters, freeze_parameters;
+  bool train_unseen_tokens{};
+  std::map<std::string, std::vector<int64_t>> trained_tokens;  // not a key; see Tuning
 
   std::optional<int64_t> sequence_parallel_size, context_parallel_size;
   int64_t tensor_model_parallel_size{}, pipeline_model_parallel_size{}, zero_stage{};
@@ -73,6 +76,7 @@ struct RunConfig {
   int64_t logging_steps{};
   std::optional<int64_t> eval_steps, early_stop_interval;
   std::string metric_for_best_model;
+  std::optional<bool> load_best_model_at_end;
   std::vector<std::string> report_to;
 
   std::set<std::string> given;          // the keys that the user set

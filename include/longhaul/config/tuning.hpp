@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,14 @@ namespace longhaul {
 // An adapter's two matrices, after the name of their module. It adds scale * up * down to the module's weight.
 constexpr std::string_view kLoraDown = ".lora_A.weight", kLoraUp = ".lora_B.weight";
 
+// [tokens, hidden], after the name of the embedding or the head. Its rows replace those tokens' rows of that table.
+constexpr std::string_view kTokenRows = ".token_adapter.trainable_tokens_delta";
+
 bool is_lora_tensor(std::string_view name);
+bool is_adapter_tensor(std::string_view name);  // those, and token rows
+
+// The tensor's name without its last word, or without what follows the module's name in an adapter's.
+std::string module_of(std::string_view tensor);
 
 // Which linear modules have adapters and which tensors train, by their Hugging Face names and PEFT's rules.
 // By default all train.
@@ -23,10 +31,14 @@ struct Tuning {
   bool rslora = false;
   std::vector<std::string> target_modules, modules_to_save, frozen_prefixes;
   bool trains_nothing = false;
+  std::map<std::string, std::vector<int64_t>> trained_tokens;  // by their table's module; ascending
 
   double scale() const;
   bool adapts(const std::string& linear_module) const;
   bool trains(const std::string& tensor) const;
+
+  // The tokens whose rows of this table are the adapter's. None where the table is saved whole.
+  std::vector<int64_t> tokens_of(const std::string& table) const;
 
   // PEFT trains a copy of a saved module, so a saved embedding or head is no longer tied to the other.
   bool unties_embeddings() const;
