@@ -6,6 +6,7 @@
 #include "longhaul/io/files.hpp"
 
 #include "app/arguments.hpp"
+#include "base/paths.hpp"
 
 namespace longhaul::app {
 
@@ -22,7 +23,7 @@ ExitCode write_report(CommandLine line) {
   try {
     io::write_file_atomically(file, page);
   } catch (const std::system_error& error) {
-    refuse(error.what(), "; name another place with --to FILE.html");
+    refuse_file(error.code().value(), error.what(), "; name another place with --to FILE.html");
   }
   std::cout << file.string() << '\n';
   return ExitCode::finished;

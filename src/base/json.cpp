@@ -1,9 +1,5 @@
 #include "base/json.hpp"
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-
 #include "longhaul/base/error.hpp"
 
 #include "base/paths.hpp"
@@ -11,12 +7,11 @@
 namespace longhaul {
 
 Json read_json_object(const std::filesystem::path& file) {
-  std::ifstream in(file, std::ios::binary);
-  if (!in) refuse_file(errno, "cannot read ", file.string(), ": ", std::strerror(errno));
+  const std::string text = read_input(file);
   Json parsed;
   try {
-    parsed = Json::parse(in);
-  } catch (const std::exception& error) {
+    parsed = Json::parse(text);
+  } catch (const Json::exception& error) {
     refuse(file.string(), " is not valid JSON: ", error.what());
   }
   if (!parsed.is_object()) refuse(file.string(), " must hold a JSON object");

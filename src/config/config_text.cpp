@@ -4,10 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "longhaul/base/error.hpp"
 
@@ -24,14 +21,9 @@ constexpr int32_t kByteOrderMark = 0xFEFF, kInvalid = -1;
 constexpr int32_t kEndOfText = 4;  // to yaml-cpp, which would read no further
 
 std::string read_bytes(const std::string& file) {
-  if (std::filesystem::is_directory(file)) refuse(file, " is a directory; give a YAML config file");
-  std::ifstream in(file, std::ios::binary);
-  if (!in) refuse_file(errno, "cannot read the config ", file, ": ", std::strerror(errno));
-  std::string bytes;
-  for (std::array<char, 4096> piece{}; in.read(piece.data(), piece.size()).gcount() > 0;) {
-    bytes.append(piece.data(), in.gcount());
-    if (bytes.size() > kMostBytes) refuse(file, " is larger than a config's limit of ", format_bytes(kMostBytes));
-  }
+  if (std::filesystem::is_directory(examine_path(file))) refuse(file, " is a directory; give a YAML config file");
+  std::string bytes = read_input(file, kMostBytes);
+  if (bytes.size() > kMostBytes) refuse(file, " is larger than a config's limit of ", format_bytes(kMostBytes));
   return bytes;
 }
 

@@ -81,7 +81,7 @@ void expand_paths(RunConfig& config) {
 // As in ms-swift. From here on the text stands for the file, so a run notices a change in it.
 void read_system_file(RunConfig& config, Complaints& complaints) {
   if (!config.system || !config.system->ends_with(".txt")) return;
-  if (std::error_code ignored; !std::filesystem::is_regular_file(*config.system, ignored)) {
+  if (!std::filesystem::is_regular_file(examine_path(*config.system))) {
     return complaints.add("system", "system ends in .txt, so it names a file, but there is no ", *config.system);
   }
   config.system = read_config_text(*config.system);

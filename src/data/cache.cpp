@@ -21,6 +21,7 @@
 #include "longhaul/io/files.hpp"
 
 #include "base/json.hpp"
+#include "base/paths.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -86,8 +87,9 @@ void make_writable(const fs::path& directory) {
   std::error_code error;
   fs::create_directories(directory, error);
   if (!error && access(directory.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
-  if (error)
-    refuse("cache_dir: cannot write to ", directory.string(), ": ", error.message(), "; set another directory");
+  if (!error) return;
+  refuse_file(error.value(), "cache_dir: cannot write to ", directory.string(), ": ", error.message(),
+              "; set another directory");
 }
 
 // Takes away what killed jobs left half written. A younger file may be another job's work in progress.

@@ -10,6 +10,8 @@
 #include "longhaul/data/cache.hpp"
 #include "longhaul/data/samples.hpp"
 
+#include "base/paths.hpp"
+
 namespace longhaul::data {
 namespace {
 
@@ -117,8 +119,7 @@ class PackedDataset : public Dataset {
 };
 
 RowFile open_on_this_rank(const Header& header, const std::string& host) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(header.path, ignored)) {
+  if (!std::filesystem::exists(examine_path(header.path))) {
     refuse("cache_dir: the dataset is too large to broadcast, and ", host, " does not see ", header.path,
            "; set cache_dir to a directory that all nodes share");
   }

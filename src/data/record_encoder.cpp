@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "longhaul/io/files.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/text/built_in_templates.hpp"
 
 #include "base/json.hpp"
+#include "base/paths.hpp"
 #include "data/targets.hpp"
 
 namespace longhaul::data {
@@ -55,13 +55,12 @@ std::optional<std::string> given_chat_template(const RunConfig& config) {
   const std::string& given = config.chat_template;
   if (given.empty()) return std::nullopt;
   if (given.find("{%") != std::string::npos || given.find("{{") != std::string::npos) return given;
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(given, ignored)) {
-    std::string source = io::read_file(given);
+  if (std::filesystem::is_regular_file(examine_path(given))) {
+    std::string source = read_input(given);
     if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
     return source;
   }
-  const bool is_directory = std::filesystem::is_directory(given, ignored);
+  const bool is_directory = std::filesystem::is_directory(examine_path(given));
   std::vector<std::string> names;
   for (const text::BuiltInTemplate& built_in : text::built_in_templates()) {
     // A folder named `raw` is more likely to hold data than a model.

@@ -1,13 +1,13 @@
 #include "longhaul/data/record_reader.hpp"
 
 #include <array>
-#include <fstream>
 #include <map>
 #include <string_view>
 #include <utility>
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "data/readers/formats.hpp"
 
 namespace longhaul::data {
@@ -49,10 +49,8 @@ bool opens_json_record(std::string_view start) {
 
 // A table's first column may be called PAR1, but no text goes on with a control character.
 bool is_parquet(const std::filesystem::path& file) {
-  std::array<char, 5> start{};
-  std::ifstream(file, std::ios::binary).read(start.data(), start.size());
-  return std::string_view(start.data(), 4) == "PAR1" &&
-         (start[4] == '\x15' || named_format(file) == NamedFormat::parquet);
+  const std::string start = read_input(file, 4);
+  return start.starts_with("PAR1") && (start[4] == '\x15' || named_format(file) == NamedFormat::parquet);
 }
 
 std::unique_ptr<RecordReader> read_content(std::unique_ptr<ByteSource> source, const std::string& name,
@@ -97,8 +95,7 @@ NamedFormat named_format(const std::filesystem::path& file) {
 
 std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from,
                                            const Columns& columns) {
-  std::error_code ignored;
-  const auto status = std::filesystem::status(file, ignored);
+  const auto status = examine_path(file);
   if (std::filesystem::is_directory(status)) refuse(file.string(), " is a directory, not a file");
   if (std::filesystem::is_other(status)) refuse(file.string(), " is a pipe or device; save it to a file");
   if (is_parquet(file)) return read_parquet(file, from, columns);

@@ -23,13 +23,10 @@ constexpr int64_t kMaxCount = 1'000'000'000'000;
 
 bool is_listed(const fs::path& path) {
   std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  return fs::exists(examine_path(path)) || fs::is_symlink(path, ignored);
 }
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
+bool is_folder(const fs::path& path) { return fs::is_directory(examine_path(path)); }
 
 bool is_pattern(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
 

@@ -13,6 +13,8 @@
 
 #include "longhaul/base/text.hpp"
 
+#include "base/paths.hpp"
+
 namespace longhaul::io {
 namespace {
 
@@ -140,17 +142,7 @@ void write_box(const File& file, const StoredMatrix& matrix, const Box& box, con
   });
 }
 
-std::string read_file(const fs::path& file) {
-  const File in(file, File::Mode::read);
-  std::string content;
-  std::string piece(1U << 16U, '\0');
-  while (true) {  // to the end rather than by size, which pipes and /proc don't report
-    const int64_t got = uninterrupted([&] { return ::read(in.descriptor(), piece.data(), piece.size()); });
-    if (got < 0) cannot("read", file);
-    if (got == 0) return content;
-    content.append(piece, 0, got);
-  }
-}
+std::string read_file(const fs::path& file) { return read_to_end(file); }
 
 void write_file(const fs::path& file, std::string_view content) {
   File out(file, File::Mode::replace);

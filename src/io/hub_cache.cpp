@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
-#include <fstream>
+#include <sstream>
 #include <vector>
 
 #include "longhaul/base/error.hpp"
@@ -28,16 +28,14 @@ std::string replaced(const std::string& text, char old, const std::string& with)
   return result;
 }
 
-bool holds_config(const fs::path& directory) {
-  std::error_code unreadable;
-  return fs::is_regular_file(directory / "config.json", unreadable);
-}
+bool holds_config(const fs::path& directory) { return fs::is_regular_file(examine_path(directory / "config.json")); }
 
 std::vector<fs::path> cached_places(const std::string& id) {
   std::vector<fs::path> places;
   const fs::path repository = hub_repository(id);
-  if (std::string commit; std::ifstream(repository / "refs/main") >> commit) {
-    places.push_back(repository / "snapshots" / commit);
+  if (const fs::path main = repository / "refs/main"; fs::is_regular_file(examine_path(main))) {
+    std::istringstream text(read_input(main));
+    if (std::string commit; text >> commit) places.push_back(repository / "snapshots" / commit);
   }
   // ModelScope's layout has changed several times.
   const fs::path cache = path_setting("MODELSCOPE_CACHE", home() / ".cache/modelscope");
@@ -83,8 +81,7 @@ std::optional<fs::path> look_for_model(const std::string& model) {
 fs::path find_model(const std::string& model) {
   if (model.empty()) refuse("model is not set; give a model directory or the id of a fetched model");
   if (const auto found = look_for_model(model)) return *found;
-  std::error_code unreadable;
-  if (fs::exists(expand_home(model), unreadable)) {
+  if (fs::exists(examine_path(expand_home(model)))) {
     refuse("model: ", model, " holds no config.json; name the directory of a Hugging Face model");
   }
   if (!is_model_id(model))

@@ -1,5 +1,3 @@
-#include <fstream>
-
 #include "longhaul/base/error.hpp"
 #include "longhaul/text/chat_encoder.hpp"
 
@@ -10,12 +8,6 @@ namespace longhaul::text {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string read_text(const fs::path& file) {
-  std::ifstream in(file, std::ios::binary);
-  if (!in || !fs::is_regular_file(file)) refuse("cannot read ", file.string());
-  return str(in.rdbuf());
-}
 
 // The tokenizer classes of the supported families have tokens of their own for keys that the files leave out.
 SpecialTokens class_defaults(const Json& config) {
@@ -67,7 +59,7 @@ std::optional<std::string> template_in_json(const fs::path& file, const std::str
 std::optional<std::string> read_template(const fs::path& directory, const std::string& name) {
   const fs::path main = directory / "chat_template.jinja";
   const fs::path file = name == "default" ? main : directory / "additional_chat_templates" / (name + ".jinja");
-  if (is_present(file)) return read_text(file);
+  if (is_present(file)) return read_input(file);
   if (is_present(main)) return std::nullopt;  // template files replace all those of the configuration
   if (auto found = template_in_json(directory / "tokenizer_config.json", name)) return found;
   return template_in_json(directory / "chat_template.json", name);

@@ -49,8 +49,24 @@ TEST(Paths, OnlyALastingErrorIsBadInput) {
       return dynamic_cast<const InputError*>(&error) != nullptr;
     }
   };
-  EXPECT_TRUE(is_bad_input(ENOENT) && is_bad_input(EACCES));
-  EXPECT_FALSE(is_bad_input(EIO) || is_bad_input(ESTALE));
+  for (const int cause : {ENOENT, ENOTDIR, EACCES, EROFS, ELOOP}) EXPECT_TRUE(is_bad_input(cause)) << cause;
+  for (const int cause : {EIO, ESTALE, ENOSPC, EDQUOT, EMFILE, ENOMEM, ENODEV, EHOSTDOWN, EREMOTEIO}) {
+    EXPECT_FALSE(is_bad_input(cause)) << cause;
+  }
+}
+
+TEST(Paths, AReadThatFailsIsNeitherBadInputNorTheEndOfTheFile) {
+  const test::Scratch scratch;
+  EXPECT_EQ(read_input(scratch.write("long", std::string(100'000, 'a'))), std::string(100'000, 'a'));
+  EXPECT_THROW(read_input(scratch.path() / "missing"), InputError);
+  EXPECT_THROW(read_input(scratch.path()), InputError);
+  try {
+    read_input("/proc/self/mem");  // nothing is mapped at address 0
+    FAIL();
+  } catch (const std::runtime_error& error) {
+    EXPECT_STREQ(error.what(), "cannot read /proc/self/mem: Input/output error");
+    EXPECT_EQ(dynamic_cast<const InputError*>(&error), nullptr);
+  }
 }
 
 TEST(Text, FormatsForPeople) {

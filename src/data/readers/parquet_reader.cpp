@@ -10,6 +10,7 @@
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
 #include <arrow/util/float16.h>
+#include <arrow/util/io_util.h>
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
@@ -20,8 +21,10 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <system_error>
 #include <utility>
 
+#include "base/paths.hpp"
 #include "data/readers/json_text.hpp"
 
 namespace longhaul::data {
@@ -250,6 +253,10 @@ class ParquetReader : public RecordReader {
     try {
       action();
     } catch (const parquet::ParquetException& error) {
+      const auto* system = dynamic_cast<const parquet::ParquetStatusException*>(&error);
+      if (const int cause = system != nullptr ? arrow::internal::ErrnoFromStatus(system->status()) : 0; cause != 0) {
+        refuse_file(cause, "cannot read ", name_, ": ", std::generic_category().message(cause));
+      }
       const std::string_view why = error.what();
       refuse("cannot read the Parquet file ", name_,
              ", which may be damaged or cut short: ", why.substr(0, why.find('\n')));

@@ -2,6 +2,7 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/paths.hpp"
 #include "text/tokenizer/added_tokens.hpp"
 #include "text/tokenizer/decoders.hpp"
 #include "text/tokenizer/description.hpp"
@@ -171,7 +172,7 @@ struct Tokenizer::Parts {
 
 Tokenizer::Tokenizer(const std::filesystem::path& model_directory) {
   const std::filesystem::path file = model_directory / "tokenizer.json";
-  if (std::error_code unreadable; !std::filesystem::exists(file, unreadable)) {
+  if (!std::filesystem::exists(examine_path(file))) {
     refuse(file.string(),
            " is missing; if the model has a tokenizer in an older format, convert it with transformers: ",
            "AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)");
