@@ -1,5 +1,4 @@
 # The CUDA toolchain and NCCL. Comes before LibTorch's package, which turns TORCH_CUDA_ARCH_LIST into nvcc's flags.
-set(TORCH_CUDA_ARCH_LIST "8.0;9.0+PTX" CACHE STRING "GPU architectures to compile for")
 if(NOT DEFINED CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 endif()
@@ -14,6 +13,11 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has 
 endif()
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 find_package(CUDAToolkit 12 REQUIRED)
+set(default_architectures 8.0 9.0+PTX)
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8) # the first that knows Blackwell
+  list(APPEND default_architectures 10.0 12.0)
+endif()
+set(TORCH_CUDA_ARCH_LIST "${default_architectures}" CACHE STRING "GPU architectures to compile for")
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME PATH_SUFFIXES include REQUIRED)
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME

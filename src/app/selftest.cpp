@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <set>
@@ -28,6 +30,8 @@ class SelfTest {
 
   ExitCode run() {
     for (const char* type : {"float32", "bfloat16"}) check_kernels(type);
+    check_shortcuts();
+    check_network();
     check_collectives();
     check_layouts("float32", 2e-4);
     if (hardware_.is_gpu()) check_layouts("bfloat16", 0.15);  // layouts round in different places
@@ -66,9 +70,29 @@ class SelfTest {
     }
   }
 
+  // At the heads of Llama 3.1 8B, Qwen2.5 1.5B and 0.5B, and of the first under Ulysses on 8 ranks.
+  void check_shortcuts() {
+    const kernels::WithShortcuts* faster = kernels::shortcuts_of(device_.kernels());
+    if (faster == nullptr) return;
+    using Sizes = kernels::ComparedSizes;
+    for (const Sizes& sizes :
+         {Sizes{.heads = 32, .kv_heads = 8, .head_size = 128}, Sizes{.heads = 12, .kv_heads = 2, .head_size = 128},
+          Sizes{.heads = 14, .kv_heads = 2, .head_size = 64}, Sizes{.heads = 4, .kv_heads = 1, .head_size = 128}}) {
+      const auto own = faster->check_shortcuts(at::kBFloat16, sizes).value_or(kernels::Comparison{.kernel = "cuDNN"});
+      std::array worst{std::isnan(own.error) ? INFINITY : own.error, own.tolerance};
+      world_.max("comparing the kernels", worst);
+      if (worst[1] > 0) report_error("kernel", own.kernel, worst[0], worst[1]);
+    }
+  }
+
+  void check_network() {
+    const comm::Network network = hardware_.transport->network();
+    if (!network.name.empty()) report("network", network.name + ' ', network.fault.empty(), network.fault);
+  }
+
   void check_collectives() {
     const std::unique_ptr<comm::Group> group = hardware_.transport->make_group(world_, "world");
-    const int64_t bytes = hardware_.is_gpu() ? 256 << 20 : 4 << 20;
+    const int64_t bytes = hardware_.is_gpu() && !hardware_.shares_gpus ? 256 << 20 : 4 << 20;
     for (const comm::CollectiveCheck& check : comm::check_collectives(*hardware_.transport, *group, device_, bytes)) {
       report("collective", check.name, check.passed,
              world_.size() > 1 ? format_bytes(check.bytes_per_second) + "/s" : "");

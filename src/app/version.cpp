@@ -6,6 +6,7 @@
 #include <array>
 
 #ifdef LONGHAUL_NCCL
+#include <ATen/Context.h>
 #include <nccl.h>
 #endif
 
@@ -32,10 +33,11 @@ std::string gpu_versions() {
 #ifdef LONGHAUL_NCCL
   int nccl = 0;
   ncclGetVersion(&nccl);
+  const int64_t cudnn = at::Context::versionRuntimeCuDNN();
   return str("CUDA: ", CUDART_VERSION / 1000, '.', CUDART_VERSION % 1000 / 10, "\nNCCL: ", nccl / 10000, '.',
-             nccl % 10000 / 100, '.', nccl % 100);
+             nccl % 10000 / 100, '.', nccl % 100, "\ncuDNN: ", cudnn / 10000, '.', cudnn / 100 % 100, '.', cudnn % 100);
 #else
-  return "CUDA: not in this build\nNCCL: not in this build";
+  return "CUDA: not in this build\nNCCL: not in this build\ncuDNN: not in this build";
 #endif
 }
 

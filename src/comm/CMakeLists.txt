@@ -1,4 +1,4 @@
-longhaul_layer(comm ATEN USES plan cluster kernels LINKS MPI::MPI_CXX EXCLUDE "^nccl/")
+longhaul_layer(comm ATEN USES plan io cluster kernels LINKS MPI::MPI_CXX EXCLUDE "^nccl/")
 if(LONGHAUL_CUDA)
   target_sources(longhaul_comm PRIVATE nccl/gpu.cpp nccl/nccl_transport.cpp)
   target_link_libraries(longhaul_comm PRIVATE NCCL::nccl)

@@ -1,5 +1,6 @@
-#include <algorithm>
-#include <cstdlib>
+#include <unistd.h>
+
+#include <array>
 #include <set>
 
 #include "longhaul/base/log.hpp"
@@ -13,47 +14,76 @@
 #endif
 
 namespace longhaul::comm {
+namespace {
+
+int count_distinct(const std::string& own, const cluster::Communicator& node) {
+  const std::vector<std::string> all = node.all_gather("comparing the node's GPUs", own);
+  return static_cast<int>(std::set(all.begin(), all.end()).size());
+}
+
+}  // namespace
 
 bool chooses_nccl(const std::string& kind, const Hardware& hardware) {
   if (kind == "mpi") return false;
   if (kind != "auto" && kind != "nccl") refuse("transport: '", kind, "' is not one of auto, mpi and nccl");
-  const bool on_gpus = std::ranges::none_of(hardware.gpus, &std::string::empty);
-  const bool shared = std::set(hardware.gpus.begin(), hardware.gpus.end()).size() < hardware.gpus.size();
-
   if (kind == "auto") {
-    if (!hardware.built_with_nccl || !on_gpus) return false;
-    if (shared)
+    if (!hardware.built_with_nccl || !hardware.on_gpus) return false;
+    if (hardware.shared) {
       log::warn("ranks share a GPU, so tensors go over MPI, not NCCL; for speed, start one rank for each GPU");
-    return !shared;
+      return false;
+    }
   }
   if (!hardware.built_with_nccl) {
     refuse(
         "transport: nccl needs the CUDA build (LONGHAUL_BUILD=cuda), and this is the CPU build; set transport: auto");
   }
-  if (!on_gpus) refuse("transport: nccl needs every rank on a GPU, but the device is the CPU; set transport: auto");
-  if (shared && !hardware.nccl_may_share) {
-    refuse("transport: nccl needs a GPU for each rank, but ranks share one; start fewer ranks or set transport: mpi");
+  if (!hardware.on_gpus) {
+    refuse("transport: nccl needs every rank on a GPU, but the device is the CPU; set transport: auto");
+  }
+  if (hardware.shared && !hardware.may_share) {
+    refuse("transport: nccl needs a whole GPU for each rank, but ranks share one; start fewer ranks, or set ",
+           "transport: mpi or share_gpus: true");
+  }
+  // NCCL would still choose its direct path, and fail to map the other GPU's memory.
+  if (hardware.isolated && !hardware.shared) {
+    refuse("the ranks of a node are barred from each other's GPUs, as under srun --gpus-per-task, and NCCL needs ",
+           "them all. Add --gpu-bind=none to srun, or ask with --gpus-per-node");
   }
   return true;
 }
 
+std::string usable_gpu_files(const std::filesystem::path& devices) {
+  constexpr int kMostGpus = 64;
+  std::string usable;
+  for (int number = 0; number < kMostGpus; ++number) {
+    const std::string name = str("nvidia", number);
+    if (access((devices / name).c_str(), R_OK | W_OK) == 0) usable += name + ' ';  // this asks the cgroup too
+  }
+  return usable;
+}
+
 std::unique_ptr<Transport> open_transport(const std::string& kind, const cluster::Cluster& cluster,
-                                          const kernels::Device& device, [[maybe_unused]] double timeout_s) {
+                                          const kernels::Device& device, [[maybe_unused]] double timeout_s,
+                                          bool may_share) {
   constexpr std::string_view operation = "choosing the transport";
-  Hardware hardware;
-  std::string gpu;
+  Hardware hardware{.on_gpus = device.place().is_cuda(), .may_share = may_share};
+  std::string card;
 #ifdef LONGHAUL_NCCL
   hardware.built_with_nccl = true;
-  if (device.place().is_cuda()) gpu = gpu_identity(device.place());
+  if (hardware.on_gpus) card = card_address(device.place());
 #endif
-  hardware.gpus = cluster.world().all_gather(operation, gpu);
-  hardware.nccl_may_share =
-      std::getenv("NCCL_HOSTID") != nullptr || std::getenv("NCCL_MULTI_RANK_GPU_ENABLE") != nullptr;
+  if (hardware.on_gpus) {
+    std::array findings{count_distinct(card, cluster.node()) < cluster.node().size() ? 1.0 : 0.0,
+                        count_distinct(usable_gpu_files("/dev"), cluster.node()) > 1 ? 1.0 : 0.0};
+    cluster.world().max(operation, findings);
+    hardware.shared = findings[0] > 0;
+    hardware.isolated = findings[1] > 0;
+  }
 
   bool nccl = false;
   cluster::agree(cluster.world(), operation, [&] { nccl = chooses_nccl(kind, hardware); });
 #ifdef LONGHAUL_NCCL
-  if (nccl) return open_nccl_on_gpu(cluster, device, timeout_s);
+  if (nccl) return open_nccl_on_gpu(cluster, device, timeout_s, hardware.shared);
 #endif
   return open_mpi_transport(device, !device.place().is_cpu());
 }

@@ -11,6 +11,7 @@
 #include <limits>
 #include <utility>
 
+#include "longhaul/base/arithmetic.hpp"
 #include "longhaul/kernels/reference.hpp"
 
 namespace longhaul::kernels {
@@ -93,16 +94,21 @@ Outputs dropouts(const Kernels& kernels, Inputs& in) {
   return {kernels.dropout(input, dropout, {}), kernels.dropout(input, dropout, sum), sum};
 }
 
+// The output, the log-sum-exp, and the gradients of q, k and v.
+Outputs attend(const Qkv& qkv, const AttentionMask& mask, const Kernels& kernels, Inputs& in) {
+  const Attended result = kernels.attention(qkv, mask);
+  // From one result on both sides: a gradient that nearly cancels would magnify their last bit of difference.
+  const Attended shared = ReferenceKernels().attention(qkv, mask);
+  const Qkv grads = kernels.attention_backward(in.normal(qkv.q.sizes()), qkv, shared, mask);
+  // An error in the log-sum-exp counts as it is, not relative to its size: it scales the probabilities.
+  return {result.out, (result.lse - shared.lse).exp(), grads.q, grads.k, grads.v};
+}
+
 Outputs attend_under(const std::vector<AttentionMask>& masks, const Kernels& kernels, Inputs& in) {
   Outputs outputs;
   for (const AttentionMask& mask : masks) {
-    const Qkv qkv = in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back());
-    const Attended result = kernels.attention(qkv, mask);
-    // From one result on both sides: a gradient that nearly cancels would magnify their last bit of difference.
-    const Attended shared = ReferenceKernels().attention(qkv, mask);
-    const Qkv grads = kernels.attention_backward(in.normal(qkv.q.sizes()), qkv, shared, mask);
-    // An error in the log-sum-exp counts as it is, not relative to its size: it scales the probabilities.
-    outputs.insert(outputs.end(), {result.out, (result.lse - shared.lse).exp(), grads.q, grads.k, grads.v});
+    const Outputs more = attend(in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back()), mask, kernels, in);
+    outputs.insert(outputs.end(), more.begin(), more.end());
   }
   return outputs;
 }
@@ -117,18 +123,31 @@ Outputs attentions(const Kernels& kernels, Inputs& in) {
 
 Outputs long_attentions(const Kernels& kernels, Inputs& in) {
   const Segments spans = in.segments({in.tokens, 3});
-  return attend_under({{spans, spans}, {spans, spans, false}}, kernels, in);
+  Outputs outputs = attend_under({{spans, spans}, {spans, spans, false}}, kernels, in);
+
+  // Some heads of real models score every key far below 0, where exp(-lse) overflows. One channel does that here.
+  constexpr double kScore = -120;
+  const double size = std::sqrt(-kScore * std::sqrt(in.head_size));
+  const Qkv qkv = in.qkv(spans.offsets.back(), spans.offsets.back());
+  qkv.q.select(2, 0).fill_(size);
+  qkv.k.select(2, 0).fill_(-size);
+  const Outputs negative = attend(qkv, {spans, spans}, kernels, in);
+  // That channel's gradients are mostly magnified rounding, so they need only be finite.
+  for (const Tensor& grad : {negative[2], negative[3]}) grad.select(2, 0).mul_(0);
+  outputs.insert(outputs.end(), negative.begin(), negative.end());
+  return outputs;
 }
 
 Outputs losses(const Kernels& kernels, Inputs& in) {
   constexpr int64_t kFirstToken = 11;
   Outputs outputs;
   for (const bool dft : {false, true}) {
-    const Tensor logits = in.normal({in.tokens, in.vocabulary}) * 3,
-                 targets = in.ids(0, in.vocabulary + 2 * kFirstToken);
+    // Once with the rows end to end, and once with padding between them, which must stay as it is.
+    const Tensor padded = in.normal({in.tokens, dft ? in.vocabulary : round_up(in.vocabulary + 1, 8)}) * 3;
+    const Tensor logits = padded.narrow(1, 0, in.vocabulary), targets = in.ids(0, in.vocabulary + 2 * kFirstToken);
     const Tensor summary = kernels.logit_summary(logits, targets, kFirstToken);
     const Tensor loss = kernels.cross_entropy(logits, summary, targets, kFirstToken, in.wide_normal({in.tokens}), dft);
-    outputs.insert(outputs.end(), {summary.t(), loss, logits});
+    outputs.insert(outputs.end(), {summary.t(), loss, logits, padded});
   }
   return outputs;
 }
@@ -219,7 +238,6 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
   std::vector<Comparison> comparisons;
   comparisons.reserve(cases.size());
   for (const Case& each : cases) comparisons.push_back(compare(each, kernels, place, type, sizes));
-  if (const auto* faster = dynamic_cast<const WithShortcuts*>(&kernels)) faster->check_shortcuts(type, sizes);
   return comparisons;
 }
 
@@ -229,7 +247,11 @@ Comparison compare_long_attention(const Kernels& kernels, at::Device place, at::
 }
 
 std::vector<ComparedSizes> awkward_sizes() {
-  return {{}, {1, 3, 1, 2, 1, 1, 2}, {67, 131, 53, 4099, 6, 2, 10}, {300, 1024, 520, 2048, 3, 3, 64}};
+  return {{},
+          {1, 3, 1, 2, 1, 1, 2},
+          {67, 131, 53, 4099, 6, 2, 10},
+          {.tokens = 19, .heads = 7, .kv_heads = 1, .head_size = 128},
+          {300, 1024, 520, 2048, 3, 3, 64}};
 }
 
 }  // namespace longhaul::kernels

@@ -2,10 +2,12 @@
 #include <string_view>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
 
 #ifdef LONGHAUL_CUDA
 #include "kernels/cpu/loops.hpp"
+#include "kernels/cuda/census.hpp"
 #include "kernels/cuda/device.hpp"
 #endif
 
@@ -33,22 +35,38 @@ bool built_with_cuda() {
 #endif
 }
 
+GpuSurvey survey_gpus() {
+#ifdef LONGHAUL_CUDA
+  const nvidia::Census census = nvidia::count_gpus(!sign_of_allocated_gpus().empty());
+  GpuSurvey survey{.obstacle = census.obstacle, .has_unusable = census.has_unusable, .is_fault = census.is_fault};
+  for (const nvidia::GpuFacts& gpu : census.usable) survey.uuids.push_back(gpu.uuid);
+  if (const char* count = std::getenv("SLURM_GPUS_ON_NODE")) survey.allocated = std::strtol(count, nullptr, 10);
+  return survey;
+#else
+  return {.obstacle = "this longhaul was built without CUDA (build it with LONGHAUL_BUILD=cuda)"};
+#endif
+}
+
+void accept_lack_of_gpus(const std::string& kind, const GpuSurvey& survey) {
+  if (survey.is_fault) fail(survey.obstacle, ". Use another node, or set device: cpu to go without GPUs");
+  if (kind == "cuda") refuse("device: cuda needs a GPU, but ", survey.obstacle);
+  if (const std::string sign = sign_of_allocated_gpus(); !sign.empty()) {
+    refuse("device: auto: this job was given GPUs (", sign, "), but ", survey.obstacle,
+           ". Set device: cpu to go without them");
+  }
+  if (survey.has_unusable) log::warn("this runs on the CPU, because ", survey.obstacle);
+}
+
 std::unique_ptr<Device> open_device(const DeviceRequest& request) {
   if (request.kind == "cpu") return std::make_unique<CpuDevice>(request.threads);
+  const GpuSurvey survey = survey_gpus();
 #ifdef LONGHAUL_CUDA
-  const std::string obstacle = why_no_gpu();
-  if (obstacle.empty()) {
+  if (!survey.uuids.empty()) {
     loops::use_threads(request.threads);
     return open_cuda_device(request);
   }
-#else
-  const std::string obstacle = "this longhaul was built without CUDA (build it with LONGHAUL_BUILD=cuda)";
 #endif
-  if (request.kind == "cuda") refuse("device: cuda needs a GPU, but ", obstacle);
-  if (const std::string sign = sign_of_allocated_gpus(); !sign.empty()) {
-    refuse("device: auto: this job was given GPUs (", sign, "), but ", obstacle,
-           ". Set device: cpu to go without them");
-  }
+  accept_lack_of_gpus(request.kind, survey);
   return std::make_unique<CpuDevice>(request.threads);
 }
 

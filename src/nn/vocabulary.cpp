@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "longhaul/base/arithmetic.hpp"
+
 namespace longhaul::nn {
 namespace {
 
@@ -48,7 +50,9 @@ LossHead::LossHead(UnitSpec& norm_unit, const std::string& norm_module, const Mo
     : norm_(norm_unit, norm_module, model), table_(std::move(table)) {}
 
 Tensor LossHead::own_logits(const Context& context, const Tensor& weights, const Tensor& normed) const {
-  Tensor scores = normed.new_empty({normed.size(0), table_.rows().count});
+  // cuBLAS has its fast kernels only for rows that start at multiples of 16 bytes.
+  const int64_t tokens = table_.rows().count;
+  Tensor scores = normed.new_empty({normed.size(0), round_up(tokens, 8)}).narrow(1, 0, tokens);
   context.kernels.multiply(scores, normed, weights.t(), 1, false);
   return scores;
 }

@@ -33,7 +33,8 @@ void ParamStore::zero_gradients() {
 }
 
 void ParamStore::gather(Weights& weights) {
-  if (weights.layout.size() > 0) weights.gathering = groups_.shards->all_gather(weights.whole, weights.own);
+  comm::Group& shards = groups_.gathers != nullptr ? *groups_.gathers : *groups_.shards;
+  if (weights.layout.size() > 0) weights.gathering = shards.all_gather(weights.whole, weights.own);
 }
 
 void ParamStore::prefetch(size_t index) {

@@ -4,7 +4,7 @@
 
 namespace longhaul::train {
 
-Groups::Groups(const Mesh& mesh, const ModelConfig& model, const cluster::Communicator& ranks,
+Groups::Groups(const Mesh& mesh, const ModelConfig& model, int64_t zero_stage, const cluster::Communicator& ranks,
                comm::Transport& transport) {
   const int rank = ranks.rank();
   const auto carve = [&](const char* label, int leader) {
@@ -12,7 +12,9 @@ Groups::Groups(const Mesh& mesh, const ModelConfig& model, const cluster::Commun
   };
 
   pipeline = carve("pipeline", mesh.leader(rank, {Axis::pipeline}));
-  shards = carve("data and sequence", mesh.leader(rank, {Axis::data, Axis::ring, Axis::ulysses}));
+  const int first_shard = mesh.leader(rank, {Axis::data, Axis::ring, Axis::ulysses});
+  shards = carve("data and sequence", first_shard);
+  if (zero_stage >= 3) gathers = carve("weight gathering", first_shard);
   ring = carve("ring", mesh.leader(rank, {Axis::ring}));
   ulysses = carve("Ulysses", mesh.leader(rank, {Axis::ulysses}));
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));

@@ -2,24 +2,29 @@
 
 #include <array>
 
+#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/train/gpu_choice.hpp"
 
 namespace longhaul::train {
 
 Hardware::Hardware(const RunConfig& config, const cluster::Cluster& cluster) {
+  const kernels::GpuSurvey survey = config.device == "cpu" ? kernels::GpuSurvey{} : kernels::survey_gpus();
+  const GpuChoice choice = choose_gpu(survey, config.share_gpus, cluster.world(), cluster.node());
   cluster::agree(cluster.world(), "opening the device", [&] {
-    device = kernels::open_device({config.device, cluster.node().rank(), cluster.compute_threads()});
+    device = kernels::open_device({.kind = config.device, .gpu = choice.gpu, .threads = cluster.compute_threads()});
   });
-  const int64_t own = is_gpu() ? device->total_bytes() : cluster::available_host_bytes() / cluster.node().size();
-  std::array facts{is_gpu() ? 1.0 : 0.0, is_gpu() ? 0.0 : 1.0,
-                   -static_cast<double>(config.device_memory.value_or(own))};
+  const int64_t own =
+      is_gpu() ? device->total_bytes() / choice.sharers : cluster::available_host_bytes() / cluster.node().size();
+  std::array facts{-static_cast<double>(config.device_memory.value_or(own)), static_cast<double>(choice.sharers)};
   cluster.world().max("comparing the devices", facts);
-  if (facts[0] > 0 && facts[1] > 0) {
-    throw cluster::Agreed(ExitCode::bad_input,
-                          "device: auto found a GPU on some ranks only; set device to cuda or cpu");
-  }
-  budget = -facts[2];
-  transport = comm::open_transport(config.transport, cluster, *device, config.collective_timeout_s);
+  budget = -facts[0];
+  shares_gpus = facts[1] > 1;
+  transport = comm::open_transport(config.transport, cluster, *device, config.collective_timeout_s, config.share_gpus);
+
+  const comm::Network network = transport->network();
+  if (!network.name.empty()) log::info("network: NCCL took ", network.name);
+  if (!network.fault.empty()) log::warn(network.fault);
 }
 
 }  // namespace longhaul::train

@@ -7,9 +7,12 @@
 #include "train/launch.hpp"
 #include "train/saving.hpp"
 #include "train/step_log.hpp"
+#include "train/step_profile.hpp"
 
 namespace longhaul::train {
 namespace {
+
+constexpr int64_t kStepsBeforeProfile = 2;  // which plan products and grow the allocator
 
 class StepLoop {
  public:
@@ -113,6 +116,8 @@ class StepLoop {
     std::optional<StepRows> rows = next_rows();
     if (!rows) return false;
     rows->step = progress_.step;
+    StepProfile profile(launch_.device,
+                        launch_.cluster.world().is_root() && progress_.step == first_step_ + kStepsBeforeProfile);
     const Stopwatch watch;
     const std::optional<StepResult> result = launch_.trainer.compute_gradient(*rows, voting(watch));
     if (!result) return false;
@@ -129,6 +134,7 @@ class StepLoop {
       log_.say(str("warning: step ", progress_.step, " is skipped: its loss or gradient is not finite"));
     }
     log_.record(*result, learning_rate, progress_);
+    profile.write(progress_.step);
 
     std::array seconds{watch.seconds()};
     launch_.cluster.world().max("agreeing on the step's time", seconds);

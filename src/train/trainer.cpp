@@ -3,12 +3,15 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include "longhaul/base/arithmetic.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/base/random.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/kernels/compare.hpp"
 #include "longhaul/store/weights_digest.hpp"
 
 namespace longhaul::train {
@@ -28,7 +31,7 @@ Trainer::Trainer(const Workload& work, double budget, const cluster::Communicato
       ranks_(ranks),
       device_(device),
       transport_(transport),
-      groups_(work.mesh, work.model, ranks, transport),
+      groups_(work.mesh, work.model, work.zero_stage(), ranks, transport),
       plan_(plan_memory(work, budget)[groups_.pipeline->rank()]),
       trained_(trained_share(work.model, work.tuning(), {0, work.model.layers})),
       decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning()),
@@ -54,8 +57,28 @@ std::string Trainer::load(const state::Source& trained, const state::Source& fro
 }
 
 std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const Interruption& interruption) {
-  store_.zero_gradients();
-  return run(Pass::training, rows, interruption);
+  const auto compute = [&] {
+    store_.zero_gradients();
+    return run(Pass::training, rows, interruption);
+  };
+  const kernels::WithShortcuts* faster = kernels::shortcuts_of(device_.kernels());
+  if (faster == nullptr) return compute();
+  const int64_t taken_before = faster->shortcuts_taken();
+  std::optional<StepResult> result = compute();
+  if (!result || result->is_finite()) return result;
+
+  std::array taken{static_cast<double>(faster->shortcuts_taken() - taken_before)};
+  ranks_.max("looking for the cause of a non-finite step", taken);
+  if (taken[0] == 0) return result;
+  faster->allow_shortcuts(false);
+  result = compute();
+  if (result && result->is_finite()) {
+    log::warn("step ", rows.step + 1, " was not finite with cuDNN's attention, and is without it; this launch goes on ",
+              "with flash attention");
+  } else {
+    faster->allow_shortcuts(true);
+  }
+  return result;
 }
 
 std::optional<StepResult> Trainer::evaluate(const StepRows& rows, const Interruption& interruption) {

@@ -4,8 +4,5 @@ target_include_directories(longhaul_fake_nccl PRIVATE fake_nccl PUBLIC ${PROJECT
 target_link_libraries(longhaul_fake_nccl PUBLIC longhaul_comm PRIVATE MPI::MPI_CXX)
 longhaul_use_aten(longhaul_fake_nccl)
 
-longhaul_test(comm ATEN RANKS 4 SOURCES group_test.cpp transport_test.cpp LINKS longhaul_fake_nccl)
-if(LONGHAUL_CUDA)
-  set_source_files_properties(group_test.cpp PROPERTIES COMPILE_DEFINITIONS LONGHAUL_CUDA)
-endif()
+longhaul_test(comm ATEN RANKS 4 SOURCES group_test.cpp transport_test.cpp network_test.cpp LINKS longhaul_fake_nccl)
 longhaul_test(ledger ATEN SOURCES ledger_test.cpp LINKS longhaul_comm)

@@ -1,5 +1,4 @@
 // One suite for every transport, on four ranks.
-#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
 #include <gmock/gmock.h>
@@ -29,12 +28,10 @@ class GroupTest : public testing::TestWithParam<std::string> {
     at::set_num_threads(1);
     const cluster::Cluster& cluster = test::mpi_cluster();
     if (GetParam().starts_with("gpu_")) {
-#ifdef LONGHAUL_CUDA
-      if (at::hasCUDA()) device = kernels::open_device({"cuda", cluster.node().rank()});
-#endif
-      if (!device) GTEST_SKIP() << "needs the CUDA build and a GPU";
-      transport = open_transport(GetParam() == "gpu_mpi" ? "mpi" : "auto", cluster, *device, 600);
-      if (GetParam() != "gpu_" + transport->name()) GTEST_SKIP() << "needs a GPU for each rank";
+      const int gpus = static_cast<int>(kernels::survey_gpus().uuids.size());
+      if (gpus == 0) GTEST_SKIP() << "needs the CUDA build and a GPU";
+      device = kernels::open_device({.kind = "cuda", .gpu = cluster.node().rank() % gpus});
+      transport = open_transport(GetParam() == "gpu_mpi" ? "mpi" : "nccl", cluster, *device, 600, /*may_share=*/true);
       return;
     }
     device = std::make_unique<test::LazyDevice>();

@@ -24,20 +24,27 @@ const cluster::Communicator& world() { return test::mpi_cluster().world(); }
 const test::LazyDevice device;
 
 TEST(Choice, AutoIsNcclOnlyWithAGpuForEachRank) {
-  EXPECT_TRUE(chooses_nccl("auto", {true, {"a", "b"}}));
-  EXPECT_TRUE(chooses_nccl("auto", {true, {"a"}}));
-  EXPECT_FALSE(chooses_nccl("auto", {true, {"a", "b", "a"}}));
-  EXPECT_FALSE(chooses_nccl("auto", {true, {"a", ""}}));
-  EXPECT_FALSE(chooses_nccl("auto", {false, {"", ""}}));
-  EXPECT_FALSE(chooses_nccl("mpi", {true, {"a", "b"}}));
+  EXPECT_TRUE(chooses_nccl("auto", {.built_with_nccl = true, .on_gpus = true}));
+  EXPECT_FALSE(chooses_nccl("auto", {.built_with_nccl = true, .on_gpus = true, .shared = true, .may_share = true}));
+  EXPECT_FALSE(chooses_nccl("auto", {.built_with_nccl = true}));
+  EXPECT_FALSE(chooses_nccl("auto", {}));
+  EXPECT_FALSE(chooses_nccl("mpi", {.built_with_nccl = true, .on_gpus = true}));
+}
+
+TEST(Choice, RanksBarredFromEachOthersGpusAreToldTheFix) {
+  const Hardware hardware{.built_with_nccl = true, .on_gpus = true, .isolated = true};
+  for (const char* kind : {"auto", "nccl"}) {
+    EXPECT_THAT(test::refusal([&] { chooses_nccl(kind, hardware); }), HasSubstr("--gpu-bind=none"));
+  }
+  EXPECT_FALSE(chooses_nccl("mpi", hardware));
 }
 
 TEST(Choice, NcclIsRefusedWhereItCannotWork) {
   const auto refusal = [](const Hardware& hardware) { return test::refusal([&] { chooses_nccl("nccl", hardware); }); };
-  EXPECT_THAT(refusal({false, {""}}), HasSubstr("transport: nccl needs the CUDA build"));
-  EXPECT_THAT(refusal({true, {""}}), HasSubstr("the device is the CPU"));
-  EXPECT_THAT(refusal({true, {"a", "a"}}), HasSubstr("ranks share one"));
-  EXPECT_TRUE(chooses_nccl("nccl", {true, {"a", "a"}, true}));
+  EXPECT_THAT(refusal({}), HasSubstr("transport: nccl needs the CUDA build"));
+  EXPECT_THAT(refusal({.built_with_nccl = true}), HasSubstr("the device is the CPU"));
+  EXPECT_THAT(refusal({.built_with_nccl = true, .on_gpus = true, .shared = true}), HasSubstr("share_gpus: true"));
+  EXPECT_TRUE(chooses_nccl("nccl", {.built_with_nccl = true, .on_gpus = true, .shared = true, .may_share = true}));
   EXPECT_THAT([] { open_transport("nccl", test::mpi_cluster(), device, 60); },
               testing::Throws<cluster::Agreed>(testing::Property(&cluster::Agreed::code, ExitCode::bad_input)));
 }

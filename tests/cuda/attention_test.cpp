@@ -125,8 +125,9 @@ class CudnnAttention : public FlashAttention {
     if (place.is_cpu()) kernels = (own = test::emulated_hopper_kernels(16)).get();
     cudnn = {fault};
     testing::internal::CaptureStderr();
-    for (const Comparison& result : compare_kernels(*kernels, place, at::kBFloat16, sizes)) {
-      EXPECT_TRUE(result.passed()) << result.kernel;
+    const std::optional<Comparison> result = shortcuts_of(*kernels)->check_shortcuts(at::kBFloat16, sizes);
+    if (result) {
+      EXPECT_EQ(result->passed(), fault == test::CudnnFault::none) << result->error;
     }
     return testing::internal::GetCapturedStderr();
   }
@@ -180,6 +181,8 @@ TEST_P(CudnnAttention, TakesNoWindowAndNoCausalRectangle) {
 
 TEST_P(CudnnAttention, TakesFusedMisalignedAndSingleHeads) {
   const AttentionMask mask{units({19}), units({19})};
+  start({}, {.heads = 1, .kv_heads = 1});
+  shortcuts_of(*kernels)->check_shortcuts(at::kBFloat16, {});
   const Tensor fused = normal({19 * unit, 8, 16}, at::kBFloat16);
   const Qkv views{fused.narrow(1, 0, 4), fused.narrow(1, 4, 2), fused.narrow(1, 6, 2)};
   expect_calls(views, mask, 1, 1);
@@ -201,7 +204,9 @@ using CudnnCheck = CudnnAttention;
 
 TEST_P(CudnnCheck, AdmitsOnlyWhatItHasCompared) {
   const AttentionMask mask{units({16}), units({16})};
-  EXPECT_EQ(start(), "attention: cuDNN from 16 tokens, at head size 16\n");
+  EXPECT_EQ(start(), "attention: cuDNN 9.20.1, 4:2 heads of size 16, from 16 tokens\n");
+  const Qkv qkv = inputs(mask);
+  expect_calls({qkv.q, qkv.q, qkv.q}, mask, 0, 1);
   expect_calls(inputs(mask, 32), mask, 0, 1);
   EXPECT_EQ(start({}, {.tokens = 3, .head_size = 136}), "");
   EXPECT_EQ(start({}, {.tokens = 3, .longest_row = 15}), "");
@@ -211,8 +216,10 @@ TEST_P(CudnnCheck, AdmitsOnlyWhatItHasCompared) {
 
 TEST_P(CudnnCheck, GivesUpOnAWrongResultOrAnError) {
   using enum test::CudnnFault;
-  for (const test::CudnnFault fault : {no_forward_plan, no_backward_plan, wrong_log_sum_exp, wrong_gradient}) {
-    EXPECT_THAT(start(fault), testing::MatchesRegex("warning: cuDNN's attention failed, so flash [^\n]*\n"));
+  for (const test::CudnnFault fault :
+       {no_forward_plan, no_backward_plan, wrong_log_sum_exp, wrong_gradient, nan_at_negative_scores}) {
+    EXPECT_THAT(start(fault),
+                testing::MatchesRegex("warning: the attention of cuDNN 9.20.1 failed, so flash [^\n]*\n"));
     expect_calls({units({35}), units({35})}, 0, 1);
   }
 }
@@ -232,6 +239,23 @@ TEST_P(CudnnCheck, FinishesWithFlashAndSaysSoOnceWhenALaterPlanFails) {
   }
 }
 
+TEST_P(CudnnCheck, PassesASoundOneAtTheHeadsOfRealModels) {
+  for (const int64_t head_size : {64, 128}) {
+    EXPECT_THAT(start({}, {.heads = 6, .kv_heads = 1, .head_size = head_size}), testing::StartsWith("attention: "));
+  }
+}
+
+TEST_P(CudnnCheck, ResultsAreTheSameWhereCallsEndEarly) {
+  constexpr int64_t kQueriesACall = 18, kPaddedValues = int64_t{4} * 32;
+  kernels = (own = test::emulated_hopper_kernels(16, kQueriesACall * kPaddedValues)).get();
+  expect_calls({units({7, 7, 7, 40, 2}), units({7, 9, 7, 45, 2}), true, 11}, 0, 5);
+  for (const int64_t to_cudnn : {0, 1}) {
+    expect_calls({units({3, 55, 2}), units({3, 55, 2})}, to_cudnn, 5 - to_cudnn);
+    expect_calls({units({3, 54, 2}), units({4, 21, 2}), false}, to_cudnn, 5);
+    shortcuts_of(*kernels)->check_shortcuts(at::kBFloat16, {});
+  }
+}
+
 TEST_P(CudnnCheck, PassesOnALackOfMemory) {
   const AttentionMask mask{units({16}), units({16})};
   cudnn.fault = test::CudnnFault::out_of_memory;
@@ -240,10 +264,24 @@ TEST_P(CudnnCheck, PassesOnALackOfMemory) {
 
 INSTANTIATE_TEST_SUITE_P(On, CudnnCheck, testing::Values("host"), [](const auto& named) { return named.param; });
 
+TEST(AttentionCalls, EndBeforeThirtyTwoBitsOverflow) {
+  constexpr int64_t kHeads = 64, kPaddedSize = 96;  // heads of size 80
+  const Segments row{{0, 200'000, 349'000, 350'000, 1'500'000, 1'500'001}};
+  for (const nvidia::CudnnLengths cudnn : {nvidia::CudnnLengths{}, {.shortest = 4096, .longest = INT32_MAX}}) {
+    int64_t done = 0;
+    for (const nvidia::AttentionCall& call : nvidia::plan_calls({row, row}, cudnn, nvidia::most_queries(kHeads, 80))) {
+      EXPECT_LE(call.queries.count * kHeads * kPaddedSize, INT32_MAX);
+      EXPECT_EQ(call.queries.begin, done);
+      done += call.queries.count;
+    }
+    EXPECT_EQ(done, row.offsets.back());
+  }
+}
+
 TEST(AttentionCalls, GiveCudnnFewLengthsOfWholeBlocksAndMostOfTheWork) {
   const auto share = [](int32_t tokens, int64_t longest) {
     const Segments row{{0, tokens}};
-    return nvidia::plan_calls({row, row}, {4096, longest}).front().queries.count;
+    return nvidia::plan_calls({row, row}, {4096, longest}, INT32_MAX).front().queries.count;
   };
   std::set<int64_t> lengths;
   for (int32_t tokens = 4096; tokens < 1 << 18; tokens += 61) {

@@ -27,21 +27,38 @@ TEST(Census, SaysWhyThereIsNoGpu) {
   EXPECT_THAT(census_of({.gpus = {kV100}}).obstacle, HasSubstr("V100-SXM2-32GB has compute capability 7.0"));
 }
 
-TEST(Census, DealsGpusToRanksUnderEitherBinding) {
-  const auto dealt = [](const std::vector<cudaDeviceProp>& visible) {
-    const Census census = census_of({.gpus = visible});
-    EXPECT_EQ(census.obstacle, "");
-    return std::vector{census.for_rank(0).index, census.for_rank(1).index, census.for_rank(2).index,
-                       census.for_rank(3).index};
+TEST(Census, TellsABrokenNodeFromAWrongRequest) {
+  const auto is_fault = [](const Machine& site, bool were_allocated) {
+    machine() = site;
+    return count_gpus(were_allocated).is_fault;
   };
-  EXPECT_THAT(dealt({kA100, kA100, kA100, kA100}), testing::ElementsAre(0, 1, 2, 3));
-  EXPECT_THAT(dealt({kA100}), testing::ElementsAre(0, 0, 0, 0));
-  EXPECT_THAT(dealt({kA100, kV100, kA100}), testing::ElementsAre(0, 2, 0, 2));
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  for (const bool were_allocated : {false, true}) {
+    EXPECT_TRUE(is_fault({.gpus = {kA100}, .start_failure = cudaErrorUnknown}, were_allocated));
+    EXPECT_EQ(is_fault({.driver_version = 0}, were_allocated), were_allocated);
+    EXPECT_EQ(is_fault({.start_failure = cudaErrorStubLibrary}, were_allocated), were_allocated);
+    EXPECT_EQ(is_fault({}, were_allocated), were_allocated);
+    EXPECT_FALSE(is_fault({.driver_version = 12040, .gpus = {kA100}}, were_allocated));
+    EXPECT_FALSE(is_fault({.gpus = {kV100}}, were_allocated));
+  }
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  EXPECT_FALSE(is_fault({}, true));
+  unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
+TEST(Census, NamesTheUsableGpusByUuid) {
+  cudaDeviceProp named = kA100;
+  named.uuid = {{'\xfe', 0, ' '}};
+  const Census census = census_of({.gpus = {kV100, named}});
+  EXPECT_EQ(census.obstacle, "");
+  ASSERT_EQ(census.usable.size(), 1U);
+  EXPECT_EQ(census.usable[0].index, 1);
+  EXPECT_EQ(census.usable[0].uuid, "fe0020" + std::string(26, '0'));
 }
 
 TEST(Census, UsesCudnnFromHopperUnlessToldNotTo) {
   const auto shortest = [](const cudaDeviceProp& gpu) {
-    return shortest_for_cudnn(census_of({.gpus = {gpu}}).for_rank(0));
+    return shortest_for_cudnn(census_of({.gpus = {gpu}}).usable.at(0));
   };
   constexpr cudaDeviceProp kH100{"NVIDIA H100 PCIe", 9, 0, 114, 80}, kB200{"NVIDIA B200", 10, 0, 148, 180};
   setenv("LONGHAUL_CUDNN_ATTENTION", "0", 1);
@@ -62,6 +79,12 @@ TEST(Census, KnowsModelsByWholeWords) {
   EXPECT_EQ(peak_rates("NVIDIA A100 80GB PCIe").float32, 19.5e12);
   EXPECT_EQ(peak_rates("NVIDIA H100 80GB HBM3").bfloat16, 989e12);
   EXPECT_EQ(peak_rates("NVIDIA H100 PCIe").bfloat16, 756e12);
+  EXPECT_EQ(peak_rates("NVIDIA GB200").bfloat16, 2500e12);
+  EXPECT_EQ(peak_rates("NVIDIA B300 SXM6 AC").bfloat16, 2250e12);
+  EXPECT_EQ(peak_rates("NVIDIA RTX PRO 6000 Blackwell Server Edition").bfloat16, 480e12);
+  EXPECT_DOUBLE_EQ(peak_rates("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition").bfloat16, 438.9e12);
+  EXPECT_EQ(peak_rates("NVIDIA GeForce RTX 5090").bfloat16, 209.5e12);
+  EXPECT_EQ(peak_rates("NVIDIA GeForce RTX 5090 Laptop GPU").bfloat16, 0);
   EXPECT_EQ(peak_rates("NVIDIA RTX A4000").bfloat16, 0);
   EXPECT_EQ(peak_rates("NVIDIA A100-SXM4-40GB MIG 1g.5gb").bfloat16, 0);
 }

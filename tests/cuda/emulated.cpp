@@ -5,11 +5,16 @@
 
 namespace longhaul::test {
 
-std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest) {
+std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest, int64_t most_query_values) {
   register_cuda_stand_ins();
   // So few multiprocessors that even small inputs take blocks round their loops.
   return std::make_unique<kernels::nvidia::CudaKernels>(
-      kernels::nvidia::Gpu{at::kCPU, 2, []() -> void* { return nullptr; }, shortest});
+      kernels::nvidia::Gpu{.place = at::kCPU,
+                           .multiprocessors = 2,
+                           .current_stream = []() -> void* { return nullptr; },
+                           .shortest_for_cudnn = shortest,
+                           .cudnn_version = 92001,
+                           .most_query_values = most_query_values});
 }
 
 const kernels::Kernels& emulated_cuda_kernels() {

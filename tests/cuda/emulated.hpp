@@ -10,7 +10,7 @@ namespace longhaul::test {
 // the ATen operators that only CUDA has.
 const kernels::Kernels& emulated_cuda_kernels();
 
-// New ones that, once compare_kernels has checked it, send spans of at least `shortest` to the stand-in for cuDNN.
-std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest);
+// New ones that, once check_shortcuts has passed it, send spans of at least `shortest` to the stand-in for cuDNN.
+std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest, int64_t most_query_values = INT32_MAX);
 
 }  // namespace longhaul::test

@@ -149,6 +149,7 @@ class Dense {
   Dense(const Tensor& q, const Tensor& k, const Tensor& v, bool causal)
       : queries(heads(q)), keys(heads(k)), values(heads(v)), key_(c10::str(causal, layout(q), layout(k), layout(v))) {
     ++cudnn_stand_in().calls;
+    cudnn_stand_in().heads.insert(c10::str(q.size(1), ":", k.size(1)));
     TORCH_CHECK_WITH(OutOfMemoryError, cudnn_stand_in().fault != CudnnFault::out_of_memory, "out of memory");
     TORCH_CHECK(q.size(3) <= 128 && k.size(2) > 1, "cuDNN has no plan for these sizes");
     TORCH_CHECK(!causal || q.size(2) == k.size(2), "a GPU would line the first query up with the first key");
@@ -214,6 +215,9 @@ std::tuple<Tensor, Tensor, Tensor> cudnn_backward(const Tensor& grad_out, const 
                      dropout, causal, seed, offset, scale, {}, {});
   --calls;
   if (cudnn_stand_in().fault == CudnnFault::wrong_gradient) grad_k[0].zero_();
+  const bool overflows =
+      cudnn_stand_in().fault == CudnnFault::nan_at_negative_scores && lse.min().item<float>() < -88.8;
+  if (overflows || cudnn_stand_in().fault == CudnnFault::nan_gradient) grad_q[0][0][0].fill_(NAN);
   return {Dense::laid_out_like(q, grad_q), Dense::laid_out_like(k, grad_k), Dense::laid_out_like(v, grad_v)};
 }
 

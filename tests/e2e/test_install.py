@@ -139,7 +139,7 @@ def test_the_man_page_and_the_completion_know_every_command(prefix, home):
 def test_the_version_names_the_commit_and_the_libraries():
     lines = longhaul("--version", {}).stdout.splitlines()
     facts = dict(line.split(": ") for line in lines[1:])
-    assert list(facts) == ["commit", "MPI", "LibTorch", "CUDA", "NCCL", "HDF5"]
+    assert list(facts) == ["commit", "MPI", "LibTorch", "CUDA", "NCCL", "cuDNN", "HDF5"]
     assert all(re.search(r"\d+\.\d+", text) for text in (lines[0], facts["MPI"], facts["LibTorch"], facts["HDF5"]))
     assert re.fullmatch("[0-9a-f]{12,}(-dirty)?|unknown", facts["commit"])
 

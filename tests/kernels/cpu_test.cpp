@@ -88,9 +88,21 @@ TEST(OpenDevice, NeverFallsBackToTheCpuSilently) {
   if (open_device({"auto"})->place().is_cuda()) GTEST_SKIP() << "this machine has a GPU";
   EXPECT_THAT(test::refusal([] { open_device({"cuda"}); }), HasSubstr("device: cuda needs a GPU"));
   setenv("SLURM_JOB_GPUS", "0", 1);
-  EXPECT_THAT(test::refusal([] { open_device({"auto"}); }), HasSubstr("was given GPUs"));
+  EXPECT_THROW(open_device({"auto"}), std::runtime_error);
+  EXPECT_THAT(test::refusal([] { accept_lack_of_gpus("auto", {}); }), HasSubstr("was given GPUs"));
   EXPECT_TRUE(open_device({"cpu"})->place().is_cpu());
   unsetenv("SLURM_JOB_GPUS");
+
+  testing::internal::CaptureStderr();
+  accept_lack_of_gpus("auto", {.obstacle = "the driver is old", .has_unusable = true});
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "warning: this runs on the CPU, because the driver is old\n");
+}
+
+TEST(OpenDevice, ABrokenNodeIsAFailureAndNotBadInput) {
+  for (const char* kind : {"auto", "cuda"}) {
+    const auto open = [&] { accept_lack_of_gpus(kind, {.obstacle = "CUDA does not start", .is_fault = true}); };
+    EXPECT_THAT([&] { test::refusal(open); }, testing::ThrowsMessage<std::runtime_error>(HasSubstr("does not start")));
+  }
 }
 
 }  // namespace

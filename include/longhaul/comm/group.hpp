@@ -37,12 +37,19 @@ class Group {
   virtual Pending exchange(const std::vector<Message>& sends, const std::vector<Message>& receives) = 0;
 };
 
+// What carries tensors between nodes.
+struct Network {
+  std::string name;   // "RDMA on mlx5_0"; empty where the transport cannot tell, or has no use for one
+  std::string fault;  // if it is much slower than the nodes' cards allow
+};
+
 // Makes groups of one kind: MPI or NCCL. It must outlive them.
 class Transport {
  public:
   virtual ~Transport() = default;
 
   virtual std::string name() const = 0;
+  virtual Network network() const { return {}; }  // the same on all ranks
 
   // Collective over `ranks`. `label` names the group in errors.
   virtual std::unique_ptr<Group> make_group(const cluster::Communicator& ranks, const std::string& label) = 0;
@@ -51,9 +58,9 @@ class Transport {
   virtual void synchronize() = 0;
 };
 
-// Collective. `kind` is the key `transport`: auto, mpi or nccl. `device` must outlive the result.
-// A choice that cannot work is thrown as cluster::Agreed.
+// Collective. `kind` is the key `transport`: auto, mpi or nccl. `device` must outlive the result. `may_share` is the
+// key `share_gpus`. A choice that cannot work is thrown as cluster::Agreed.
 std::unique_ptr<Transport> open_transport(const std::string& kind, const cluster::Cluster& cluster,
-                                          const kernels::Device& device, double timeout_s);
+                                          const kernels::Device& device, double timeout_s, bool may_share = false);
 
 }  // namespace longhaul::comm

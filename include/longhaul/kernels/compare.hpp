@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,18 +22,27 @@ struct ComparedSizes {
   int64_t longest_row = INT32_MAX;  // shortcuts for longer rows than will come need no check
 };
 
-// Kernels with faster ways that they can do without. They take one only after compare_kernels has had them check it.
+// Kernels with faster ways that they can do without: cuDNN's attention. They take one only at sizes that have passed.
 class WithShortcuts {
  public:
   virtual ~WithShortcuts() = default;
-  virtual void check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const = 0;
+
+  // Nothing if there is no shortcut for these sizes. One that fails is given up, with a warning.
+  virtual std::optional<Comparison> check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const = 0;
+
+  virtual int64_t shortcuts_taken() const = 0;  // so far
+  virtual void allow_shortcuts(bool allowed) const = 0;
 };
+
+inline const WithShortcuts* shortcuts_of(const Kernels& kernels) {  // null if they have none
+  return dynamic_cast<const WithShortcuts*>(&kernels);
+}
 
 // Runs every kernel and its reference on the same seeded inputs, on `place`.
 std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place, at::ScalarType type,
                                         const ComparedSizes& sizes);
 
-// Attention alone, causal and unmasked, over one span of sizes.tokens and a short one.
+// Attention alone, over one span of sizes.tokens and a short one: causal, unmasked, and with very negative scores.
 Comparison compare_long_attention(const Kernels& kernels, at::Device place, at::ScalarType type,
                                   const ComparedSizes& sizes);
 

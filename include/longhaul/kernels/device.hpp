@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "longhaul/kernels/kernels.hpp"
 
@@ -67,15 +68,31 @@ class Device {
   virtual double peak_flops(at::ScalarType type) const = 0;  // 0 where unknown
 };
 
+// The GPUs that this process could use.
+struct GpuSurvey {
+  std::vector<std::string> uuids;
+  std::string obstacle;       // why there are none
+  bool has_unusable = false;  // there is a GPU, but it or its driver is too old
+  bool is_fault = false;  // the obstacle lies with this node, and not with the command, the build or the site's set-up
+  int64_t allocated = 0;  // how many Slurm gave this node; 0 where unknown
+};
+
+// Prints nothing, needs no driver, and creates no CUDA context.
+GpuSurvey survey_gpus();
+
 struct DeviceRequest {
   std::string kind;  // the key `device`: auto, cpu or cuda
-  int local_rank = 0;
+  int gpu = 0;       // among the survey's
   int threads = 1;
 };
 
 bool built_with_cuda();
 
-// Does not communicate. Refuses `cuda` without a usable GPU, and `auto` without one in an allocation given GPUs.
+// For a process with no usable GPU: returns only if `kind`, auto or cuda, may go on with the CPU. A fault of the node
+// is a failure. `cuda` is refused, and so is `auto` in an allocation given GPUs.
+void accept_lack_of_gpus(const std::string& kind, const GpuSurvey& survey);
+
+// Does not communicate.
 std::unique_ptr<Device> open_device(const DeviceRequest& request);
 
 }  // namespace longhaul::kernels

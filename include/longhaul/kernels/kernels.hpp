@@ -114,7 +114,8 @@ class Kernels {
                                  const AttentionMask& mask) const = 0;
 
   // Summarizes logits [T,V], V > 0, which are those of tokens first_token to first_token + V. `targets` is [T] int64.
-  // kTargetLogit is 0 for a target outside that range, and kBestToken is the lowest of equals.
+  // kTargetLogit is 0 for a target outside that range, and kBestToken is the lowest of equals. Here and below,
+  // the logits may have a longer first stride.
   virtual Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const = 0;
 
   // Given the summary over the whole vocabulary, turns logits in place into the gradient of sum(weights * loss), and

@@ -12,6 +12,7 @@ namespace longhaul::state {
 struct StoreGroups {
   comm::Group* shards = nullptr;                          // the data and sequence ranks
   std::array<comm::Group*, nn::kSharingKinds> sharers{};  // by nn::Sharing; null for nobody
+  comm::Group* gathers = nullptr;  // the same ranks as `shards`, if weights are to travel apart from gradients
 };
 
 enum class Use { weights, gradients, both };

@@ -15,7 +15,8 @@ struct Hardware {
 
   std::unique_ptr<kernels::Device> device;
   std::unique_ptr<comm::Transport> transport;
-  double budget = 0;  // the bytes that every rank can use
+  double budget = 0;         // the bytes that every rank can use
+  bool shares_gpus = false;  // on any node
 };
 
 }  // namespace longhaul::train

@@ -43,6 +43,7 @@ class Trainer {
   std::string load(const state::Source& trained, const state::Source& frozen);
 
   // Nothing if it was given up. This is the one time in a step that the host waits for the device.
+  // A result that is not finite is computed once more without the kernels' shortcuts, if any rank took one.
   std::optional<StepResult> compute_gradient(const StepRows& rows, const Interruption& interruption = {});
 
   // The loss and the count of correct targets over any number of rows, without dropout. It changes no state.

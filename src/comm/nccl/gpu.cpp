@@ -2,6 +2,8 @@
 
 #include <c10/cuda/CUDAStream.h>
 
+#include <array>
+
 #include "comm/nccl/nccl_transport.hpp"
 #include "kernels/cuda/event.hpp"
 
@@ -52,17 +54,19 @@ c10::DeviceIndex index_of(at::Device place) { return place.has_index() ? place.i
 
 }  // namespace
 
-std::string gpu_identity(at::Device place) {
-  cudaDeviceProp properties{};
-  nvidia::check(cudaGetDeviceProperties(&properties, index_of(place)), "identifying the GPU");
-  return {properties.uuid.bytes, sizeof(properties.uuid.bytes)};
+std::string card_address(at::Device place) {
+  std::array<char, 32> address{};
+  nvidia::check(cudaDeviceGetPCIBusId(address.data(), address.size(), index_of(place)), "identifying the GPU");
+  return address.data();
 }
 
 std::unique_ptr<Transport> open_nccl_on_gpu(const cluster::Cluster& cluster, const kernels::Device& device,
-                                            double timeout_s) {
+                                            double timeout_s, bool shares_gpus) {
   const c10::DeviceIndex gpu = index_of(device.place());
   choose_gpu(gpu);  // a communicator belongs to the current one
-  return open_nccl_transport(cluster, device, timeout_s, [gpu] { return std::make_unique<CudaSideStream>(gpu); });
+  return open_nccl_transport(cluster, device,
+                             {.timeout_s = timeout_s, .shares_gpus = shares_gpus, .nodes = cluster.node_count()},
+                             [gpu] { return std::make_unique<CudaSideStream>(gpu); });
 }
 
 }  // namespace longhaul::comm

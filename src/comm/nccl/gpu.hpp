@@ -8,9 +8,10 @@
 // The part of this layer that only a GPU runs.
 namespace longhaul::comm {
 
-std::string gpu_identity(at::Device place);  // the same in every process, whichever GPUs each can see
+// On the node's PCI bus, by which NCCL tells GPUs apart. The MIG slices of a card all have the same.
+std::string card_address(at::Device place);
 
 std::unique_ptr<Transport> open_nccl_on_gpu(const cluster::Cluster& cluster, const kernels::Device& device,
-                                            double timeout_s);
+                                            double timeout_s, bool shares_gpus);
 
 }  // namespace longhaul::comm

@@ -2,13 +2,17 @@
 
 #include <cstdlib>
 #include <exception>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/io/files.hpp"
 
 #include "comm/checked_group.hpp"
+#include "comm/network.hpp"
 
 namespace longhaul::comm {
 namespace {
@@ -156,13 +160,55 @@ class NcclGroup final : public Group {
   ncclComm_t comm_ = nullptr;
 };
 
+// A communicator of this rank alone. NCCL has no call that names its network, but describes the machine in a file when
+// it makes a communicator. This one then stays, because NCCL unloads a site's plugin with the last.
+class Probe {
+ public:
+  Probe() {
+    constexpr const char* kVariable = "NCCL_TOPO_DUMP_FILE";
+    const std::string operation = "starting NCCL";
+    ncclUniqueId id{};
+    check(ncclGetUniqueId(&id), operation);  // also copies nccl.conf into the environment
+    const char* given = std::getenv(kVariable);
+    const std::string users_file = given == nullptr ? "" : given;
+    const io::File dump = io::File::in_memory();
+    setenv(kVariable, dump.path().c_str(), 1);
+    const ncclResult_t result = ncclCommInitRank(&comm_, 1, id, 0);
+    users_file.empty() ? unsetenv(kVariable) : setenv(kVariable, users_file.c_str(), 1);
+    check(result, operation);
+    topology_ = io::read_file(dump.path());
+  }
+
+  Probe(const Probe&) = delete;
+  Probe& operator=(const Probe&) = delete;
+
+  ~Probe() {
+    if (std::uncaught_exceptions() == 0) ncclCommDestroy(comm_);
+  }
+
+  const std::string& topology() const { return topology_; }
+
+ private:
+  ncclComm_t comm_ = nullptr;
+  std::string topology_;
+};
+
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(const cluster::Cluster& cluster, const kernels::Device& device, double timeout_s,
+  NcclTransport(const cluster::Cluster& cluster, const kernels::Device& device, const NcclOptions& options,
                 std::function<std::unique_ptr<NcclStream>()> make_stream)
-      : cluster_(cluster), device_(device), make_stream_(std::move(make_stream)), ledger_(timeout_s) {}
+      : cluster_(cluster), device_(device), make_stream_(std::move(make_stream)), ledger_(options.timeout_s) {
+    if (cluster.world().size() == 1) return;
+    Network own;
+    cluster::agree(cluster.world(), "finding the network", [&] {
+      const cluster::Waiting waiting("starting NCCL");
+      own = find_network(probe_.emplace().topology(), options.sysfs);
+    });
+    network_ = gather_networks(own, cluster, options.nodes);
+  }
 
   std::string name() const override { return "nccl"; }
+  Network network() const override { return network_; }
 
   std::unique_ptr<Group> make_group(const cluster::Communicator& ranks, const std::string& label) override {
     std::unique_ptr<Group> wire;
@@ -177,19 +223,32 @@ class NcclTransport final : public Transport {
   const kernels::Device& device_;
   std::function<std::unique_ptr<NcclStream>()> make_stream_;
   Ledger ledger_;
+  std::optional<Probe> probe_;
+  Network network_;
 };
+
+// NCCL refuses two ranks on one card of one host, so each rank poses as a host. They then talk over the network.
+void pose_as_hosts(const cluster::Cluster& cluster, int nodes) {
+  const int rank = cluster.world().rank();
+  setenv("NCCL_HOSTID", str("rank-", rank, '-', cluster.host(rank)).c_str(), 1);
+  setenv("NCCL_MNNVL_ENABLE", "0", 1);  // NVLink between hosts would join the card to itself
+  if (nodes > 1) return;
+  setenv("NCCL_NET", "Socket", 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+}
 
 }  // namespace
 
 std::unique_ptr<Transport> open_nccl_transport(const cluster::Cluster& cluster, const kernels::Device& device,
-                                               double timeout_s,
+                                               const NcclOptions& options,
                                                std::function<std::unique_ptr<NcclStream>()> make_stream) {
   // Kernels of several communicators then start in the order of the calls, which all ranks share. Otherwise two ranks
   // may each fill their GPU with a kernel that waits for the other. They still overlap, from CUDA 12.3.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   // A nonblocking call could return before its kernel is in the stream, and the event after it would come too early.
   setenv("NCCL_COMM_BLOCKING", "1", 1);
-  return std::make_unique<NcclTransport>(cluster, device, timeout_s, std::move(make_stream));
+  if (options.shares_gpus) pose_as_hosts(cluster, options.nodes);
+  return std::make_unique<NcclTransport>(cluster, device, options, std::move(make_stream));
 }
 
 }  // namespace longhaul::comm

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -23,8 +24,16 @@ class SideStream {
 
 using NcclStream = SideStream<cudaStream_t>;
 
+struct NcclOptions {
+  double timeout_s = 0;
+  bool shares_gpus = false;  // on any node
+  int nodes = 1;
+  std::filesystem::path sysfs = "/sys";
+};
+
+// Collective.
 std::unique_ptr<Transport> open_nccl_transport(const cluster::Cluster& cluster, const kernels::Device& device,
-                                               double timeout_s,
+                                               const NcclOptions& options,
                                                std::function<std::unique_ptr<NcclStream>()> make_stream);
 
 }  // namespace longhaul::comm

@@ -7,6 +7,7 @@
 #include "kernels/attention_tiles.hpp"
 #include "kernels/cpu/blocked.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/profiled.hpp"
 
 namespace longhaul::kernels {
 namespace {
@@ -64,6 +65,7 @@ Qkv dense_heads(const Qkv& qkv) { return {dense_heads(qkv.q), dense_heads(qkv.k)
 }  // namespace
 
 Attended CpuKernels::attention(const Qkv& qkv, const AttentionMask& mask) const {
+  const Profiled profiled(__func__);
   const Tensor& q = qkv.q;
   if (q.scalar_type() != at::kFloat) return attend_tiles(flash_tiles(mask), qkv, forward);
   Attended result{q.new_empty(q.sizes()), q.new_empty({q.size(1), q.size(0)})};
@@ -74,6 +76,7 @@ Attended CpuKernels::attention(const Qkv& qkv, const AttentionMask& mask) const 
 
 Qkv CpuKernels::attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                                    const AttentionMask& mask) const {
+  const Profiled profiled(__func__);
   if (qkv.q.scalar_type() != at::kFloat) {
     return attend_tiles_backward(flash_tiles(mask), grad_out, qkv, result, backward);
   }

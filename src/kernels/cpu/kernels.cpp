@@ -7,6 +7,7 @@
 #include "longhaul/base/arithmetic.hpp"
 
 #include "kernels/cpu/loops.hpp"
+#include "kernels/cpu/profiled.hpp"
 #include "kernels/dropout_mask.hpp"
 
 namespace longhaul::kernels {
@@ -58,6 +59,7 @@ Tensor sum_over_tokens(const Tensor& rows, int64_t width, bool wanted,
 }  // namespace
 
 Normed CpuKernels::add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const {
+  const Profiled profiled(__func__);
   if (!is_float(input)) return ReferenceKernels::add_rms_norm(input, branch, weight, epsilon);
   Normed result{branch.defined() ? input.new_empty(input.sizes()) : input, input.new_empty(input.sizes())};
   const Rows inputs(input), branches(branch), sums(result.sum), normed(result.normed), weights(weight);
@@ -71,6 +73,7 @@ Normed CpuKernels::add_rms_norm(const Tensor& input, const Tensor& branch, const
 
 Tensor CpuKernels::rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
                                      const Tensor& weight, double epsilon, const Tensor& grad_weight) const {
+  const Profiled profiled(__func__);
   if (!is_float(sum)) {
     return ReferenceKernels::rms_norm_backward(grad_normed, grad_residual, sum, weight, epsilon, grad_weight);
   }
@@ -86,6 +89,7 @@ Tensor CpuKernels::rms_norm_backward(const Tensor& grad_normed, const Tensor& gr
 }
 
 void CpuKernels::rope(const Tensor& qkv, const Rope& rope) const {
+  const Profiled profiled(__func__);
   if (!is_float(qkv)) return ReferenceKernels::rope(qkv, rope);
   const Rows rows(qkv), cos(rope.cos), sin(rope.sin), q_norm(rope.q_norm), k_norm(rope.k_norm);
   const int64_t size = 2 * rope.cos.size(1);
@@ -100,6 +104,7 @@ void CpuKernels::rope(const Tensor& qkv, const Rope& rope) const {
 
 Tensor CpuKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before, const Tensor& grad_q_norm,
                                  const Tensor& grad_k_norm) const {
+  const Profiled profiled(__func__);
   if (!is_float(grads.q)) return ReferenceKernels::rope_backward(grads, rope, qk_before, grad_q_norm, grad_k_norm);
   const int64_t size = grads.q.size(2), turned = rope.heads + rope.kv_heads;
   Tensor result = grads.q.new_empty({grads.q.size(0), (turned + rope.kv_heads) * size});
@@ -124,6 +129,7 @@ Tensor CpuKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tenso
 }
 
 Tensor CpuKernels::swiglu(const Tensor& gate_up) const {
+  const Profiled profiled(__func__);
   if (!is_float(gate_up)) return ReferenceKernels::swiglu(gate_up);
   const int64_t width = gate_up.size(1) / 2;
   Tensor result = gate_up.new_empty({gate_up.size(0), width});
@@ -134,6 +140,7 @@ Tensor CpuKernels::swiglu(const Tensor& gate_up) const {
 }
 
 void CpuKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up) const {
+  const Profiled profiled(__func__);
   if (!is_float(gate_up)) return ReferenceKernels::swiglu_backward(grad, gate_up);
   const Rows grads(grad), gates(gate_up);
   const int64_t width = grad.size(1);
@@ -142,6 +149,7 @@ void CpuKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up) cons
 }
 
 Tensor CpuKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
+  const Profiled profiled(__func__);
   const at::ScalarType type = input.scalar_type();
   if (type != at::kFloat && type != at::kBFloat16) return ReferenceKernels::dropout(input, dropout, sum);
   const bool fused_sum = sum.defined() && type == at::kFloat;
@@ -165,6 +173,7 @@ Tensor CpuKernels::dropout(const Tensor& input, const Dropout& dropout, const Te
 }
 
 Tensor CpuKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const {
+  const Profiled profiled(__func__);
   if (!is_float(logits)) return ReferenceKernels::logit_summary(logits, targets, first_token);
   Tensor summary = logits.new_empty({logits.size(0), kLogitSummaryColumns});
   const Rows rows(logits), summaries(summary);
@@ -183,6 +192,7 @@ Tensor CpuKernels::logit_summary(const Tensor& logits, const Tensor& targets, in
 
 Tensor CpuKernels::cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets,
                                  int64_t first_token, const Tensor& weights, bool dft) const {
+  const Profiled profiled(__func__);
   if (!is_float(logits)) return ReferenceKernels::cross_entropy(logits, summary, targets, first_token, weights, dft);
   Tensor result = weights.new_empty(weights.sizes());
   const Rows rows(logits), summaries(summary), given(weights), results(result);
@@ -199,6 +209,7 @@ Tensor CpuKernels::cross_entropy(const Tensor& logits, const Tensor& summary, co
 }
 
 void CpuKernels::add_squares(const Tensor& values, const Tensor& total) const {
+  const Profiled profiled(__func__);
   if (!is_float(values)) return ReferenceKernels::add_squares(values, total);
   const int64_t count = values.numel();
   const float* data = values.data_ptr<float>();
@@ -213,6 +224,7 @@ void CpuKernels::add_squares(const Tensor& values, const Tensor& total) const {
 }
 
 void CpuKernels::adamw(const AdamState& state, const AdamStep& step) const {
+  const Profiled profiled(__func__);
   if (!is_float(state.master)) return ReferenceKernels::adamw(state, step);
   const Rows gradient(state.gradient), master(state.master), first(state.first_moment), second(state.second_moment);
   const auto update = [&](int64_t offset, int64_t count, double decay) {

@@ -1,5 +1,6 @@
 #include "kernels/cpu/blocked.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/profiled.hpp"
 
 namespace longhaul::kernels {
 namespace {
@@ -25,6 +26,7 @@ CpuKernels::Products CpuKernels::best_products() {
 }
 
 void CpuKernels::multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const {
+  const Profiled profiled(__func__);
   if (products_ == Products::library || out.size(0) < kFewestRows || out.stride(1) != 1 || !is_plain_float(out) ||
       !is_plain_float(left) || !is_plain_float(right)) {
     return ReferenceKernels::multiply(out, left, right, scale, add);
@@ -35,6 +37,7 @@ void CpuKernels::multiply(const Tensor& out, const Tensor& left, const Tensor& r
 }
 
 void CpuKernels::add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const {
+  const Profiled profiled(__func__);
   const at::ScalarType type = grad_weight.scalar_type();
   multiply(grad_weight, grad_out.to(type).t(), input.to(type), 1, true);
 }

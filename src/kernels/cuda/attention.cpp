@@ -50,15 +50,19 @@ class Gradient {
 
 }  // namespace
 
-void CudaKernels::check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const {
-  if (type == at::kBFloat16) cudnn_.check(*this, gpu_.place, sizes);
+std::optional<Comparison> CudaKernels::check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const {
+  return type == at::kBFloat16 ? cudnn_.check(*this, gpu_.place, sizes) : std::nullopt;
+}
+
+std::vector<AttentionCall> CudaKernels::calls_for(const Qkv& qkv, const AttentionMask& mask) const {
+  return plan_calls(mask, cudnn_.lengths(qkv), most_queries(qkv.q.size(1), qkv.q.size(2), gpu_.most_query_values));
 }
 
 Attended CudaKernels::attention(const Qkv& qkv, const AttentionMask& mask) const {
   if (!fuses(qkv.q) || !flash_takes(qkv)) return ReferenceKernels::attention(qkv, mask);
   std::vector<Tensor> out, lse;
   int64_t done = 0;  // queries
-  for (const AttentionCall& call : plan_calls(mask, cudnn_.lengths(qkv))) {
+  for (const AttentionCall& call : calls_for(qkv, mask)) {
     const Qkv own = operands(qkv, call);
     std::optional<Attended> part = call.suits_cudnn ? cudnn_.forward(own, mask.causal) : std::nullopt;
     if (!part) part = flash_forward(own, mask, call);
@@ -77,7 +81,7 @@ Qkv CudaKernels::attention_backward(const Tensor& grad_out, const Qkv& qkv, cons
                                     const AttentionMask& mask) const {
   if (!fuses(qkv.q) || !flash_takes(qkv)) return ReferenceKernels::attention_backward(grad_out, qkv, result, mask);
   Gradient grad_q, grad_k, grad_v;
-  for (const AttentionCall& call : plan_calls(mask, cudnn_.lengths(qkv))) {
+  for (const AttentionCall& call : calls_for(qkv, mask)) {
     const Qkv own = operands(qkv, call);
     const Tensor grad = aligned_part(grad_out, call.queries);
     const Attended attended{aligned_part(result.out, call.queries), call.queries.of(result.lse, 1)};

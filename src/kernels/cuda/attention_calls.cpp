@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "longhaul/base/arithmetic.hpp"
+
 namespace longhaul::kernels::nvidia {
 namespace {
 
@@ -20,7 +22,12 @@ int64_t cudnn_share(int64_t tokens, const CudnnLengths& cudnn) {
 
 }  // namespace
 
-std::vector<AttentionCall> plan_calls(const AttentionMask& mask, const CudnnLengths& cudnn) {
+int64_t most_queries(int64_t heads, int64_t head_size, int64_t most_values) {
+  return most_values / (heads * round_up(head_size, head_size <= 128 ? 32 : 64));
+}
+
+std::vector<AttentionCall> plan_calls(const AttentionMask& mask, CudnnLengths cudnn, int64_t most) {
+  cudnn.longest = std::min(cudnn.longest, most);  // flash attention may have to take its place
   const std::vector<int32_t>& queries = mask.queries.offsets;
   const std::vector<int32_t>& keys = mask.keys.offsets;
   std::vector<AttentionCall> calls;
@@ -35,20 +42,26 @@ std::vector<AttentionCall> plan_calls(const AttentionMask& mask, const CudnnLeng
 
   const int64_t spans = std::ssize(queries) - 1;
   for (int64_t span = 0; span < spans; ++span) {
-    if (span - first_span == kSpansPerCall) flash_until(span);
-    const int64_t height = queries[span + 1] - queries[span], width = keys[span + 1] - keys[span];
+    const int64_t end = queries[span + 1], height = end - queries[span], width = keys[span + 1] - keys[span];
+    if (span - first_span == kSpansPerCall || end - first_query > most) flash_until(span);
+
     // cuDNN lines the first query up with the first key, and LibTorch gives it no window.
     const bool plain = !mask.causal || (height == width && (mask.window == 0 || mask.window >= width));
-    if (!plain || cudnn.shortest == 0 || std::min(height, width) < cudnn.shortest) continue;
-
-    flash_until(span);
-    const Tokens top{queries[span], cudnn_share(height, cudnn)}, left{keys[span], cudnn_share(width, cudnn)};
-    calls.push_back({span, span + 1, top, left, true});
-    if (!mask.causal && left.count < width) {
-      calls.push_back({span, span + 1, top, {left.begin + left.count, width - left.count}});
+    if (plain && cudnn.shortest > 0 && std::min(height, width) >= cudnn.shortest) {
+      flash_until(span);
+      const Tokens top{queries[span], cudnn_share(height, cudnn)}, left{keys[span], cudnn_share(width, cudnn)};
+      calls.push_back({span, span + 1, top, left, true});
+      if (!mask.causal && left.count < width) {
+        calls.push_back({span, span + 1, top, {left.begin + left.count, width - left.count}});
+      }
+      first_query += top.count;
+      if (top.count == height) ++first_span;
     }
-    first_query += top.count;
-    if (top.count == height) ++first_span;
+
+    for (; end - first_query > most; first_query += most) {  // one span is too long by itself
+      const int64_t unseen_keys = mask.causal ? end - first_query - most : 0;
+      calls.push_back({span, span + 1, {first_query, most}, {keys[span], width - unseen_keys}});
+    }
   }
   flash_until(spans);
   return calls;

@@ -26,8 +26,11 @@ struct CudnnLengths {
   int64_t shortest = 0, longest = 0;
 };
 
-// In the order of the queries. A call has the queries of the call before it, or the next ones. Its keys follow those of
-// each earlier call, or include them.
-std::vector<AttentionCall> plan_calls(const AttentionMask& mask, const CudnnLengths& cudnn);
+// Flash attention's backward finds a span in its float32 copy of the queries by a 32-bit offset, with the heads padded.
+int64_t most_queries(int64_t heads, int64_t head_size, int64_t most_values = INT32_MAX);
+
+// In the order of the queries, at most `most` a call. A call has the queries of the call before it, or the next ones.
+// Its keys follow those of each earlier call, or include them.
+std::vector<AttentionCall> plan_calls(const AttentionMask& mask, CudnnLengths cudnn, int64_t most);
 
 }  // namespace longhaul::kernels::nvidia

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <iomanip>
 #include <string_view>
 
 #include "longhaul/base/error.hpp"
@@ -34,6 +35,13 @@ constexpr auto kModels = std::to_array<Model>({
     {"H200", "", 989, 67},
     {"GH200", "", 989, 67},
     {"B200", "", 2250, 75},
+    {"B300", "", 2250, 75},
+    {"GB200", "", 2500, 80},
+    {"GB300", "", 2500, 80},
+    {"PRO 6000 Blackwell", "Max Q", 438.9, 109.7},
+    {"PRO 6000 Blackwell", "Server", 480, 120},
+    {"PRO 6000 Blackwell", "", 503.8, 126},
+    {"RTX 5090", "", 209.5, 104.8},
 });
 
 std::string_view variable(const char* name) {
@@ -43,32 +51,56 @@ std::string_view variable(const char* name) {
 
 std::string release(int version) { return str(version / 1000, '.', version % 1000 / 10); }
 
-std::string explain(cudaError_t status) {
+Census without_gpus(cudaError_t status, bool were_allocated) {
   cudaGetLastError();
   int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "no NVIDIA driver is installed";
-  if (status == cudaErrorInsufficientDriver) {
-    return str("the NVIDIA driver supports CUDA ", release(driver), ", and this longhaul was built with CUDA ",
-               release(CUDART_VERSION), " (update the driver, or build against an older CUDA and LibTorch)");
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0 || status == cudaErrorStubLibrary) {
+    return {.obstacle = "no NVIDIA driver is installed", .is_fault = were_allocated};
   }
-  if (status == cudaErrorNoDevice) return "no GPU is visible (check CUDA_VISIBLE_DEVICES and the job's GPU request)";
-  return str("CUDA does not start: ", cudaGetErrorString(status));
+  if (status == cudaErrorInsufficientDriver) {
+    return {
+        .obstacle = str("the NVIDIA driver supports CUDA ", release(driver), ", and this longhaul was built with CUDA ",
+                        release(CUDART_VERSION), " (update the driver, or build against an older CUDA and LibTorch)"),
+        .has_unusable = true};
+  }
+  if (status == cudaErrorNoDevice) {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    const bool are_hidden = visible != nullptr && (*visible == '\0' || *visible == '-');
+    return {.obstacle = "no GPU is visible (check CUDA_VISIBLE_DEVICES and the job's GPU request)",
+            .is_fault = were_allocated && !are_hidden};
+  }
+  return {.obstacle = str("CUDA does not start: ", cudaGetErrorString(status)), .is_fault = true};
+}
+
+std::string uuid_of(const cudaDeviceProp& gpu) {
+  std::string text;
+  for (const char byte : gpu.uuid.bytes) text += str(std::hex, std::setw(2), std::setfill('0'), byte & 0xff);
+  return text;
 }
 
 }  // namespace
 
-Census count_gpus() {
+Census count_gpus(bool were_allocated) {
   int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) return {{}, explain(status)};
-  if (count == 0) return {{}, explain(cudaErrorNoDevice)};
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    return without_gpus(status, were_allocated);
+  }
+  if (count == 0) return without_gpus(cudaErrorNoDevice, were_allocated);
   Census census;
   for (int index = 0; index < count; ++index) {
     cudaDeviceProp gpu{};
-    if (const cudaError_t status = cudaGetDeviceProperties(&gpu, index); status != cudaSuccess)
-      return {{}, explain(status)};
+    if (const cudaError_t status = cudaGetDeviceProperties(&gpu, index); status != cudaSuccess) {
+      return without_gpus(status, were_allocated);
+    }
     if (gpu.major >= 8) {
-      census.usable.push_back({index, gpu.name, gpu.multiProcessorCount, gpu.totalGlobalMem, gpu.major});
+      census.usable.push_back({.index = index,
+                               .name = gpu.name,
+                               .multiprocessors = gpu.multiProcessorCount,
+                               .bytes = gpu.totalGlobalMem,
+                               .generation = gpu.major,
+                               .uuid = uuid_of(gpu)});
     } else {
+      census.has_unusable = true;
       census.obstacle = str("the ", gpu.name, " has compute capability ", gpu.major, '.', gpu.minor,
                             ", and longhaul needs 8.0 (A100) or later");
     }
@@ -89,7 +121,7 @@ PeakRates peak_rates(const std::string& gpu_name) {
   std::string words = str(' ', gpu_name, ' ');
   std::ranges::replace(words, '-', ' ');
   const auto has = [&](std::string_view word) { return words.find(str(' ', word, ' ')) != std::string::npos; };
-  if (has("MIG")) return {};
+  if (has("MIG") || has("Laptop")) return {};
   for (const Model& model : kModels) {
     if (has(model.family) && (model.variant.empty() || has(model.variant))) {
       return {model.bfloat16 * 1e12, model.float32 * 1e12};

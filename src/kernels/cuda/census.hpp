@@ -13,6 +13,7 @@ struct GpuFacts {
   int multiprocessors = 0;
   size_t bytes = 0;
   int generation = 0;  // the compute capability's major number
+  std::string uuid;    // in hexadecimal; the same in every process
 };
 
 // The span from which attention goes to cuDNN. 0, for never, before Hopper and where the environment says so.
@@ -20,14 +21,13 @@ int64_t shortest_for_cudnn(const GpuFacts& gpu);
 
 struct Census {
   std::vector<GpuFacts> usable;
-  std::string obstacle;  // why there are none
-
-  // With --gpus-per-task a rank sees only its own GPU, and with --gpus-per-node all of them. Surplus ranks share.
-  const GpuFacts& for_rank(int local_rank) const { return usable.at(local_rank % usable.size()); }
+  std::string obstacle;       // why there are none
+  bool has_unusable = false;  // there is a GPU, but it or its driver is too old
+  bool is_fault = false;      // of this node: another may work
 };
 
-// Prints nothing, and needs no driver.
-Census count_gpus();
+// Prints nothing, and needs no driver. Where Slurm says that GPUs `were_allocated`, their absence is a fault.
+Census count_gpus(bool were_allocated = false);
 
 // FLOP/s without sparsity, from NVIDIA's data sheets; 0 for an unknown model or a slice of one.
 struct PeakRates {

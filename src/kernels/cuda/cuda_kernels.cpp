@@ -113,12 +113,14 @@ Swiglu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, boo
 }
 
 Logits logits_of(const Call& call, const Tensor& logits, const Tensor& targets, int64_t first_token) {
-  return {call.element(),
-          logits.size(0),
-          logits.size(1),
-          first_token,
-          call.values(logits, logits.numel()),
-          call.typed<int64_t>(targets, logits.size(0))};
+  const Heads rows = call.heads(logits, logits.sizes());
+  return {.element = call.element(),
+          .tokens = logits.size(0),
+          .vocabulary = logits.size(1),
+          .first_token = first_token,
+          .stride = rows.stride,
+          .data = rows.data,
+          .targets = call.typed<int64_t>(targets, logits.size(0))};
 }
 
 TokenSummary* summaries(const Call& call, const Tensor& summary, int64_t tokens) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "longhaul/kernels/compare.hpp"
 #include "longhaul/kernels/reference.hpp"
@@ -14,7 +16,9 @@ struct Gpu {
   at::Device place;
   int multiprocessors = 1;
   std::function<void*()> current_stream;
-  int64_t shortest_for_cudnn = 0;  // the span from which attention goes to cuDNN; 0 for never
+  int64_t shortest_for_cudnn = 0;         // the span from which attention goes to cuDNN; 0 for never
+  int64_t cudnn_version = 0;              // 92000 for 9.20.0
+  int64_t most_query_values = INT32_MAX;  // in one call of flash attention
 };
 
 // Fused kernels for float32 and bfloat16, and flash and cuDNN attention. Other types, sizes past the limits in
@@ -22,9 +26,11 @@ struct Gpu {
 // run it on the host.
 class CudaKernels : public ReferenceKernels, public WithShortcuts {
  public:
-  explicit CudaKernels(Gpu gpu) : gpu_(std::move(gpu)), cudnn_(gpu_.shortest_for_cudnn) {}
+  explicit CudaKernels(Gpu gpu) : gpu_(std::move(gpu)), cudnn_(gpu_.shortest_for_cudnn, gpu_.cudnn_version) {}
 
-  void check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const override;
+  std::optional<Comparison> check_shortcuts(at::ScalarType type, const ComparedSizes& sizes) const override;
+  int64_t shortcuts_taken() const override { return cudnn_.calls(); }
+  void allow_shortcuts(bool allowed) const override { cudnn_.allow(allowed); }
 
   Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const override;
   Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
@@ -48,6 +54,7 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
 
  private:
   bool fuses(const Tensor& tensor) const;
+  std::vector<AttentionCall> calls_for(const Qkv& qkv, const AttentionMask& mask) const;
 
   Gpu gpu_;
   mutable CudnnAttention cudnn_;

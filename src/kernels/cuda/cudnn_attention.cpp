@@ -4,6 +4,7 @@
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
 #include "longhaul/base/error.hpp"
@@ -25,26 +26,35 @@ Tensor from_batch(const Tensor& batch) { return batch[0].transpose(0, 1).contigu
 
 }  // namespace
 
-void CudnnAttention::check(const Kernels& kernels, at::Device place, ComparedSizes sizes) {
-  if (shortest_ == 0 || sizes.longest_row < shortest_) return;
-  if (sizes.head_size % 8 != 0 || sizes.head_size > kLargestCudnnHead) return;
-  if (!head_sizes_.insert(sizes.head_size).second) return;
+std::string CudnnAttention::name() const {
+  return str("cuDNN ", version_ / 10000, '.', version_ / 100 % 100, '.', version_ % 100);
+}
+
+std::optional<Comparison> CudnnAttention::check(const Kernels& kernels, at::Device place, ComparedSizes sizes) {
+  if (shortest_ == 0 || sizes.longest_row < shortest_) return std::nullopt;
+  if (sizes.head_size % 8 != 0 || sizes.head_size > kLargestCudnnHead) return std::nullopt;
+  shapes_.insert({sizes.heads, sizes.kv_heads, sizes.head_size});
   sizes.tokens = shortest_ + 1;  // the last is left to flash attention
-  checking_ = true;
+  Comparison comparison;
   try {
-    const Comparison comparison = compare_long_attention(kernels, place, at::kBFloat16, sizes);
-    if (!comparison.passed()) give_up(str("it is off by ", comparison.error));
+    comparison = compare_long_attention(kernels, place, at::kBFloat16, sizes);
   } catch (const c10::Error& error) {  // a kernel that faults takes the GPU's context with it
-    fail("checking cuDNN's attention, which LONGHAUL_CUDNN_ATTENTION=0 turns off: ", error.what_without_backtrace());
+    fail("checking the attention of ", name(),
+         ", which LONGHAUL_CUDNN_ATTENTION=0 turns off: ", error.what_without_backtrace());
   }
-  checking_ = false;
-  if (shortest_ == 0) return;
-  log::info("attention: cuDNN from ", with_commas(shortest_), " tokens, at head size ", sizes.head_size);
+  if (shortest_ == 0) comparison.error = INFINITY;  // what passed was flash attention
+  comparison.kernel = str(name(), ", ", sizes.heads, ':', sizes.kv_heads, " heads of size ", sizes.head_size);
+  if (comparison.passed()) {
+    log::info("attention: ", comparison.kernel, ", from ", with_commas(shortest_), " tokens");
+  } else {
+    give_up(str("it is off by ", comparison.error));
+  }
+  return comparison;
 }
 
 // Offsets stay within 32 bits, which is as far as cuDNN is known to work.
 CudnnLengths CudnnAttention::lengths(const Qkv& qkv) const {
-  if (!head_sizes_.contains(qkv.q.size(2))) return {};
+  if (!is_allowed_ || !shapes_.contains({qkv.q.size(1), qkv.k.size(1), qkv.q.size(2)})) return {};
   return {shortest_, INT32_MAX / std::max({qkv.q.stride(0), qkv.k.stride(0), qkv.v.stride(0), int64_t{1}})};
 }
 
@@ -52,6 +62,7 @@ template <class Call>
 auto CudnnAttention::attempt(const Call& call) -> std::optional<decltype(call())> {
   if (shortest_ == 0) return std::nullopt;
   try {
+    ++calls_;
     return call();
   } catch (const c10::OutOfMemoryError&) {
     throw;  // flash attention needs as much
@@ -65,12 +76,8 @@ auto CudnnAttention::attempt(const Call& call) -> std::optional<decltype(call())
 void CudnnAttention::give_up(const std::string& reason) {
   if (shortest_ == 0) return;
   shortest_ = 0;
-  const std::string warning = str("cuDNN's attention failed, so flash attention takes its place: ", reason);
-  if (checking_) {
-    log::warn(warning);
-  } else {  // only this rank may have met that shape, and its log may be muted
-    std::cerr << str("warning: ", warning, '\n');
-  }
+  // Only this rank may have met the fault, and its log may be muted.
+  std::cerr << str("warning: the attention of ", name(), " failed, so flash attention takes its place: ", reason, '\n');
 }
 
 std::optional<Attended> CudnnAttention::forward(const Qkv& qkv, bool causal) {

@@ -73,9 +73,13 @@ class CudaDevice : public Device {
         compute_(c10::cuda::getDefaultCUDAStream(place_.index())),
         to_device_(c10::cuda::getStreamFromPool(false, place_.index())),
         to_host_(c10::cuda::getStreamFromPool(false, place_.index())),
-        kernels_({place_, gpu.multiprocessors,
-                  [index = place_.index()]() -> void* { return c10::cuda::getCurrentCUDAStream(index).stream(); },
-                  nvidia::shortest_for_cudnn(gpu)}),
+        kernels_({.place = place_,
+                  .multiprocessors = gpu.multiprocessors,
+                  .current_stream = [index = place_.index()]() -> void* {
+                    return c10::cuda::getCurrentCUDAStream(index).stream();
+                  },
+                  .shortest_for_cudnn = nvidia::shortest_for_cudnn(gpu),
+                  .cudnn_version = at::Context::versionRuntimeCuDNN()}),
         origin_(std::make_shared<Origin>(Origin{Event(compute_, Event::Timing::on)})) {}
 
   at::Device place() const override { return place_; }
@@ -178,13 +182,11 @@ void configure_libtorch() {
 
 }  // namespace
 
-std::string why_no_gpu() { return nvidia::count_gpus().obstacle; }
-
 std::unique_ptr<Device> open_cuda_device(const DeviceRequest& request) {
   configure_libtorch();
-  const nvidia::Census census = nvidia::count_gpus();
-  if (census.usable.empty()) refuse("device: cuda needs a GPU, but ", census.obstacle);
-  const nvidia::GpuFacts& gpu = census.for_rank(request.local_rank);
+  const nvidia::Census census = nvidia::count_gpus(/*were_allocated=*/true);
+  if (request.gpu >= std::ssize(census.usable)) fail("GPU ", request.gpu, " is gone. ", census.obstacle);
+  const nvidia::GpuFacts& gpu = census.usable[request.gpu];
   // First, or the next call would leave a context on GPU 0.
   nvidia::check(cudaSetDevice(gpu.index), str("opening GPU ", gpu.index, ", a ", gpu.name).c_str());
   at::globalContext().lazyInitDevice(at::kCUDA);

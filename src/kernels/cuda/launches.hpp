@@ -89,6 +89,7 @@ void enqueue(const Queue& queue, const DropValues& job);
 struct Logits {
   Element element;
   int64_t tokens, vocabulary, first_token;
+  int64_t stride;  // elements from one token to the next
   void* data;
   const int64_t* targets;
 };

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/launch.cuh"
 
-// A block takes one token's logits. Rows of an odd vocabulary start anywhere, and still move in whole packs.
+// A block takes one token's logits. Rows may start and end anywhere, and still move in whole packs.
 namespace longhaul::kernels::nvidia {
 namespace {
 
@@ -10,7 +10,7 @@ constexpr int kRowThreads = 512;
 
 template <class T>
 __device__ __forceinline__ T* row_of(const Logits& logits) {
-  return static_cast<T*>(logits.data) + int64_t{blockIdx.x} * logits.vocabulary;
+  return static_cast<T*>(logits.data) + int64_t{blockIdx.x} * logits.stride;
 }
 
 // One pass: each thread keeps its greatest logit so far, and its sum of exponentials relative to that.

@@ -6,7 +6,9 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <deque>
+#include <fstream>
 #include <utility>
 
 #include "longhaul/base/error.hpp"
@@ -102,6 +104,7 @@ struct Fabric {
   }
 
   longhaul::cluster::Communicator world;
+  std::string net;
   std::deque<Launch> queue;
   int64_t issued = 0;
   std::atomic<int64_t> finished = 0;
@@ -138,8 +141,9 @@ struct FakeCommunicator {
   int size() const { return static_cast<int>(world_ranks.size()); }
 
   std::string note(const char* call, const Tensor& tensor) const {
-    return longhaul::str(call, " of ", tensor.numel(), " ", tensor.scalar_type(), " on communicator ", id.world_rank,
-                         ".", id.serial);
+    const std::string name = longhaul::str(id.world_rank, ".", id.serial);
+    longhaul::test::fake_nccl_calls()[name].insert(call);
+    return longhaul::str(call, " of ", tensor.numel(), " ", tensor.scalar_type(), " on communicator ", name);
   }
 
   std::shared_ptr<Fabric> fabric;
@@ -244,6 +248,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
     MPI_Send(&rank, 1, MPI_INT, maker, tag, world);
     MPI_Recv(world_ranks.data(), size, MPI_INT, maker, set_up_tag, world, MPI_STATUS_IGNORE);
   }
+  if (const char* file = std::getenv("NCCL_TOPO_DUMP_FILE"); file != nullptr && rank == 0) {
+    std::ofstream(file) << "<system version=\"1\">\n  <nic>\n    " << fabric->net << "\n  </nic>\n</system>\n";
+  }
   *comm = new FakeCommunicator{fabric, id, rank, world_ranks};
   return ncclSuccess;
 }
@@ -306,10 +313,20 @@ ncclResult_t ncclRecv(void* received, size_t count, ncclDataType_t type, int pee
 }
 
 std::unique_ptr<longhaul::comm::Transport> longhaul::test::open_fake_nccl_transport(const cluster::Cluster& cluster,
-                                                                                    const kernels::Device& device) {
-  constexpr double timeout_s = 120;
-  return comm::open_nccl_transport(cluster, device, timeout_s, [fabric = std::make_shared<Fabric>(cluster.world())] {
+                                                                                    const kernels::Device& device,
+                                                                                    const FakeSite& site) {
+  const auto fabric = std::make_shared<Fabric>(cluster.world());
+  fabric->net = site.net;
+  current_fabric = fabric;
+  const comm::NcclOptions options{
+      .timeout_s = 120, .shares_gpus = site.shares_gpus, .nodes = site.nodes, .sysfs = site.sysfs};
+  return comm::open_nccl_transport(cluster, device, options, [fabric] {
     current_fabric = fabric;
     return std::make_unique<FakeStream>();
   });
+}
+
+std::map<std::string, std::set<std::string>>& longhaul::test::fake_nccl_calls() {
+  static std::map<std::string, std::set<std::string>> calls;
+  return calls;
 }

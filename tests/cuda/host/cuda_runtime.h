@@ -59,7 +59,9 @@ enum cudaError_t {
   cudaErrorInsufficientDriver,
   cudaErrorNoDevice,
   cudaErrorNotReady,
-  cudaErrorLaunchFailure
+  cudaErrorLaunchFailure,
+  cudaErrorStubLibrary,
+  cudaErrorUnknown
 };
 constexpr unsigned cudaEventDefault = 0, cudaEventDisableTiming = 2, cudaHostAllocDefault = 0;
 
@@ -75,6 +77,9 @@ struct cudaDeviceProp {
   const char* name;
   int major, minor, multiProcessorCount;
   size_t totalGlobalMem;
+  struct {
+    char bytes[16];
+  } uuid;
 };
 
 // Runs to the end before it returns. Fails on a barrier or a shuffle that some of its threads miss.
@@ -105,6 +110,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 struct Machine {
   int driver_version = CUDART_VERSION;
   std::vector<cudaDeviceProp> gpus;
+  cudaError_t start_failure = cudaSuccess;
   size_t pinnable_bytes = SIZE_MAX, pinned_bytes = 0;
   int pinnings = 0;
   int64_t events_recorded = 0, events_reached = 0;

@@ -25,6 +25,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (machine().driver_version < CUDART_VERSION) return cudaErrorInsufficientDriver;
+  if (machine().start_failure != cudaSuccess) return machine().start_failure;
   *count = static_cast<int>(machine().gpus.size());
   return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
 }

@@ -1,0 +1,27 @@
+#include "train/kernel_check.hpp"
+
+#include "longhaul/base/error.hpp"
+#include "longhaul/kernels/compare.hpp"
+#include "longhaul/train/stage_runner.hpp"
+
+namespace longhaul::train {
+
+void check_kernels(const kernels::Device& device, const Workload& work) {
+  // Attention sees the heads that the tensor split and Ulysses leave.
+  const int tensor = work.mesh.size(Axis::tensor), ulysses = work.mesh.size(Axis::ulysses);
+  const kernels::ComparedSizes sizes{.hidden = work.model.hidden_size,
+                                     .heads = work.model.heads / tensor / ulysses,
+                                     .kv_heads = kv_share_of(work.model.kv_heads, 0, tensor).count / ulysses,
+                                     .head_size = work.model.head_size,
+                                     .longest_row = max_length_of(work.run, work.model)};
+  for (const kernels::Comparison& comparison :
+       compare_kernels(device.kernels(), device.place(), compute_type(work), sizes)) {
+    if (comparison.passed()) continue;
+    fail("the ", comparison.kernel, " kernel is off by ", comparison.error, " on ", device.name(),
+         ", so training would go wrong; `longhaul selftest` shows more");
+  }
+  const kernels::WithShortcuts* faster = kernels::shortcuts_of(device.kernels());
+  if (faster != nullptr) faster->check_shortcuts(compute_type(work), sizes);
+}
+
+}  // namespace longhaul::train
