@@ -35,7 +35,7 @@ Html tile(const std::string& label, const std::string& value, const std::string&
 
 Html time_tile(const RunOverview& run) {
   double spent = 0;
-  for (const store::Allocation& allocation : run.allocations.list) spent += allocation.seconds().value_or(0);
+  for (const store::Allocation& allocation : run.allocations.list) spent += allocation.seconds();
   const std::string note = run.seconds_left > 0 ? str("about ", format_duration(*run.seconds_left), " left")
                                                 : "in " + counted(std::ssize(run.allocations.list), "allocation");
   return tile("Time", spent > 0 ? format_duration(spent) : "-", note);

@@ -46,11 +46,10 @@ AllocationCells allocation_headings() { return {"#", "job", "start", "duration",
 
 AllocationCells allocation_cells(const store::Allocation& allocation, size_t number) {
   const int64_t first = allocation.start_step + 1, last = allocation.end_step;
-  const std::optional<double> seconds = allocation.seconds();
   return {str(number),
           allocation.job_id.empty() ? "-" : allocation.job_id,
           local_time(allocation.start_time),
-          seconds ? format_duration(*seconds) : "-",
+          format_duration(allocation.seconds()),
           last < first ? "none" : (last == first ? "" : with_commas(first) + '-') + with_commas(last),
           describe(allocation.layout),
           allocation.state + (allocation.reason.empty() ? "" : ": " + allocation.reason)};

@@ -22,7 +22,7 @@ Allocation allocation_from(const Json& record) {
           known<std::string>(record, "lock_token"),
           {known<int>(record, "ranks"), known<int>(record, "nodes"), known<std::string>(record, "layout"),
            known<std::string>(record, "device")},
-          known<double>(record, "start_time"),
+          record.at("start_time"),
           known<double>(record, "end_time"),
           record.at("start_step"),
           record.at("end_step"),
@@ -44,9 +44,7 @@ Allocations read_stored(const fs::path& folder) {
   } catch (const Json::exception&) {
     log::warn(file.string(), " is damaged, so the earlier allocations are not known");
   }
-  const std::optional<Launch> launch = read_launch(folder);
-  if (!launch) return {};
-  return {.list = {{.start_step = launch->start_step, .end_step = launch->start_step}}};
+  return {};
 }
 
 void find_end(Allocation& open, const fs::path& folder, bool is_live) {
@@ -67,15 +65,13 @@ double wall_time() {
   return static_cast<double>(std::chrono::duration_cast<std::chrono::milliseconds>(now).count()) / 1000;
 }
 
-std::optional<double> Allocation::seconds() const {
-  return start_time > 0 ? std::optional(std::max(0.0, end_time - start_time)) : std::nullopt;
-}
+double Allocation::seconds() const { return std::max(0.0, end_time - start_time); }
 
 Json to_record(const Allocation& allocation) {
   const Layout& layout = allocation.layout;
   return {{"job_id", or_null(allocation.job_id)},
           {"host", or_null(allocation.host)},
-          {"start_time", or_null(allocation.start_time)},
+          {"start_time", allocation.start_time},
           {"end_time", or_null(allocation.end_time)},
           {"start_step", allocation.start_step},
           {"end_step", allocation.end_step},
@@ -91,7 +87,7 @@ Allocations read_allocations(const fs::path& folder, const std::string& live_tok
   Allocations allocations = read_stored(folder);
   if (allocations.list.empty() || allocations.list.back().state != "running") return allocations;
   Allocation& open = allocations.list.back();
-  find_end(open, folder, !live_token.empty() && (open.lock_token == live_token || open.lock_token.empty()));
+  find_end(open, folder, !live_token.empty() && open.lock_token == live_token);
   return allocations;
 }
 

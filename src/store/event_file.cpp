@@ -146,7 +146,7 @@ void EventFile::add(const LogLine& line) {
     add_scalar(is_evaluation && field == "epoch" ? "eval_epoch" : field, value);
   }
   if (line.is_skipped) add_scalar("skipped", 1);
-  waiting_ += event(line.time > 0 ? line.time : wall_time(), line.step, Field::event_summary, summary.bytes());
+  waiting_ += event(line.time, line.step, Field::event_summary, summary.bytes());
 }
 
 void EventFile::flush() {

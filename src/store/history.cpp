@@ -91,7 +91,7 @@ RunStatus read_status(const fs::path& folder) {
   try {
     const Json record = Json::parse(io::read_file(file));
     check_format(file, record);
-    return {record.at("state"), record.at("global_step"), record.at("reason"), known<double>(record, "time")};
+    return {record.at("state"), record.at("global_step"), record.at("reason"), record.at("time")};
   } catch (const Json::exception&) {
     return {.state = "failed", .reason = str(status_name, " is damaged")};  // by a crash of the machine
   }

@@ -85,7 +85,6 @@ Progress parse_progress(const Json& json) {
                     .next_row = json.at("next_row"),
                     .tokens = json.at("tokens")};
   for (const auto& [name, sum] : json.at("unlogged").items()) progress.unlogged[name] = from_exact(sum);
-  if (!json.contains("best")) return progress;  // version 1
   const Json& best = json.at("best");
   progress.best = {best.at("step"), from_exact(best.at("value")), best.at("evaluations_since"), best.at("latest_step"),
                    best.at("measure")};
@@ -158,12 +157,9 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
                      .data_fingerprint = json.at("data_fingerprint"),
                      .source = {checkpoint / model_folder, model.at("config"), model.at("dtype"),
                                 model.at("stop_tokens"), model.at("chat_template")}}};
-  if (json.at("format_version") >= 2) {
-    contents.manifest.adapter_config = json.at("adapter_config");
-    FrozenBase& base = contents.manifest.base = {json.at("base_model").at("model"), json.at("base_model").at("digest")};
-    for (const Json& tensor : json.at("frozen_tensors"))
-      base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
-  }
+  contents.manifest.adapter_config = json.at("adapter_config");
+  FrozenBase& base = contents.manifest.base = {json.at("base_model").at("model"), json.at("base_model").at("digest")};
+  for (const Json& tensor : json.at("frozen_tensors")) base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
   for (const Json& file : json.at("files")) contents.files.push_back(parse_file(file));
   for (const Json& tensor : json.at("tensors")) {
     contents.manifest.tensors.push_back({tensor.at("name"), tensor.at("shape")});

@@ -14,7 +14,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).parents[2]
-FIXTURE = ROOT / "tests/store/fixtures/version-1/checkpoint-3"
+MPIRUN = ("mpirun", "--oversubscribe", "--bind-to", "none", "-n")
 
 
 def call(*command, code=0, **variables):
@@ -35,12 +35,19 @@ def status(*arguments):
     return json.loads(call("longhaul", "status", *arguments, "--json").stdout)
 
 
-def test_the_documented_reader_reads_the_fixture():
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    call(*MPIRUN, 2, "store_driver", "run", 3, "--output_dir", run)
+    return run / "checkpoint-3"
+
+
+def test_the_documented_reader_reads_a_checkpoint(checkpoint):
     names = {}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)[1], names)
     wanted = 3200 + 10 * np.arange(7)[:, None] + np.arange(5)
-    np.testing.assert_array_equal(names["read_tensor"](FIXTURE, "matrix", "second_moment"), wanted)
-    np.testing.assert_array_equal(names["read_tensor"](FIXTURE, "vector"), [3000, 3010, 3020])
+    np.testing.assert_array_equal(names["read_tensor"](checkpoint, "matrix", "second_moment"), wanted)
+    np.testing.assert_array_equal(names["read_tensor"](checkpoint, "vector"), [3000, 3010, 3020])
 
 
 @pytest.mark.parametrize(("tied", "dtype", "shard_size"), [(True, "bfloat16", "5GB"), (False, "float16", "3KB")])
@@ -100,8 +107,8 @@ def test_every_float_type_converts_as_torch_does(tmp_path):
     assert json.loads((tmp_path / "out/config.json").read_text()) == {"torch_dtype": "float16"}
 
 
-def test_verify_and_export_name_the_damaged_file(tmp_path):
-    copy = shutil.copytree(FIXTURE, tmp_path / "copy")
+def test_verify_and_export_name_the_damaged_file(checkpoint, tmp_path):
+    copy = shutil.copytree(checkpoint, tmp_path / "copy")
     assert "is sound: step 3" in call("longhaul", "verify", copy).stdout
     (copy / "rank-00001.h5").write_bytes((copy / "rank-00001.h5").read_bytes()[::-1])
     assert "rank-00001.h5" in call("longhaul", "verify", copy, code=2).stderr
@@ -123,7 +130,7 @@ def test_a_killed_job_is_reported_and_resumed(tmp_path, fault, survivor):
     run = tmp_path / "run"
     keys = ("--output_dir", run, "--max_steps", 3, "--save_total_limit", 1)
     library = Path(shutil.which("store_driver")).parents[1] / "lib/liblonghaul_faults.so"
-    launcher = ("mpirun", "--oversubscribe", "--bind-to", "none", "-n", 2, "env", f"LD_PRELOAD={library}")
+    launcher = (*MPIRUN, 2, "env", f"LD_PRELOAD={library}")
     assert status(run)["state"] == "none"
     assert (
         "fault:" in call(*launcher, "store_driver", "run", 3, *keys, code=None, LONGHAUL_FAULT=f"kill {fault}").stderr

@@ -75,12 +75,17 @@ def report(run):
     return page
 
 
-def old_run(folder, lines, state="stopped", reason=""):
-    """A run directory as it was before allocations and times were recorded."""
+def made_up_run(folder, lines, state="stopped", reason=""):
+    """A run directory of one launch, which left its allocation open."""
     folder.mkdir(exist_ok=True)
     step = lines[-1]["global_step"] if lines else 0
-    launch = dict(resume_from_checkpoint="auto", start_step=0, continues=-1, length="", keys={})
-    for name, record in dict(status=dict(state=state, global_step=step, reason=reason), launch=launch).items():
+    allocation = dict(start_time=1e9, start_step=0, end_step=0, state="running", reason="", lock_token="9")
+    records = dict(
+        launch=dict(resume_from_checkpoint="auto", start_step=0, continues=-1, length="", keys={}),
+        status=dict(state=state, global_step=step, reason=reason, time=1e9 + 60),
+        allocations=dict(last_step=None, model="", data_summary="", allocations=[allocation]),
+    )
+    for name, record in records.items():
         (folder / f"{name}.json").write_text(json.dumps(record | dict(format_version=1)))
     (folder / "logging.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     return folder
@@ -158,7 +163,7 @@ def test_status_tells_a_live_run_from_a_killed_one(job, tmp_path):
 
 
 def test_status_follows_the_lock_of_another_host(tmp_path):
-    run = old_run(tmp_path, [dict(global_step=1, loss=2.0)], "running")
+    run = made_up_run(tmp_path, [dict(global_step=1, loss=2.0)], "running")
     lock = run / ".lock1@node07@4242@1@elsewhere@17@9"
     lock.write_text("x")
     with ThreadPoolExecutor() as pool:
@@ -187,7 +192,7 @@ def test_events_catch_up_on_what_could_not_be_written(job, tmp_path):
     assert [allocation["end_step"] for allocation in status(tmp_path)["allocations"]] == [3, 6]
 
 
-def test_an_older_run_with_evaluations_and_faults(tmp_path):
+def test_a_run_with_evaluations_and_faults(tmp_path):
     lines = [
         dict(global_step=1, loss=2.0, grad_norm=0.0, learning_rate=0.0, step_seconds=1),
         dict(global_step=1, eval_loss=None, eval_perplexity=None, eval_token_acc=0.0),
@@ -197,7 +202,7 @@ def test_an_older_run_with_evaluations_and_faults(tmp_path):
         dict(global_step=4, eval_loss=1.75, eval_perplexity=5.75, eval_token_acc=0.5, best_step=4),
         dict(global_step=5, skipped="loss nan, gradient norm nan"),
     ]
-    run = old_run(tmp_path, lines, "finished", MARKUP)
+    run = made_up_run(tmp_path, lines, "finished", MARKUP)
     with (run / "logging.jsonl").open("a") as log:
         log.write('{"global_step": 6, "loss": 0.')
     seen = status(run)
@@ -212,7 +217,7 @@ def test_an_older_run_with_evaluations_and_faults(tmp_path):
 
 def test_a_long_log_gives_a_small_page_that_keeps_its_spike(tmp_path):
     lines = [dict(global_step=step, loss=9 if step == 31_337 else 1 + step % 2) for step in range(1, 100_001)]
-    page = report(old_run(tmp_path, lines))
+    page = report(made_up_run(tmp_path, lines))
     assert (tmp_path / "report.html").stat().st_size < 30_000
     (band,) = page.named("polygon")
     corners = sorted((int(y), int(x)) for x, y in (pair.split(",") for pair in band["points"].split()))
@@ -223,7 +228,7 @@ def test_a_long_log_gives_a_small_page_that_keeps_its_spike(tmp_path):
 def test_an_empty_run_has_a_page_and_bad_input_a_message(tmp_path):
     assert "no run in" in ask("report", tmp_path, code=2)
     assert not list(tmp_path.iterdir())
-    run = old_run(tmp_path, [], "running")
+    run = made_up_run(tmp_path, [], "running")
     assert "No values yet" in report(run).text
     assert ask("report", run, "--to", tmp_path / "copy.html") == f"{tmp_path / 'copy.html'}\n"
     assert ".html" in ask("report", run, "--to", run / "logging.jsonl", code=2)

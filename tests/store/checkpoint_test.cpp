@@ -64,8 +64,9 @@ TEST_F(Saving, ACheckpointAppearsWithoutAVote) {
   EXPECT_THAT(listing(), ElementsAre("checkpoint-1"));
 }
 
-TEST_F(Saving, TheVersionOneFixtureStillOpens) {
-  const Checkpoint checkpoint(FIXTURES "/version-1/checkpoint-3");
+TEST_F(Saving, TheManifestComesBackWhole) {
+  save(3);
+  const Checkpoint checkpoint(at(3));
   checkpoint.verify();
   const Manifest &stored = checkpoint.manifest(), wanted = sample_manifest(3);
   const Progress& progress = stored.progress;

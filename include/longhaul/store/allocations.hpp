@@ -30,7 +30,7 @@ struct Allocation {
   std::string state = "running";  // or stopped, finished, failed, killed
   std::string reason;
 
-  std::optional<double> seconds() const;
+  double seconds() const;
 };
 
 struct Allocations {
@@ -39,7 +39,7 @@ struct Allocations {
 };
 
 // The last one's end, if it left none, comes from status.json and the log. It was killed unless it has `live_token`.
-// A folder from before this file has one, its latest. Refuses a newer format.
+// Refuses a newer format.
 Allocations read_allocations(const std::filesystem::path& folder, const std::string& live_token = "");
 
 void write_allocations(const std::filesystem::path& folder, const Allocations& allocations);

@@ -15,7 +15,7 @@ namespace longhaul::store {
 
 struct LogLine {
   int64_t step = 0;
-  double time = 0;  // since 1970; 0 in logs that don't say
+  double time = 0;  // since 1970
   bool is_skipped = false;
   std::vector<std::pair<std::string, double>> values;  // nested ones as "timers/forward"; NaN for one not finite
 
