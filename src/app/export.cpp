@@ -59,6 +59,7 @@ ExitCode export_checkpoint(CommandLine line) {
   }
   const store::ReadTensor frozen = needs_base ? longhaul::train::open_frozen_weights(manifest, model) : nullptr;
   checkpoint.verify();
+  fs::create_directories(fs::weakly_canonical(fs::absolute(to) / ".."));
   store::export_model(checkpoint, to, max_shard_size, dtype, frozen);
   log::info(gives_adapter ? "the adapter" : "the model", " of step ", manifest.progress.step, " is in ", to.string());
   return ExitCode::finished;

@@ -28,6 +28,7 @@ void install_stop_handlers() {
     sigaddset(&handled, signal);
   }
   pthread_sigmask(SIG_UNBLOCK, &handled, nullptr);  // a mask is inherited from the launcher
+  std::signal(SIGXFSZ, SIG_IGN);  // a file past `ulimit -f` then fails to be written, like one on a full disk
   installed = true;
 }
 

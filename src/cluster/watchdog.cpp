@@ -90,7 +90,8 @@ struct Watchdog::State {
       : rank(cluster.world().rank()),
         timeout_s(timeout),
         tick_s(std::min(timeout / 8, 1.0)),
-        answering_s(4 * tick_s + 0.5),
+        looking_s(std::clamp(timeout / 32, tick_s, 60.0)),
+        answering_s(2 * looking_s + 2 * tick_s + 0.5),
         roll_call(meeting_place / launch_name(cluster.world())) {
     for (int other = 0; other < cluster.world().size(); ++other) hosts.push_back(cluster.host(other));
     caller = patrol(tick_s, [this](double waited_s) { take_part_in_roll_call(waited_s); });
@@ -101,8 +102,11 @@ struct Watchdog::State {
     });
   }
 
+  // Looks are far apart, so that the ordinary waits of a thousand ranks cost the file system nothing.
   void take_part_in_roll_call(double waited_s) {
-    if (answered || waited_s < tick_s) return;
+    if (answered || waited_s < looking_s) return;
+    if (waited_s < timeout_s && since_look.seconds() < looking_s - tick_s / 2) return;
+    since_look.lap();
     const std::string operation = awaited_operation();
     const bool calling = waited_s >= timeout_s && !roll_call.is_open() && roll_call.open();
     if (!calling && !roll_call.is_open()) return;
@@ -124,7 +128,8 @@ struct Watchdog::State {
   }
 
   int rank;
-  double timeout_s, tick_s, answering_s;
+  double timeout_s, tick_s, looking_s, answering_s;
+  Stopwatch since_look;
   RollCall roll_call;
   std::vector<std::string> hosts;
   bool answered = false;

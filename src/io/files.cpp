@@ -82,9 +82,11 @@ File File::in_memory() {
   File file;
   file.descriptor_ = static_cast<int>(::syscall(SYS_memfd_create, "longhaul", close_on_exec));
   if (file.descriptor_ < 0) cannot("create", "a file in memory");
-  file.path_ = str("/proc/self/fd/", file.descriptor_);
+  file.path_ = file.descriptor_path();
   return file;
 }
+
+fs::path File::descriptor_path() const { return str("/proc/self/fd/", descriptor_); }
 
 int64_t File::size() const {
   struct stat status{};

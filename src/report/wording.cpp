@@ -33,7 +33,7 @@ std::string local_time(double time) {
   const auto whole = static_cast<std::time_t>(std::clamp(time, 0.0, 1e11));
   std::tm local{};
   localtime_r(&whole, &local);
-  return whole == 0 ? "-" : str(std::put_time(&local, "%Y-%m-%d %H:%M %Z"));
+  return str(std::put_time(&local, "%Y-%m-%d %H:%M %Z"));
 }
 
 std::string share_done(const store::RunOverview& run) {

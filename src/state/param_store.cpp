@@ -127,6 +127,16 @@ void ParamStore::sum_shared_gradients(nn::Sharing sharing) {
   }
 }
 
+Range ParamStore::saved_range(size_t unit) const {
+  constexpr int kMostWriters = 8;
+  const int rank = groups_.shards->rank(), ranks = groups_.shards->size();
+  const int shards_each = stage_ == 0 ? (ranks + kMostWriters - 1) / kMostWriters : 1;
+  const Range own = shard_range(unit);
+  if (rank % shards_each != 0) return {own.first, 0};
+  const Range last = layout(unit).shard(std::min(ranks, rank + shards_each) - 1);
+  return {own.first, last.first + last.count - own.first};
+}
+
 bool ParamStore::answers_for(const nn::Part& part) const {
   const comm::Group* holders = groups_.sharers[static_cast<size_t>(part.sharing)];
   return holders == nullptr || holders->rank() == 0;

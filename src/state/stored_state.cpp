@@ -63,7 +63,7 @@ uint64_t load_frozen(const Source& source, const ParamStore& store) {
 
 int64_t SavedShare::bytes(bool with_moments) const {
   int64_t values = 0;
-  for (size_t unit = 0; unit < store_.units(); ++unit) values += store_.shard_range(unit).count;
+  for (size_t unit = 0; unit < store_.units(); ++unit) values += store_.saved_range(unit).count;
   return values * std::ssize(slots(with_moments)) * 4;
 }
 
@@ -73,7 +73,7 @@ std::vector<store::Region> SavedShare::regions(bool with_moments, bool copy) {
   std::vector<kernels::Pending> transfers;
   for (size_t unit = 0; unit < store_.units(); ++unit) {
     if (!store_.trains(unit)) continue;
-    const Range shard = store_.shard_range(unit);
+    const Range shard = store_.saved_range(unit);
     for (const Slot slot : slots(with_moments)) {
       Tensor flat = optimizer_.slot(unit, slot).narrow(0, shard.first - store_.own_range(unit).first, shard.count);
       if (copy) {

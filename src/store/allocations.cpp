@@ -27,7 +27,8 @@ Allocation allocation_from(const Json& record) {
           record.at("start_step"),
           record.at("end_step"),
           record.at("state"),
-          record.at("reason")};
+          record.at("reason"),
+          known<int64_t>(record, "saved_step")};
 }
 
 Allocations read_stored(const fs::path& folder) {
@@ -95,6 +96,7 @@ void write_allocations(const fs::path& folder, const Allocations& allocations) {
   Json list = Json::array();
   for (const Allocation& allocation : allocations.list) {
     list.push_back(to_record(allocation));
+    if (allocation.saved_step > 0) list.back()["saved_step"] = allocation.saved_step;
     if (allocation.state == "running") list.back()["lock_token"] = allocation.lock_token;
   }
   const Subject& subject = allocations.subject;

@@ -41,16 +41,28 @@ class OpenFiles {
 }  // namespace
 
 struct Checkpoint::Files {
+  Files(fs::path place, Contents stored) : directory(std::move(place)), contents(std::move(stored)) {
+    const std::vector<TensorInfo>& tensors = contents.manifest.tensors;
+    for (size_t index = 0; index < tensors.size(); ++index) index_of[tensors[index].name] = index;
+  }
+
   fs::path directory;
   Contents contents;
+  std::function<void(const std::string&, const Box&, float*)> read_unsaved;
   std::map<std::string, size_t> index_of;
   OpenFiles open;
 };
 
-Checkpoint::Checkpoint(const fs::path& directory) : files_(new Files{directory, read_contents(directory)}) {
-  for (size_t index = 0; index < manifest().tensors.size(); ++index) {
-    files_->index_of[manifest().tensors[index].name] = index;
-  }
+Checkpoint::Checkpoint(const fs::path& directory)
+    : files_(std::make_unique<Files>(directory, read_contents(directory))) {}
+
+Checkpoint::Checkpoint(const fs::path& directory, const std::string& manifest_text)
+    : files_(std::make_unique<Files>(directory, parse_manifest(directory, manifest_text))) {}
+
+Checkpoint::Checkpoint(Manifest manifest, std::function<void(const std::string&, const Box&, float*)> read_weights)
+    : files_(std::make_unique<Files>("", Contents{.manifest = std::move(manifest)})) {
+  files_->contents.manifest.has_optimizer = false;
+  files_->read_unsaved = std::move(read_weights);
 }
 
 Checkpoint::~Checkpoint() = default;
@@ -69,6 +81,7 @@ void Checkpoint::read(const std::string& name, Slot slot, const Box& box, float*
   if (box.size() != 0 && intersect(box, tensor.whole()) != box) {
     refuse(name, " in ", directory().string(), " has shape [", join(tensor.shape), "]; is it of another model?");
   }
+  if (files_->read_unsaved) return files_->read_unsaved(name, box, out);
 
   for (const auto& [file, stored] : files_->contents.regions[found->second][static_cast<size_t>(slot)]) {
     const Box part = intersect(box, stored);
@@ -79,7 +92,13 @@ void Checkpoint::read(const std::string& name, Slot slot, const Box& box, float*
   }
 }
 
+void Checkpoint::check_sizes(int share, int shares) const {
+  const std::vector<StoredFile>& files = files_->contents.files;
+  for (size_t index = share; index < files.size(); index += shares) check_size(directory(), files[index]);
+}
+
 void Checkpoint::verify(int share, int shares) const {
+  check_sizes(share, shares);
   const std::vector<StoredFile>& files = files_->contents.files;
   for (size_t index = share; index < files.size(); index += shares) {
     cluster::throw_if_stopping();

@@ -155,7 +155,7 @@ void EventFile::flush() {
     file_ = retire_earlier_files(directory_);
   }
   append_whole(file_, waiting_);
-  std::string().swap(waiting_);  // it may have held the whole log
+  waiting_.clear();
 }
 
 }  // namespace longhaul::store

@@ -17,6 +17,7 @@ class EventFile {
 
   // Writes whole events or nothing. What finds no room is kept for the next try.
   void flush();
+  size_t waiting_bytes() const { return waiting_.size(); }
 
  private:
   std::filesystem::path directory_, file_;

@@ -9,6 +9,7 @@
 #include "longhaul/store/weights_digest.hpp"
 
 #include "base/json.hpp"
+#include "store/final_model.hpp"
 #include "store/folders.hpp"
 #include "store/model_files.hpp"
 
@@ -66,7 +67,7 @@ class ShareWriter {
   WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
     const std::vector<Shard> shards = is_adapter() ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
                                                    : plan_shards(model_tensors(), source_.dtype, max_shard_size);
-    fs::create_directories(directory);
+    fs::create_directory(directory);
     for (size_t index = share; index < shards.size(); index += shares) write_shard(shards[index], directory);
     if (share != 0) return digest_;
     ModelFiles files = exported_model_files(source_, tuning_.unties_embeddings());
@@ -143,7 +144,7 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
   const fs::path temporary = io::temporary_beside(destination(to));
   try {
     writer.check(writer.write(temporary, max_shard_size, 0, 1));
-    replace_directory(temporary, destination(to));
+    publish_model(temporary, destination(to));
   } catch (const std::exception&) {
     remove_quietly(temporary);
     throw;
@@ -166,7 +167,7 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
     digest = digest.over(ranks);
     cluster::agree_patiently(ranks, operation, [&] {
       writer.check(digest);
-      if (ranks.is_root()) replace_directory(temporary, destination(to));
+      if (ranks.is_root()) publish_model(temporary, destination(to));
     });
   } catch (const cluster::Agreed&) {
     if (ranks.is_root()) remove_quietly(temporary);

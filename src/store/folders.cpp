@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ctime>
 #include <functional>
+#include <iomanip>
+#include <set>
 
+#include "longhaul/base/log.hpp"
 #include "longhaul/io/files.hpp"
 
 #include "store/manifest.hpp"
@@ -21,11 +25,52 @@ fs::path waiting_place(const fs::path& folder) {
   return folder.parent_path() / str('.', folder.filename().string(), replaced_suffix);
 }
 
+// `folder`, or the first of folder-2, folder-3 and so on that is not there yet.
+fs::path create_unused(const fs::path& folder) {
+  fs::path unused = folder;
+  for (int number = 2; !fs::create_directory(unused); ++number) unused = str(folder.string(), '-', number);
+  return unused;
+}
+
+// Relative paths. Where no manifest says what longhaul wrote, that is everything.
+std::vector<fs::path> foreign_entries(const fs::path& checkpoint) {
+  std::set<fs::path> own;
+  if (const std::optional<std::vector<std::string>> names = files_written_to(checkpoint)) {
+    own.insert(model_folder);
+    for (const std::string& name : *names) {
+      for (fs::path path = name; !path.empty(); path = path.parent_path()) own.insert(path);
+    }
+  }
+  std::vector<fs::path> foreign;
+  for (fs::recursive_directory_iterator entry(checkpoint), end; entry != end; ++entry) {
+    const fs::path name = entry->path().lexically_relative(checkpoint);
+    const bool is_deleted = name.filename().string().starts_with(".nfs");  // but still open on some NFS client
+    if (own.contains(name) || is_deleted) continue;
+    foreign.push_back(name);
+    entry.disable_recursion_pending();
+  }
+  return foreign;
+}
+
+void keep_foreign_entries(const fs::path& checkpoint, const fs::path& name) {
+  const std::vector<fs::path> foreign = foreign_entries(checkpoint);
+  if (foreign.empty()) return;
+  fs::create_directory(checkpoint.parent_path() / kept_name);
+  const fs::path kept = create_unused(checkpoint.parent_path() / kept_name / name);
+  for (const fs::path& entry : foreign) {
+    if (entry.has_parent_path()) fs::create_directories(kept / entry.parent_path());
+    fs::rename(checkpoint / entry, kept / entry);
+  }
+  io::sync(kept);
+  io::sync(kept.parent_path());
+  log::info("note: ", name.string(), " held files that are no part of it; they are now in ", kept.string());
+}
+
 void settle_replacement(const fs::path& folder) {
   const fs::path old = waiting_place(folder);
   if (!fs::exists(old)) return;
   if (fs::exists(folder)) {
-    discard(old);
+    discard(old, folder.filename());
   } else {
     io::publish(old, folder);
   }
@@ -35,7 +80,8 @@ void settle_replacement(const fs::path& folder) {
 bool is_left_by_a_launch(const fs::path& temporary) {
   fs::path name = temporary.stem().string().substr(1);
   if (name.extension() == replaced_suffix) name = name.stem().string().substr(1);
-  return !fs::is_directory(temporary) || name == final_name || checkpoint_step(name) || folder_version(name);
+  return !fs::is_directory(temporary) || name == final_name || name == room_name || checkpoint_step(name) ||
+         folder_version(name);
 }
 
 }  // namespace
@@ -57,8 +103,8 @@ std::string checkpoint_name(int64_t step) { return str(checkpoint_prefix, step);
 std::optional<int64_t> checkpoint_step(const fs::path& checkpoint) {
   const std::string name = checkpoint.filename();
   if (!name.starts_with(checkpoint_prefix)) return std::nullopt;
-  const std::optional<int64_t> step = parse_count(name.substr(checkpoint_prefix.size()));
-  return step && checkpoint_name(*step) == name ? step : std::nullopt;
+  const std::string_view digits = std::string_view(name).substr(checkpoint_prefix.size());
+  return digits == "0" || digits >= "1" ? parse_count(digits) : std::nullopt;  // no sign and no leading zero
 }
 
 std::optional<int64_t> folder_version(const fs::path& folder) {
@@ -71,10 +117,40 @@ std::optional<int64_t> folder_version(const fs::path& folder) {
 }
 
 std::vector<fs::path> list_checkpoints(const fs::path& directory) {
-  std::vector<fs::path> checkpoints = entries_of(directory);
-  std::erase_if(checkpoints, [](const fs::path& entry) { return !checkpoint_step(entry); });
-  std::ranges::sort(checkpoints, std::greater(), checkpoint_step);
+  std::vector<fs::path> checkpoints;
+  for (const int64_t step : list_checkpoint_steps(directory)) checkpoints.push_back(directory / checkpoint_name(step));
   return checkpoints;
+}
+
+std::vector<int64_t> list_checkpoint_steps(const fs::path& directory) {
+  std::vector<int64_t> steps;
+  for (const fs::path& entry : entries_of(directory)) {
+    if (const std::optional<int64_t> step = checkpoint_step(entry)) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+std::optional<std::vector<std::string>> files_written_to(const fs::path& checkpoint) {
+  try {
+    const Contents contents = parse_manifest(checkpoint, read_manifest(checkpoint));
+    std::vector<std::string> names{std::string(manifest_name), std::string(seal_name)};
+    for (const StoredFile& file : contents.files) names.push_back(file.name);
+    return names;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+std::string time_stamp() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return str(std::put_time(&local, "%Y%m%d-%H%M%S"));
+}
+
+fs::path create_superseded_folder(const fs::path& directory) {
+  return create_unused(directory / ("superseded-" + time_stamp()));
 }
 
 Condition condition_of(const fs::path& checkpoint) {
@@ -110,9 +186,13 @@ void repair_replacements(const fs::path& directory) {
   }
 }
 
-void discard(const fs::path& folder) {
-  const fs::path doomed = io::temporary_beside(folder);
-  fs::rename(folder, doomed);
+void discard(const fs::path& checkpoint, const fs::path& name) {
+  if (!fs::is_directory(fs::symlink_status(checkpoint))) {  // a link or a file that the user gave a checkpoint's name
+    return io::publish(checkpoint, create_superseded_folder(checkpoint.parent_path()) / name);
+  }
+  keep_foreign_entries(checkpoint, name);
+  const fs::path doomed = io::temporary_beside(checkpoint);
+  fs::rename(checkpoint, doomed);
   remove_quietly(doomed);
 }
 

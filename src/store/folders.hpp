@@ -11,7 +11,8 @@
 namespace longhaul::store {
 
 constexpr std::string_view args_name = "args.json", log_name = "logging.jsonl", status_name = "status.json",
-                           final_name = "final", allocations_name = "allocations.json", events_name = "runs";
+                           final_name = "final", allocations_name = "allocations.json", events_name = "runs",
+                           kept_name = "kept", room_name = "room";
 
 // Empty if there is no such directory.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& directory);
@@ -25,19 +26,28 @@ std::optional<int64_t> folder_version(const std::filesystem::path& folder);     
 
 // Highest step first.
 std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& directory);
+std::vector<int64_t> list_checkpoint_steps(const std::filesystem::path& directory);
+
+// Relative paths; nothing without a sound manifest.
+std::optional<std::vector<std::string>> files_written_to(const std::filesystem::path& checkpoint);
+
+std::string time_stamp();  // YYYYMMDD-HHMMSS
+
+// A new place in `directory` for what is in a run's way, but must not be lost.
+std::filesystem::path create_superseded_folder(const std::filesystem::path& directory);
 
 // What the manifest and the sizes of the files tell, without reading any values.
 enum class Condition { damaged, unreadable, weights_only, resumable };
 Condition condition_of(const std::filesystem::path& checkpoint);
 
-// Publishes `temporary` in place of any directory at `to`.
+// Publishes the checkpoint `temporary` as `to`, and discards any that had that name.
 void replace_directory(const std::filesystem::path& temporary, const std::filesystem::path& to);
 
 // Brings back what a process that died inside replace_directory() had moved away.
 void repair_replacements(const std::filesystem::path& directory);
 
-// Takes the name away first, then deletes.
-void discard(const std::filesystem::path& folder);
+// Moves what longhaul did not write to kept/`name`, takes the checkpoint's name away, and then deletes it.
+void discard(const std::filesystem::path& checkpoint, const std::filesystem::path& name);
 
 // For what nothing refers to any more: a failure only leaves work for remove_temporaries().
 void remove_quietly(const std::filesystem::path& temporary);

@@ -26,13 +26,29 @@ std::optional<Launch> read_launch(const fs::path& folder) {
   if (!fs::exists(file)) return std::nullopt;
   try {
     const Json record = Json::parse(io::read_file(file));
+    if (!record.contains("format_version")) return std::nullopt;  // another program's
     check_format(file, record);
     Launch launch{record.at("resume_from_checkpoint"), record.at("keys"), record.at("length"), record.at("start_step")};
     if (!record.at("continues").is_null()) launch.continues = record["continues"].get<int64_t>();
     return launch;
   } catch (const Json::exception& error) {
-    refuse(file.string(), " is damaged (", error.what(), "); delete it and launch with resume_from_checkpoint: auto");
+    refuse(file.string(), " is damaged (", error.what(),
+           "); move it away and launch with resume_from_checkpoint: auto");
   }
+}
+
+std::vector<fs::path> foreign_records(const fs::path& folder) {
+  constexpr int64_t beginning_bytes = 1 << 16;
+  std::vector<fs::path> foreign;
+  for (const std::string_view name : {args_name, log_name, status_name, allocations_name, launch_name}) {
+    if (!fs::is_regular_file(folder / name)) continue;
+    const io::File file(folder / name, io::File::Mode::read);
+    std::string beginning(std::min(beginning_bytes, file.size()), '\0');
+    file.read(0, beginning.data(), std::ssize(beginning));
+    const bool holds_nothing = beginning.find_first_not_of('\0') == std::string::npos;  // as a crash may leave it
+    if (!holds_nothing && !bears_format_version(beginning)) foreign.push_back(file.path());
+  }
+  return foreign;
 }
 
 std::vector<Folder> list_folders(const fs::path& output_dir) {

@@ -31,6 +31,9 @@ struct Folder {
   std::optional<Launch> launch;
 };
 
+// The files that have the name of one of longhaul's records, but that another program or the user wrote.
+std::vector<std::filesystem::path> foreign_records(const std::filesystem::path& folder);
+
 // Newest first, so output_dir itself is last.
 std::vector<Folder> list_folders(const std::filesystem::path& output_dir);
 

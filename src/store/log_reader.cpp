@@ -8,6 +8,7 @@
 
 #include "base/format_version.hpp"
 #include "base/json.hpp"
+#include "store/lines.hpp"
 
 namespace longhaul::store {
 namespace {
@@ -103,26 +104,11 @@ void read_log(const fs::path& file, const std::function<void(const LogLine&)>& t
 }
 
 void read_log_backwards(const fs::path& file, const std::function<bool(const LogLine&)>& take, std::string_view text) {
-  constexpr std::streamoff block_bytes = 1 << 18;
-  std::ifstream in(file, std::ios::binary | std::ios::ate);
-  std::string block, rest;  // `rest` is the end of a line that begins in an earlier block
-  for (std::streamoff begin = in.tellg(); begin > 0;) {
-    block.resize(std::min(begin, block_bytes));
-    begin -= std::ssize(block);
-    if (!in.seekg(begin).read(block.data(), std::ssize(block))) return;  // a launch has just cut it back
-    block += rest;
-    const size_t first = begin == 0 ? 0 : std::min(block.find('\n'), block.size());
-    rest = block.substr(0, first);
-    std::string_view lines = std::string_view(block).substr(first);
-    if (lines.find(text) == std::string_view::npos) continue;
-    while (!lines.empty()) {
-      const size_t start = lines.rfind('\n') + 1;
-      const std::string_view candidate = lines.substr(start);
-      lines = lines.substr(0, std::max<size_t>(start, 1) - 1);
-      if (candidate.find(text) == std::string_view::npos) continue;
-      if (const std::optional<LogLine> line = parse_log_line(candidate); line && !take(*line)) return;
-    }
-  }
+  // It fails if a launch has just cut the log back.
+  read_lines_backwards(file, text, [&](std::string_view candidate, int64_t /*offset*/) {
+    const std::optional<LogLine> line = parse_log_line(candidate);
+    return !line || take(*line);
+  });
 }
 
 std::optional<LogLine> last_line_with(const fs::path& file, std::string_view field) {

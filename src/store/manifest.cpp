@@ -15,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view seal_name = "manifest.xxh128";
-
 // A line for `xxh128sum --check`.
 std::string seal_of(const std::string& text) {
   return str(Hasher().bytes(text.data(), text.size()).hex(), "  ", manifest_name, '\n');
@@ -173,13 +171,28 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
   return contents;
 }
 
-void check_sizes(const fs::path& checkpoint, const std::vector<StoredFile>& files) {
-  for (const StoredFile& file : files) {
-    std::error_code error;
-    const auto bytes = static_cast<int64_t>(fs::file_size(checkpoint / file.name, error));
-    if (error) throw std::system_error(error, file.name);
-    if (bytes != file.bytes) fail(file.name, " has ", with_commas(bytes), " bytes, not ", with_commas(file.bytes));
+// Turns whatever `read` throws of a checkpoint into Damaged or Unreadable.
+template <class Read>
+auto diagnosed(const fs::path& checkpoint, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::system_error& error) {
+    report_unreadable(checkpoint, error);
+  } catch (const std::exception& error) {
+    report_damage(checkpoint, error.what());
   }
+}
+
+Json parse_known_format(const fs::path& checkpoint, const std::string& text) {
+  Json json = Json::parse(text, nullptr, false);
+  if (json.contains("format_version") && json["format_version"].is_number_integer()) {
+    refuse_newer_format(checkpoint.string(), json["format_version"], checkpoint_format);
+  }
+  return json;
 }
 
 }  // namespace
@@ -199,28 +212,38 @@ void write_contents(const fs::path& checkpoint, const Contents& contents) {
   io::write_file(checkpoint / seal_name, seal_of(text));
 }
 
-Contents read_contents(const fs::path& checkpoint) {
-  try {
-    const std::string text = io::read_file(checkpoint / manifest_name);
-    const Json json = Json::parse(text, nullptr, false);
-    // Before the seal, which a newer format may make differently.
-    if (json.contains("format_version") && json["format_version"].is_number_integer()) {
-      refuse_newer_format(checkpoint.string(), json["format_version"], checkpoint_format);
-    }
-    if (io::read_file(checkpoint / seal_name) != seal_of(text)) fail(manifest_name, " does not match its digest");
-    Contents contents = parse_contents(json, checkpoint);
+std::string read_manifest(const fs::path& checkpoint) {
+  return diagnosed(checkpoint, [&] {
+    std::string text = io::read_file(checkpoint / manifest_name);
+    const bool has_seal = fs::exists(checkpoint / seal_name);
+    if (has_seal && io::read_file(checkpoint / seal_name) == seal_of(text)) return text;
+    parse_known_format(checkpoint, text);  // a newer format may seal differently
+    if (!has_seal) fail(seal_name, " is missing");
+    fail(manifest_name, " does not match its digest");
+  });
+}
+
+Contents parse_manifest(const fs::path& checkpoint, const std::string& text) {
+  return diagnosed(checkpoint, [&] {
+    Contents contents = parse_contents(parse_known_format(checkpoint, text), checkpoint);
     check_coverage(contents);
-    check_sizes(checkpoint, contents.files);
     return contents;
-  } catch (const InputError&) {
-    throw;
-  } catch (const std::bad_alloc&) {
-    throw;
-  } catch (const std::system_error& error) {
-    report_unreadable(checkpoint, error);
-  } catch (const std::exception& error) {
-    report_damage(checkpoint, error.what());
-  }
+  });
+}
+
+void check_size(const fs::path& checkpoint, const StoredFile& file) {
+  diagnosed(checkpoint, [&] {
+    std::error_code error;
+    const auto bytes = static_cast<int64_t>(fs::file_size(checkpoint / file.name, error));
+    if (error) throw std::system_error(error, file.name);
+    if (bytes != file.bytes) fail(file.name, " has ", with_commas(bytes), " bytes, not ", with_commas(file.bytes));
+  });
+}
+
+Contents read_contents(const fs::path& checkpoint) {
+  Contents contents = parse_manifest(checkpoint, read_manifest(checkpoint));
+  for (const StoredFile& file : contents.files) check_size(checkpoint, file);
+  return contents;
 }
 
 void report_unreadable(const fs::path& checkpoint, const std::system_error& error) {

@@ -15,7 +15,7 @@ namespace longhaul::store {
 
 constexpr int64_t checkpoint_format = 2;
 constexpr std::array<std::string_view, 3> slot_names{"weight", "first_moment", "second_moment"};
-constexpr std::string_view manifest_name = "manifest.json";
+constexpr std::string_view manifest_name = "manifest.json", seal_name = "manifest.xxh128";
 constexpr std::string_view model_folder = "model";  // of the small model files
 
 struct StoredFile {
@@ -46,7 +46,12 @@ StoredFile describe_file(const std::filesystem::path& checkpoint, const std::str
 // Fails, and writes nothing, unless the regions of each slot cover each tensor exactly once.
 void write_contents(const std::filesystem::path& checkpoint, const Contents& contents);
 
-// Also checks that each file is there at its size. Refuses a newer format, and throws Damaged for any other fault.
+// These refuse a newer format, and throw Damaged for any other fault.
+std::string read_manifest(const std::filesystem::path& checkpoint);  // its text, which matches its seal
+Contents parse_manifest(const std::filesystem::path& checkpoint, const std::string& text);
+void check_size(const std::filesystem::path& checkpoint, const StoredFile& file);
+
+// All three, for every file: so it is for one rank to call.
 Contents read_contents(const std::filesystem::path& checkpoint);
 
 [[noreturn]] void report_damage(const std::filesystem::path& checkpoint, const std::string& what);

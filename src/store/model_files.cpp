@@ -119,7 +119,7 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
 
 void write_model_files(const fs::path& directory, const ModelFiles& files) {
   for (const auto& [name, content] : files) {
-    fs::create_directories((directory / name).parent_path());
+    for (const fs::path& folder : {directory, (directory / name).parent_path()}) fs::create_directory(folder);
     io::write_file(directory / name, content);
   }
   for (const fs::path& folder : {directory / templates_folder, directory}) {

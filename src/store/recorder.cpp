@@ -12,6 +12,9 @@ namespace longhaul::store {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t lines_between_flushes = 1024;
+constexpr size_t most_waiting_event_bytes = 16 << 20;
+
 Recorder::Recorder(fs::path folder, Allocations allocations)
     : folder_(std::move(folder)), allocations_(std::move(allocations)) {}
 
@@ -20,13 +23,31 @@ void Recorder::begin(const std::string& args_json, const std::optional<fs::path>
   or_warn(args_name, [&] { io::write_file_atomically(folder_ / args_name, args_json); });
   or_warn(status_name, [&] { write_status(folder_, {"running", allocations_.list.back().start_step}, true); });
   or_warn(allocations_name, [&] { write_allocations(folder_, allocations_); });
-  if (const std::optional<LogLine> last = last_line_with(log_file, "eval_loss")) evaluated_step_ = last->step;
+  read_log_backwards(log_file, [&](const LogLine& line) {
+    if (line.is_evaluation()) evaluated_step_ = line.step;
+    return !evaluated_step_ && line.step >= allocations_.list.back().start_step;
+  });
   log_.emplace(log_file);
   if (events) {
     events_.emplace(*events);
-    read_log(log_file, [&](const LogLine& line) { events_->add(line); });
+    int64_t lines = 0;
+    read_log(log_file, [&](const LogLine& line) {
+      if (events_) events_->add(line);
+      if (++lines % lines_between_flushes == 0) flush_events();
+    });
   }
   flush(true);
+}
+
+void Recorder::move_to(fs::path folder) {
+  folder_ = std::move(folder);
+  if (log_) log_->move_to(folder_ / log_name);
+  events_.reset();  // the next launch writes them all again
+}
+
+void Recorder::note_checkpoint(int64_t step) {
+  if (std::exchange(allocations_.list.back().saved_step, step) > 0) return;  // it is stored again at the end
+  or_warn(allocations_name, [&] { write_allocations(folder_, allocations_); });
 }
 
 void Recorder::append_log(const std::string& text) {
@@ -56,7 +77,14 @@ void Recorder::end_allocation(const RunStatus& status) {
 
 void Recorder::flush(bool durable) {
   or_warn(log_name, [&] { log_->flush(durable); });
-  if (events_) or_warn(events_name, [&] { events_->flush(); });
+  flush_events();
+}
+
+// Rather than fill the memory with events that find no room, it leaves them to the next launch.
+void Recorder::flush_events() {
+  if (!events_) return;
+  or_warn(events_name, [&] { events_->flush(); });
+  if (events_->waiting_bytes() > most_waiting_event_bytes) events_.reset();
 }
 
 void Recorder::or_warn(std::string_view file, const std::function<void()>& write) {

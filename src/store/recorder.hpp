@@ -25,6 +25,8 @@ class Recorder {
   // `events` is the directory for event files, if they are wanted.
   void begin(const std::string& args_json, const std::optional<std::filesystem::path>& events);
 
+  void move_to(std::filesystem::path folder);
+  void note_checkpoint(int64_t step);
   void append_log(const std::string& text);
   void set_status(const RunStatus& status);
   void end_allocation(const RunStatus& status);  // part of a last set_status
@@ -34,6 +36,7 @@ class Recorder {
 
  private:
   void flush(bool durable);
+  void flush_events();
 
   std::filesystem::path folder_;
   Allocations allocations_;

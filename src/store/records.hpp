@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/store/allocations.hpp"
@@ -18,6 +19,11 @@ constexpr int64_t record_format = 1;
 
 inline void check_format(const std::filesystem::path& file, const Json& record) {
   refuse_newer_format(file.string(), record.at("format_version").get<int64_t>(), record_format);
+}
+
+// All that longhaul writes does, and other trainers' files of the same names do not.
+inline bool bears_format_version(std::string_view text) {
+  return text.find(R"("format_version")") != std::string_view::npos;
 }
 
 // Messages and paths need not be valid UTF-8.

@@ -25,26 +25,43 @@ using Serves = std::function<bool(const Manifest&)>;
 
 bool has_optimizer(const Manifest& manifest) { return manifest.has_optimizer; }
 
-// The values of a checkpoint that would not serve are not read.
+// Rank 0 alone reads the manifest, and each file is looked at by one rank. The values of a checkpoint that would not
+// serve are not read.
 Examined examine(const fs::path& directory, std::optional<int64_t> named_step, const Serves& serves,
                  const cluster::Communicator& ranks) {
   const std::string operation = str("verifying ", directory.string());
   Examined examined;
-  cluster::agree_patiently(ranks, operation, [&] {
-    try {
-      examined.checkpoint = std::make_unique<Checkpoint>(directory);
-      const Manifest& manifest = examined.checkpoint->manifest();
-      if (named_step && manifest.progress.step != named_step) {
-        report_damage(directory, str("it holds step ", manifest.progress.step));
+  const auto finds_damage = [&](const std::function<void()>& look) {
+    cluster::agree_patiently(ranks, operation, [&] {
+      try {
+        look();
+      } catch (const Damaged& damage) {
+        examined.damage = damage.what();
       }
-      if (serves(manifest)) examined.checkpoint->verify(ranks.rank(), ranks.size());
-    } catch (const Damaged& damage) {
-      examined.damage = damage.what();
+    });
+    for (const std::string& damage : ranks.all_gather(operation, examined.damage)) {
+      if (damage.empty()) continue;
+      examined = {nullptr, damage};
+      return true;
+    }
+    return false;
+  };
+
+  std::string text;
+  if (finds_damage([&] { text = ranks.is_root() ? read_manifest(directory) : ""; })) return examined;
+  ranks.broadcast(operation, text);
+  finds_damage([&] {
+    examined.checkpoint = std::make_unique<Checkpoint>(directory, text);
+    const Manifest& manifest = examined.checkpoint->manifest();
+    if (named_step && manifest.progress.step != named_step) {
+      report_damage(directory, str("it holds step ", manifest.progress.step));
+    }
+    if (serves(manifest)) {
+      examined.checkpoint->verify(ranks.rank(), ranks.size());
+    } else {
+      examined.checkpoint->check_sizes(ranks.rank(), ranks.size());
     }
   });
-  for (const std::string& damage : ranks.all_gather(operation, examined.damage)) {
-    if (!damage.empty()) return {nullptr, damage};
-  }
   return examined;
 }
 
@@ -72,7 +89,26 @@ std::unique_ptr<Checkpoint> open_named(const fs::path& directory, const cluster:
   return std::move(examined.checkpoint);
 }
 
+[[noreturn]] void refuse_to_start_over(const RunConfig& config, const std::string& cause) {
+  refuse_together("the run in ", config.output_dir, " cannot resume: ", cause, ". To start over, ",
+                  config.resume_from_checkpoint == "never" ? "" : "set resume_from_checkpoint: never or ",
+                  "use another output_dir");
+}
+
 }  // namespace
+
+std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& directory, const cluster::Communicator& ranks) {
+  const std::string operation = str("opening ", directory.string());
+  std::string text;
+  cluster::agree(ranks, operation, [&] { text = ranks.is_root() ? read_manifest(directory) : ""; });
+  ranks.broadcast(operation, text);
+  std::unique_ptr<Checkpoint> checkpoint;
+  cluster::agree(ranks, operation, [&] {
+    checkpoint = std::make_unique<Checkpoint>(directory, text);
+    checkpoint->check_sizes(ranks.rank(), ranks.size());
+  });
+  return checkpoint;
+}
 
 std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDirectory& run,
                                             const cluster::Communicator& ranks, const Serves& ends_run) {
@@ -95,14 +131,16 @@ std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDi
   }
 
   if (weights_only && run.finished_step()) return weights_only;
+  if (run.checkpoints().empty() && run.saved_step() > 0 && !run.finished_step()) {
+    refuse_to_start_over(config, str("it had saved step ", run.saved_step(), ", but its checkpoints are gone. Were ",
+                                     "they purged? Restore one from a copy, or name one with resume_from_checkpoint"));
+  }
   if (const std::optional<fs::path> named = named_checkpoint(config)) return open_named(*named, ranks);
   if (run.checkpoints().empty()) return nullptr;
   const std::string cause = weights_only ? str("its sound checkpoints hold weights only (save_only_model); ",
                                                how_to_use_weights(weights_only->directory()))
                                          : "all its checkpoints are damaged; restore one from a copy";
-  refuse_together("the run in ", config.output_dir, " cannot resume: ", cause, ". To start over, ",
-                  config.resume_from_checkpoint == "never" ? "" : "set resume_from_checkpoint: never or ",
-                  "use another output_dir");
+  refuse_to_start_over(config, cause);
 }
 
 void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,

@@ -2,19 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ctime>
-#include <iomanip>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
-#include "longhaul/io/model_weights.hpp"
-#include "longhaul/store/adapter.hpp"
+#include "longhaul/io/hub_cache.hpp"
 
 #include "base/paths.hpp"
 #include "cluster/process.hpp"
+#include "store/final_model.hpp"
 #include "store/folders.hpp"
 #include "store/history.hpp"
+#include "store/manifest.hpp"
 #include "store/recorder.hpp"
 #include "store/run_lock.hpp"
 #include "store/run_log.hpp"
@@ -26,29 +25,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view opening = "opening output_dir";
 
-std::string time_stamp() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  return str(std::put_time(&local, "%Y%m%d-%H%M%S"));
-}
-
 bool is_same(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return fs::equivalent(a, b, ignored);
 }
 
-std::optional<int64_t> finished_step_of(const fs::path& folder) {
-  const RunStatus status = read_status(folder);
-  const fs::path final = folder / final_name;
-  const bool is_adapter = fs::exists(final / kAdapterConfigName);
-  if (status.state != "finished" || !(is_adapter || fs::exists(final / "config.json"))) return std::nullopt;
-  try {
-    const io::ModelWeights headers_and_sizes(is_adapter ? final / kAdapterWeightsName : final);
-    return status.global_step;
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
+void copy_durably(const fs::path& from, const fs::path& to) {
+  fs::copy_file(from, to);
+  io::sync(to);
 }
 
 // Creates a directory and its parents, and at the end removes those of them that stayed empty.
@@ -75,17 +59,22 @@ class MadeDirectories {
 struct Findings {
   fs::path path, stop_file;
   std::optional<int64_t> finished_step;
+  int64_t saved_step = 0;
   std::vector<fs::path> checkpoints;
 
   void broadcast(const cluster::Communicator& ranks) {
-    std::vector<std::string> fields{path, stop_file, finished_step ? str(*finished_step) : "none"};
+    std::vector<std::string> fields{path, stop_file, finished_step ? str(*finished_step) : "none", str(saved_step)};
     fields.insert(fields.end(), checkpoints.begin(), checkpoints.end());
     std::string text = join(fields, std::string(1, '\0'));
     ranks.broadcast(opening, text);
     fields.clear();
     std::istringstream in(text);
     for (std::string field; std::getline(in, field, '\0');) fields.push_back(field);
-    *this = {fields.at(0), fields.at(1), parse_count(fields.at(2)), {fields.begin() + 3, fields.end()}};
+    *this = {.path = fields.at(0),
+             .stop_file = fields.at(1),
+             .finished_step = parse_count(fields.at(2)),
+             .saved_step = std::stoll(fields.at(3)),
+             .checkpoints = {fields.begin() + 4, fields.end()}};
   }
 };
 
@@ -98,6 +87,7 @@ class Keeper {
         lock_(output_dir_),
         launch_(describe_launch(config)),
         named_(named_checkpoint(config)),
+        model_(config.model),
         folders_(list_folders(output_dir_)),
         latest_(latest_folder(folders_)),
         path_(config.add_version ? output_dir_ / str('v', folders_[0].version + 1, '-', time_stamp()) : output_dir_),
@@ -105,6 +95,10 @@ class Keeper {
     if (!config.add_version && latest_.version != Folder::unversioned) {
       refuse("output_dir: ", config.output_dir, " holds a run made with add_version (", latest_.path.string(),
              "); set add_version: true, or use another output_dir");
+    }
+    if (const auto foreign = foreign_records(output_dir_); !config.add_version && !latest_.launch && !foreign.empty()) {
+      refuse("output_dir: longhaul would overwrite ", foreign[0].string(),
+             ", which it did not write; move that away, or use another output_dir");
     }
     const auto check_outlives_run = [&](const char* key, const std::string& input) {
       if (!is_same(input, path_ / final_name)) return;
@@ -116,17 +110,22 @@ class Keeper {
   }
 
   Findings survey() {
-    const std::optional<int64_t> finished = finished_step_of(latest_.path);
+    const std::vector<fs::path> checkpoints = trace_lineage(folders_, folders_[0].version).checkpoints;
     latest_status_ = read_status(latest_.path);
+    const std::optional<int64_t> finished = finished_step(checkpoints);
     latest_allocations_ = read_allocations(latest_.path);
     const std::string& request = launch_.resume_from_checkpoint;
     is_new_run_ = request != "auto" && !repeats_latest_launch(finished.has_value());
-    if (is_new_run_) return {path_, lock_.stop_file()};
+    if (is_new_run_) return {.path = path_, .stop_file = lock_.stop_file()};
     if (request != "auto") {
       log::info("resume_from_checkpoint: ", request, " was obeyed by an earlier launch; this one continues that run. ",
                 "To obey it again, use another output_dir.");
     }
-    return {path_, lock_.stop_file(), finished, trace_lineage(folders_, folders_[0].version).checkpoints};
+    return {.path = path_,
+            .stop_file = lock_.stop_file(),
+            .finished_step = finished,
+            .saved_step = saved_step(),
+            .checkpoints = checkpoints};
   }
 
   void begin(int64_t step, const std::string& args_json, const Layout& layout, const Subject& subject) {
@@ -134,6 +133,9 @@ class Keeper {
     launch_.start_step = step;
     launch_.continues = is_new_run_ ? version_holding_named(step) : folders_[0].version;
     Allocations allocations{subject, earlier_allocations(step)};
+    if (step == 0 && !allocations.list.empty() && allocations.list.back().end_step > 0) {
+      log::warn("the run reached step ", allocations.list.back().end_step, " without a checkpoint, so it begins again");
+    }
     allocations.list.push_back(own_allocation(step, layout));
     Recorder recorder(path_, allocations);
     if (path_ == output_dir_) {
@@ -145,8 +147,22 @@ class Keeper {
     recorder_->begin(args_json, wants_events_ ? std::optional(events_directory()) : std::nullopt);
   }
 
+  // Looked for before each write, since by now the old path may lead to another run.
+  bool follow_move() {
+    if (moved_ || !lock_.has_moved()) return moved_.has_value();
+    moved_ = lock_.directory_wherever();
+    if (recorder_) recorder_->move_to(path_ == output_dir_ ? *moved_ : *moved_ / path_.filename());
+    return true;
+  }
+
   void append_log(const std::string& line) {
+    follow_move();
     if (recorder_) recorder_->append_log(line);
+  }
+
+  void note_checkpoint(int64_t step) {
+    follow_move();
+    if (recorder_) recorder_->note_checkpoint(step);
   }
 
   void set_data_summary(const std::string& summary) {
@@ -154,9 +170,10 @@ class Keeper {
   }
 
   void set_status(const RunStatus& status) {
+    follow_move();
     if (recorder_) {
       recorder_->set_status(status);
-    } else if (status.state == "stopped") {
+    } else if (status.state == "stopped" && !moved_ && foreign_records(latest_.path).empty()) {
       // The job scripts decide by the reason whether to requeue.
       Allocations allocations = latest_allocations_;
       allocations.list.push_back(own_allocation(latest_status_.global_step, {}));
@@ -168,6 +185,29 @@ class Keeper {
   }
 
  private:
+  std::optional<int64_t> finished_step(const std::vector<fs::path>& checkpoints) const {
+    if (latest_status_.state != "finished") return std::nullopt;
+    const fs::path final = latest_.path / final_name;
+    const fs::path source =
+        checkpoints.empty() ? io::look_for_model(model_).value_or("") : checkpoints[0] / model_folder;
+    const std::optional<std::string> flaw = flaw_of_model(final, source);
+    if (!flaw) return latest_status_.global_step;
+    log::warn(final.string(), ' ', *flaw, ", so the run does not count as finished");
+    return std::nullopt;
+  }
+
+  // A launch that trained and then ended in order has saved its last step. One that began later than step 0 had a
+  // checkpoint, though a named one need not have been this run's.
+  int64_t saved_step() const {
+    const auto is_orderly = [](const std::string& state) { return state == "stopped" || state == "finished"; };
+    int64_t step = latest_.launch && !named_ ? latest_.launch->start_step : 0;
+    for (const Allocation& one : latest_allocations_.list) {
+      step = std::max(step, is_orderly(one.state) && one.end_step > one.start_step ? one.end_step : one.saved_step);
+    }
+    const bool is_only_witness = latest_allocations_.list.empty() && is_orderly(latest_status_.state);
+    return is_only_witness ? std::max(step, latest_status_.global_step) : step;
+  }
+
   // A requeued job repeats its command, `never` or path included, and must not go back each time.
   bool repeats_latest_launch(bool is_finished) const {
     const std::optional<Launch>& earlier = latest_.launch;
@@ -218,14 +258,16 @@ class Keeper {
   // The record comes last: if the launch dies before it, the next one does all this again.
   void begin_in_place(int64_t step, Recorder& recorder) {
     const bool leaves = leaves_a_run(step);
-    std::vector<fs::path> stale;
+    std::vector<fs::path> stale = foreign_records(path_);
+    std::erase(stale, path_ / log_name);  // cutting it spares the lines of others
     for (const fs::path& checkpoint : list_checkpoints(path_)) {
       const bool is_behind = launch_.continues && checkpoint_step(checkpoint) <= step;
       if (is_behind || (named_ && is_same(*named_, checkpoint))) continue;
       if (leaves || condition_of(checkpoint) != Condition::weights_only) stale.push_back(checkpoint);
     }
     if (leaves && fs::exists(path_ / final_name)) stale.push_back(path_ / final_name);
-    if (!stale.empty()) set_aside(stale, leaves);
+    const bool has_log = fs::exists(path_ / log_name) && !fs::is_empty(path_ / log_name);
+    if (!stale.empty() || (leaves && has_log && !launch_.continues)) set_aside(stale, leaves);
     cut_log(path_ / log_name, launch_.continues ? step : 0);
     if (is_new_run_) {
       write_launch(path_, launch_);
@@ -235,11 +277,9 @@ class Keeper {
   }
 
   void set_aside(const std::vector<fs::path>& stale, bool with_records) const {
-    const std::string name = "superseded-" + time_stamp();
-    fs::path folder = path_ / name;
-    for (int number = 2; !fs::create_directory(folder); ++number) folder = path_ / str(name, '-', number);
+    const fs::path folder = create_superseded_folder(path_);
     for (const std::string_view record : {args_name, log_name, status_name, allocations_name}) {
-      if (with_records && fs::exists(path_ / record)) io::write_file(folder / record, io::read_file(path_ / record));
+      if (with_records && fs::exists(path_ / record)) copy_durably(path_ / record, folder / record);
     }
     std::vector<std::string> names;
     for (auto entry = stale.rbegin(); entry != stale.rend(); ++entry) {  // the highest step stays longest
@@ -247,20 +287,23 @@ class Keeper {
       names.push_back(entry->filename());
     }
     io::sync(path_);
-    log::warn("moved ", join(names), " to ", folder.string(),
+    log::warn("moved ", names.empty() ? "the earlier log" : join(names), " to ", folder.string(),
               ", out of this run's way; delete it if you don't need it");
   }
 
   void begin_new_folder(int64_t step, const Allocations& allocations) const {
-    std::string carried;
-    if (launch_.continues) {
+    const fs::path temporary = io::temporary_beside(path_), carried = temporary / log_name;
+    fs::create_directory(temporary);
+    io::write_file(carried, "");
+    if (launch_.continues && step > 0) {
       for (const fs::path& folder : trace_lineage(folders_, *launch_.continues).folders) {
-        if (carried.empty()) carried = log_up_to(folder / log_name, step);
+        if (!fs::is_empty(carried) || !fs::exists(folder / log_name)) continue;
+        fs::copy_file(folder / log_name, carried, fs::copy_options::overwrite_existing);
+        fs::permissions(carried, fs::perms::owner_write, fs::perm_options::add);
+        cut_log(carried, step);
       }
     }
-    const fs::path temporary = io::temporary_beside(path_);
-    fs::create_directory(temporary);
-    io::write_file(temporary / log_name, carried);
+    io::sync(carried);
     write_launch(temporary, launch_);
     write_status(temporary, {"running", step}, true);
     write_allocations(temporary, allocations);
@@ -272,6 +315,7 @@ class Keeper {
   RunLock lock_;
   Launch launch_;
   std::optional<fs::path> named_;
+  std::string model_;
   std::vector<Folder> folders_;
   const Folder& latest_;
   fs::path path_;
@@ -280,18 +324,23 @@ class Keeper {
   Allocations latest_allocations_;
   bool is_new_run_ = false;
   std::optional<Recorder> recorder_;  // from begin() on
+  std::optional<fs::path> moved_;     // leads to output_dir once that has another name
 };
 
 }  // namespace
 
 struct RunDirectory::State {
+  cluster::Communicator ranks;
+  fs::path output_dir;
+  std::optional<io::File> held;  // output_dir, so that this rank can follow it
+  bool has_moved = false;
   std::optional<Keeper> keeper;
   Findings findings;
   bool has_begun = false;
 };
 
 RunDirectory::RunDirectory(const RunConfig& config, const cluster::Communicator& ranks)
-    : state_(std::make_unique<State>()) {
+    : state_(new State{.ranks = ranks, .output_dir = config.output_dir}) {
   cluster::agree_patiently(ranks, opening, [&] {
     if (!ranks.is_root()) return;
     if (config.output_dir.empty()) refuse("output_dir is not set; name the directory for this run");
@@ -302,6 +351,41 @@ RunDirectory::RunDirectory(const RunConfig& config, const cluster::Communicator&
     }
   });
   state_->findings.broadcast(ranks);
+  try {
+    state_->held.emplace(state_->output_dir, io::File::Mode::read);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): trying the room tells what is wrong
+  }
+}
+
+bool RunDirectory::follow_move() {
+  State& state = *state_;
+  if (state.has_moved) return false;
+  double moved = state.keeper && state.keeper->follow_move() ? 1 : 0;
+  state.ranks.max("looking for output_dir", {&moved, 1});
+  if (moved == 0) return false;
+  state.has_moved = true;
+  fs::path& path = state.findings.path;
+  if (state.held) path = state.held->descriptor_path() / (path == state.output_dir ? "." : path.filename());
+  return true;
+}
+
+bool RunDirectory::has_moved() const { return state_->has_moved; }
+
+void RunDirectory::refuse_if_moved() {
+  follow_move();
+  if (!has_moved()) return;
+  std::error_code unknown;  // an NFS client does not learn of a name that another gave
+  const fs::path place = state_->held ? fs::canonical(state_->held->descriptor_path(), unknown) : "";
+  std::string message = str("output_dir: ", state_->output_dir.string(), " was moved", place.empty() ? "" : " to ",
+                            place.string(), " while the run was live. To resume, give its new place as output_dir");
+  state_->ranks.broadcast("looking for output_dir", message);
+  throw cluster::Agreed(ExitCode::bad_input, message);
+}
+
+int64_t RunDirectory::saved_step() const { return state_->findings.saved_step; }
+
+void RunDirectory::note_checkpoint(int64_t step) {
+  if (state_->keeper) state_->keeper->note_checkpoint(step);
 }
 
 RunDirectory::~RunDirectory() = default;

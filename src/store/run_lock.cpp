@@ -15,6 +15,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 
+#include "base/paths.hpp"
 #include "cluster/process.hpp"
 #include "store/folders.hpp"
 
@@ -120,15 +121,22 @@ fs::path stop_file_of(const fs::path& claim) {
   return claim.parent_path() / str(stop_prefix, Claimant::of(claim).token);
 }
 
-void beat(const std::stop_token& stop, const fs::path& claim, std::chrono::milliseconds interval) {
+// `held` is the claim's path through the directory's descriptor, which a move does not change.
+void beat(const std::stop_token& stop, const fs::path& claim, const fs::path& held,
+          std::chrono::milliseconds interval) {
+  const auto touch = [](const fs::path& path) { return ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0; };
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any wakeup;
   while (!wakeup.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
-    if (::utimensat(AT_FDCWD, claim.c_str(), nullptr, 0) == 0 || errno != ENOENT) continue;
-    cluster::print_error(str("error: ", cluster::this_rank(), ": the lock on ", claim.parent_path().string(),
-                             " is gone: the directory was deleted, or another job took it over"));
-    std::_Exit(static_cast<int>(ExitCode::failed));
+    if (touch(held) || touch(claim) || errno != ENOENT) continue;
+    // Requeued, the job would make a deleted directory again and train from the start.
+    const fs::path directory = claim.parent_path();
+    struct stat status{};
+    const bool is_deleted = ::stat(held.parent_path().c_str(), &status) == 0 ? status.st_nlink == 0 : errno == ESTALE;
+    cluster::print_error(str(cluster::this_rank(), ": the lock on ", directory.string(), " is gone: ",
+                             is_deleted ? "the directory was deleted" : "it was deleted, or another job took over"));
+    std::_Exit(static_cast<int>(is_deleted ? ExitCode::bad_input : ExitCode::failed));
   }
 }
 
@@ -147,7 +155,8 @@ std::optional<Holder> live_holder(const fs::path& directory, Heartbeat heartbeat
 
 // Each job first shows its claim and then looks for others, so of two that start together at least one sees the other.
 // If both do, both withdraw and try again after a random pause.
-RunLock::RunLock(const fs::path& directory, Heartbeat heartbeat) : claim_(directory / this_process().name()) {
+RunLock::RunLock(const fs::path& directory, Heartbeat heartbeat)
+    : directory_(directory, io::File::Mode::read), claim_(directory / this_process().name()) {
   std::random_device entropy;
   try {
     for (int attempt = 1; !try_to_claim(heartbeat); ++attempt) {
@@ -156,7 +165,7 @@ RunLock::RunLock(const fs::path& directory, Heartbeat heartbeat) : claim_(direct
       claim_ = directory / this_process().name();  // the other job may yet remove the old name as dead
       std::this_thread::sleep_for(heartbeat.interval * (entropy() % 100) / 100);
     }
-    beating_ = std::jthread(beat, claim_, heartbeat.interval);
+    beating_ = std::jthread(beat, claim_, held_claim(), heartbeat.interval);
   } catch (const std::exception&) {
     withdraw();
     throw;
@@ -171,6 +180,10 @@ RunLock::~RunLock() {
 fs::path RunLock::stop_file() const { return stop_file_of(claim_); }
 
 std::string RunLock::token() const { return Claimant::of(claim_).token; }
+
+bool RunLock::has_moved() const { return !is_present(claim_) && ::access(held_claim().c_str(), F_OK) == 0; }
+
+fs::path RunLock::held_claim() const { return directory_.descriptor_path() / claim_.filename(); }
 
 bool RunLock::try_to_claim(Heartbeat heartbeat) {
   const fs::path directory = claim_.parent_path();
@@ -191,8 +204,9 @@ bool RunLock::try_to_claim(Heartbeat heartbeat) {
 }
 
 void RunLock::withdraw() const {
-  remove_quietly(claim_);
-  remove_quietly(stop_file());
+  const fs::path claim = has_moved() ? held_claim() : claim_;
+  remove_quietly(claim);
+  remove_quietly(stop_file_of(claim));
 }
 
 }  // namespace longhaul::store

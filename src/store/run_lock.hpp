@@ -6,6 +6,8 @@
 #include <string>
 #include <thread>
 
+#include "longhaul/io/files.hpp"
+
 // One live job to a directory, without flock, which cluster file systems often lack or keep to one node. A job claims
 // the directory with an empty file whose name says who it is, so that it works on a full disk too. On the same machine
 // /proc tells whether that process lives; from elsewhere, that the file's time keeps changing. No clocks need agree.
@@ -39,10 +41,16 @@ class RunLock {
   std::filesystem::path stop_file() const;
   std::string token() const;
 
+  // Whether the directory, with the claim in it, is no longer at its path.
+  bool has_moved() const;
+  std::filesystem::path directory_wherever() const { return directory_.descriptor_path(); }
+
  private:
+  std::filesystem::path held_claim() const;
   bool try_to_claim(Heartbeat heartbeat);
   void withdraw() const;
 
+  io::File directory_;
   std::filesystem::path claim_;
   std::jthread beating_;
 };

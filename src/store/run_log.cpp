@@ -1,31 +1,49 @@
 #include "store/run_log.hpp"
 
+#include <cerrno>
+#include <vector>
+
 #include "longhaul/io/files.hpp"
 #include "longhaul/store/log_reader.hpp"
 
+#include "store/lines.hpp"
+#include "store/records.hpp"
+
 namespace longhaul::store {
+namespace {
 
 namespace fs = std::filesystem;
 
-std::string log_up_to(const fs::path& file, int64_t step) {
-  if (step == 0 || !fs::exists(file)) return "";
-  const std::string text = io::read_file(file);
-  std::string kept;
-  for (size_t begin = 0, end = 0; (end = text.find('\n', begin)) != std::string::npos; begin = end + 1) {
-    const std::string_view line = std::string_view(text).substr(begin, end + 1 - begin);
-    if (const std::optional<LogLine> logged = parse_log_line(line); logged && logged->step <= step) kept += line;
-  }
-  return kept;
+// A kill leaves the beginning of a line, and a crash of the machine leaves zeros.
+bool is_debris(std::string_view line) {
+  constexpr std::string_view beginning = R"({"global_step":)";
+  const bool is_torn = !line.ends_with('\n') && (line.starts_with(beginning) || beginning.starts_with(line));
+  return is_torn || line.find('\0') != std::string_view::npos;
 }
+
+}  // namespace
 
 void cut_log(const fs::path& file, int64_t step) {
   if (!fs::exists(file)) return;
-  const std::string kept = log_up_to(file, step);
-  if (io::read_file(file).starts_with(kept)) {
-    fs::resize_file(file, kept.size());
-  } else {
-    io::write_file_atomically(file, kept);
-  }
+  int64_t end = 0;
+  std::vector<std::string> foreign;  // the last first
+  const bool was_read = read_lines_backwards(file, "", [&](std::string_view line, int64_t offset) {
+    if (is_debris(line)) return true;
+    if (!bears_format_version(line)) {
+      foreign.emplace_back(line);
+      return true;
+    }
+    const std::optional<LogLine> logged = step > 0 ? parse_log_line(line) : std::nullopt;
+    if (!logged || logged->step > step) return true;
+    end = offset + std::ssize(line);
+    return false;
+  });
+  if (!was_read) throw std::system_error(EIO, std::generic_category(), "cannot read " + file.string());
+  fs::resize_file(file, end);
+  if (foreign.empty()) return;
+  LogWriter writer(file);
+  for (auto line = foreign.rbegin(); line != foreign.rend(); ++line) writer.add(*line);
+  writer.flush(true);
 }
 
 void append_whole(const fs::path& file, std::string_view bytes) {

@@ -7,10 +7,8 @@
 
 namespace longhaul::store {
 
-// The whole lines of a log up to `step`, which are none for step 0. A missing file is an empty log.
-std::string log_up_to(const std::filesystem::path& file, int64_t step);
-
-// Leaves just those lines in the file, if possible without needing free space.
+// Removes the lines after `step`, which are all for step 0, but not those that another program wrote. It reads only
+// what it removes, and needs no free space. A missing file is an empty log.
 void cut_log(const std::filesystem::path& file, int64_t step);
 
 // Appends all of the bytes or none.
@@ -21,6 +19,7 @@ class LogWriter {
  public:
   explicit LogWriter(std::filesystem::path file) : file_(std::move(file)) {}
 
+  void move_to(std::filesystem::path file) { file_ = std::move(file); }
   void add(const std::string& line);
   void flush(bool durable);
 

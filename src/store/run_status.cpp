@@ -5,8 +5,10 @@
 
 #include "longhaul/io/files.hpp"
 
+#include "store/final_model.hpp"
 #include "store/folders.hpp"
 #include "store/history.hpp"
+#include "store/manifest.hpp"
 #include "store/records.hpp"
 #include "store/run_lock.hpp"
 
@@ -73,6 +75,18 @@ void add_progress(RunOverview& run) {
   }
 }
 
+// One that is not there at all has been put to use elsewhere, and one that cannot be read may be another user's.
+void check_final(RunStatus& run, const fs::path& final, const std::vector<fs::path>& checkpoints) {
+  try {
+    if (!fs::exists(final)) return;
+    const auto flaw = flaw_of_model(final, checkpoints.empty() ? fs::path() : checkpoints[0] / model_folder);
+    if (!flaw) return;
+    run.state = "failed";
+    run.reason = str(final_name, "/ ", *flaw, checkpoints.empty() ? "" : "; the same command writes it again");
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): see above
+  }
+}
+
 Json line_record(const std::optional<LogLine>& line) {
   if (!line) return {};
   Json record{{"global_step", line->step}};
@@ -101,7 +115,9 @@ RunOverview read_run_status(const fs::path& directory) {
     run.reason = "the job was killed, or ended without a word";
     run.was_killed = true;
   }
-  for (const fs::path& checkpoint : trace_lineage(place.folders, place.folder.version).checkpoints) {
+  const std::vector<fs::path> checkpoints = trace_lineage(place.folders, place.folder.version).checkpoints;
+  if (run.state == "finished") check_final(run, place.folder.path / final_name, checkpoints);
+  for (const fs::path& checkpoint : checkpoints) {
     if (condition_of(checkpoint) != Condition::resumable) continue;
     run.checkpoint = checkpoint;
     run.checkpoint_step = *checkpoint_step(checkpoint);

@@ -14,6 +14,7 @@
 #include "store/folders.hpp"
 #include "store/manifest.hpp"
 #include "store/model_files.hpp"
+#include "store/pruner.hpp"
 
 namespace longhaul::store {
 namespace {
@@ -86,35 +87,6 @@ void add_report(Contents& contents, const std::string& report) {
   contents.files.push_back(file);
 }
 
-// The best step, or if its save failed, the latest checkpoint that was the best in its time.
-int64_t best_saved_step(const fs::path& directory, const Best& best) {
-  if (best.step == 0 || fs::exists(directory / checkpoint_name(best.step))) return best.step;
-  for (const fs::path& checkpoint : list_checkpoints(directory)) {
-    if (checkpoint_step(checkpoint) > best.step) continue;
-    const Condition condition = condition_of(checkpoint);
-    if (condition == Condition::damaged || condition == Condition::unreadable) continue;
-    const Progress then = read_contents(checkpoint).manifest.progress;
-    if (then.best.step == then.step && then.best.measure == best.measure) return then.step;
-  }
-  return best.step;
-}
-
-// Counts back from the save just made, so that higher steps, which another run left, neither count nor go.
-void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit) {
-  const int64_t best_step = best_saved_step(directory, saved.progress.best);
-  int64_t kept = 0;
-  bool can_resume = saved.has_optimizer;
-  for (const fs::path& checkpoint : list_checkpoints(directory)) {
-    const bool is_ours = fs::exists(checkpoint / manifest_name);
-    if (!is_ours || checkpoint_step(checkpoint) > saved.progress.step) continue;
-    const bool is_best = checkpoint_step(checkpoint) == best_step;
-    const Condition condition = can_resume ? Condition::damaged : condition_of(checkpoint);  // then none is needed
-    const bool is_last_resort = condition == Condition::resumable || condition == Condition::unreadable;
-    can_resume = can_resume || condition == Condition::resumable;
-    if (kept++ >= total_limit && !is_last_resort && !is_best) discard(checkpoint);
-  }
-}
-
 }  // namespace
 
 // A save has two stages, each on a thread and each ended by a vote: all ranks write, then rank 0 publishes or, if any
@@ -122,11 +94,11 @@ void prune(const fs::path& directory, const Manifest& saved, int64_t total_limit
 // on the disk, and rank 0 publishes as soon as it knows by either way.
 struct Saver::State {
   State(cluster::Communicator ranks, fs::path run_directory, int64_t limit)
-      : world(std::move(ranks)), directory(std::move(run_directory)), total_limit(std::max<int64_t>(1, limit)) {}
+      : world(std::move(ranks)), directory(std::move(run_directory)), pruner(limit) {}
 
   cluster::Communicator world;
   fs::path directory;
-  int64_t total_limit;
+  Pruner pruner;
 
   // Read once: their source may be a checkpoint that is pruned, or a cache that is purged, while the run goes on.
   std::optional<ModelFiles> model_files;
@@ -134,6 +106,8 @@ struct Saver::State {
   enum class Stage { idle, writing, publishing } stage = Stage::idle;
   Manifest manifest;
   fs::path temporary;
+  Stopwatch since_begin;
+  OnPublished on_published;
   SaveOutcome outcome;
   std::future<Work> work, concluding;  // waited for while the members above still live
   std::promise<Reports> vote;          // last: breaking it ends `concluding`
@@ -141,7 +115,8 @@ struct Saver::State {
   fs::path receipt_of(size_t rank) const { return temporary / receipts_folder / std::to_string(rank); }
 
   std::string write(std::vector<Region> regions) const {
-    fs::create_directories(temporary / receipts_folder);
+    // One level at a time, so that a run directory that was moved or deleted is not made again.
+    for (const fs::path& folder : {temporary, temporary / receipts_folder}) fs::create_directory(folder);
     const std::string report = write_regions(temporary, world.rank(), manifest, std::move(regions));
     io::replace_file(receipt_of(world.rank()), report);
     return report;
@@ -160,12 +135,14 @@ struct Saver::State {
     return voted.get();
   }
 
+  void take_model_files(const fs::path& source) {
+    if (model_files) return;
+    if (!source.empty() && !fs::exists(source)) log::warn(source.string(), " is gone; saving without its tokenizer");
+    model_files = read_model_files(source);
+  }
+
   void publish(const std::vector<std::string>& reports) {
-    if (!model_files) {
-      const fs::path& source = manifest.source.directory;
-      if (!source.empty() && !fs::exists(source)) log::warn(source.string(), " is gone; saving without its tokenizer");
-      model_files = read_model_files(source);
-    }
+    take_model_files(manifest.source.directory);
     remove_quietly(temporary / receipts_folder);
     Contents contents{manifest, {}, std::vector<TensorRegions>(manifest.tensors.size())};
     for (const std::string& report : reports) add_report(contents, report);
@@ -179,8 +156,9 @@ struct Saver::State {
     const fs::path name = directory / checkpoint_name(manifest.progress.step);
     const bool adds_nothing = !manifest.has_optimizer && fs::exists(name) && condition_of(name) == Condition::resumable;
     if (!adds_nothing) replace_directory(temporary, name);
+    if (on_published) on_published(since_begin.seconds());
     try {
-      prune(directory, manifest, total_limit);
+      pruner.prune(directory, manifest);
     } catch (const std::exception& error) {
       log::warn("old checkpoints stay for now: ", error.what());
     }
@@ -222,13 +200,26 @@ Saver::Saver(const cluster::Communicator& world, const fs::path& run_directory, 
 
 Saver::~Saver() = default;
 
-void Saver::begin(const Manifest& manifest, std::vector<Region> regions) {
+void Saver::take_model_files(const fs::path& source) {
+  cluster::agree(state_->world, "reading the model's small files", [&] {
+    if (state_->world.is_root()) state_->take_model_files(source);
+  });
+}
+
+void Saver::move_to(const fs::path& run_directory) {
+  if (pending()) fail("the save of step ", state_->outcome.step, " is still pending");
+  state_->directory = run_directory;
+}
+
+void Saver::begin(const Manifest& manifest, std::vector<Region> regions, OnPublished on_published) {
   if (pending()) fail("the save of step ", state_->outcome.step, " is still pending");
   State& state = *state_;
   std::string name = io::temporary_beside(checkpoint_name(manifest.progress.step));
   state.world.broadcast(saving, name);
   state.temporary = state.directory / name;
   state.manifest = manifest;
+  state.since_begin.lap();
+  state.on_published = std::move(on_published);
   state.outcome = {manifest.progress.step};
   state.stage = State::Stage::writing;
   state.vote = {};

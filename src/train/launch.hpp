@@ -40,7 +40,13 @@ inline bool is_at_end(const Timeline& timeline, const store::Progress& progress)
   return standing(timeline, progress) == Timeline::Standing::at_end;
 }
 
-// Trains from manifest.progress to the end, and returns the last checkpoint; or to a stop, and returns nothing.
-std::optional<std::filesystem::path> run_steps(const Launch& launch, store::Manifest& manifest);
+// Where the weights of the last step are.
+struct LastStep {
+  std::filesystem::path checkpoint;  // the launch's latest, if it has one
+  bool is_saved = true;              // else that is of an earlier step, and only the trainer has them
+};
+
+// Trains from manifest.progress to the end; or to a stop, and returns nothing.
+std::optional<LastStep> run_steps(const Launch& launch, store::Manifest& manifest);
 
 }  // namespace longhaul::train

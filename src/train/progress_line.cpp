@@ -29,6 +29,7 @@ ProgressLine::ProgressLine(bool shown) : shown_(shown), in_place_(reaches_a_term
 
 void ProgressLine::show(const std::string& text, bool logged) {
   if (!shown_) return;
+  const std::scoped_lock lock(mutex_);
   if (in_place_) {
     // Launchers hold back a line until its newline, so there is one; moving up first keeps the cursor on the line.
     std::cout << '\r' << text << "\033[K\033[A\n" << std::flush;
@@ -39,6 +40,7 @@ void ProgressLine::show(const std::string& text, bool logged) {
 }
 
 void ProgressLine::finish() {
+  const std::scoped_lock lock(mutex_);
   if (std::exchange(open_, false)) std::cout << '\n' << std::flush;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 
 namespace longhaul::train {
@@ -15,11 +16,12 @@ class ProgressLine {
   // Away from a terminal, only a logged step is printed.
   void show(const std::string& text, bool logged);
 
-  // Ends the line, so that a message can follow.
+  // Ends the line, so that a message can follow. Any thread may.
   void finish();
 
  private:
   bool shown_, in_place_, open_ = false;
+  std::mutex mutex_;
 };
 
 }  // namespace longhaul::train

@@ -5,6 +5,7 @@
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/store/export.hpp"
 #include "longhaul/store/resume.hpp"
+#include "longhaul/store/unsaved_weights.hpp"
 
 #include "train/continuity.hpp"
 #include "train/inputs.hpp"
@@ -59,7 +60,7 @@ class Launcher {
 
   ExitCode run() {
     try {
-      return prepare_and_train();
+      return train_unless_moved();
     } catch (const cluster::Agreed& agreed) {
       const bool is_stop = agreed.code() == ExitCode::stopped;
       directory_.set_status(is_stop ? "stopped" : "failed", manifest_.progress.step, agreed.what());
@@ -88,6 +89,18 @@ class Launcher {
     const int rank = cluster_.world().rank();
     directory_.record_abort(manifest_.progress.step, str("rank ", rank, " on ", cluster_.host(rank), ": ", message));
     cluster_.abort(message);
+  }
+
+  ExitCode train_unless_moved() {
+    ExitCode code{};
+    try {
+      code = prepare_and_train();
+    } catch (const cluster::Agreed&) {
+      directory_.refuse_if_moved();
+      throw;
+    }
+    if (code == ExitCode::stopped) directory_.refuse_if_moved();
+    return code;
   }
 
   ExitCode prepare_and_train() {
@@ -144,9 +157,12 @@ class Launcher {
     load(trainer, checkpoint.get());
     checkpoint.reset();  // open files would outlive its pruning
     begin(timeline, *feed, validation);
-    const std::optional<std::filesystem::path> last = run_steps(
+    const std::optional<LastStep> last = run_steps(
         {cluster_, work_, timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
-    return last ? finish(*last, validation) : ExitCode::stopped;
+    if (!last) return ExitCode::stopped;
+    if (last->is_saved) return finish(last->checkpoint, validation);
+    export_from_memory(trainer, last->checkpoint);
+    return announce_finish(validation);
   }
 
   void load(Trainer& trainer, const store::Checkpoint* checkpoint) {
@@ -172,17 +188,36 @@ class Launcher {
                              [&] { directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject); });
   }
 
+  std::filesystem::path final_path() const { return directory_.path() / "final"; }
+
+  // Null where final/ needs none of them.
+  store::ReadTensor frozen_weights(const store::Manifest& manifest) const {
+    if (!manifest.adapter_config.empty() || manifest.base.tensors.empty()) return nullptr;
+    return open_frozen_weights(manifest, work_.run.model);
+  }
+
   ExitCode finish(const std::filesystem::path& last_checkpoint, const Validation& validation) {
-    const std::filesystem::path final = directory_.path() / "final";
-    const bool is_adapter = !manifest_.adapter_config.empty();
-    std::optional<store::Checkpoint> checkpoint;
+    const std::unique_ptr<store::Checkpoint> checkpoint = store::open_checkpoint(last_checkpoint, cluster_.world());
     store::ReadTensor frozen;
-    cluster::agree(cluster_.world(), "opening the last checkpoint", [&] {
-      checkpoint.emplace(last_checkpoint);
-      if (!is_adapter && !manifest_.base.tensors.empty())
-        frozen = open_frozen_weights(checkpoint->manifest(), work_.run.model);
-    });
-    store::export_model(*checkpoint, final, work_.run.max_shard_size, cluster_.world(), frozen);
+    cluster::agree(cluster_.world(), "opening the frozen weights",
+                   [&] { frozen = frozen_weights(checkpoint->manifest()); });
+    store::export_model(*checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), frozen);
+    return announce_finish(validation);
+  }
+
+  // An earlier checkpoint's copy of the tokenizer outlives a purge of the model.
+  void export_from_memory(Trainer& trainer, const std::filesystem::path& earlier_checkpoint) {
+    log::warn("step ", manifest_.progress.step, " has no checkpoint, so the model is written from memory");
+    store::Manifest manifest = manifest_;
+    if (!earlier_checkpoint.empty()) manifest.source.directory = earlier_checkpoint / "model";
+    store::with_unsaved_weights(
+        manifest, trainer.regions(false, false), cluster_.world(), [&](const store::Checkpoint& weights) {
+          store::export_model(weights, final_path(), work_.run.max_shard_size, std::nullopt, frozen_weights(manifest));
+        });
+  }
+
+  ExitCode announce_finish(const Validation& validation) {
+    const bool is_adapter = !manifest_.adapter_config.empty();
     const store::Progress& progress = manifest_.progress;
     const std::string reason =
         validation.stops_early(progress)
@@ -198,7 +233,7 @@ class Launcher {
                 is_saved ? "; `longhaul export` makes a model of " + name : ", which has no checkpoint");
     }
     log::info("finished", reason.empty() ? "" : " (" + reason + ")", ": the ", is_adapter ? "adapter" : "model",
-              " is in ", final.string());
+              " is in ", final_path().string());
     return ExitCode::finished;
   }
 

@@ -1,11 +1,28 @@
 #include "train/saving.hpp"
 
+#include <algorithm>
+
+#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/io/safetensors_writer.hpp"
+#include "longhaul/store/room.hpp"
 
 namespace longhaul::train {
 namespace {
 
 constexpr double kUnmeasuredBytesPerSecond = 100e6;  // a node's, until a save has been timed
+constexpr int kMostFailuresInARow = 3;
+constexpr double kSecondsUntilRetry = 300;
+
+// The weights of final/.
+double model_bytes(const store::Manifest& manifest) {
+  int64_t values = 0;
+  for (const TensorInfo& tensor : manifest.tensors) values += tensor.whole().size();
+  if (manifest.adapter_config.empty()) {
+    for (const TensorInfo& tensor : manifest.base.tensors) values += tensor.whole().size();
+  }
+  return static_cast<double>(values * io::dtype_bytes(manifest.source.dtype));
+}
 
 }  // namespace
 
@@ -16,16 +33,57 @@ Saving::Saving(const Launch& launch, const store::Manifest& manifest, StepLog& l
       saver_(launch.cluster.world(), launch.directory.path(), launch.work.run.save_total_limit),
       in_background_(launch.work.run.save_in_background),
       seconds_(static_cast<double>(launch.trainer.saved_bytes(true)) * launch.cluster.node().size() /
-               kUnmeasuredBytesPerSecond) {}
+               kUnmeasuredBytesPerSecond) {
+  saver_.take_model_files(manifest.source.directory);
+}
+
+// A run that asks for no saves on its way can do with room for the model.
+void Saving::check_room() {
+  const RunConfig& run = launch_.work.run;
+  const cluster::Communicator& world = launch_.cluster.world();
+  const int64_t own_bytes = launch_.trainer.saved_bytes(!run.save_only_model);
+  std::array bytes{static_cast<double>(own_bytes)};
+  world.sum("sizing the checkpoint", bytes);
+  const std::filesystem::path& directory = launch_.directory.path();
+  const std::optional<std::string> obstacle = store::try_room(directory, own_bytes, world);
+  if (!obstacle) return warn_of_later_saves(bytes[0]);
+
+  const std::string problem =
+      str("cannot write a checkpoint of ", format_bytes(bytes[0]), " to ", directory.string(), ": ", *obstacle);
+  const double model = model_bytes(manifest_);
+  const bool holds_model = !store::try_room(directory, static_cast<int64_t>(model) / world.size(), world);
+  if (holds_model && run.save_steps == 0 && run.save_minutes == 0) {
+    return log::warn(problem, ". There is room for the model, but a stop would lose this launch's steps");
+  }
+  throw cluster::Agreed(ExitCode::failed,
+                        str(problem, ". Make room, or use another output_dir",
+                            holds_model ? ". With save_steps: 0 and save_minutes: 0, the model alone would fit" : ""));
+}
+
+void Saving::warn_of_later_saves(double checkpoint_bytes) const {
+  const RunConfig& run = launch_.work.run;
+  if (!launch_.cluster.world().is_root()) return;
+  const int64_t steps = launch_.timeline.last_step() - manifest_.progress.step;
+  const int64_t saves = run.save_steps > 0 ? (steps - 1) / run.save_steps + 1 : 1;
+  const int64_t present = run.add_version ? 0 : std::ssize(launch_.directory.checkpoints());
+  const auto kept = static_cast<double>(std::min(saves, std::max<int64_t>(0, run.save_total_limit - present)));
+  const double passing = static_cast<double>(saves) > kept ? checkpoint_bytes : 0;  // written before one is pruned
+  const double needed = kept * checkpoint_bytes + std::max(passing, model_bytes(manifest_));
+  const std::optional<double> free = store::free_bytes(launch_.directory.path());
+  if (!free || *free >= needed) return;
+  log::warn("the checkpoints and the model will need ", format_bytes(needed), ", and output_dir has ",
+            format_bytes(*free), " free; make room, or lower save_total_limit");
+}
 
 bool Saving::is_due() {
   const RunConfig& run = launch_.work.run;
   const store::Progress& progress = manifest_.progress;
   if (run.save_steps > 0 && (progress.step % run.save_steps == 0 || progress.step == progress.best.step)) return true;
-  if (run.save_minutes == 0) return false;
+  if (run.save_minutes == 0 && failures_in_a_row_ == 0) return false;
   std::array elapsed{since_save_.seconds()};
   launch_.cluster.world().max("agreeing on save_minutes", elapsed);
-  return elapsed[0] >= run.save_minutes * 60;
+  if (failures_in_a_row_ > 0 && !saver_.pending() && elapsed[0] >= kSecondsUntilRetry) return true;
+  return run.save_minutes > 0 && elapsed[0] >= run.save_minutes * 60;
 }
 
 // Decided once: the copy's memory is kept from then on.
@@ -42,17 +100,41 @@ bool Saving::has_room_for_copy() {
 
 void Saving::after_step() {
   report(saver_.poll());
+  give_up_if_failing();
   if (!is_due()) return;
   finish();
+  give_up_if_failing();
   const bool copy = has_room_for_copy();
   begin(!launch_.work.run.save_only_model, copy);
   if (!copy) finish();
+  give_up_if_failing();
 }
+
+void Saving::give_up_if_failing() const {
+  if (failures_in_a_row_ < kMostFailuresInARow) return;
+  launch_.trainer.settle();
+  throw cluster::Agreed(ExitCode::failed,
+                        str(failures_in_a_row_, " saves in a row failed, so further steps would be lost too (",
+                            last_error_, "); the same command goes on from the newest checkpoint"));
+}
+
+bool Saving::follow_move() {
+  if (!launch_.directory.follow_move()) return false;
+  finish();
+  saver_.move_to(launch_.directory.path());
+  return true;
+}
+
+bool Saving::has_moved() { return follow_move() || launch_.directory.has_moved(); }
 
 void Saving::begin(bool with_moments, bool copy) {
   store::Manifest manifest = manifest_;
   manifest.has_optimizer = with_moments;
-  saver_.begin(manifest, launch_.trainer.regions(with_moments, copy));
+  const std::filesystem::path shown = launch_.directory.has_moved() ? "" : launch_.directory.path();
+  saver_.begin(manifest, launch_.trainer.regions(with_moments, copy),
+               [&log = log_, path = shown / str("checkpoint-", manifest.progress.step)](double seconds) {
+                 log.say(str("saved ", path.string(), " in ", fixed(seconds, 1), " s"));
+               });
   pending_ = {manifest.progress.step, manifest.progress.best.latest_step, with_moments};
   since_save_.lap();
 }
@@ -61,31 +143,36 @@ void Saving::report(const std::optional<store::SaveOutcome>& outcome) {
   if (!outcome) return;
   const std::filesystem::path path = launch_.directory.path() / str("checkpoint-", outcome->step);
   if (!outcome->error.empty()) {
+    ++failures_in_a_row_;
+    last_error_ = outcome->error;
     return log_.say(
         str("warning: could not save ", path.string(), ", so the older checkpoints stay: ", outcome->error));
   }
   published_ = pending_;
   published_path_ = path;
   seconds_ = outcome->seconds * (pending_.with_moments ? 1 : 3);
-  log_.say(str("saved ", path.string(), " in ", fixed(outcome->seconds, 1), " s"));
+  failures_in_a_row_ = 0;
+  launch_.directory.note_checkpoint(outcome->step);
 }
 
-std::filesystem::path Saving::save_now(bool with_moments) {
+bool Saving::try_to_save_now(bool with_moments) {
   const auto is_saved = [&] {
     return has_saved(manifest_.progress.step) && published_.evaluated_step == manifest_.progress.best.latest_step &&
            (published_.with_moments || !with_moments);
   };
   finish();
-  if (!is_saved()) {
+  follow_move();
+  for (bool may_succeed = true; may_succeed && !is_saved(); may_succeed = follow_move()) {
     begin(with_moments, false);
     finish();
   }
-  if (!is_saved()) {
-    throw cluster::Agreed(ExitCode::failed,
-                          str("step ", manifest_.progress.step,
-                              " could not be saved; the same command goes on from the newest checkpoint"));
-  }
-  return published_path_;
+  return is_saved();
+}
+
+void Saving::save_now(bool with_moments) {
+  if (try_to_save_now(with_moments)) return;
+  throw cluster::Agreed(ExitCode::failed, str("step ", manifest_.progress.step, " could not be saved (", last_error_,
+                                              "); the same command goes on from the newest checkpoint"));
 }
 
 }  // namespace longhaul::train

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 
 #include "longhaul/base/stopwatch.hpp"
 
@@ -14,12 +16,22 @@ class Saving {
  public:
   Saving(const Launch& launch, const store::Manifest& manifest, StepLog& log);
 
+  // Before the first step: throws cluster::Agreed if the run could not keep what it is about to train.
+  void check_room();
+
   // Moves a background save on, and starts one if this step is due or evaluated best. One that fails is reported, and
-  // training goes on.
+  // training goes on; if several in a row do, that is thrown as cluster::Agreed.
   void after_step();
 
-  // Waits until the present step has a checkpoint, and returns it. A failure is thrown as cluster::Agreed.
-  std::filesystem::path save_now(bool with_moments);
+  // Wait until the present step has a checkpoint. A failure is false, or is thrown as cluster::Agreed.
+  bool try_to_save_now(bool with_moments);
+  void save_now(bool with_moments);
+
+  // Whether output_dir has been moved. Saves then go to its new place.
+  bool has_moved();
+
+  // This launch's latest checkpoint; empty before its first.
+  const std::filesystem::path& latest() const { return published_path_; }
 
   bool has_saved(int64_t step) const { return published_.step == step; }
   void finish() { report(saver_.finish()); }
@@ -36,6 +48,9 @@ class Saving {
 
   void begin(bool with_moments, bool copy);
   void report(const std::optional<store::SaveOutcome>& outcome);
+  void give_up_if_failing() const;
+  void warn_of_later_saves(double checkpoint_bytes) const;
+  bool follow_move();
   bool is_due();
   bool has_room_for_copy();
 
@@ -48,6 +63,8 @@ class Saving {
   std::optional<bool> in_background_;
   Stopwatch since_save_;
   double seconds_;
+  int failures_in_a_row_ = 0;
+  std::string last_error_;
 };
 
 }  // namespace longhaul::train

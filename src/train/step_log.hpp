@@ -23,7 +23,7 @@ class StepLog {
   // Never communicates. Call it after that step's record(), once progress.best counts this evaluation.
   void record_evaluation(const Evaluation& evaluation, const store::Progress& progress);
 
-  // A line on standard error, clear of the progress line.
+  // A line on standard error, clear of the progress line. Any thread may say one.
   void say(const std::string& message);
 
  private:

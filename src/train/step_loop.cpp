@@ -26,7 +26,8 @@ class StepLoop {
         log_(launch),
         saving_(launch, manifest, log_) {}
 
-  std::optional<std::filesystem::path> run() {
+  std::optional<LastStep> run() {
+    saving_.check_room();
     bool has_just_stepped = false;
     while (true) {
       const bool is_last = is_at_end(launch_.timeline, progress_);
@@ -36,6 +37,7 @@ class StepLoop {
       }
       if (is_last || launch_.validation.stops_early(progress_)) return finish();
       if (std::exchange(has_just_stepped, false)) {
+        if (saving_.has_moved()) return leave_moved_directory();
         if (run_.exit_interval && progress_.step % *run_.exit_interval == 0) {
           stop_reason_ = "exit_interval";
           return stop();
@@ -159,9 +161,16 @@ class StepLoop {
       launch_.directory.set_data_summary(data_summary(launch_.feed, launch_.validation));
   }
 
-  std::filesystem::path finish() {
+  std::optional<LastStep> finish() {
     report_data();
-    return saving_.save_now(!run_.save_only_model);
+    const bool is_saved = saving_.try_to_save_now(!run_.save_only_model);
+    if (saving_.has_moved()) return std::nullopt;
+    return LastStep{.checkpoint = saving_.latest(), .is_saved = is_saved};
+  }
+
+  std::nullopt_t leave_moved_directory() {
+    save_and_settle();
+    return std::nullopt;
   }
 
   std::nullopt_t stop() {
@@ -198,7 +207,7 @@ class StepLoop {
 
 }  // namespace
 
-std::optional<std::filesystem::path> run_steps(const Launch& launch, store::Manifest& manifest) {
+std::optional<LastStep> run_steps(const Launch& launch, store::Manifest& manifest) {
   return StepLoop(launch, manifest).run();
 }
 

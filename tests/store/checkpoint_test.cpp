@@ -1,3 +1,4 @@
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <thread>
@@ -5,6 +6,8 @@
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/io/hdf5.hpp"
 #include "longhaul/io/model_weights.hpp"
+#include "longhaul/store/room.hpp"
+#include "longhaul/store/unsaved_weights.hpp"
 
 #include "faults.hpp"
 #include "shared_directory.hpp"
@@ -23,6 +26,11 @@ using testing::HasSubstr;
 
 class Saving : public test::SharedDirectory {
  protected:
+  void SetUp() override {
+    SharedDirectory::SetUp();
+    on_root([&] { fs::create_directory(directory); });
+  }
+
   std::string save(int64_t step, int64_t limit = 2, bool has_optimizer = true) const {
     Saver saver(world, directory, limit);
     return test::save_sample(saver, sample_manifest(step, has_optimizer), world).error;
@@ -53,10 +61,12 @@ TEST_F(Saving, AnyLayoutReadsWhatAnyOtherWrote) {
 
 TEST_F(Saving, ACheckpointAppearsWithoutAVote) {
   Saver saver(world, directory, 1);
-  saver.begin(sample_manifest(1), test::sample_regions(sample_manifest(1), world));
-  for (int look = 0; look < 6000 && !fs::exists(at(1)); ++look) {
+  std::atomic<bool> is_told = !world.is_root();
+  saver.begin(sample_manifest(1), test::sample_regions(sample_manifest(1), world), [&](double) { is_told = true; });
+  for (int look = 0; look < 6000 && !(is_told && fs::exists(at(1))); ++look) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
+  EXPECT_TRUE(is_told);
   EXPECT_TRUE(fs::exists(at(1)));
   EXPECT_EQ(saver.finish()->error, "");
   EXPECT_TRUE(test::holds_sample_values(Checkpoint(at(1))));
@@ -86,7 +96,6 @@ TEST_F(Saving, HundredsOfFilesNeedFewDescriptors) {
   on_root([&] {
     constexpr int64_t writers = 300;
     Contents contents{{.has_optimizer = false, .tensors = {{"vector", {writers}}}}, {}, {TensorRegions()}};
-    fs::create_directory(directory);
     for (int64_t rank = 0; rank < writers; ++rank) {
       const Box box{rank, 1, 0, 1};
       io::Hdf5Writer writer(directory / str(rank));
@@ -199,6 +208,64 @@ TEST_F(Saving, PruningGoesByStepAndSparesHigherAndForeignOnes) {
   EXPECT_THAT(listing(), ElementsAre("checkpoint-10000", "checkpoint-20000", "checkpoint-5", "checkpoint-9900"));
 }
 
+TEST_F(Saving, OnlyWhatWasWrittenIsPrunedOrReplaced) {
+  save(2, 1);
+  on_root([&] {
+    fs::create_directories(at(2) / "evals");
+    for (const char* name : {"evals/scores.json", "model/notes.txt"}) io::write_file(at(2) / name, name);
+    for (const int step : {1, 3}) {
+      fs::create_directory(at(step));
+      io::write_file(at(step) / "manifest.json", "theirs");
+    }
+  });
+  EXPECT_EQ(save(3, 1), "");
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-1", "checkpoint-3", "kept"));
+  EXPECT_THAT(names_in(directory / "kept/checkpoint-2"), ElementsAre("evals", "model"));
+  for (const char* name : {"evals/scores.json", "model/notes.txt"}) {
+    EXPECT_EQ(io::read_file(directory / "kept/checkpoint-2" / name), name);
+  }
+  EXPECT_EQ(io::read_file(directory / "kept/checkpoint-3/manifest.json"), "theirs");
+}
+
+TEST_F(Saving, CheckpointsThatTheUserDeletedDoNotCount) {
+  Saver saver(world, directory, 3);
+  for (const int step : {1, 2, 3}) test::save_sample(saver, sample_manifest(step), world);
+  on_root([&] { fs::remove_all(at(2)); });
+  test::save_sample(saver, sample_manifest(4), world);
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-1", "checkpoint-3", "checkpoint-4"));
+  test::save_sample(saver, sample_manifest(5), world);
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-3", "checkpoint-4", "checkpoint-5"));
+}
+
+TEST_F(Saving, TryingTheRoomNamesTheRankAndLeavesNothing) {
+  EXPECT_EQ(try_room(directory, 1000, world), std::nullopt);
+  EXPECT_NE(try_room(directory / "unmounted", 1000, world), std::nullopt);
+  arm_fault("quota call=fallocate path=.room rank=2");
+  EXPECT_THAT(try_room(directory, 1000, world), testing::Optional(AllOf(HasSubstr("rank 2 on"), HasSubstr("quota"))));
+  arm_fault("");
+  EXPECT_THAT(listing(), ElementsAre());
+}
+
+TEST_F(Saving, UnsavedWeightsComeFromAnyLayout) {
+  const Manifest manifest = sample_manifest(1);
+  const auto read_all = [&](const Checkpoint& unsaved) {
+    for (const TensorInfo& tensor : manifest.tensors) {
+      for (const Box& box : {tensor.whole(), intersect(tensor.whole(), {1, 4, 1, 3})}) {
+        std::vector<float> values(box.size());
+        unsaved.read(tensor.name, Slot::weight, box, values.data());
+        EXPECT_EQ(values, test::sample_values(1, Slot::weight, box));
+      }
+    }
+  };
+  for (int holders = 1; holders <= world.size(); ++holders) {
+    const cluster::Communicator ranks = world.split(world.rank() < holders ? 1 : 0, world.rank());
+    with_unsaved_weights(manifest, test::sample_regions(manifest, ranks), ranks, read_all);
+  }
+  std::vector<Region> regions = test::sample_regions(manifest, world);
+  if (world.rank() == 1) regions[0].values = []() -> std::shared_ptr<const float> { throw std::bad_alloc(); };
+  EXPECT_THROW(with_unsaved_weights(manifest, regions, world, read_all), cluster::Agreed);
+}
+
 TEST_F(Saving, TheBestStaysUntilABetterOneIsSaved) {
   Saver saver(world, directory, 1);
   const auto save_with_best = [&](int64_t step, int64_t best) {
@@ -226,7 +293,6 @@ TEST_F(Saving, TheLastResumableOneStays) {
 }
 
 TEST_F(Saving, ASlowWriterDoesNotTripTheWatchdog) {
-  on_root([&] { fs::create_directory(directory); });
   const cluster::Watchdog watchdog(test::mpi_cluster(), 2, directory);
   std::vector<Region> regions = test::sample_regions(sample_manifest(1), world);
   regions[0].values = [values = regions[0].values, this] {
@@ -255,7 +321,7 @@ TEST_F(Saving, AFailedExportLeavesTheEarlierOne) {
   export_model(Checkpoint(at(2)), directory / "final/", 1000, world);
   EXPECT_EQ(first_weight(), 2000);
   EXPECT_THAT(names_in(directory / "final", "model"), ElementsAre("model.safetensors"));
-  EXPECT_THAT(listing(), ElementsAre("checkpoint-1", "checkpoint-2", "final"));
+  EXPECT_THAT(listing(), ElementsAre("checkpoint-1", "checkpoint-2", "final", testing::StartsWith("superseded")));
 }
 
 }  // namespace

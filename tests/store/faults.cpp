@@ -1,3 +1,5 @@
+#undef _FORTIFY_SOURCE  // it would define read() itself
+
 #include "faults.hpp"
 
 #include <dlfcn.h>
@@ -71,8 +73,10 @@ void hold(const std::string& file) {
 bool strikes(const std::string& call, const std::string& path) {
   std::unique_lock lock(mutex);
   Fault& fault = armed();
-  const bool needs_room = call == "pwrite" || call == "fsync" || call == "mkdir";
-  if (fault.action.empty() || (fault.action == "full" && !needs_room)) return false;
+  const bool needs_room = call == "pwrite" || call == "fsync" || call == "mkdir" || call == "fallocate";
+  const bool lacks_room = fault.action == "full" || fault.action == "quota";
+  if (fault.action.empty() || (lacks_room && !needs_room)) return false;
+  if ((fault.action == "unreadable") != (call == "read")) return false;
   if ((!fault.call.empty() && fault.call != call) || path.find(fault.path) == std::string::npos) return false;
   ++fault.seen;
   if (fault.seen < fault.at || fault.seen >= fault.at + fault.count) return false;
@@ -87,8 +91,15 @@ bool strikes(const std::string& call, const std::string& path) {
     hold(file);
     return false;
   }
-  errno = fault.action == "full" ? ENOSPC : EIO;
+  if (fault.action == "unreadable") std::fprintf(stderr, "fault: unreadable %s\n", path.c_str());
+  errno = !lacks_room ? EIO : fault.action == "full" ? ENOSPC : EDQUOT;
   return true;
+}
+
+// Reads are many, and come from every library, so the others get by without a look at their path.
+bool fails_to_read(int descriptor) {
+  static const bool is_armed = parse(std::getenv("LONGHAUL_FAULT")).action == "unreadable";
+  return is_armed && strikes("read", path_of(descriptor));
 }
 
 template <class Result = int, class... Arguments>
@@ -113,6 +124,17 @@ bool fault_has_struck() {
 
 ssize_t pwrite(int file, const void* data, size_t size, off_t offset) {
   return guarded<ssize_t>("pwrite", "pwrite", path_of(file), file, data, size, offset);
+}
+ssize_t read(int file, void* out, size_t size) {
+  static const auto real = reinterpret_cast<decltype(&read)>(::dlsym(RTLD_NEXT, "read"));
+  return fails_to_read(file) ? -1 : real(file, out, size);
+}
+ssize_t pread(int file, void* out, size_t size, off_t offset) {
+  static const auto real = reinterpret_cast<decltype(&pread)>(::dlsym(RTLD_NEXT, "pread"));
+  return fails_to_read(file) ? -1 : real(file, out, size, offset);
+}
+int fallocate(int file, int mode, off_t offset, off_t size) {
+  return guarded("fallocate", "fallocate", path_of(file), file, mode, offset, size);
 }
 int fsync(int file) { return guarded("fsync", "fsync", path_of(file), file); }
 int ftruncate(int file, off_t size) noexcept { return guarded("ftruncate", "ftruncate", path_of(file), file, size); }

@@ -5,11 +5,14 @@
 //
 //   ACTION [at=N] [path=TEXT] [call=NAME] [rank=R] [count=N]
 //
-// It strikes at the Nth call (default 1) of pwrite, fsync, ftruncate, mkdir, rename or unlink, or of just NAME, on a
-// path that contains TEXT, and only in rank R if given. The actions, which last for `count` such calls (default: all):
+// It strikes at the Nth call (default 1) of pwrite, fsync, fallocate, ftruncate, mkdir, rename or unlink, or of just
+// NAME, on a path that contains TEXT, and only in rank R if given. The actions, which last for `count` such calls
+// (default: all):
 //
 //   kill   SIGKILL, after a line on standard error that begins with "fault:"
-//   full   ENOSPC from pwrite, fsync and mkdir
+//   full   ENOSPC from pwrite, fsync, fallocate and mkdir
+//   quota  EDQUOT from the same
+//   unreadable     EIO from read and pread instead, after that line; only through LONGHAUL_FAULT
 //   halt   EIO from every call: the disk stays as a kill would leave it, but the process lives
 //   signal=NUMBER  that signal to the process, after the same line
 //   hold=FILE      creates FILE and keeps the calling thread waiting until it is removed; strikes once

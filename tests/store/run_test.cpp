@@ -6,6 +6,7 @@
 #include "faults.hpp"
 #include "shared_directory.hpp"
 #include "store/run_lock.hpp"
+#include "store/run_log.hpp"
 #include "support/refusal.hpp"
 
 namespace longhaul::store {
@@ -20,7 +21,7 @@ using testing::Not;
 
 std::string log_of(int64_t first, int64_t last) {
   std::string log;
-  for (int64_t step = first; step <= last; ++step) log += str(R"({"global_step":)", step, "}\n");
+  for (int64_t step = first; step <= last; ++step) log += test::sample_log_line(step);
   return log;
 }
 
@@ -74,7 +75,8 @@ TEST_F(Runs, ResumesFinishesAndExtends) {
   EXPECT_THAT(to_json(read_run_status(directory)),
               testing::StartsWith(R"({"state":"finished","global_step":4,"checkpoint_step":4,"reason":"",)"));
   EXPECT_THAT(names_in(directory), ElementsAre("allocations.json", "args.json", "checkpoint-3", "checkpoint-4", "final",
-                                               "launch.json", "logging.jsonl", "runs", "status.json"));
+                                               "launch.json", "logging.jsonl", "runs", "status.json",
+                                               testing::StartsWith("superseded"), testing::StartsWith("superseded")));
 }
 
 TEST_F(Runs, SkipsDamageButNeverStartsOver) {
@@ -88,6 +90,139 @@ TEST_F(Runs, SkipsDamageButNeverStartsOver) {
   EXPECT_THAT(refusal(), HasSubstr("all its checkpoints are damaged"));
   EXPECT_EQ(names_in(directory), before);
   EXPECT_EQ(read_run_status(directory).state, "stopped");
+}
+
+TEST_F(Runs, APurgedRunIsNotStartedOverInSilence) {
+  const auto purge = [&] {
+    on_root([&] {
+      for (const std::string& name : names_in(directory, "checkpoint")) fs::remove_all(directory / name);
+    });
+  };
+  launch(3);
+  purge();
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("had saved step 3"), HasSubstr("resume_from_checkpoint: never")));
+  on_root([&] { fs::remove(directory / "allocations.json"); });
+  EXPECT_THAT(refusal(), HasSubstr("had saved step 3"));
+  EXPECT_EQ(log_in(directory), log_of(1, 3));
+
+  config.resume_from_checkpoint = "never";
+  {
+    RunDirectory killed(config, world);
+    killed.begin(0, test::sample_args);
+    killed.append_log(log_of(1, 1));
+  }
+  on_root([&] { EXPECT_EQ(log_in(folder("superseded")), log_of(1, 3)); });
+  {
+    RunDirectory killed(config, world);
+    EXPECT_EQ(killed.saved_step(), 0);
+    killed.begin(0, test::sample_args);
+    killed.note_checkpoint(1);
+  }
+  EXPECT_THAT(refusal(), HasSubstr("had saved step 1"));
+}
+
+TEST_F(Runs, AFinishedModelAndTheFilesInItOutliveAnExtension) {
+  config.max_steps = 1;
+  config.save_total_limit = 1;
+  launch(1);
+  const std::string weights = "final/model-00001-of-00002.safetensors", first = io::read_file(directory / weights);
+  on_root([&] { io::write_file(directory / "final/notes.txt", "mine"); });
+  config.max_steps = 3;
+  launch(3);
+  EXPECT_EQ(io::read_file(folder("superseded") / weights), first);
+  EXPECT_EQ(io::read_file(folder("superseded") / "final/notes.txt"), "mine");
+  EXPECT_NE(io::read_file(directory / weights), first);
+}
+
+TEST_F(Runs, AnIncompleteModelIsCompletedInPlace) {
+  config.max_steps = 1;
+  config.model = directory / "base";
+  on_root([&] {
+    fs::create_directories(config.model);
+    io::write_file(directory / "base/config.json", "{}");
+    io::write_file(directory / "base/tokenizer.json", R"({"model": 1})");
+  });
+  launch(1);
+  on_root([&] { io::write_file(directory / "final/notes.txt", "mine"); });
+  for (const std::string name : {"tokenizer.json", "config.json", "generation_config.json"}) {
+    const fs::path file = directory / "final" / name;
+    const std::string whole = io::read_file(file);
+    for (const bool is_emptied : {false, true}) {
+      on_root([&] { is_emptied ? fs::resize_file(file, 0) : static_cast<void>(fs::remove(file)); });
+      EXPECT_THAT(read_run_status(directory).reason, HasSubstr(name));
+      EXPECT_EQ(launch(1), 1);
+      EXPECT_EQ(io::read_file(file), whole);
+    }
+  }
+  on_root([&] { io::write_file(directory / "final/tokenizer.json", R"({"edited": true})"); });
+  EXPECT_EQ(launch(1), -1);
+  EXPECT_TRUE(fs::exists(directory / "final/notes.txt"));
+  EXPECT_THAT(names_in(directory, "superseded"), ElementsAre());
+
+  on_root([&] { io::write_file(directory / "final/config.json", "{}"); });
+  EXPECT_EQ(launch(1), 1);
+  on_root([&] { fs::remove_all(directory / "checkpoint-1"); });
+  EXPECT_EQ(launch(1), -1);
+  on_root([&] { fs::remove(directory / "final/tokenizer.json"); });
+  EXPECT_THAT(refusal(), HasSubstr("checkpoints are gone"));
+}
+
+TEST_F(Runs, AnotherProgramsRecordsAreNotOverwritten) {
+  const std::string theirs = "{\"global_step\": 9}\n";
+  for (const char* name : {"args.json", "logging.jsonl", "status.json", "allocations.json", "launch.json"}) {
+    on_root([&] {
+      fs::create_directories(directory);
+      io::write_file(directory / name, theirs);
+    });
+    EXPECT_THAT(refusal(), AllOf(HasSubstr(name), HasSubstr("did not write")));
+    EXPECT_THAT(names_in(directory), ElementsAre(name));
+    EXPECT_EQ(io::read_file(directory / name), theirs);
+    on_root([&] { fs::remove(directory / name); });
+  }
+
+  launch(1);
+  on_root([&] {
+    io::write_file(directory / "args.json", theirs);
+    std::ofstream(directory / "logging.jsonl", std::ios::app) << log_of(2, 2) << theirs << log_of(3, 3) << "a note";
+  });
+  EXPECT_EQ(launch(2), 1);
+  EXPECT_EQ(io::read_file(folder("superseded") / "args.json"), theirs);
+  EXPECT_EQ(log_in(directory), log_of(1, 1) + theirs + "a note\n" + log_of(2, 2));
+}
+
+TEST_F(Runs, AMovedDirectoryIsFollowedAndNotMadeAgain) {
+  const fs::path moved = directory.parent_path() / "moved";
+  {
+    RunDirectory run(config, world);
+    run.begin(0, test::sample_args);
+    Saver saver(world, run.path(), 2);
+    EXPECT_FALSE(run.follow_move());
+    on_root([&] { fs::rename(directory, moved); });
+    run.append_log(log_of(1, 1));
+    EXPECT_NE(test::save_sample(saver, test::sample_manifest(1), world).error, "");
+    EXPECT_TRUE(run.follow_move());
+    saver.move_to(run.path());
+    EXPECT_EQ(test::save_sample(saver, test::sample_manifest(1), world).error, "");
+    EXPECT_THAT([&] { run.refuse_if_moved(); }, testing::ThrowsMessage<cluster::Agreed>(HasSubstr("/moved while")));
+  }
+  on_root([&] { EXPECT_THAT(names_in(moved, "."), ElementsAre()); });
+  EXPECT_FALSE(fs::exists(directory));
+  config.output_dir = moved;
+  EXPECT_EQ(launch(2), 1);
+  EXPECT_EQ(log_in(moved), log_of(1, 2));
+}
+
+TEST(Log, IsCutAtAnyStepAcrossBlocksAndLongLines) {
+  const test::Scratch scratch;
+  const std::string long_line = test::sample_log_line(9001, str(R"(,"note":")", std::string(600'000, 'x'), '"'));
+  const std::string debris = std::string(9, '\0') + "\n{\"global_step\":9";
+  const fs::path file = scratch.write("log", log_of(1, 9000) + long_line + log_of(9002, 9002) + debris);
+  cut_log(file, 9001);
+  EXPECT_TRUE(io::read_file(file) == log_of(1, 9000) + long_line);
+  for (const int64_t step : {9000, 8999, 1, 0}) {
+    cut_log(file, step);
+    EXPECT_TRUE(io::read_file(file) == log_of(1, step)) << step;
+  }
 }
 
 TEST_F(Runs, AReadErrorIsNotTakenForDamage) {
@@ -242,7 +377,7 @@ TEST_F(Runs, ACrashAtAnyMomentLosesNothingPublished) {
     EXPECT_GE(published, 1) << call;
     config.max_steps = 3;
     EXPECT_EQ(test::launch_sample(config, 3, alone), published) << call;
-    EXPECT_EQ(log_in(config.add_version ? own.path() / *names_in(own.path()).rbegin() : own.path()), log_of(1, 3));
+    EXPECT_EQ(log_in(config.add_version ? own.path() / *names_in(own.path(), "v").rbegin() : own.path()), log_of(1, 3));
     for (const auto& entry : fs::recursive_directory_iterator(own.path())) {
       EXPECT_FALSE(entry.path().filename().string().starts_with('.')) << entry << call;
     }
@@ -255,23 +390,23 @@ TEST_F(Runs, ACrashAtAnyMomentLosesNothingPublished) {
 
 TEST_F(Runs, AFullDiskOnlyDelaysTheLog) {
   RunDirectory run(config, world);
-  run.begin(0, "{}");
+  run.begin(0, test::sample_args);
   arm_fault(str("full path=", directory.string()).c_str());
-  run.append_log(R"({"global_step":1})");
+  run.append_log(log_of(1, 1));
   run.set_status("running", 1, "");
   arm_fault("");
-  run.append_log(R"({"global_step":2})");
+  run.append_log(log_of(2, 2));
   on_root([&] { EXPECT_EQ(log_in(directory), log_of(1, 2)); });
 }
 
 TEST_F(Runs, AnEvaluationIsLoggedOnceAndCutBackWithItsStep) {
-  const auto evaluation = [](int step) { return str(R"({"global_step":)", step, R"(,"eval_loss":1.5})", '\n'); };
+  const auto evaluation = [](int step) { return test::sample_log_line(step, R"(,"eval_loss":1.5)"); };
   launch(2);
   on_root([&] {
     std::ofstream(directory / "logging.jsonl", std::ios::app) << evaluation(2) << log_of(3, 3) << evaluation(3);
   });
   RunDirectory run(config, world);
-  run.begin(2, "{}");
+  run.begin(2, test::sample_args);
   for (const std::string& line : {evaluation(2), log_of(3, 3), evaluation(3)}) run.append_log(line);
   on_root([&] { EXPECT_EQ(log_in(directory), log_of(1, 2) + evaluation(2) + log_of(3, 3) + evaluation(3)); });
 }
@@ -289,7 +424,7 @@ TEST_F(Runs, EachAllocationKeepsItsOwnEnd) {
   launch(2);
   {
     RunDirectory run(config, world);
-    run.begin(2, "{}");
+    run.begin(2, test::sample_args);
     run.append_log(log_of(3, 3));
     EXPECT_EQ(ends(), "0-2 stopped |2-3 running ");
   }
@@ -301,7 +436,7 @@ TEST_F(Runs, EachAllocationKeepsItsOwnEnd) {
   }
   {
     RunDirectory run(config, world);
-    run.begin(2, "{}");
+    run.begin(2, test::sample_args);
     world.barrier("before the abort");
     if (world.rank() == 1) run.record_abort(4, "broke");
     world.barrier("after the abort");
@@ -317,7 +452,7 @@ TEST_F(Runs, OneLiveJobHoldsTheDirectoryAndTheStopRequest) {
   fs::path first_stop_file;
   {
     RunDirectory run(config, world);
-    run.begin(0, "{}");
+    run.begin(0, test::sample_args);
     EXPECT_THAT(refusal(), AllOf(HasSubstr("in use by process"), HasSubstr(test::mpi_cluster().host(0))));
     EXPECT_EQ(read_run_status(directory).state, "running");
     on_root([&] { EXPECT_TRUE(request_stop(directory)); });

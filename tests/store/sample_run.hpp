@@ -73,6 +73,12 @@ inline store::SaveOutcome save_sample(store::Saver& saver, const store::Manifest
   return *saver.finish();
 }
 
+inline std::string sample_log_line(int64_t step, const std::string& more = "") {
+  return str(R"({"global_step":)", step, more, R"(,"format_version":1})", '\n');
+}
+
+constexpr const char* sample_args = R"({"format_version": 1})";
+
 // One launch that logs and saves every step up to `until`, and finishes if that is max_steps. Returns the step that it
 // began at, or -1 if the run was finished already.
 inline int64_t launch_sample(const RunConfig& config, int64_t until, const cluster::Communicator& ranks) {
@@ -82,17 +88,20 @@ inline int64_t launch_sample(const RunConfig& config, int64_t until, const clust
   const int64_t start = checkpoint ? checkpoint->manifest().progress.step : 0;
   cluster::agree(ranks, "beginning", [&] {
     if (checkpoint && !holds_sample_values(*checkpoint)) fail("wrong values in ", checkpoint->directory());
-    run.begin(start, "{}");
+    run.begin(start, sample_args);
   });
   store::Saver saver(ranks, run.path(), config.save_total_limit);
   for (int64_t step = start + 1; step <= until; ++step) {
-    run.append_log(str(R"({"global_step":)", step, '}'));
-    const std::string error = save_sample(saver, sample_manifest(step, !config.save_only_model), ranks).error;
+    run.append_log(sample_log_line(step));
+    store::Manifest manifest = sample_manifest(step, !config.save_only_model);
+    manifest.source.directory = config.model;
+    const std::string error = save_sample(saver, manifest, ranks).error;
     if (!error.empty()) throw cluster::Agreed(ExitCode::failed, error);
+    run.note_checkpoint(step);
   }
   if (until == config.max_steps) {
     const std::filesystem::path last = until > start ? run.path() / str("checkpoint-", until) : checkpoint->directory();
-    store::export_model(store::Checkpoint(last), run.path() / "final", 100, ranks);
+    store::export_model(*store::open_checkpoint(last, ranks), run.path() / "final", 100, ranks);
   }
   run.set_status(until == config.max_steps ? "finished" : "stopped", until, "");
   return start;

@@ -29,6 +29,7 @@ class File {
 
   const std::filesystem::path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
+  std::filesystem::path descriptor_path() const;  // leads this process to the file, whatever its name has become
   int64_t size() const;
 
   void read(int64_t offset, void* out, int64_t bytes) const;  // all of them, or it throws

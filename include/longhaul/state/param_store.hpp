@@ -65,6 +65,9 @@ class ParamStore {
   Range shard_range(size_t unit) const { return layout(unit).shard(groups_.shards->rank()); }
   bool answers_for(const nn::Part& part) const;
 
+  // What this rank writes to a checkpoint: its shard. At stage 0 every rank reads every file, so only a few write.
+  Range saved_range(size_t unit) const;
+
  private:
   // Whole buffers that are sharded are defined only while in use.
   struct Weights {

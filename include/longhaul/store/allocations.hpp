@@ -29,6 +29,7 @@ struct Allocation {
   int64_t start_step = 0, end_step = 0;
   std::string state = "running";  // or stopped, finished, failed, killed
   std::string reason;
+  int64_t saved_step = 0;  // of a checkpoint that it published: the last, unless it was killed
 
   double seconds() const;
 };

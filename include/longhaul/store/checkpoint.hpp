@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -72,8 +73,16 @@ class Damaged : public InputError {
 // A published checkpoint, whatever layout wrote it.
 class Checkpoint {
  public:
-  // Reads the manifest. Refuses a newer format by name; throws Damaged if the manifest is.
+  // Reads the manifest and measures every file, so ranks use open_checkpoint() instead. Refuses a newer format by
+  // name; throws Damaged if the manifest or a size is.
   explicit Checkpoint(const std::filesystem::path& directory);
+
+  // Touches no file.
+  Checkpoint(const std::filesystem::path& directory, const std::string& manifest_text);
+
+  // Weights that are in no file.
+  Checkpoint(Manifest manifest, std::function<void(const std::string& name, const Box& box, float* out)> read_weights);
+
   ~Checkpoint();
 
   const std::filesystem::path& directory() const;
@@ -83,7 +92,8 @@ class Checkpoint {
   // checkpoint that has none. Threads may share the checkpoint.
   void read(const std::string& name, Slot slot, const Box& box, float* out) const;
 
-  // Checks the digests of one share of the files. Throws Damaged.
+  // Check one share of the files: their sizes, or their digests as well. Throw Damaged.
+  void check_sizes(int share, int shares) const;
   void verify(int share = 0, int shares = 1) const;
 
   int64_t bytes() const;

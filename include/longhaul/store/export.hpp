@@ -11,8 +11,8 @@
 
 namespace longhaul::store {
 
-// Writes the model directory that transformers loads, a few megabytes at a time. It appears whole, in place of any
-// directory at `to`, or not at all. `dtype` replaces the base model's type.
+// Writes the model directory that transformers loads, a few megabytes at a time. It appears whole or not at all, in a
+// parent that exists. Another model at `to` is moved aside. `dtype` replaces the base model's type.
 //
 // `frozen` reads the weights that the checkpoint does not hold, which are refused unless they have its digest. With it,
 // adapters are merged in; without it, a LoRA checkpoint gives the adapter directory that PEFT loads.

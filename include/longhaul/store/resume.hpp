@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,6 +13,9 @@
 #include "longhaul/store/run_directory.hpp"
 
 namespace longhaul::store {
+
+// Collective, with a few file-system calls a rank. It checks sizes, not digests. Refuses by cluster::Agreed.
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& directory, const cluster::Communicator& ranks);
 
 // The verified checkpoint that this launch continues from; null to start fresh. Collective; refuses by cluster::Agreed.
 // It has the optimizer's state, unless nothing is left to train: a weights-only one serves if `ends_run` says so of it,

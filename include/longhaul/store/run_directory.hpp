@@ -33,6 +33,16 @@ class RunDirectory {
   // which has none and is not finished, unless the latest launch asked the same: then this one continues it.
   const std::vector<std::filesystem::path>& checkpoints() const;
 
+  // A step at which the run is known to have had a checkpoint, whether or not that is still there; else 0.
+  int64_t saved_step() const;
+
+  // Collective. True at the one call which finds that output_dir has been moved: from then on path() leads this
+  // process into its new place. The launch must then end by refuse_if_moved(), which throws cluster::Agreed: requeued,
+  // the job would begin again at the old place.
+  bool follow_move();
+  bool has_moved() const;
+  void refuse_if_moved();
+
   // For a rank, any rank, that is about to abort the job after begin(). Never communicates or throws.
   void record_abort(int64_t step, const std::string& reason);
 
@@ -41,6 +51,9 @@ class RunDirectory {
   // This launch trains on from `step`: sets aside what the run must not come back to, cuts the log back to `step`,
   // writes args.json and marks the run as running. It can throw, so call it inside cluster::agree.
   void begin(int64_t step, const std::string& args_json, const Layout& layout = {}, const Subject& subject = {});
+
+  // So that a later launch can tell a purge from a run that never saved.
+  void note_checkpoint(int64_t step);
 
   // Replaces the subject's. It is stored with the launch's last status.
   void set_data_summary(const std::string& summary);

@@ -33,12 +33,22 @@ struct SaveOutcome {
 // on all ranks. A failed save is an outcome, not an exception, and leaves the older checkpoints as they were.
 class Saver {
  public:
+  // Called on rank 0, by another thread, as soon as the checkpoint has its name.
+  using OnPublished = std::function<void(double seconds)>;
+
+  // The directory must exist.
   Saver(const cluster::Communicator& world, const std::filesystem::path& run_directory, int64_t total_limit);
   ~Saver();  // waits for the writing thread, without communicating
 
+  // Reads now, and not at the first save, the small files that each checkpoint holds. Fails by cluster::Agreed.
+  void take_model_files(const std::filesystem::path& source);
+
+  // For when the directory has another name. No save may be pending.
+  void move_to(const std::filesystem::path& run_directory);
+
   // Starts writing on another thread; the checkpoint then appears without a further call. No save may be pending. Log
   // the step first: the log is synced with the save.
-  void begin(const Manifest& manifest, std::vector<Region> regions);
+  void begin(const Manifest& manifest, std::vector<Region> regions, OnPublished on_published = nullptr);
   bool pending() const;
 
   // Moves the pending save on without waiting, and in the end reports it. Communicates only while one is pending.
