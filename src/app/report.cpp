@@ -19,6 +19,9 @@ ExitCode write_report(CommandLine line) {
     refuse("no run in ", directory.string(), "; give the output_dir of `longhaul train`");
   }
   const std::filesystem::path file = to ? std::filesystem::path(*to) : directory / "report.html";
+  if (!to && std::filesystem::exists(file) && !report::is_own_page(io::read_file(file))) {
+    refuse("longhaul did not write ", file.string(), "; name another place with --to FILE.html");
+  }
   const std::string page = report::html_page(run, directory);
   try {
     io::write_file_atomically(file, page);

@@ -129,4 +129,6 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
              style_sheet(), "</style></head>\n", body.markup(), "</html>\n");
 }
 
+bool is_own_page(std::string_view text) { return text.find(" - longhaul</title>") != std::string_view::npos; }
+
 }  // namespace longhaul::report

@@ -109,7 +109,9 @@ class Launch:
 
     def ends(self, *codes):
         """Waits for one of the exit codes, or for any if none is given. Returns standard error."""
-        self.reaches(lambda: False)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(PATIENCE_S)
+        assert self.process.returncode is not None, f"the launch hangs: {self.said()}"
         assert not codes or self.process.returncode in codes, self.said()
         return self.said()
 
@@ -157,11 +159,15 @@ def assert_same_state(checkpoint, wanted_checkpoint, exact=True):
         assert np.linalg.norm(got[key] - values) <= tolerance * np.linalg.norm(values), key
 
 
-def assert_same_run(run, whole, exact=True):
-    """The logs, the last checkpoints and the exported models agree."""
+def assert_same_log(run, whole, exact=True):
     fields = ("global_step", "epoch", "tokens", "learning_rate", "loss", "grad_norm")
     got, wanted = ([[line[field] for field in fields] for line in logged(folder)] for folder in (run, whole))
     np.testing.assert_allclose(got, wanted, rtol=0 if exact else 1e-4)
+
+
+def assert_same_run(run, whole, exact=True):
+    """The logs, the last checkpoints and the exported models agree."""
+    assert_same_log(run, whole, exact)
     last = f"checkpoint-{saved_steps(whole)[-1]}"
     assert_same_state(run / last, whole / last, exact)
     assert_same_model(run / "final", whole / "final", exact)

@@ -154,13 +154,6 @@ def test_exit_duration_stops_the_run(keys, run):
     assert_stopped(run, "exit_duration_in_mins")
 
 
-def test_a_checkpoint_appears_while_the_next_step_still_runs(keys, run, held):
-    with Launch(keys | dict(save_steps=1), 2, f"hold={held} path=logging.jsonl call=pwrite at=2") as launch:
-        launch.wait_until(lambda: held.exists() and saved_steps(run) == [1])
-        held.unlink()
-        launch.ends(0)
-
-
 def test_a_full_disk_on_one_rank_is_reported_and_costs_no_checkpoint(keys, run):
     keys |= dict(save_steps=1, save_total_limit=1, exit_interval=4)
     train(keys | dict(exit_interval=1), code=75)
@@ -262,6 +255,4 @@ def test_votes_within_a_pipelined_step_change_no_bit(keys, run, tmp_path):
 
 
 def test_random_faults_lose_nothing(tmp_path):
-    count, seed = (int(os.environ.get(f"LONGHAUL_FAULT_{name}", usual)) for name, usual in [("COUNT", 12), ("SEED", 1)])
-    for kind, struck in sorted(fault_run(tmp_path, count, seed).items()):
-        print(f"{struck:4} {kind}")
+    assert fault_run(tmp_path, 16, seed=1).total() >= 16

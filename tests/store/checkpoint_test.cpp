@@ -211,7 +211,7 @@ TEST_F(Saving, PruningGoesByStepAndSparesHigherAndForeignOnes) {
 TEST_F(Saving, OnlyWhatWasWrittenIsPrunedOrReplaced) {
   save(2, 1);
   on_root([&] {
-    fs::create_directories(at(2) / "evals");
+    for (const char* name : {"evals", "model"}) fs::create_directory(at(2) / name);
     for (const char* name : {"evals/scores.json", "model/notes.txt"}) io::write_file(at(2) / name, name);
     for (const int step : {1, 3}) {
       fs::create_directory(at(step));

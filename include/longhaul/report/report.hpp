@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "longhaul/store/run_status.hpp"
 
@@ -12,5 +13,6 @@ std::string status_text(const store::RunOverview& run);
 
 // One page with no script and no link to anything outside it. Its size does not grow with the log's.
 std::string html_page(const store::RunOverview& run, const std::filesystem::path& directory);
+bool is_own_page(std::string_view text);  // whether html_page() wrote it
 
 }  // namespace longhaul::report
