@@ -159,6 +159,8 @@ train_until_finished() {
 
 # Slurm 22.05 does not hand --cpus-per-task down from sbatch to srun.
 srun_line=(srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
+# GPUs that were asked for by task would be bound to their tasks, and NCCL needs each rank to reach them all.
+if [[ -n ${SLURM_GPUS_PER_TASK:-} || ${SLURM_TRES_PER_TASK:-} == *gpu* ]]; then srun_line+=(--gpu-bind=none); fi
 
 train_with_srun() { train_until_finished "${srun_line[@]}" -- "$@"; }
 

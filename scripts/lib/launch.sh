@@ -49,8 +49,12 @@ setting() {
 }
 
 choose_ranks() {
-  if [[ -z $ranks && $flavour == cuda && $(setting device) != cpu ]]; then ranks=$(gpu_count); fi
-  ((${ranks:-0} > 0)) || ranks=2
+  local gpus=0
+  if [[ $flavour == cuda && $(setting device) != cpu ]]; then gpus=$(gpu_count); fi
+  : "${ranks:=$((gpus > 0 ? gpus : 2))}"
+  if ((gpus > 0 && ranks > gpus)) && [[ $(setting share_gpus) != [Tt]rue ]]; then
+    say "$ranks ranks need a GPU each, and there are $gpus: use -n $gpus, or add --share_gpus true or --device cpu"
+  fi
 }
 
 # is_cached ID WEIGHTS: WEIGHTS is false if the config is enough.

@@ -66,12 +66,10 @@ Network find_network(std::string_view topology, const fs::path& sysfs) {
   std::istringstream lines{std::string(topology)};
   for (std::string line; std::getline(lines, line);) {  // one element a line
     if (line.find("<net ") == std::string::npos) continue;
-    const std::string name = attribute(line, "name");
-    names.insert(name);
+    names.insert(attribute(line, "name"));
     gigabits = std::max(gigabits, std::strtod(attribute(line, "speed").c_str(), nullptr) / 1000);
-    // An RDMA card may have the name of its IP interface, but its ports count from 1.
-    const bool is_interface = !entries_of(sysfs / "class/net" / name.substr(0, name.find(':'))).empty();
-    sockets = sockets && is_interface && attribute(line, "port") == "0" && attribute(line, "gdr") != "1";
+    // Not by its name, which an RDMA card may share with its IP interface. The ports of a card count from 1.
+    sockets = sockets && attribute(line, "port") == "0" && attribute(line, "gdr") != "1";
   }
   if (names.empty()) return {.name = "a network that it does not name"};
   Network network{.name = str(sockets ? "sockets" : "RDMA", " on ", join(names))};

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
@@ -41,6 +42,9 @@ GpuSurvey survey_gpus() {
   GpuSurvey survey{.obstacle = census.obstacle, .has_unusable = census.has_unusable, .is_fault = census.is_fault};
   for (const nvidia::GpuFacts& gpu : census.usable) survey.uuids.push_back(gpu.uuid);
   if (const char* count = std::getenv("SLURM_GPUS_ON_NODE")) survey.allocated = std::strtol(count, nullptr, 10);
+  if (const char* listed = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    survey.allocated = std::min<int64_t>(survey.allocated, std::ranges::count(std::string_view(listed), ',') + 1);
+  }
   return survey;
 #else
   return {.obstacle = "this longhaul was built without CUDA (build it with LONGHAUL_BUILD=cuda)"};

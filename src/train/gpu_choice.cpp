@@ -82,10 +82,15 @@ GpuChoice choose_gpu(const kernels::GpuSurvey& survey, bool may_share, const clu
   const std::vector<std::vector<std::string>> visible = gather_lists(survey.uuids, node);
   std::set<std::string> on_node;
   for (const std::vector<std::string>& gpus : visible) on_node.insert(gpus.begin(), gpus.end());
+  std::array lost{static_cast<double>(survey.allocated - std::ssize(survey.uuids))};
+  node.max("looking for GPUs", lost);
 
   GpuChoice choice;
   cluster::agree(world, "choosing a GPU", [&] {
     if (survey.is_fault || on_node.empty()) fail("other ranks have a GPU, but here ", survey.obstacle);
+    if (lost[0] > 0 && std::ssize(on_node) < node.size() && !may_share) {
+      fail("CUDA finds fewer GPUs than Slurm gave: ", on_node.size(), " for ", counted(node.size(), "rank"));
+    }
     if (survey.uuids.empty()) {
       refuse("a rank has no GPU, while others on its node do: ", survey.obstacle,
              ". Let every rank see all of the node's GPUs");
@@ -96,11 +101,8 @@ GpuChoice choose_gpu(const kernels::GpuSurvey& survey, bool may_share, const clu
       if (!visible[rank].empty() && visible[rank][places[rank]] == survey.uuids[choice.gpu]) ++choice.sharers;
     }
     if (choice.sharers == 1 || may_share) return;
-    const std::string seen = counted(std::ssize(on_node), "GPU");
-    if (std::ssize(on_node) < node.size() && survey.allocated >= node.size()) {
-      fail("Slurm gave this node ", counted(survey.allocated, "GPU"), ", but its ranks can use only ", seen);
-    }
-    refuse(counted(node.size(), "rank"), " on one node see ", seen, ", and cannot have one each. ",
+    refuse(counted(node.size(), "rank"), " on one node see ", counted(std::ssize(on_node), "GPU"),
+           ", and cannot have one each. ",
            std::ssize(on_node) < node.size()
                ? "Start one rank for each GPU"
                : "Let every rank see all of them (srun --gpu-bind=none, and one CUDA_VISIBLE_DEVICES for all)",

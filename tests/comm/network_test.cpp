@@ -26,8 +26,6 @@ class NcclNetwork : public testing::Test {
  protected:
   NcclNetwork() {
     for (const char* name : {"NCCL_NET", "NCCL_IB_DISABLE", "NCCL_IB_HCA", "NCCL_HOSTID"}) unsetenv(name);
-    sysfs.write("class/net/eth0/speed", "25000\n");
-    sysfs.write("class/net/ibp5s0/speed", "200000\n");
   }
 
   void add_card(const std::string& name, const std::string& state, const std::string& rate, bool is_real = true) const {

@@ -30,6 +30,19 @@ def test_the_arguments_reach_longhaul_unchanged(job, script, launcher):
     assert (job.home / "arguments").read_text().splitlines() == ["train", *arguments]
 
 
+@pytest.mark.parametrize(
+    ("asked", "unbound"),
+    [
+        ({"SLURM_GPUS_PER_TASK": "1"}, True),
+        ({"SLURM_TRES_PER_TASK": "cpu=8,gres/gpu=1"}, True),
+        ({"SLURM_TRES_PER_TASK": "cpu=8"}, False),
+    ],
+)
+def test_gpus_that_were_asked_for_by_task_are_not_bound(job, asked, unbound):
+    assert job.run(FINISHED, **asked) == (0, False)
+    assert ("--gpu-bind=none" in job.calls[0]) == unbound
+
+
 def test_preparing_passes_the_exit_code_on(job):
     assert job.run("exit 2", script="prepare.sbatch") == (2, False)
     assert (job.home / "arguments").read_text() == "prepare\nrun.yaml\n"

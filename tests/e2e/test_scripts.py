@@ -280,6 +280,12 @@ def test_run_takes_the_cuda_build_and_a_rank_for_each_gpu(checkout, env, ranks):
     assert [Path(call.split()[4]).name for call in checkout.calls("micromamba")] == ["cuda"]
 
 
+def test_run_with_more_ranks_than_gpus_says_what_to_set(checkout):
+    checkout.stub("nvidia-smi", "#!/bin/sh\necho GPU 0: H100\n")
+    assert "use -n 1, or add --share_gpus true" in checkout.run("run", "-n", "2").stderr
+    assert "need a GPU each" not in checkout.run("run", "-n", "2", "--share_gpus", "true").stderr
+
+
 def test_run_asks_for_a_progress_line_on_a_terminal(checkout):
     terminal, device = pty.openpty()
     assert checkout.run("run", stdout=device).returncode == 0

@@ -82,8 +82,7 @@ TEST(ChooseGpu, SharesOnlyWhenAsked) {
   EXPECT_EQ(outcome({.uuids = gpus("a")}, true), "x1 y1 a2 a2");
   EXPECT_THAT(outcome({.uuids = gpus("a")}),
               AllOf(StartsWith("exit 2: 2 ranks on one node see 1 GPU"), HasSubstr("share_gpus: true")));
-  EXPECT_THAT(outcome({.uuids = gpus(test::mpi_cluster().world().rank() == 2 ? "a" : ""), .allocated = 1}),
-              StartsWith("exit 2: "));
+  EXPECT_THAT(outcome({.uuids = gpus(test::mpi_cluster().world().rank() == 2 ? "a" : "")}), StartsWith("exit 2: "));
 }
 
 TEST(ChooseGpu, ANodeThatLostItsGpusFailsByName) {
@@ -92,7 +91,7 @@ TEST(ChooseGpu, ANodeThatLostItsGpusFailsByName) {
               AllOf(StartsWith(failure), HasSubstr("CUDA does not start")));
   EXPECT_THAT(outcome({.obstacle = "no NVIDIA driver is installed"}), StartsWith(failure));
   EXPECT_THAT(outcome({.uuids = gpus("a"), .allocated = 2}),
-              AllOf(StartsWith(failure), HasSubstr("Slurm gave this node 2 GPUs, but its ranks can use only 1 GPU")));
+              AllOf(StartsWith(failure), HasSubstr("fewer GPUs than Slurm gave: 1 for 2 ranks")));
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ struct GpuSurvey {
   std::string obstacle;       // why there are none
   bool has_unusable = false;  // there is a GPU, but it or its driver is too old
   bool is_fault = false;  // the obstacle lies with this node, and not with the command, the build or the site's set-up
-  int64_t allocated = 0;  // how many Slurm gave this node; 0 where unknown
+  int64_t allocated = 0;  // how many it should see, by Slurm and CUDA_VISIBLE_DEVICES; 0 outside Slurm
 };
 
 // Prints nothing, needs no driver, and creates no CUDA context.

@@ -18,9 +18,9 @@ __device__ __forceinline__ int64_t end_of_run(const EmbeddingBackward& job, int6
 }
 
 // A thread takes one pack at one sorted position. The first of a run of equal rows sums the run, so no two threads
-// write to the same place.
+// write to the same place. Without a least count of resident blocks, the compiler spills registers for Blackwell.
 template <class T, int N>
-__global__ void __launch_bounds__(kBlockThreads) embedding_backward_kernel(const EmbeddingBackward job) {
+__global__ void __launch_bounds__(kBlockThreads, 4) embedding_backward_kernel(const EmbeddingBackward job) {
   const int64_t index = item_index() * N;
   const int64_t begin = index / job.channels, channel = index - begin * job.channels;
   if (begin >= job.tokens) return;
