@@ -48,21 +48,23 @@ Sampling sampling_of(const Request& request, const Sampling& usual, int64_t seed
 }  // namespace
 
 bool write_reply(const RunConfig& config, const Request& request, std::ostream& out) {
-  Workload work{train::resolve_adapter_base(config)};
+  Workload work{train::resolve_adapter_base(train::as_it_was_trained(config))};
   const RunConfig& run = work.run;
   const std::filesystem::path directory = io::find_model(run.model);
   work.model = load_model_config(directory, run);
-  const train::InitialWeights weights = train::open_merged_weights(directory, work.model, run);
+  const auto device = kernels::open_device({run.device, 0, cluster::threads_when_alone()});
+  work.on_gpu = device->place().is_cuda();
+  const train::InitialWeights weights =
+      train::open_merged_weights(directory, work.model, run, work.bfloat16() ? "bfloat16" : "float32");
 
   const data::RecordEncoder encoder(run, {directory, work.model.vocab_size, work.model.max_positions});
   std::vector<int32_t> history = encoder.encode_prompt(request.prompt);
-  Habits habits = read_habits(directory);
+  const std::filesystem::path adapter = run.adapters.empty() ? "" : run.adapters.front();
+  Habits habits = read_habits(!adapter.empty() && exists(adapter / "generation_config.json") ? adapter : directory);
   const data::RecordKind kind = run.use_chat_template ? data::RecordKind::chat : data::RecordKind::text;
   if (const std::optional<int32_t> end = encoder.stop_token(kind)) habits.stop_tokens.insert(*end);
   const Sampling sampling = sampling_of(request, habits.sampling, run.seed);
 
-  const auto device = kernels::open_device({run.device, 0, cluster::threads_when_alone()});
-  work.on_gpu = device->place().is_cuda();
   Predictor predictor(work.model, weights.source, *device, train::compute_type(work));
 
   ReplyText reply(encoder.tokenizer(), out);

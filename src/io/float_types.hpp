@@ -10,9 +10,12 @@ namespace longhaul::io {
 struct FloatType {
   std::string_view code;  // in a safetensors header
   std::string_view name;  // in config.json
-  int64_t bytes;
-  void (*widen)(const std::byte* in, int64_t count, float* out);
-  void (*narrow)(const float* in, int64_t count, std::byte* out);  // to nearest even; null for the 8-bit types
+  int64_t bytes = 0;
+  void (*widen)(const std::byte* in, int64_t count, float* out) = nullptr;
+  void (*narrow)(const float* in, int64_t count, std::byte* out) = nullptr;  // to nearest even; not for 8 bits
+
+  // For the 16-bit types. The draw for values[i] is that of `key` and first + i.
+  void (*round_at_random)(uint64_t key, int64_t first, int64_t count, float* values) = nullptr;
 };
 
 // By code or by name; null if there is none.

@@ -2,6 +2,8 @@
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/hash.hpp"
+#include "longhaul/base/random.hpp"
 
 #include "base/json.hpp"
 #include "io/float_types.hpp"
@@ -20,6 +22,24 @@ const FloatType& written_type(const std::string& dtype) {
 std::string writable_dtype(const std::string& dtype) { return std::string(written_type(dtype).name); }
 
 int64_t dtype_bytes(const std::string& dtype) { return written_type(dtype).bytes; }
+
+void round_to_nearest(const std::string& dtype, std::span<float> values) {
+  const FloatType& type = written_type(dtype);
+  std::vector<std::byte> narrowed(values.size() * type.bytes);
+  type.narrow(values.data(), std::ssize(values), narrowed.data());
+  type.widen(narrowed.data(), std::ssize(values), values.data());
+}
+
+void round_at_random(const std::string& dtype, std::string_view seed, const TensorInfo& tensor, const Box& box,
+                     float* values) {
+  const FloatType& type = written_type(dtype);
+  if (type.round_at_random == nullptr) return;
+  const uint64_t key = random_bits(hash64(seed), hash64(tensor.name));
+  for (int64_t row = 0; row < box.rows; ++row) {
+    const int64_t first = (box.row + row) * tensor.whole().columns + box.column;
+    type.round_at_random(key, first, box.columns, values + row * box.columns);
+  }
+}
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors,
                                      const std::string& dtype)

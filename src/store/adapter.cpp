@@ -1,7 +1,9 @@
 #include "longhaul/store/adapter.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
+#include <utility>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/io/files.hpp"
@@ -36,6 +38,7 @@ bool is_harmless(const std::string& key) {
                                           "revision",
                                           "target_modules",
                                           "task_type",
+                                          "trainable_token_indices",
                                           "use_rslora",
                                           "eva_config"};
   return keys.contains(key);
@@ -75,11 +78,18 @@ std::vector<std::string> adapted_modules(const std::vector<TensorInfo>& tensors,
   std::set<std::string> modules;
   for (const TensorInfo& tensor : tensors) {
     if (!tensor.name.ends_with(kLoraDown)) continue;
-    const std::string module = tensor.name.substr(0, tensor.name.size() - kLoraDown.size());
+    const std::string module = module_of(tensor.name);
     const std::string last_word = module.substr(module.rfind('.') + 1);
     modules.insert(std::ranges::count(named, last_word) > 0 ? last_word : module);
   }
   return {modules.begin(), modules.end()};
+}
+
+// By the end of their module's name. A plain list is for the embedding, under PEFT's name for it.
+std::map<std::string, std::vector<int64_t>> token_lists(const Json& value) {
+  if (is_off(value)) return {};
+  if (value.is_array()) return {{"embed_tokens", value.get<std::vector<int64_t>>()}};
+  return value.get<std::map<std::string, std::vector<int64_t>>>();
 }
 
 }  // namespace
@@ -87,18 +97,20 @@ std::vector<std::string> adapted_modules(const std::vector<TensorInfo>& tensors,
 std::string to_json(const AdapterConfig& config) {
   const Tuning& tuning = config.tuning;
   const auto whole_alpha = static_cast<int64_t>(tuning.alpha);
-  const Json json{
-      {"peft_type", "LORA"},
-      {"task_type", "CAUSAL_LM"},
-      {"base_model_name_or_path", config.base_model},
-      {"r", tuning.rank},
-      {"lora_alpha", static_cast<double>(whole_alpha) == tuning.alpha ? Json(whole_alpha) : Json(tuning.alpha)},
-      {"lora_dropout", tuning.dropout},
-      {"use_rslora", tuning.rslora},
-      {"bias", "none"},
-      {"target_modules", tuning.target_modules},
-      {"modules_to_save", tuning.modules_to_save.empty() ? Json() : Json(tuning.modules_to_save)},
-      {"inference_mode", true}};
+  Json json{{"peft_type", "LORA"},
+            {"task_type", "CAUSAL_LM"},
+            {"base_model_name_or_path", config.base_model},
+            {"r", tuning.rank},
+            {"lora_alpha", static_cast<double>(whole_alpha) == tuning.alpha ? Json(whole_alpha) : Json(tuning.alpha)},
+            {"lora_dropout", tuning.dropout},
+            {"use_rslora", tuning.rslora},
+            {"bias", "none"},
+            {"target_modules", tuning.target_modules},
+            {"modules_to_save", tuning.modules_to_save.empty() ? Json() : Json(tuning.modules_to_save)},
+            {"inference_mode", true}};
+  for (const auto& [module, tokens] : tuning.trained_tokens) {
+    if (!tuning.tokens_of(module + ".weight").empty()) json["trainable_token_indices"][module] = tokens;
+  }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
@@ -114,6 +126,7 @@ AdapterConfig parse_adapter_config(const std::string& json, const std::string& w
     };
     tuning = {fields.value("r", int64_t{8}),     fields.value("lora_alpha", 8.0), fields.value("lora_dropout", 0.0),
               fields.value("use_rslora", false), names("target_modules"),         names("modules_to_save")};
+    tuning.trained_tokens = token_lists(fields.value("trainable_token_indices", Json()));
     const bool skips_layers =
         !is_off(fields.value("layers_to_transform", Json())) || !is_off(fields.value("exclude_modules", Json()));
     if (skips_layers) tuning.target_modules.clear();
@@ -131,38 +144,76 @@ AdapterConfig parse_adapter_config(const std::string& json, const std::string& w
 Adapter::Adapter(const fs::path& directory)
     : weights_(weights_file(directory)),
       config_(parse_adapter_config(io::read_file(directory / kAdapterConfigName), directory / kAdapterConfigName)) {
-  for (TensorInfo tensor : weights_.tensors()) {
-    if (!tensor.name.starts_with(kAdapterPrefix))
+  for (const TensorInfo& tensor : weights_.tensors()) {
+    if (!tensor.name.starts_with(kAdapterPrefix) || tensor.shape.empty() || tensor.shape.size() > 2)
       refuse("adapters: ", directory.string(), " has ", tensor.name, ", which PEFT would not load");
-    tensor.name.erase(0, std::string_view(kAdapterPrefix).size());
-    tensors_.push_back(std::move(tensor));
+    add(tensor);
   }
+  order_token_rows(directory);
   config_.tuning.target_modules = adapted_modules(tensors_, config_.tuning.target_modules);
 }
 
-bool Adapter::has(const std::string& name) const { return std::ranges::count(tensors_, name, &TensorInfo::name) > 0; }
-
-void Adapter::read(const std::string& name, const Box& box, float* out) const {
-  weights_.read(kAdapterPrefix + name, box, out);
+// With save_embedding_layers, PEFT stores all that its wrappers of the embedding and the head hold.
+void Adapter::add(const TensorInfo& stored) {
+  TensorInfo tensor{stored.name.substr(std::string_view(kAdapterPrefix).size()), stored.shape};
+  for (const char* copy : {".original_module.weight", ".modules_to_save.weight", ".trainable_tokens_original"}) {
+    if (tensor.name.ends_with(copy)) return;
+  }
+  const auto rename = [&](std::string_view ending, std::string_view usual) {
+    if (!tensor.name.ends_with(ending)) return false;
+    tensor.name.replace(tensor.name.size() - ending.size(), ending.size(), usual);
+    return true;
+  };
+  rename(".token_adapter.base_layer.weight", ".weight");
+  rename(".base_layer.weight", ".weight");
+  const bool is_transposed = rename(".lora_embedding_A", kLoraUp) || rename(".lora_embedding_B", kLoraDown);
+  if (is_transposed) std::ranges::reverse(tensor.shape);
+  if (stored_.emplace(tensor.name, Stored{.name = stored.name, .is_transposed = is_transposed}).second) {
+    tensors_.push_back(std::move(tensor));
+  }
 }
 
-void merge_adapter(const Tuning& tuning, const ReadTensor& read_adapter, const std::string& name, const Box& box,
-                   float* values) {
-  const std::string module = name.substr(0, name.rfind('.'));
-  if (!name.ends_with("_proj.weight") || !tuning.adapts(module)) return;
-  const int64_t rank = tuning.rank;
-  std::vector<float> up(box.rows * rank), down(rank * box.columns), change(box.columns);
-  read_adapter(str(module, kLoraUp), {box.row, box.rows, 0, rank}, up.data());
-  read_adapter(str(module, kLoraDown), {0, rank, box.column, box.columns}, down.data());
-  const auto scale = static_cast<float>(tuning.scale());
-  for (int64_t row = 0; row < box.rows; ++row) {
-    std::ranges::fill(change, 0.0F);
-    for (int64_t inner = 0; inner < rank; ++inner) {
-      const float factor = up[row * rank + inner];
-      for (int64_t column = 0; column < box.columns; ++column)
-        change[column] += factor * down[inner * box.columns + column];
+void Adapter::order_token_rows(const fs::path& directory) {
+  const auto listed = std::exchange(config_.tuning.trained_tokens, {});
+  for (const TensorInfo& tensor : std::vector(tensors_)) {
+    if (!tensor.name.ends_with(kTokenRows)) continue;
+    const std::string module = module_of(tensor.name);
+    const auto list = std::ranges::find_if(listed, [&](const auto& entry) { return module.ends_with(entry.first); });
+    const auto is_like = [&](const TensorInfo& other) {
+      return other != tensor && other.name.ends_with(kTokenRows) && other.shape == tensor.shape;
+    };
+    if (list == listed.end() && std::ranges::any_of(tensors_, is_like)) {  // a tied head's copy of the embedding's rows
+      std::erase(tensors_, tensor);
+      stored_.erase(tensor.name);
+      continue;
     }
-    for (int64_t column = 0; column < box.columns; ++column) *values++ += scale * change[column];
+    const std::vector<int64_t> tokens = list != listed.end() ? list->second : std::vector<int64_t>();
+    const std::set<int64_t> ascending(tokens.begin(), tokens.end());
+    if (ascending.size() != tokens.size() || std::ssize(tokens) != tensor.shape[0]) {
+      refuse("adapters: in ", directory.string(), ", trainable_token_indices must name one token for each of the ",
+             tensor.shape[0], " rows of ", tensor.name);
+    }
+    config_.tuning.trained_tokens[module].assign(ascending.begin(), ascending.end());
+    std::vector<int64_t>& order = stored_.at(tensor.name).row_order;
+    order.resize(tokens.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t row) { return tokens[row]; });
+  }
+}
+
+void Adapter::read(const std::string& name, const Box& box, float* out) const {
+  const Stored& stored = stored_.at(name);
+  if (stored.is_transposed) {
+    std::vector<float> values(box.size());
+    weights_.read(stored.name, {box.column, box.columns, box.row, box.rows}, values.data());
+    for (int64_t at = 0; at < box.size(); ++at) out[at] = values[at % box.columns * box.rows + at / box.columns];
+  } else if (stored.row_order.empty()) {
+    weights_.read(stored.name, box, out);
+  } else {
+    for (int64_t row = 0; row < box.rows; ++row) {
+      weights_.read(stored.name, {stored.row_order.at(box.row + row), 1, box.column, box.columns},
+                    out + row * box.columns);
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
+#include "longhaul/store/recorded_keys.hpp"
 #include "longhaul/store/weights_digest.hpp"
 
 #include "base/json.hpp"
@@ -58,9 +59,15 @@ std::string index_text(const std::vector<Shard>& shards) {
 class ShareWriter {
  public:
   ShareWriter(const Checkpoint& checkpoint, const std::optional<std::string>& dtype, const ReadTensor& frozen)
-      : checkpoint_(checkpoint), manifest_(checkpoint.manifest()), source_(manifest_.source), frozen_(frozen) {
+      : checkpoint_(checkpoint),
+        manifest_(checkpoint.manifest()),
+        source_(manifest_.source),
+        frozen_(frozen),
+        tuning_(has_adapters() ? parse_adapter_config(manifest_.adapter_config, checkpoint.directory()).tuning
+                               : Tuning()),
+        merge_(tuning_, all_tensors(),
+               [this](const std::string& name, const Box& box, float* out) { read_trained(name, box, out); }) {
     source_.dtype = dtype.value_or(source_.dtype);
-    if (has_adapters()) tuning_ = parse_adapter_config(manifest_.adapter_config, checkpoint.directory()).tuning;
   }
 
   // Returns this share's term of the frozen weights' digest.
@@ -72,9 +79,9 @@ class ShareWriter {
     if (share != 0) return digest_;
     ModelFiles files = exported_model_files(source_, tuning_.unties_embeddings());
     if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
-    if (is_adapter()) {
-      files.erase("config.json");  // with it, transformers would take this for the base model
-      files[kAdapterConfigName] = manifest_.adapter_config;
+    if (is_adapter()) make_adapter_files(files, source_, manifest_.adapter_config);
+    if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
+      files[kRecordedKeysName] = std::move(keys);
     }
     write_model_files(directory, files);
     return digest_;
@@ -88,20 +95,42 @@ class ShareWriter {
   bool has_adapters() const { return !manifest_.adapter_config.empty(); }
   bool is_adapter() const { return has_adapters() && !frozen_; }
 
-  std::vector<TensorInfo> model_tensors() const {
+  std::vector<TensorInfo> all_tensors() const {
     std::vector<TensorInfo> tensors = manifest_.base.tensors;
-    std::ranges::remove_copy_if(manifest_.tensors, std::back_inserter(tensors), is_lora_tensor, &TensorInfo::name);
+    tensors.insert(tensors.end(), manifest_.tensors.begin(), manifest_.tensors.end());
     return tensors;
   }
 
+  std::vector<TensorInfo> model_tensors() const {
+    std::vector<TensorInfo> tensors = all_tensors();
+    std::erase_if(tensors, [](const TensorInfo& tensor) { return is_adapter_tensor(tensor.name); });
+    return tensors;
+  }
+
+  std::string defining_key(const std::string& name) const {
+    const auto found = manifest_.defining_keys.find(name);
+    return found != manifest_.defining_keys.end() ? found->second : "";
+  }
+
+  // A run that computes in bfloat16 trains and evaluates the nearest such values, so a 16-bit export is of those.
+  void read_trained(const std::string& name, const Box& box, float* out) const {
+    checkpoint_.read(name, Slot::weight, box, out);
+    const bool is_bfloat16_run = source_.compute_dtype == "bfloat16" || defining_key("torch_dtype") == R"("bfloat16")";
+    if (is_bfloat16_run && io::dtype_bytes(source_.dtype) == 2)
+      io::round_to_nearest("bfloat16", {out, out + box.size()});
+  }
+
   void read(const TensorInfo& tensor, const Box& piece, float* values) {
-    const ReadTensor trained = [&](const std::string& name, const Box& box, float* out) {
-      checkpoint_.read(name, Slot::weight, box, out);
-    };
-    if (std::ranges::count(manifest_.base.tensors, tensor) == 0) return trained(tensor.name, piece, values);
-    frozen_(tensor.name, piece, values);
-    digest_.add(tensor, piece, values);
-    merge_adapter(tuning_, trained, tensor.name, piece, values);
+    if (std::ranges::count(manifest_.base.tensors, tensor) == 0) {
+      read_trained(tensor.name, piece, values);
+    } else {
+      frozen_(tensor.name, piece, values);
+      digest_.add(tensor, piece, values);
+      if (!merge_.changes(tensor.name)) return;
+      merge_.apply(tensor.name, piece, values);
+    }
+    // Seeded by the base, so that a model that is trained and exported over and over gets new draws each time.
+    io::round_at_random(source_.dtype, defining_key("model"), tensor, piece, values);
   }
 
   void write_shard(const Shard& shard, const fs::path& directory) {
@@ -127,6 +156,7 @@ class ShareWriter {
   ModelSource source_;
   const ReadTensor& frozen_;
   Tuning tuning_;
+  AdapterMerge merge_;
   WeightsDigest digest_;
 };
 

@@ -119,7 +119,8 @@ Json contents_json(const Contents& contents) {
            {{"config", source.config},
             {"dtype", source.dtype},
             {"stop_tokens", source.stop_tokens},
-            {"chat_template", source.chat_template}}},
+            {"chat_template", source.chat_template},
+            {"compute_dtype", source.compute_dtype}}},
           {"adapter_config", manifest.adapter_config},
           {"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
           {"frozen_tensors", std::move(frozen)},
@@ -154,7 +155,7 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
                      .defining_keys = json.at("defining_keys"),
                      .data_fingerprint = json.at("data_fingerprint"),
                      .source = {checkpoint / model_folder, model.at("config"), model.at("dtype"),
-                                model.at("stop_tokens"), model.at("chat_template")}}};
+                                model.at("stop_tokens"), model.at("chat_template"), model.value("compute_dtype", "")}}};
   contents.manifest.adapter_config = json.at("adapter_config");
   FrozenBase& base = contents.manifest.base = {json.at("base_model").at("model"), json.at("base_model").at("digest")};
   for (const Json& tensor : json.at("frozen_tensors")) base.tensors.push_back({tensor.at("name"), tensor.at("shape")});

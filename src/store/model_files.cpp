@@ -6,8 +6,11 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
+#include "longhaul/store/adapter.hpp"
+#include "longhaul/text/chat_encoder.hpp"
 
 #include "base/json.hpp"
+#include "config/rope_config.hpp"
 #include "store/folders.hpp"
 
 namespace longhaul::store {
@@ -17,12 +20,14 @@ namespace fs = std::filesystem;
 
 constexpr const char* generation_name = "generation_config.json";
 constexpr const char* tokenizer_config_name = "tokenizer_config.json";
+constexpr const char* template_name = "chat_template.jinja";
+constexpr const char* token_map_name = "special_tokens_map.json";
 constexpr std::string_view templates_folder = "additional_chat_templates";
 
 bool belongs_with_the_model(const std::string& name) {
   constexpr std::array<std::string_view, 10> names{
-      generation_name, tokenizer_config_name, "tokenizer.json", "special_tokens_map.json", "added_tokens.json",
-      "vocab.json",    "merges.txt",          "tekken.json",    "chat_template.jinja",     "chat_template.json"};
+      generation_name, tokenizer_config_name, "tokenizer.json", token_map_name, "added_tokens.json",
+      "vocab.json",    "merges.txt",          "tekken.json",    template_name,  "chat_template.json"};
   return std::ranges::count(names, name) > 0 || name.starts_with("tokenizer.model") || name.ends_with(".tiktoken");
 }
 
@@ -60,33 +65,90 @@ Json generation_config(Json generation, const Json& config, const std::vector<in
   return generation;
 }
 
-// Whether the model has further templates, such as tool_use, beside this one as its default.
-bool is_default_of_several(const ModelFiles& files, const std::string& chat_template) {
-  if (const auto own = files.find("chat_template.jinja"); own != files.end()) {
-    return own->second == chat_template &&
-           std::ranges::any_of(files, [](const auto& file) { return file.first.starts_with(templates_folder); });
-  }
-  const Json tokenizer = parsed(files, tokenizer_config_name);
-  const Json named = tokenizer.contains("chat_template") ? tokenizer["chat_template"] : Json();
-  if (named.is_object()) return named.value("default", Json()) == chat_template;
-  return std::any_of(named.begin(), named.end(), [&](const Json& entry) {
-    return entry.is_object() && entry.value("name", Json()) == "default" &&
-           entry.value("template", Json()) == chat_template;
-  });
-}
-
-// Programs look for the template in different places, and all must find the one that was trained.
-void set_chat_template(ModelFiles& files, const std::string& chat_template) {
-  std::erase_if(files, [](const auto& file) {
-    return file.first == "chat_template.json" || file.first.starts_with(templates_folder);
-  });
-  files["chat_template.jinja"] = chat_template;
-  Json tokenizer = parsed(files, tokenizer_config_name);
-  if (!tokenizer.contains("chat_template") || tokenizer["chat_template"] == chat_template) return;
-  tokenizer["chat_template"] = chat_template;
+void set_tokenizer_field(ModelFiles& files, const char* field, const Json& value) {
+  Json tokenizer = files.contains(tokenizer_config_name) ? parsed(files, tokenizer_config_name) : Json::object();
+  if (tokenizer.is_null() || tokenizer.value(field, Json()) == value) return;
+  tokenizer[field] = value;
   // "No limit" is a 31-digit integer, which would come back as a float. It is also the default.
   if (tokenizer.value("model_max_length", Json()).is_number_float()) tokenizer.erase("model_max_length");
   files[tokenizer_config_name] = pretty(tokenizer);
+}
+
+using Templates = std::map<std::string, std::string>;  // by name
+
+// As transformers finds them: template files replace all those of the tokenizer's config.
+Templates own_templates(const ModelFiles& files) {
+  Templates templates;
+  if (files.contains(template_name)) {
+    for (const auto& [name, text] : files) {
+      if (name.starts_with(templates_folder)) templates[fs::path(name).stem()] = text;
+    }
+    templates["default"] = files.at(template_name);
+    return templates;
+  }
+  const auto add = [&](const Json& name, const Json& text) {
+    if (name.is_string() && text.is_string()) templates[name] = text;
+  };
+  const Json tokenizer = parsed(files, tokenizer_config_name);
+  const Json named = tokenizer.contains("chat_template") ? tokenizer["chat_template"] : Json();
+  for (const auto& [name, entry] : named.items()) {
+    if (entry.is_object()) add(entry.value("name", Json()), entry.value("template", Json()));
+    if (!named.is_array()) add(named.is_object() ? name : "default", entry);
+  }
+  return templates;
+}
+
+// Programs look for the template in different places, and all must find the one that was trained. Where that is the
+// model's own, those beside it, such as tool_use, stay.
+void set_chat_templates(ModelFiles& files, const std::string& trained) {
+  Templates templates = own_templates(files);
+  if (!trained.empty() && templates["default"] != trained) {
+    templates = {{"default", trained}};
+    files.erase("chat_template.json");
+    std::erase_if(files, [](const auto& file) { return file.first.starts_with(templates_folder); });
+  }
+  if (!templates.contains("default")) return;
+  if (templates.size() == 1) {
+    if (!trained.empty()) files.erase("chat_template.json");
+    files[template_name] = templates["default"];
+    return set_tokenizer_field(files, "chat_template", templates["default"]);
+  }
+  if (!files.contains(template_name)) return;  // that file would hide the others from transformers 4.47 to 4.51
+  Json named = Json::array();
+  for (const auto& [name, text] : templates) named.push_back({{"name", name}, {"template", text}});
+  set_tokenizer_field(files, "chat_template", named);
+}
+
+// The text of the trained stop token that the template spells out; empty if there is none.
+std::string end_of_turn(const ModelFiles& files, const ModelSource& source) {
+  const Json tokenizer = parsed(files, "tokenizer.json");
+  if (!tokenizer.contains("added_tokens")) return "";
+  for (const Json& token : tokenizer["added_tokens"]) {
+    std::string text = token.value("content", "");
+    const bool is_trained = std::ranges::count(source.stop_tokens, token.value("id", -1)) > 0;
+    if (is_trained && source.chat_template.find(text) != std::string::npos) return text;
+  }
+  return "";
+}
+
+// PEFT takes the generation config from the base model, and only the tokenizer from the adapter. So the tokenizer's EOS
+// becomes the trained end of turn. A template that uses the EOS is told the one that it was trained with.
+void stop_at_end_of_turn(ModelFiles& files, const ModelSource& source) {
+  const std::string end = end_of_turn(files, source);
+  if (end.empty()) return;
+  const std::string eos = text::read_special_tokens(source.directory).eos;
+  if (end == eos) return;
+  const Templates templates = own_templates(files);
+  const auto uses_eos = [](const auto& named) { return named.second.find("eos_token") != std::string::npos; };
+  if (std::ranges::any_of(templates, uses_eos)) {
+    if (templates.size() > 1) return;
+    set_chat_templates(files, str("{%- set eos_token = ", Json(eos).dump(), " %}\n", source.chat_template));
+  }
+  set_tokenizer_field(files, "eos_token", end);
+  if (Json map = parsed(files, token_map_name); map.contains("eos_token")) {
+    map["eos_token"] = end;
+    files[token_map_name] = pretty(map);
+  }
 }
 
 }  // namespace
@@ -109,12 +171,17 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   Json config = Json::parse(source.config);
   set_dtype(config, io::writable_dtype(source.dtype));
   if (untied) config["tie_word_embeddings"] = false;
+  spell_rope_both_ways(config);
   files["config.json"] = pretty(config);
   files[generation_name] = pretty(generation_config(parsed(files, generation_name), config, source.stop_tokens));
-  if (!source.chat_template.empty() && !is_default_of_several(files, source.chat_template)) {
-    set_chat_template(files, source.chat_template);
-  }
+  set_chat_templates(files, source.chat_template);
   return files;
+}
+
+void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config) {
+  files.erase("config.json");  // with it, transformers would take this for the base model
+  files[kAdapterConfigName] = adapter_config;
+  stop_at_end_of_turn(files, source);
 }
 
 void write_model_files(const fs::path& directory, const ModelFiles& files) {

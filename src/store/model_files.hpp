@@ -17,6 +17,9 @@ ModelFiles read_model_files(const std::filesystem::path& directory);
 // The same with config.json, and changed to describe the trained model.
 ModelFiles exported_model_files(const ModelSource& source, bool untied);
 
+// Turns a model's exported files into those of its adapter.
+void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config);
+
 void write_model_files(const std::filesystem::path& directory, const ModelFiles& files);
 
 }  // namespace longhaul::store

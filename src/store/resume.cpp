@@ -1,6 +1,7 @@
 #include "longhaul/store/resume.hpp"
 
 #include <algorithm>
+#include <sstream>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
@@ -141,6 +142,38 @@ std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDi
                                                how_to_use_weights(weights_only->directory()))
                                          : "all its checkpoints are damaged; restore one from a copy";
   refuse_to_start_over(config, cause);
+}
+
+std::unique_ptr<Checkpoint> find_best_checkpoint(const RunConfig& config, const RunDirectory& run, const Best& best,
+                                                 const cluster::Communicator& ranks) {
+  constexpr std::string_view operation = "finding the best checkpoint";
+  std::string listing;  // rank 0's, since other hosts may not see the newest entries yet
+  cluster::agree(ranks, operation, [&] {
+    if (!ranks.is_root()) return;
+    std::vector<fs::path> places = list_checkpoints(run.path());
+    places.insert(places.end(), run.checkpoints().begin(), run.checkpoints().end());
+    if (const std::optional<fs::path> named = named_checkpoint(config)) {
+      places.push_back(fs::weakly_canonical(*named / "..") / checkpoint_name(best.step));
+    }
+    std::ranges::stable_sort(places, std::greater(), checkpoint_step);
+    for (const fs::path& place : places) {
+      if (checkpoint_step(place) <= best.step && fs::exists(place)) listing += place.string() + '\0';
+    }
+  });
+  ranks.broadcast(operation, listing);
+
+  const Serves was_best = [&](const Manifest& manifest) {
+    const Best& then = manifest.progress.best;
+    return then.step == manifest.progress.step && then.measure == best.measure &&
+           (then.step < best.step || then.value == best.value);
+  };
+  std::istringstream places(listing);
+  for (std::string place; std::getline(places, place, '\0');) {
+    Examined examined = examine(place, checkpoint_step(place), was_best, ranks);
+    if (!examined.checkpoint) log::warn(examined.damage, "; skipping it");
+    if (examined.checkpoint && was_best(examined.checkpoint->manifest())) return std::move(examined.checkpoint);
+  }
+  return nullptr;
 }
 
 void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,

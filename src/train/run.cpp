@@ -10,6 +10,7 @@
 #include "train/continuity.hpp"
 #include "train/inputs.hpp"
 #include "train/launch.hpp"
+#include "train/unseen_tokens.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -124,11 +125,13 @@ class Launcher {
     validation.adopt(manifest_.progress);
     run.global_batch_size = work_.batch.global;
     const Timeline timeline(run, feed->rows(), work_.batch.global);
+    if (checkpoint) keep_trained_tokens(inputs_, manifest_, world);
     describe_tuning(work_, manifest_);
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
     manifest_.source.directory = inputs_.directory;
     manifest_.source.config = work_.model.json;
     manifest_.source.dtype = inputs_.weights.dtype;
+    manifest_.source.compute_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     feed->describe(manifest_);
 
     const bool is_over = is_at_end(timeline, manifest_.progress) || validation.stops_early(manifest_.progress);
@@ -153,6 +156,11 @@ class Launcher {
     announce(work_, timeline, hardware_, cluster_);
     warn_of_few_rows(run, feed->rows(), work_.batch.global);
     feed->start(manifest_.progress, work_.batch.global);
+    if (!checkpoint) {
+      feed->describe(manifest_);  // a stream knows its stop tokens only now
+      train_unseen_tokens(inputs_, manifest_.source, world);
+      describe_tuning(work_, manifest_);
+    }
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());
     checkpoint.reset();  // open files would outlive its pruning
@@ -161,7 +169,7 @@ class Launcher {
         {cluster_, work_, timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
     if (!last) return ExitCode::stopped;
     if (last->is_saved) return finish(last->checkpoint, validation);
-    export_from_memory(trainer, last->checkpoint);
+    if (!export_earlier_best(validation)) export_from_memory(trainer, last->checkpoint);
     return announce_finish(validation);
   }
 
@@ -197,12 +205,32 @@ class Launcher {
   }
 
   ExitCode finish(const std::filesystem::path& last_checkpoint, const Validation& validation) {
-    const std::unique_ptr<store::Checkpoint> checkpoint = store::open_checkpoint(last_checkpoint, cluster_.world());
+    if (!export_earlier_best(validation)) export_checkpoint(*store::open_checkpoint(last_checkpoint, cluster_.world()));
+    return announce_finish(validation);
+  }
+
+  void export_checkpoint(const store::Checkpoint& checkpoint) {
     store::ReadTensor frozen;
     cluster::agree(cluster_.world(), "opening the frozen weights",
-                   [&] { frozen = frozen_weights(checkpoint->manifest()); });
-    store::export_model(*checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), frozen);
-    return announce_finish(validation);
+                   [&] { frozen = frozen_weights(checkpoint.manifest()); });
+    store::export_model(checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), frozen);
+  }
+
+  // False where final/ is to be made of the last step.
+  bool export_earlier_best(const Validation& validation) {
+    const store::Best& best = manifest_.progress.best;
+    if (!validation.exports_best() || best.step == 0 || best.step == manifest_.progress.step) return false;
+    const std::unique_ptr<store::Checkpoint> found =
+        store::find_best_checkpoint(work_.run, directory_, best, cluster_.world());
+    const int64_t step = (found ? found->manifest() : manifest_).progress.step;
+    if (step == best.step) {
+      log::info("exporting step ", step, ", which had the best evaluation");
+    } else {
+      log::warn("the best evaluation was at step ", best.step, ", which has no sound checkpoint; exporting step ",
+                step);
+    }
+    if (found) export_checkpoint(*found);
+    return found != nullptr;
   }
 
   // An earlier checkpoint's copy of the tokenizer outlives a purge of the model.
@@ -224,7 +252,7 @@ class Launcher {
             ? str("early stop after ", counted(progress.best.evaluations_since, "evaluation"), " with no gain")
             : "";
     directory_.set_status("finished", progress.step, reason);
-    if (progress.best.step > 0 && progress.best.step < progress.step) {
+    if (!validation.exports_best() && progress.best.step > 0 && progress.best.step < progress.step) {
       const std::string name = str("checkpoint-", progress.best.step);
       const bool is_saved = std::filesystem::exists(directory_.path() / name) ||
                             std::ranges::count(directory_.checkpoints(), std::filesystem::path(name),

@@ -78,7 +78,8 @@ void Saving::warn_of_later_saves(double checkpoint_bytes) const {
 bool Saving::is_due() {
   const RunConfig& run = launch_.work.run;
   const store::Progress& progress = manifest_.progress;
-  if (run.save_steps > 0 && (progress.step % run.save_steps == 0 || progress.step == progress.best.step)) return true;
+  if (run.save_steps > 0 && progress.step % run.save_steps == 0) return true;
+  if (progress.step == progress.best.step && (run.save_steps > 0 || launch_.validation.exports_best())) return true;
   if (run.save_minutes == 0 && failures_in_a_row_ == 0) return false;
   std::array elapsed{since_save_.seconds()};
   launch_.cluster.world().max("agreeing on save_minutes", elapsed);

@@ -21,9 +21,10 @@ class StreamFeed : public Feed {
 
   void describe(store::Manifest& manifest) const override {
     manifest.data_fingerprint = stream_.fingerprint();
-    if (trained_.position.empty()) return;  // until this launch has made a step, the checkpoint knows best
-    manifest.source.stop_tokens = trained_.stop_tokens;
-    manifest.source.chat_template = trained_.chat_template;
+    const data::StreamBatch& latest = pending_ ? *pending_ : trained_;
+    if (latest.position.empty()) return;  // until this launch has read rows, the checkpoint knows best
+    manifest.source.stop_tokens = latest.stop_tokens;
+    manifest.source.chat_template = latest.chat_template;
   }
 
   std::string summary() const override { return summary_; }

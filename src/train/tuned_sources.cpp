@@ -5,10 +5,15 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/hash.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/io/hub_cache.hpp"
+#include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/model/decoder.hpp"
+#include "longhaul/store/recorded_keys.hpp"
 #include "longhaul/text/chat_encoder.hpp"
 #include "longhaul/train/sources.hpp"
+
+#include "train/adapter_tables.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -17,8 +22,9 @@ namespace fs = std::filesystem;
 
 // The run may save modules that the adapter does not have; those start from the model's weights.
 void check_adapter(const store::Adapter& adapter, const std::string& where, const Tuning& tuning,
-                   const std::vector<TensorInfo>& wanted) {
+                   const std::vector<TensorInfo>& wanted, const AdapterTables* tables) {
   for (const TensorInfo& tensor : adapter.tensors()) {
+    if (tables != nullptr && tables->accounts_for(tensor.name, tuning)) continue;
     const auto found = std::ranges::find(wanted, tensor.name, &TensorInfo::name);
     if (found == wanted.end() || !tuning.trains(tensor.name)) {
       refuse("adapters: ", where, " has ", tensor.name,
@@ -62,6 +68,35 @@ void take_adapter_template(RunConfig& run) {
   run.chat_template = trained;
 }
 
+// Null for the usual adapter, which has no tensor for the embedding or the head.
+std::shared_ptr<const AdapterTables> open_tables(const std::shared_ptr<const store::Adapter>& adapter,
+                                                 const RunConfig& run) {
+  if (std::ranges::none_of(adapter->tensors(), belongs_to_a_table, &TensorInfo::name)) return nullptr;
+  return std::make_shared<AdapterTables>(adapter, run.adapters.front(), io::find_model(run.model), run);
+}
+
+// longhaul gives these two no LoRA matrices, so what the adapter did to them becomes part of their weights.
+void save_changed_tables(const std::shared_ptr<const store::Adapter>& adapter, RunConfig& run) {
+  const std::shared_ptr<const AdapterTables> tables = open_tables(adapter, run);
+  if (!tables) return;
+  std::erase_if(run.target_modules, [&](const std::string& entry) { return tables->has_product(entry); });
+  for (const std::string& module : tables->modules_to_save(tuning_of(run))) {
+    log::info("note: the adapter changes ", module, ", which therefore joins modules_to_save");
+    run.modules_to_save.push_back(module);
+  }
+}
+
+// New token rows start as the model's.
+void read_token_rows(const state::Source& base, const Tuning& tuning, const nn::Part& part, const Box& box,
+                     float* out) {
+  const TensorInfo table{module_of(part.tensor.name) + ".weight", part.tensor.shape};
+  const std::vector<int64_t> tokens = tuning.tokens_of(table.name);
+  for (int64_t row = 0; row < box.rows; ++row) {
+    base.read({.tensor = table}, store::Slot::weight, {tokens.at(box.row + row), 1, box.column, box.columns},
+              out + row * box.columns);
+  }
+}
+
 }  // namespace
 
 InitialWeights open_initial_weights(const fs::path& directory, const ModelConfig& model, const RunConfig& run) {
@@ -72,27 +107,38 @@ InitialWeights open_initial_weights(const fs::path& directory, const ModelConfig
   if (tuning.rank == 0) return weights;
 
   std::shared_ptr<const store::Adapter> adapter;
+  std::shared_ptr<const AdapterTables> tables;
   if (!run.adapters.empty()) {
     adapter = std::make_shared<store::Adapter>(run.adapters.front());
-    check_adapter(*adapter, run.adapters.front(), tuning, tensors);
+    tables = open_tables(adapter, run);
+    check_adapter(*adapter, run.adapters.front(), tuning, tensors, tables.get());
     weights.fingerprint += ", adapter " + fingerprint_of(*adapter);
   }
-  weights.source.read = [adapter, base = weights.source, fresh = random_source(run.seed, 0)](
+  weights.source.read = [adapter, tables, tuning, base = weights.source, fresh = random_source(run.seed, 0)](
                             const nn::Part& part, store::Slot slot, const Box& box, float* out) {
-    if (adapter && adapter->has(part.tensor.name)) return adapter->read(part.tensor.name, box, out);
-    (is_lora_tensor(part.tensor.name) ? fresh : base).read(part, slot, box, out);
+    const std::string& name = part.tensor.name;
+    if (!tuning.trains(name)) return base.read(part, slot, box, out);
+    if (tables && tables->is_table(name)) return tables->read(name, box, out);
+    if (adapter && adapter->has(name)) return adapter->read(name, box, out);
+    if (name.ends_with(kTokenRows)) return read_token_rows(base, tuning, part, box, out);
+    (is_lora_tensor(name) ? fresh : base).read(part, slot, box, out);
   };
   return weights;
 }
 
-InitialWeights open_merged_weights(const fs::path& directory, const ModelConfig& model, const RunConfig& run) {
+InitialWeights open_merged_weights(const fs::path& directory, const ModelConfig& model, const RunConfig& run,
+                                   const std::string& dtype) {
   InitialWeights weights = open_initial_weights(directory, model, run);
   if (run.adapters.empty()) return weights;
   const Tuning tuning = tuning_of(run);
-  weights.source.read = [tuning, read = by_name(weights.source, model, tuning)](const nn::Part& part, store::Slot,
-                                                                                const Box& box, float* out) {
+  const store::ReadTensor read = by_name(weights.source, model, tuning);
+  const store::AdapterMerge merge(tuning, model::model_tensors(model, tuning), read);
+  weights.source.read = [=, seed = weights.fingerprint](const nn::Part& part, store::Slot, const Box& box, float* out) {
     read(part.tensor.name, box, out);
-    store::merge_adapter(tuning, read, part.tensor.name, box, out);
+    merge.apply(part.tensor.name, box, out);
+    if (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name)) {
+      io::round_at_random(dtype, seed, part.tensor, box, out);
+    }
   };
   return weights;
 }
@@ -103,8 +149,9 @@ RunConfig resolve_adapter_base(RunConfig run) {
     run.adapters = {std::exchange(run.model, {})};
   }
   if (run.adapters.empty()) return run;
-  const std::string& where = run.adapters.front();
-  const auto [tuning, base_model] = store::Adapter(where).config();
+  const std::string where = run.adapters.front();
+  const auto adapter = std::make_shared<const store::Adapter>(where);
+  const auto& [tuning, base_model] = adapter->config();
   if (run.model.empty()) {
     if (!io::look_for_model(base_model)) {
       refuse("the adapter in ", where, " was trained on '", base_model, "', which is not here; give --adapters ", where,
@@ -127,8 +174,15 @@ RunConfig resolve_adapter_base(RunConfig run) {
   if (is_free("target_modules")) run.target_modules = tuning.target_modules;
   if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
   run.tuner_type = "lora";
+  run.trained_tokens = tuning.trained_tokens;
+  save_changed_tables(adapter, run);
   take_adapter_template(run);
-  return run;
+  return store::with_recorded_keys(run, where);
+}
+
+RunConfig as_it_was_trained(const RunConfig& run) {
+  const std::optional<fs::path> directory = run.adapters.empty() ? io::look_for_model(run.model) : std::nullopt;
+  return directory ? store::with_recorded_keys(run, *directory) : run;
 }
 
 store::ReadTensor open_frozen_weights(const store::Manifest& manifest, const std::optional<std::string>& model) {

@@ -12,9 +12,10 @@ Validation::Validation(const RunConfig& run, const data::ModelFacts& model, cons
     : run_(run), dataset_(data::load_validation(run, model, cluster)) {
   if (dataset_) {
     measure_ = str(run.metric_for_best_model, ' ', dataset_->fingerprint());
-  } else if (run.early_stop_interval) {
+  } else if (run.early_stop_interval || exports_best()) {
     throw cluster::Agreed(ExitCode::bad_input,
-                          "early_stop_interval needs evaluations; set val_dataset or split_dataset_ratio");
+                          str(run.early_stop_interval ? "early_stop_interval" : "load_best_model_at_end",
+                              " needs evaluations; set val_dataset or split_dataset_ratio"));
   } else if (run.eval_steps > 0) {
     log::info("note: there is no val_dataset or split_dataset_ratio, so eval_steps has nothing to evaluate");
   }

@@ -30,6 +30,9 @@ class Validation {
   bool stops_early(const store::Progress& progress) const;
   bool may_stop_early(const store::Progress& progress) const;  // by the evaluation that this step is due
 
+  // Whether final/ is to be the best checkpoint, not the last.
+  bool exports_best() const { return run_.load_best_model_at_end.value_or(run_.early_stop_interval.has_value()); }
+
  private:
   const RunConfig& run_;
   std::unique_ptr<data::Dataset> dataset_;

@@ -21,7 +21,9 @@ def test_a_folder_includes_only_folders_above_it():
         for file in (file for parent in ("src", "include/longhaul") for file in (ROOT / parent / folder).rglob("*.*")):
             text = file.read_text()
             assert set(re.findall(r'#include "(?:longhaul/)?([^/"]+)/', text)) <= allowed, file
-            assert place >= FOLDERS.index("kernels") or not re.search("#include <(ATen|c10|torch)/", text), file
+            assert place >= FOLDERS.index("kernels") or not re.search(
+                "#include <(ATen|c10|torch)/(?!headeronly/)", text
+            ), file
 
 
 def test_the_troubleshooting_page_quotes_real_messages():

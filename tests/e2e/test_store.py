@@ -97,7 +97,11 @@ def test_every_float_type_converts_as_torch_does(tmp_path):
     small = ("float8_e4m3fn", "float8_e5m2")
     tensors = {name: every_byte.clone().view(getattr(torch, name)) for name in small}
     noise = torch.randn(4000, generator=torch.Generator().manual_seed(1)) * torch.logspace(-9, 6, 4000)
-    tensors |= {"f32": noise, "f64": noise.double(), "most": torch.zeros(9000, dtype=torch.float16)}
+    tensors |= {
+        "f32": noise.half().float(),
+        "f64": noise.half().double(),
+        "most": torch.zeros(9000, dtype=torch.float16),
+    }
     save_file(tensors, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text('{"torch_dtype": "float32"}')
     call("store_driver", "save", tmp_path, tmp_path, 1, "")

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -82,6 +83,27 @@ TEST(FloatTypes, EveryMidpointRoundsToEven) {
       ASSERT_EQ(narrowed(type, std::nextafter(middle, high)), bits + 1) << type;
     }
   }
+}
+
+TEST(FloatTypes, RoundingAtRandomKeepsTheMeanAndIgnoresTheBoxes) {
+  const TensorInfo tensor{"w", {100, 100}};
+  for (const char* type : {"float16", "bfloat16"}) {
+    for (const int bits : {0, 1, 0x3bff, 0x3c00, 0x8000, 0xb7ff}) {
+      for (const float share : {0.F, 0.0625F, 0.5F, 0.875F}) {
+        const float from = widened(type, bits), to = widened(type, bits + 1);
+        std::vector<float> whole(10'000, from + share * (to - from)), part(40, whole.front());
+        round_at_random(type, "seed", tensor, tensor.whole(), whole.data());
+        const auto moved = static_cast<double>(std::ranges::count(whole, to));
+        EXPECT_EQ(moved + static_cast<double>(std::ranges::count(whole, from)), 10'000);
+        EXPECT_NEAR(moved, 10'000 * share, 4 * std::sqrt(10'000 * share * (1 - share))) << type << ' ' << bits;
+        round_at_random(type, "seed", tensor, {7, 2, 30, 20}, part.data());
+        for (int at = 0; at < 40; ++at) ASSERT_EQ(part[at], whole[(7 + at / 20) * 100 + 30 + at % 20]);
+      }
+    }
+  }
+  std::vector<float> edges{INFINITY, -INFINITY, 65504, 65510, 1e6, NAN};
+  round_at_random("float16", "seed", tensor, {0, 1, 0, 6}, edges.data());
+  EXPECT_THAT(edges, ElementsAre(INFINITY, -INFINITY, 65504, 65504, INFINITY, testing::IsNan()));
 }
 
 TEST(ModelWeights, ReadsABoxInEachType) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "longhaul/base/box.hpp"
@@ -17,6 +18,14 @@ struct FloatType;
 // away what training changed, becomes bfloat16. Both are spelled as in config.json.
 std::string writable_dtype(const std::string& dtype);
 int64_t dtype_bytes(const std::string& dtype);
+
+// These two leave values that the type holds exactly, and change none that it held before.
+void round_to_nearest(const std::string& dtype, std::span<float> values);
+
+// Each value goes up or down with the odds that keep its mean, so changes far below the type's spacing survive in sum.
+// The draw depends on `seed`, the tensor's name and the value's place in it, and not on how boxes cut the tensor.
+void round_at_random(const std::string& dtype, std::string_view seed, const TensorInfo& tensor, const Box& box,
+                     float* values);
 
 // Streams one safetensors file. Values are rounded to nearest, ties to even.
 class SafetensorsWriter {

@@ -44,6 +44,7 @@ struct ModelSource {
   std::string dtype;                // of exported weights, as config.json spells it
   std::vector<int32_t> stop_tokens;
   std::string chat_template;  // the one trained with; empty to keep the directory's
+  std::string compute_dtype;  // in which the run computed at this step; empty where that was not recorded
 };
 
 // The weights that a run does not train, and so does not store.

@@ -24,6 +24,11 @@ std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDi
                                             const cluster::Communicator& ranks,
                                             const std::function<bool(const Manifest&)>& ends_run = nullptr);
 
+// The verified checkpoint of the best evaluation or, if that one is lost, the latest that was the best in its time.
+// Null if there is none. Collective.
+std::unique_ptr<Checkpoint> find_best_checkpoint(const RunConfig& config, const RunDirectory& run, const Best& best,
+                                                 const cluster::Communicator& ranks);
+
 // Refuses, showing every difference, to continue with other defining keys or other data, but for the keys in `allowed`
 // (`dataset` stands for the data). A key that is newer than `stored` is compared as with_implied_keys() gives it.
 void check_same_run(const Manifest& stored, const std::map<std::string, std::string>& defining_keys,

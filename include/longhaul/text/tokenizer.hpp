@@ -34,6 +34,7 @@ class Tokenizer {
 
   std::optional<int32_t> id_of(std::string_view token) const;
   bool is_special(int32_t id) const;
+  std::vector<int32_t> added_ids() const;  // of the tokens that no merge makes, special or not
 
  private:
   struct Parts;

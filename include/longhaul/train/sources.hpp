@@ -25,13 +25,17 @@ InitialWeights open_base_weights(const std::filesystem::path& directory, const M
 InitialWeights open_initial_weights(const std::filesystem::path& directory, const ModelConfig& model,
                                     const RunConfig& run);
 
-// The same for a model without adapters, whose weights have them merged in.
+// The same for a model without adapters, whose weights have them merged in and rounded as in an export to `dtype`.
 InitialWeights open_merged_weights(const std::filesystem::path& directory, const ModelConfig& model,
-                                   const RunConfig& run);
+                                   const RunConfig& run, const std::string& dtype);
 
 // Takes the LoRA keys from `adapters`, refusing any that were given otherwise. A `model` that is itself an adapter, or
-// none, becomes that adapter's base. Unless the run names a chat template, it gets the one that the adapter learned.
+// none, becomes that adapter's base. Unless the run names a chat template, it gets the one that the adapter learned,
+// and likewise the keys that the adapter records.
 RunConfig resolve_adapter_base(RunConfig run);
+
+// For evaluating or asking a whole model: with the keys that its export records, such as the system message.
+RunConfig as_it_was_trained(const RunConfig& run);
 
 // Reads the weights that a checkpoint leaves out, from `model` or else from where the run had them.
 store::ReadTensor open_frozen_weights(const store::Manifest& manifest, const std::optional<std::string>& model);

@@ -214,4 +214,10 @@ const std::vector<int32_t>& Tokenizer::prefix_ids() const { return parts_->prefi
 std::optional<int32_t> Tokenizer::id_of(std::string_view token) const { return parts_->vocabulary.id(token); }
 bool Tokenizer::is_special(int32_t id) const { return parts_->vocabulary.is_special(id); }
 
+std::vector<int32_t> Tokenizer::added_ids() const {
+  std::vector<int32_t> ids;
+  for (const bpe::AddedToken& token : parts_->vocabulary.added()) ids.push_back(token.id);
+  return ids;
+}
+
 }  // namespace longhaul::text
