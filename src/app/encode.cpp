@@ -7,6 +7,7 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/app/model_facts.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/data/samples.hpp"
 #include "longhaul/text/tokenizer.hpp"
 
@@ -16,6 +17,7 @@ namespace longhaul::app {
 namespace {
 
 constexpr std::string_view kOpen = "⟦", kClose = "⟧";  // around the trained spans; plain brackets occur in data
+constexpr std::u32string_view kMarks = U"⟦⟧";          // escaped in the text itself
 
 template <class Number>
 void append_list(std::string& out, std::string_view name, const std::vector<Number>& values) {
@@ -58,14 +60,15 @@ std::optional<float> weight_at(const data::Sample& sample, int64_t at) {
 // Without a tokenizer, the ids stand for the text.
 std::string as_readable(const data::Sample& sample, const std::string& place,
                         const std::optional<text::Tokenizer>& tokenizer) {
-  std::string out = str("--- ", place, ": ", counted(sample.size(), "token"), ", ", with_commas(sample.targets()), ' ',
-                        kOpen, "trained", kClose, '\n');
+  std::string out = str("--- ", printable_line(place), ": ", counted(sample.size(), "token"), ", ",
+                        with_commas(sample.targets()), ' ', kOpen, "trained", kClose, '\n');
   for (int64_t begin = 0, end = 0; begin < sample.size(); begin = end) {
     const std::optional<float> weight = weight_at(sample, begin);
     while (end < sample.size() && weight_at(sample, end) == weight) ++end;
     const auto ids = std::span(weight ? sample.labels : sample.tokens).subspan(begin, end - begin);
     const std::string shown =
-        tokenizer ? decode_after(*tokenizer, std::span(sample.tokens).first(begin), ids) : join(ids, " ");
+        tokenizer ? printable(decode_after(*tokenizer, std::span(sample.tokens).first(begin), ids), kMarks)
+                  : join(ids, " ");
     if (!tokenizer && begin > 0) out += ' ';
     out += weight ? str(kOpen, shown, kClose) : shown;
     if (weight && *weight != 1) out += str("×", *weight);

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/io/hub_fetch.hpp"
 
 #include "app/arguments.hpp"
@@ -12,7 +13,7 @@ ExitCode fetch(CommandLine line) {
   if (line.positional.size() != 1 || !line.flags.empty()) {
     refuse("usage: longhaul fetch MODEL_ID [--weights false]");
   }
-  std::cout << io::fetch_model(line.positional[0], weights).string() << '\n';
+  std::cout << printable_line(io::fetch_model(line.positional[0], weights).string()) << '\n';
   return ExitCode::finished;
 }
 

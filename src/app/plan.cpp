@@ -4,6 +4,7 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/app/model_facts.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/io/hub_cache.hpp"
@@ -145,7 +146,7 @@ std::string plain(const Json& value) { return value.is_string() ? value.get<std:
 
 void print_plan(const Json& plan) {
   const auto row = [](const std::string& label, const auto&... parts) {
-    std::cout << std::left << std::setw(16) << label << str(parts...) << '\n';
+    std::cout << std::left << std::setw(16) << label << printable_line(str(parts...)) << '\n';
   };
   const auto percent = [&](const char* name) { return fixed(100 * plan[name].get<double>(), 0) + "%"; };
   row("Model", with_commas(plan["parameters"]), " parameters",
@@ -192,7 +193,7 @@ ExitCode plan(CommandLine line, const cluster::Cluster& cluster) {
   if (!cluster.world().is_root()) return ExitCode::finished;
   const Json json = plan_json(*request);
   if (request->as_json) {
-    std::cout << json.dump(2) << '\n';
+    std::cout << printable(json.dump(2)) << '\n';
   } else {
     print_plan(json);
   }

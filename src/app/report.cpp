@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/io/files.hpp"
 
 #include "app/arguments.hpp"
@@ -28,7 +29,7 @@ ExitCode write_report(CommandLine line) {
   } catch (const std::system_error& error) {
     refuse_file(error.code().value(), error.what(), "; name another place with --to FILE.html");
   }
-  std::cout << file.string() << '\n';
+  std::cout << printable_line(file.string()) << '\n';
   return ExitCode::finished;
 }
 

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/report/report.hpp"
 
 #include "app/arguments.hpp"
@@ -12,9 +13,9 @@ ExitCode status(CommandLine line) {
   const std::filesystem::path directory = run_argument(line, "status DIR|CONFIG.yaml [--json]");
   const store::RunOverview run = store::read_run_status(directory);
   if (as_json) {
-    std::cout << store::to_json(run) << '\n';
+    std::cout << printable(store::to_json(run)) << '\n';
   } else if (run.state == "none") {
-    std::cout << "no run in " << directory.string() << '\n';
+    std::cout << "no run in " << printable_line(directory.string()) << '\n';
   } else {
     std::cout << report::status_text(run);
   }

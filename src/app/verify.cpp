@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/store/checkpoint.hpp"
 
 #include "app/arguments.hpp"
@@ -11,7 +12,7 @@ ExitCode verify(CommandLine line) {  // NOLINT(performance-unnecessary-value-par
   const store::Checkpoint checkpoint(only_checkpoint(line, "verify CHECKPOINT"));
   checkpoint.verify();
   const store::Manifest& manifest = checkpoint.manifest();
-  std::cout << checkpoint.directory().string() << " is sound: step " << manifest.progress.step << ", "
+  std::cout << printable_line(checkpoint.directory().string()) << " is sound: step " << manifest.progress.step << ", "
             << counted(std::ssize(manifest.tensors), "tensor") << ", "
             << (manifest.has_optimizer ? "resumable" : "weights only") << ", "
             << format_bytes(static_cast<double>(checkpoint.bytes())) << '\n';

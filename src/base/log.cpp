@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdio>
 
+#include "longhaul/base/terminal.hpp"
+
 namespace longhaul::log {
 namespace {
 std::atomic<bool> is_muted = false;
@@ -12,7 +14,7 @@ void mute(bool muted) { is_muted = muted; }
 
 void line(std::string_view text) {
   if (is_muted) return;
-  const std::string whole = str(text, '\n');  // one write, so that lines of different threads don't mix
+  const std::string whole = printable(text) + '\n';  // one write, so that lines of different threads don't mix
   std::fwrite(whole.data(), 1, whole.size(), stderr);
 }
 

@@ -11,34 +11,25 @@ constexpr Character kBrokenByte{U'\uFFFD', 1};
 
 bool continues(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
 
-struct Sequence {
-  size_t size = 0;  // of a broken one, the longest start that could have been valid
-  bool valid = false;
-};
+bool is_broken(Character character) { return character.size == 1 && character.code == kBrokenByte.code; }
 
-Sequence sequence_at(std::string_view text, size_t at) {
-  const auto lead = static_cast<unsigned char>(text[at]);
-  if (lead < 0x80) return {1, true};
-  if (lead < 0xC2 || lead > 0xF4) return {1, false};
-  const size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
-  const int low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const int high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  const int second = at + 1 < text.size() ? static_cast<unsigned char>(text[at + 1]) : 0;
-  if (second < low || second > high) return {1, false};
-  size_t seen = 2;
-  while (seen < size && at + seen < text.size() && continues(text[at + seen])) ++seen;
-  return {seen, seen == size};
+// Of a broken sequence at the start of `bytes`: the longest start that more bytes could have made a character.
+size_t broken_size(std::string_view bytes) {
+  const auto could_go_on = [&](size_t size) {
+    return wide_character_at(std::string(bytes.substr(0, size)) + "\x80\x80", 0).size > size;
+  };
+  size_t size = 1;
+  while (size < bytes.size() && could_go_on(size + 1)) ++size;
+  return size;
 }
 
 }  // namespace
 
 Character wide_character_at(std::string_view text, size_t at) {
-  const auto [size, valid] = sequence_at(text, at);
-  if (!valid) return kBrokenByte;
-  char32_t code = static_cast<unsigned char>(text[at]) & (0x7FU >> size);
-  for (size_t index = 1; index < size; ++index) code = code << 6U | (text[at + index] & 0x3FU);
-  return {code, size};
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data() + at),
+                                                 static_cast<utf8proc_ssize_t>(text.size() - at), &code);
+  return size > 0 ? Character{.code = static_cast<char32_t>(code), .size = static_cast<size_t>(size)} : kBrokenByte;
 }
 
 Character character_before(std::string_view text, size_t at) {
@@ -63,21 +54,20 @@ std::string to_utf8(char32_t code) {
 
 std::optional<size_t> first_invalid_byte(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
-    const Sequence sequence = sequence_at(text, at);
-    if (!sequence.valid) return at;
-    at += sequence.size;
+    const Character character = character_at(text, at);
+    if (is_broken(character)) return at;
+    at += character.size;
   }
   return std::nullopt;
 }
 
 std::string with_replacement_characters(std::string_view bytes) {
   std::string text;
-  for (size_t at = 0; at < bytes.size();) {
-    const Sequence sequence = sequence_at(bytes, at);
-    text += sequence.valid ? bytes.substr(at, sequence.size) : "\uFFFD";
-    at += sequence.size;
+  while (const std::optional<size_t> at = first_invalid_byte(bytes)) {
+    text.append(bytes.substr(0, *at)).append("\uFFFD");
+    bytes.remove_prefix(*at + broken_size(bytes.substr(*at)));
   }
-  return text;
+  return text.append(bytes);
 }
 
 }  // namespace longhaul

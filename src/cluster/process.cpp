@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/base/text.hpp"
 
 namespace longhaul::cluster {
@@ -36,7 +37,7 @@ void set_world_rank(int rank) { world_rank = rank; }
 
 std::string this_rank() { return str("rank ", world_rank.load(), " on ", host_name()); }
 
-void print_error(std::string_view message) { std::fputs(str("error: ", message, '\n').c_str(), stderr); }
+void print_error(std::string_view message) { std::fputs(str("error: ", printable(message), '\n').c_str(), stderr); }
 
 double seconds_since_start() {
   using Clock = std::chrono::steady_clock;

@@ -4,7 +4,8 @@
 
 namespace longhaul {
 
-// A config file in UTF-8, UTF-16 or UTF-32, as UTF-8 with no byte-order mark and with "\n" for every line ending.
+// A config file for yaml-cpp, which decodes it but knows neither CR as a line ending nor a byte-order mark further
+// down.
 std::string read_config_text(const std::string& file);
 
 }  // namespace longhaul

@@ -5,10 +5,13 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "longhaul/base/error.hpp"
 
+#include "base/utf8.hpp"
 #include "config/bindings.hpp"
+#include "config/pasted_yaml.hpp"
 
 namespace longhaul {
 namespace {
@@ -26,15 +29,14 @@ constexpr int kMostDepth = 32;
          " values or ", format_bytes(kMostTextBytes));
 }
 
-// A first reading that keeps nothing, for two mistakes that yaml-cpp does not report. It takes a quote that is never
-// closed to hold the rest of the file, unless the last line has some text; and it reads a stray comma as an empty
+// A first reading that keeps nothing, for mistakes that yaml-cpp does not report. It reads a stray comma as an empty
 // document, again and again.
 class Proofreader : YAML::EventHandler {
  public:
   explicit Proofreader(std::string source) : source_(std::move(source)) {}
 
   void read(const std::string& text) {
-    std::istringstream in(text + "\n#");
+    std::istringstream in(text);
     for (YAML::Parser parser(in); parser.HandleNextDocument(*this);) count();
   }
 
@@ -52,7 +54,11 @@ class Proofreader : YAML::EventHandler {
   }
   void OnNull(Mark, YAML::anchor_t) override { count(); }
   void OnAlias(Mark, YAML::anchor_t) override { count(); }
-  void OnScalar(Mark, Text, YAML::anchor_t, Text) override { count(); }
+  void OnScalar(Mark mark, Text tag, YAML::anchor_t, Text value) override {
+    count();
+    const std::optional<std::string> space = tag == "?" ? misplaced_space(value) : std::nullopt;  // if unquoted
+    if (space) refuse(source_, " line ", mark.line + 1, " has ", *space);
+  }
   void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override { count(); }
   void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override { count(); }
   void OnSequenceEnd() override {}
@@ -64,14 +70,25 @@ class Proofreader : YAML::EventHandler {
   int last_start_ = -1;
 };
 
+// yaml-cpp takes a quote that is never closed to hold the rest of the file, unless the last line has some text. These
+// four bytes are text in every encoding.
+void check_quotes(const std::string& text, const std::string& source) {
+  try {
+    Proofreader(source).read(text + "####");
+  } catch (const YAML::Exception& error) {
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) refuse(source, " is not valid YAML: a quote is never closed");
+  }
+}
+
 std::vector<YAML::Node> load_documents(const std::string& text, const std::string& source) {
+  check_quotes(text, source);
   try {
     Proofreader(source).read(text);
     return YAML::LoadAll(text);
   } catch (const YAML::DeepRecursion&) {
     refuse_depth(source);
   } catch (const YAML::Exception& error) {
-    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) refuse(source, " is not valid YAML: a quote is never closed");
+    if (const auto cause = pasted_cause(text, error.mark.line + 1)) refuse(source, " is not valid YAML: ", *cause);
     const auto last_line = static_cast<int>(std::ranges::count(text, '\n')) - (text.ends_with('\n') ? 1 : 0);
     const bool is_form = error.msg == YAML::ErrorMsg::END_OF_MAP || error.msg == YAML::ErrorMsg::MAP_VALUE;
     refuse(source, " line ", std::min(error.mark.line, last_line) + 1, " is not valid YAML: ", error.msg,
@@ -79,9 +96,20 @@ std::vector<YAML::Node> load_documents(const std::string& text, const std::strin
   }
 }
 
-Json typed_scalar(const YAML::Node& node) {
-  const std::string& text = node.Scalar();
-  if (node.Tag() == "!") return text;  // quoted
+// For the escapes \_ and \N, which PyYAML writes, yaml-cpp gives a character's last byte alone.
+std::string text_of(const YAML::Node& node, const std::string& origin) {
+  std::string text;
+  std::string_view rest = node.Scalar();
+  while (const std::optional<size_t> at = first_invalid_byte(rest)) {
+    const auto byte = static_cast<unsigned char>(rest[*at]);
+    if (byte != 0xA0 && byte != 0x85) refuse(origin, " is not Unicode text; write it in UTF-8");
+    text.append(rest.substr(0, *at)).append(to_utf8(byte));
+    rest.remove_prefix(*at + 1);
+  }
+  return text.append(rest);
+}
+
+Json typed_scalar(const std::string& text) {
   if (const std::optional<double> number = bind::parse_real(text)) {
     const bool whole = text.find_first_of(".eE") == std::string::npos && std::abs(*number) < 0x1p53;
     return whole ? Json(static_cast<int64_t>(*number)) : Json(*number);
@@ -96,7 +124,10 @@ class Converter {
   Json convert(const YAML::Node& node, const std::string& origin, bool typed = false, int depth = 0) {
     if (depth > kMostDepth) refuse_depth(origin);
     count(node, origin);
-    if (node.IsScalar()) return typed ? typed_scalar(node) : Json(node.Scalar());
+    if (node.IsScalar()) {
+      const bool is_quoted = node.Tag() == "!";
+      return typed && !is_quoted ? typed_scalar(text_of(node, origin)) : Json(text_of(node, origin));
+    }
     Json result;
     if (node.IsSequence()) {
       result = Json::array();
@@ -114,11 +145,12 @@ class Converter {
   std::string new_key(const YAML::Node& key, const Json& mapping, const std::string& origin) {
     count(key, origin);
     if (!key.IsScalar()) refuse(origin, ": a key must be a word");
-    if (key.Scalar() == "<<") refuse(origin, ": YAML's merge key << is not supported; write the keys out");
-    if (mapping.contains(key.Scalar())) refuse(origin, ": ", key.Scalar(), " is given twice");
+    std::string name = text_of(key, origin);
+    if (name == "<<") refuse(origin, ": YAML's merge key << is not supported; write the keys out");
+    if (mapping.contains(name)) refuse(origin, ": ", name, " is given twice");
     if (mapping.size() == kMostKeys)
       refuse(origin, ": a mapping is past the limit of ", with_commas(kMostKeys), " keys");
-    return key.Scalar();
+    return name;
   }
 
  private:

@@ -41,7 +41,7 @@ std::vector<Span> outermost_names(std::string_view json) {
 
 std::string unescaped(std::string_view literal) {
   if (literal.find('\\') != std::string_view::npos) {
-    if (const Json name = Json::parse(literal, nullptr, false); name.is_string()) return name.get<std::string>();
+    if (const Json name = json_or_null_from(literal); name.is_string()) return name.get<std::string>();
   }
   return std::string(literal.substr(1, literal.size() - 2));
 }
@@ -75,7 +75,7 @@ struct Columns::Rename {
 
 Columns::Columns(const std::string& json) {
   if (json.empty()) return;
-  const Json given = Json::parse(json);
+  const Json given = json_from(json);
   if (given.empty()) return;
   renames_ = std::make_shared<std::vector<Rename>>(given.size());
   auto rename = renames_->begin();

@@ -43,7 +43,7 @@ class BatchReader {
           reader_.reset();
           ++file_;
         } else if (const int64_t copies = selection_.copies(records_++); copies > 0) {
-          bytes += raw->json.size() + sizeof(Item);
+          bytes += raw->bytes() + sizeof(Item);
           batch.items.push_back({std::move(*raw), &source_.files[file_], copies});
         }
       }

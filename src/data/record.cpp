@@ -1,5 +1,6 @@
 #include "longhaul/data/record.hpp"
 
+#include "data/readers/raw_row.hpp"
 #include "data/records/conversation.hpp"
 #include "data/records/pairs.hpp"
 #include "data/records/tokens.hpp"
@@ -101,8 +102,9 @@ void check_token(double id, std::string_view field, int64_t vocab_size) {
          "); use the tokenizer that belongs to this model");
 }
 
-Record parse_record(std::string_view json, const RecordRules& rules) {
-  const Json record = records::parse_json(json, "");
+Record parse_record(const RawRecord& raw, const RecordRules& rules) {
+  if (!raw.fault.empty()) throw BadRecord("not a row of the table", raw.fault);
+  const Json record = raw.row ? raw.row->fields() : records::parse_json(raw.json, "");
   if (!record.is_object()) records::malformed("a record must be an object, not ", record.type_name());
   return records::parse_object(record, rules);
 }

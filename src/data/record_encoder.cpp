@@ -175,8 +175,8 @@ EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   return {std::move(sample), RecordKind::chat, std::move(remarks)};
 }
 
-EncodedRecord RecordEncoder::encode(std::string_view json) const {
-  Record record = parse_record(json, rules_);
+EncodedRecord RecordEncoder::encode(const RawRecord& raw) const {
+  Record record = parse_record(raw, rules_);
   if (Sample* sample = std::get_if<Sample>(&record)) return {std::move(*sample), RecordKind::tokens};
   Chat* chat = std::get_if<Chat>(&record);
   EncodedRecord encoded =

@@ -1,7 +1,10 @@
 #include "longhaul/data/sample_maker.hpp"
 
 #include <algorithm>
+#include <new>
 #include <utility>
+
+#include "data/encoding_room.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -43,8 +46,8 @@ std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& fil
 
 Attempt SampleMaker::encode(const RawRecord& raw) const {
   try {
-    if (!raw.fault.empty()) throw BadRecord("not a row of the table", raw.fault);
-    return {encoder_.encode(raw.json)};
+    const EncodingRoom room(raw.bytes());
+    return {encoder_.encode(raw)};
   } catch (const BadRecord&) {
     return {.failure = std::current_exception(), .fatal = config_.strict};
   } catch (...) {
@@ -61,6 +64,8 @@ std::vector<Sample> SampleMaker::keep(Attempt&& attempt, const std::string& plac
     return {};
   } catch (const InputError& error) {
     refuse(place, ": ", error.what());
+  } catch (const std::bad_alloc&) {
+    fail(place, ": there is not enough memory to tokenize this record; split it, or allow more memory");
   }
   const RecordKind kind = attempt.encoded.kind;
   const std::vector<Remark> remarks = std::move(attempt.encoded.remarks);

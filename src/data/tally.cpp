@@ -1,5 +1,6 @@
 #include "longhaul/data/tally.hpp"
 
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/base/text.hpp"
 
 namespace longhaul::data {
@@ -17,7 +18,7 @@ const char* word_for(Tally::Fate fate) {
 void Tally::note(Fate fate, const std::string& reason, const std::string& place, const std::string& detail) {
   Reason& entry = reasons_[{fate, reason}];
   ++entry.count;
-  if (entry.examples.size() < kExamples) entry.examples.push_back(place + ": " + detail);
+  if (entry.examples.size() < kExamples) entry.examples.push_back(printable_line(place + ": " + detail));
 }
 
 void Tally::add(const Sample& kept) {

@@ -1,5 +1,6 @@
 #include "longhaul/generate/reply.hpp"
 
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/cluster.hpp"
 #include "longhaul/data/record_encoder.hpp"
 #include "longhaul/generate/predictor.hpp"
@@ -30,7 +31,7 @@ class ReplyText {
  private:
   void write(std::string_view text) {
     if (text.size() <= written_) return;
-    out_ << text.substr(written_) << std::flush;
+    out_ << printable(text.substr(written_)) << std::flush;
     written_ = text.size();
   }
 

@@ -91,7 +91,7 @@ Json get_json(HubClient& hub, const std::string& path, std::string& next_page) {
   })["link"];
   const size_t end = link.find(">; rel=\"next\""), query = link.rfind('?', end);
   next_page = end != std::string::npos && query != std::string::npos ? link.substr(query, end - query) : "";
-  return Json::parse(body);
+  return json_from(body);
 }
 
 // Returns whether the folder holds that of the templates.

@@ -69,14 +69,22 @@ std::vector<StoredTensor> read_header(const fs::path& path) {
   if (length > largest_header) {
     const bool is_pointer = size < 1024 && read_file(path).starts_with("version https://git-lfs");
     if (is_pointer) refuse(path.string(), " is a Git LFS pointer, not the weights; run `git lfs pull` there");
+    char first = 0;
+    if (size > 8) file.read(8, &first, 1);
+    if (first == '{') {
+      refuse(path.string(), " states a header of ",
+             with_commas(static_cast<int64_t>(std::min<uint64_t>(length, INT64_MAX))),
+             " bytes, past the limit of 100 MB that safetensors sets; save the model in more shards or with less "
+             "metadata, ",
+             "or if the file is damaged, download or copy it again");
+    }
     refuse(path.string(), " is not a safetensors file", get_it_again);
   }
   const auto data_start = static_cast<int64_t>(8 + length);
   if (data_start > size) refuse(path.string(), " is truncated inside its header", get_it_again);
   std::string text(length, ' ');
   file.read(8, text.data(), std::ssize(text));
-  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 3; };
-  const Json header = Json::parse(text, shallow, false);
+  const Json header = json_or_null_from(text);
   if (!header.is_object()) refuse(path.string(), " has a damaged header", get_it_again);
 
   std::vector<StoredTensor> tensors;

@@ -2,6 +2,7 @@
 #include <iomanip>
 #include <vector>
 
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/base/text.hpp"
 #include "longhaul/report/report.hpp"
 
@@ -26,7 +27,7 @@ std::string allocation_table(const std::vector<store::Allocation>& allocations) 
       line += str("  ", std::left, std::setw(static_cast<int>(widths[column])), row[column]);
     }
     std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
-    table += line + '\n';
+    table += printable(line) + '\n';
   }
   return table;
 }
@@ -34,10 +35,11 @@ std::string allocation_table(const std::vector<store::Allocation>& allocations) 
 }  // namespace
 
 std::string status_text(const store::RunOverview& run) {
-  std::string text = str(run.state, " at step ", run.global_step, run.reason.empty() ? "" : ": ", run.reason, '\n');
+  std::string text = str(printable_line(run.state), " at step ", run.global_step, run.reason.empty() ? "" : ": ",
+                         printable(run.reason), '\n');
   text += run.checkpoint_step > 0 ? str("newest resumable checkpoint: step ", run.checkpoint_step, '\n')
                                   : "no resumable checkpoint\n";
-  if (!run.holder.empty()) text += str("held by: ", run.holder, '\n');
+  if (!run.holder.empty()) text += str("held by: ", printable_line(run.holder), '\n');
   if (const std::string share = share_done(run); !share.empty()) {
     text += str("progress: step ", with_commas(run.global_step), ' ', share);
     if (run.seconds_left > 0) text += str(", about ", format_duration(*run.seconds_left), " of training left");

@@ -118,7 +118,7 @@ AdapterConfig parse_adapter_config(const std::string& json, const std::string& w
   AdapterConfig config;
   Tuning& tuning = config.tuning;
   try {
-    const Json fields = Json::parse(json);
+    const Json fields = json_from(json);
     refuse_variants(fields, where);
     const auto names = [&](const char* key) {
       const Json value = fields.value(key, Json());

@@ -189,7 +189,7 @@ auto diagnosed(const fs::path& checkpoint, const Read& read) {
 }
 
 Json parse_known_format(const fs::path& checkpoint, const std::string& text) {
-  Json json = Json::parse(text, nullptr, false);
+  Json json = json_or_null_from(text);
   if (json.contains("format_version") && json["format_version"].is_number_integer()) {
     refuse_newer_format(checkpoint.string(), json["format_version"], checkpoint_format);
   }

@@ -36,7 +36,7 @@ std::string pretty(const Json& json) { return json.dump(2, ' ', false, Json::err
 // Null where the file is missing or unusable: a flaw in one of these must not cost the trained weights.
 Json parsed(const ModelFiles& files, const std::string& name) {
   if (!files.contains(name)) return {};
-  Json json = Json::parse(files.at(name), nullptr, false);
+  Json json = json_or_null_from(files.at(name));
   if (json.is_object()) return json;
   log::warn("the model's ", name, " is not a JSON object");
   return {};
@@ -168,7 +168,7 @@ ModelFiles read_model_files(const fs::path& directory) {
 
 ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   ModelFiles files = read_model_files(source.directory);
-  Json config = Json::parse(source.config);
+  Json config = json_from(source.config);
   set_dtype(config, io::writable_dtype(source.dtype));
   if (untied) config["tie_word_embeddings"] = false;
   spell_rope_both_ways(config);

@@ -5,6 +5,7 @@
 #include "longhaul/base/box.hpp"
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/random.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/base/text.hpp"
 
 #include "base/paths.hpp"
@@ -31,6 +32,21 @@ TEST(Utf8, TakesEachByteOfABrokenSequenceForACharacter) {
     EXPECT_TRUE(character_at(broken, 0).code == U'\uFFFD');
     EXPECT_EQ(character_before("é" + broken, 2 + broken.size()).size, 1);
   }
+}
+
+// As Python and Rust do.
+TEST(Utf8, ReplacesEachBrokenSequenceOnce) {
+  EXPECT_EQ(with_replacement_characters("é\xF0\x9F\x99 \xE2\x82\xE2\x82\xAC\xF0\x9F"), "é� �€�");
+  EXPECT_EQ(with_replacement_characters("\xED\xA0\x80 \xC0\xAF \xF4\x90 \x80"), "��� �� �� �");
+}
+
+TEST(Terminal, ShowsWhatItWouldObey) {
+  EXPECT_EQ(printable("a\x1B[8m\r\b\x7F\u009B\u202E\u202C\x9B"), R"(a\u001b[8m\r\u0008\u007f\u009b\u202e\u202c\x9b)");
+  EXPECT_EQ(printable(std::string(1, '\0')), R"(\u0000)");
+  const std::string harmless = "é\t你好\n👩\u200D💻 \\n \uFFFD";
+  EXPECT_EQ(printable(harmless), harmless);
+  EXPECT_EQ(printable_line("a\nerror: b"), R"(a\nerror: b)");
+  EXPECT_EQ(printable("⟦a]", U"⟦"), R"(\u27e6a])");
 }
 
 TEST(Paths, OnlyWhatIsKnownToBeMissingIsAbsent) {

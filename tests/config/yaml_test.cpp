@@ -60,11 +60,32 @@ TEST(Yaml, ReadsEverySpellingOfAValue) {
   EXPECT_EQ(load("dataset: &files [a, b]\nval_dataset: *files").val_dataset.size(), 2U);
 }
 
+TEST(Yaml, KeepsANoBreakSpaceInText) {
+  for (const char* value : {"Prêt\u00A0?", "'Prêt\u00A0?'", R"("Pr\xEAt\_?")", "|-\n  Prêt\u00A0?"}) {
+    EXPECT_EQ(load(str("system: ", value, "\n#\u00A0a note\u00A0\n")).system, "Prêt\u00A0?");
+  }
+  EXPECT_EQ(load("system: |-\n  -\u00A0Oui\u00A0").system, "-\u00A0Oui\u00A0");
+}
+
 TEST(Yaml, NamesWhatItCannotRead) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"seed: 1\nsystem: caf\xE9\n", "line 2 is not Unicode text"},
       {"seed: 1\n\x04\nstrict: true", "line 2 is not Unicode text"},
-      {bytes_of(std::u16string(u"seed: 1\n"), false) + "x", "line 2 is not Unicode text"},
+      {bytes_of(std::u16string(u"\uFEFFsystem: 'Be brief\r\nseed: 1\r\n"), false), "a quote is never closed"},
+      {bytes_of(std::u32string(U"system: 'Be brief\nseed: 1\n"), true), "a quote is never closed"},
+      {"seed:\u00A01\n", "line 1 has a no-break space (U+00A0)"},
+      {"seed: 1\nmax_steps:\u00A05\nstrict: true\n", "line 2 has a no-break space (U+00A0)"},
+      {"dataset:\n\u00A0\u00A0- a\n\u00A0\u00A0- b\nseed: 1\n", "has a no-break space"},
+      {"dataset:\n  -\u00A0a\n", "line 2 has a no-break space"},
+      {"columns:\n\u00A0\u00A0a: query\n", "line 2 has a no-break space"},
+      {"seed: 1\noutput_dir: out\u00A0\n", "line 2 has a no-break space"},
+      {"output_dir: out\u00A0# mine\n", "line 1 has a no-break space"},
+      {"output_dir: 'out'\u00A0\nseed: 1\n", "line 1 has a no-break space"},
+      {"\u200Bseed: 1\n", "line 1 has a space of no width (U+200B)"},
+      {"seed: \u30001\n", "line 1 has a typographic space (U+3000)"},
+      {"```yaml\nseed: 1\n```\n", "line 1 has a Markdown code fence"},
+      {"~~~\nseed: 1\n~~~\n", "line 1 has a Markdown code fence"},
+      {"system: |\n  ```\n  a\nseed: 1\n```\n", "line 5 has a Markdown code fence"},
       {"system: \"Be brief\nlearning_rate: 1e-4\n", "a quote is never closed"},
       {"system: 'Be brief\r\nlearning_rate: 1e-4\r\n\r\n", "a quote is never closed"},
       {"{\"seed\": 1},\n", "line 1 is not valid YAML: a comma"},

@@ -3,8 +3,10 @@
 #include <zstd.h>
 
 #include "longhaul/base/random.hpp"
+#include "longhaul/data/record.hpp"
 #include "longhaul/data/record_reader.hpp"
 
+#include "data/readers/raw_row.hpp"
 #include "support/refusal.hpp"
 #include "support/scratch.hpp"
 
@@ -14,8 +16,10 @@ namespace {
 using testing::HasSubstr;
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
+std::string text_of(const RawRecord& record) { return record.row ? record.row->fields().dump() : record.json; }
+
 std::string shown(const RawRecord& record) {
-  return str(record.line, '=', record.fault.empty() ? record.json : record.fault.substr(0, record.fault.find(';')));
+  return str(record.line, '=', record.fault.empty() ? text_of(record) : record.fault.substr(0, record.fault.find(';')));
 }
 
 // "line=text" for each record.
@@ -32,7 +36,7 @@ std::string read_all(const std::string& content, const std::string& name = "data
 std::string records_of(const std::string& content, const std::string& name) {
   const std::unique_ptr<RecordReader> reader = open_records_in(content, name);
   std::string records;
-  while (const std::optional<RawRecord> record = reader->next()) records += record->json + record->fault;
+  while (const std::optional<RawRecord> record = reader->next()) records += text_of(*record) + record->fault;
   return records;
 }
 
@@ -125,7 +129,11 @@ TEST(RecordReader, RefusesARecordPastTheLimit) {
   std::filesystem::resize_file(file, uintmax_t{1} << 40U);  // sparse
   const std::unique_ptr<RecordReader> reader = open_records(file);
   reader->next();
-  EXPECT_THAT(test::refusal([&] { reader->next(); }), HasSubstr("data.jsonl:2: the record is larger than 1.0 GiB"));
+  EXPECT_THAT(test::refusal([&] { reader->next(); }),
+              HasSubstr("data.jsonl:2: the record is larger than the limit of 64.0 MiB"));
+  const std::string half(size_t{33} << 20U, 'a');
+  EXPECT_THAT(test::refusal([&] { read_all(zstd("query,response\n" + half + ',' + half), "data.csv.zst"); }),
+              HasSubstr("data.csv.zst:2: the record is larger"));
 }
 
 TEST(RecordReader, UnpacksAndDecodes) {
@@ -144,8 +152,8 @@ TEST(RecordReader, UnpacksAndDecodes) {
   }
   for (const bool big_endian : {false, true}) {
     const std::string wide = utf16(u"{\"text\":\"é🙂\"}\r\n", big_endian), mark = utf16(u"\uFEFF", big_endian);
-    for (const std::string& content : {wide, mark + wide, gzip(mark + wide)})
-      EXPECT_EQ(read_all(content), read_all(first));
+    for (const std::string& content : {mark + wide, gzip(mark + wide)}) EXPECT_EQ(read_all(content), read_all(first));
+    EXPECT_THAT(test::refusal([&] { read_all(wide); }), HasSubstr("nor in UTF-16 with a byte-order mark"));
   }
   std::u16string pairs = u"\uFEFF";  // one of which straddles every piece
   std::string narrow;
@@ -154,6 +162,17 @@ TEST(RecordReader, UnpacksAndDecodes) {
     narrow += "🙂";
   }
   EXPECT_TRUE(read_all(utf16(pairs), "data.txt") == read_all(narrow, "data.txt"));
+}
+
+TEST(RecordReader, BrokenTextCostsItsRecordAlone) {
+  std::u16string wide = u"\uFEFFtext\na?\n?\nb?c\nd\n";
+  wide[7] = wide[12] = 0xD83D;
+  wide[9] = 0xDE42;
+  for (const std::string& content : {utf16(wide), std::string("text\na\xE9\n\xFF\nb\xE9-\nd\n")}) {
+    const std::unique_ptr<RecordReader> reader = open_records_in(content, "data.csv");
+    for (int row = 0; row < 3; ++row) EXPECT_THROW(text_of(reader->next().value_or(RawRecord())), BadRecord);
+    EXPECT_EQ(shown(reader->next().value_or(RawRecord())), R"(5={"text":"d"})");
+  }
 }
 
 TEST(RecordReader, GoesOnFromEveryPosition) {
@@ -193,7 +212,7 @@ TEST(RecordReader, GoesOnFromEveryPosition) {
 
 TEST(TextReader, TakesEachLineAsItIs) {
   EXPECT_EQ(read_all("[Act 1]\r\n\r\n \t\n  \"so\",\t\\ \n{a}", "play.TXT"),
-            R"(1={"text":"[Act 1]"} 4={"text":"  \"so\",\u0009\\ "} 5={"text":"{a}"})");
+            R"(1={"text":"[Act 1]"} 4={"text":"  \"so\",\t\\ "} 5={"text":"{a}"})");
   EXPECT_EQ(read_all("Text, and more\n", "a.txt"), R"(1={"text":"Text, and more"})");
   EXPECT_EQ(read_all("{\"a\":1}\n", "a.txt"), R"(1={"a":1})");
   EXPECT_EQ(read_all("id\tText\n1\ta\n", "sheet.txt"), R"(2={"id":"1","text":"a"})");
@@ -249,13 +268,92 @@ TEST(TableReader, FindsRowsAndNamesTheBadOnes) {
   }
 }
 
+TEST(TableReader, NeverTakesDataForTheHeader) {
+  for (const char* content : {
+           "date,sender,type,message\n1 May,Ann,text,Hello\n2 May,Bob,text,Goodbye\n",
+           "sender,type,message\nAnn,image,a\nBob,text,b\n",
+           "Our messages\n\nsender;type\nAnn;text\n",
+           "sender,type\n\nAnn,text\n\nBob,image\n",
+           "sender,type\n\nAnn,text\nBob,image\n",
+           "sender, type\nAnn, text\n",
+           ",message\n0,text\n",
+           "word,opposite\nhot,cold\nquestion,answer\nup,down\n",
+           "id,text\nquestion,answer\n",
+           "word\napple\ntext\nbanana\n",
+           "sender\tmessage\ntext\n",
+           "id,message\n1,a|text|b\n",
+           "id,message\n1,\"a table\n|input|output|\n\"\n",
+           "text\ninput,output\n",
+           "1 May,Ann,text,Hello\n2 May,Bob,text,Goodbye\n",
+       }) {
+    EXPECT_THAT(test::refusal([&] { records_of(content, "data.csv"); }), HasSubstr("the table has two readings"))
+        << content;
+  }
+  const std::string log = "date,type,message\n1 May,text,Hello\n";
+  EXPECT_THAT(test::refusal([&] { read_all(log, "data.csv"); }),
+              testing::ContainsRegex("data.csv:2: .* the word text, .* header on line 1.* the key columns"));
+  EXPECT_EQ(read_all(log, "data.csv", R"({"message": "text"})"), R"(2={"date":"1 May","type":"text","text":"Hello"})");
+  for (const auto& [content, records] : Cases{
+           {"id,text,tag\n1,question,answer\n", R"(2={"id":"1","text":"question","tag":"answer"})"},
+           {"text\nAnswer, please\n", R"(2={"text":"Answer, please"})"},
+           {"Export, March 2024\nid,text\n1,a\n", R"(3={"id":"1","text":"a"})"},
+           {"Question, answer pairs\nquestion,answer\na,b\n", R"(3={"question":"a","answer":"b"})"},
+           {"Content,Chats\nDate,2024-01-02\n\nquery,response\na,b\n", R"(5={"query":"a","response":"b"})"},
+           {"Exported,2024\nquery,response\na,b\n", R"(3={"query":"a","response":"b"})"},
+           {"Author,Ann\nid,text,tag\n1,a,b\n", R"(3={"id":"1","text":"a","tag":"b"})"},
+           {"Export\n\ntext\na\n", R"(4={"text":"a"})"},
+       }) {
+    EXPECT_EQ(read_all(content, "data.csv"), records) << content;
+  }
+}
+
+TEST(TableReader, StrayQuotesSwallowNoRows) {
+  for (const char separator : {'\t', ',', ';'}) {
+    for (std::string content : {
+             "question|answer\nMotto?|\"Onward\nPort?|Oban\nScreen?|It is 15\"\n",
+             "question|answer\r\n\"Onward|a motto\r\n\r\n15\"|a screen\r\n",
+             "question|answer\n\"Onward|a motto\nScreen?|It is 15\"\n",
+             "question|answer\nMotto?|\"Onward\n15\"|a screen\n",
+             "question|answer|\nMotto?|\"Onward|\nScreen?|It is 15\"|\n",
+             "system|question|answer\n|Motto?|\"Onward\n|Screen?|It is 15\"\n",
+             "question|answer\n\"Onward|It is 15\"\n",
+         }) {
+      std::ranges::replace(content, '|', separator);
+      EXPECT_THAT(test::refusal([&] { records_of(content, "data.tsv"); }),
+                  HasSubstr("data.tsv:2: the table has two readings: a quote"))
+          << content;
+    }
+  }
+}
+
+TEST(TableReader, QuotesThatAreMeantStand) {
+  for (const auto& [content, answer] : Cases{
+           {"\"question\",\"answer\"\nq,\"a\nb,c\"\n", R"(a\nb,c)"},
+           {"question,answer\nq,\"Dear Ann\nHello, again\"\n", R"(Dear Ann\nHello, again)"},
+           {"question,answer\nq,\"a\nf(\"\"b\"\",c)\"\n", R"(a\nf(\"b\",c))"},
+           {"question,answer\nq,\"a\nb,c\nd\"\n", R"(a\nb,c\nd)"},
+           {"question\tanswer\nq\t\"if a:\n\tb\"\n", R"(if a:\n\tb)"},
+       }) {
+    EXPECT_EQ(records_of(content, "data.csv"), R"({"question":"q","answer":")" + answer + "\"}") << content;
+  }
+  std::string exported = "question,answer\nSum?,\"Add them\n1,000\"\n";
+  for (int row = 0; row < 20; ++row) exported += "q,\"a, b\"\n";
+  EXPECT_THAT(records_of(exported, "data.csv"),
+              testing::StartsWith(R"({"question":"Sum?","answer":"Add them\n1,000"})"));
+}
+
 TEST(TableReader, ListColumnsTakeJsonPythonAndNumpy) {
   for (const auto& [cell, value] : Cases{
            {R"([{"a": "\ud83d\ude42\n\/", "b": [1, -2.5e3, true, null]}])",
-            R"([{"a":"🙂\n/","b":[1,-2.5e3,true,null]}])"},
+            R"([{"a":"🙂\n/","b":[1,-2500.0,true,null]}])"},
            {R"([{'a': 'it\'s "\xe9\U0001f642"', 'b': (True, None,)}])", R"([{"a":"it's \"é🙂\"","b":[true,null]}])"},
            {"[{'a': array([1., 2.], dtype=float32)}\n {'a': nan}]", R"([{"a":[1.0,2.0]},{"a":null}])"},
            {"[ 1  2 -100]", "[1,2,-100]"},
+           {"[1.e-05 9007199254740993]", "[1e-05,9007199254740993]"},
+           {R"(['\\\'\t\u4f60\x41'])", R"(["\\'\t你A"])"},
+           {R"(['\ud83d'])", R"("['\\ud83d']")"},
+           {"[{'a' 1}]", R"("[{'a' 1}]")"},
+           {std::string(9999, '['), '"' + std::string(9999, '[') + '"'},
            {"[1 2 ... 9]", R"("[1 2 ... 9]")"},
            {"[1], 'text': [2]", R"("[1], 'text': [2]")"},
            {"[1}", R"("[1}")"},

@@ -1,6 +1,7 @@
 """Replies against those of transformers."""
 
 import json
+import re
 import shutil
 
 import peft
@@ -52,8 +53,9 @@ def reply(keys):
 
 
 def as_read(text):
-    """As a text pipe delivers it."""
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """With control characters escaped."""
+    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r", r"\r"))
 
 
 CASES = {

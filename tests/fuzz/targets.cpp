@@ -66,7 +66,7 @@ void read_records(const std::string& input, const std::string& name) {
   const auto reader = data::open_records_in(input, name);
   while (const std::optional<data::RawRecord> raw = reader->next()) {
     try {
-      const data::Record record = data::parse_record(raw->json, {1000});
+      const data::Record record = data::parse_record(*raw, {1000});
       if (const auto* chat = std::get_if<data::Chat>(&record)) data::with_strict_tools(*chat);
     } catch (const data::BadRecord&) {
       continue;

@@ -12,7 +12,7 @@ using test::quoted_json;
 using testing::HasSubstr;
 
 Record parse(const std::string& json, const RecordRules& rules = {100}) {
-  return parse_record(quoted_json(json), rules);
+  return parse_record({.json = quoted_json(json)}, rules);
 }
 
 std::string fate_of(const std::string& json, const RecordRules& rules = {100}) {

@@ -33,7 +33,7 @@ class Targets : public testing::Test {
   std::string marked(const std::string& json, const std::string& loss_scale = "default") {
     config_.loss_scale = loss_scale;
     return test::outcome([&] {
-      const EncodedRecord record = RecordEncoder(config_, model_).encode(test::quoted_json(json));
+      const EncodedRecord record = RecordEncoder(config_, model_).encode({.json = test::quoted_json(json)});
       std::string text = spelled(record.sample);
       for (const Remark& remark : record.remarks) text += " ! " + remark.reason;
       return text;

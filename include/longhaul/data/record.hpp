@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/data/record_reader.hpp"
 #include "longhaul/data/sample.hpp"
 
 namespace longhaul::data {
@@ -64,7 +65,7 @@ struct RecordRules {
 
 // Tells the record's kind from its fields. Throws BadRecord, or InputError for what must not pass unnoticed: a token
 // outside the vocabulary, or a field that would change the training and is not supported.
-Record parse_record(std::string_view json, const RecordRules& rules);
+Record parse_record(const RawRecord& raw, const RecordRules& rules);
 
 // The chat as the strictest templates want it, such as Mistral's: each tool under `function`, and each call and its
 // result tied by an id of nine letters or digits. Nothing for a chat without tools or calls.

@@ -33,7 +33,7 @@ class RecordEncoder {
  public:
   RecordEncoder(const RunConfig& config, const ModelFacts& model);
 
-  EncodedRecord encode(std::string_view json) const;  // throws as parse_record does
+  EncodedRecord encode(const RawRecord& raw) const;  // throws as parse_record does
 
   // What the model is given to continue: a user's turn and the start of the answer, or with use_chat_template: false,
   // the text itself.

@@ -10,11 +10,17 @@
 
 namespace longhaul::data {
 
-// A record as a file holds it. The text is meant to be a JSON object; parsing is left to the threads that tokenize.
+class RawRow;
+
+// A record as a file holds it: text that is meant to be a JSON object, or a row. Parsing is left to the threads that
+// tokenize.
 struct RawRecord {
   std::string json;
   int64_t line = 0;   // where it starts, from 1; in a Parquet file, its row
   std::string fault;  // why a table's row makes no record, if so
+  std::shared_ptr<const RawRow> row;
+
+  size_t bytes() const;
 };
 
 // A place between two records of a file. The default is the file's start.

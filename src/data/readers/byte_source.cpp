@@ -4,16 +4,17 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <locale>
 #include <string_view>
 #include <utility>
 
 #include "longhaul/base/error.hpp"
 
 #include "base/paths.hpp"
-#include "base/utf8.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -152,11 +153,11 @@ class Unzstd : public Unpacker {
   std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
 };
 
-// Half a surrogate pair becomes invalid UTF-8, and so costs its record alone.
+// Keeps the byte-order mark. Half a surrogate pair becomes invalid UTF-8, and so costs its record alone.
 class FromUtf16 : public ByteSource {
  public:
-  FromUtf16(Source wide, std::string name, bool big_endian)
-      : wide_(std::move(wide)), name_(std::move(name)), high_byte_(big_endian ? 0 : 1) {}
+  FromUtf16(Source wide, std::string name, std::endian order)
+      : wide_(std::move(wide)), name_(std::move(name)), order_(order) {}
 
   void read(std::string& piece) override {
     piece.clear();
@@ -170,31 +171,31 @@ class FromUtf16 : public ByteSource {
   }
 
  private:
-  char32_t unit(size_t at) const {
-    const auto byte = [&](size_t index) { return static_cast<char32_t>(static_cast<unsigned char>(pending_[index])); };
-    return byte(at + high_byte_) << 8U | byte(at + 1 - high_byte_);
-  }
+  using Converter = std::codecvt<char16_t, char8_t, std::mbstate_t>;
+  static constexpr size_t kMostBytesOfUnit = 3;
 
   // Returns the number of bytes that make whole characters.
   size_t convert(std::string& out) const {
-    size_t at = 0;
-    for (; at + 2 <= pending_.size(); at += 2) {
-      char32_t code = unit(at);
-      if (code >= 0xD800 && code < 0xDC00) {
-        if (at + 4 > pending_.size()) break;
-        if (const char32_t low = unit(at + 2); low >= 0xDC00 && low < 0xE000) {
-          code = 0x10000 + ((code - 0xD800) << 10U) + (low - 0xDC00);
-          at += 2;
-        }
-      }
-      out += to_utf8(code);
+    std::u16string units(pending_.size() / 2, u'\0');
+    std::memcpy(units.data(), pending_.data(), 2 * units.size());
+    if (order_ != std::endian::native) {
+      for (char16_t& unit : units) unit = std::rotl<uint16_t>(unit, 8);
     }
-    return at;
+    std::u8string text(kMostBytesOfUnit * units.size(), u8'\0');
+    const char16_t *from = units.data(), *const end = from + units.size();
+    char8_t* to = text.data();
+    const auto& converter = std::use_facet<Converter>(std::locale::classic());
+    for (std::mbstate_t state{};
+         converter.out(state, from, end, from, to, text.data() + text.size(), to) == Converter::error; ++from) {
+      to = std::fill_n(to, kMostBytesOfUnit, char8_t{0xFF});
+    }
+    out.assign(text.data(), to);
+    return 2 * (from - units.data());
   }
 
   Source wide_;
   std::string name_, pending_;
-  size_t high_byte_;
+  std::endian order_;
 };
 
 // The first bytes, which the source will give again.
@@ -229,12 +230,9 @@ Source decoded(Source source, const std::string& name) {
   if (start == "\xFF\xFE\0\0"sv || start == "\0\0\xFE\xFF"sv) {
     refuse(name, " is UTF-32; convert it with iconv -f UTF-32 -t UTF-8");
   }
-  // Without a byte-order mark, UTF-16 shows in the zero halves of its first letters.
-  std::string zeros = start;
-  for (char& byte : zeros) byte = byte == '\0' ? '0' : 'x';
-  const bool big_endian = start.starts_with("\xFE\xFF") || zeros == "0x0x";
-  if (!big_endian && !start.starts_with("\xFF\xFE") && zeros != "x0x0") return source;
-  return std::make_unique<FromUtf16>(std::move(source), name, big_endian);
+  if (start.starts_with("\xFF\xFE")) return std::make_unique<FromUtf16>(std::move(source), name, std::endian::little);
+  if (start.starts_with("\xFE\xFF")) return std::make_unique<FromUtf16>(std::move(source), name, std::endian::big);
+  return source;
 }
 
 }  // namespace longhaul::data

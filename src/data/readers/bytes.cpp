@@ -8,7 +8,7 @@ namespace longhaul::data {
 
 void check_record_size(size_t bytes, const std::string& file, int64_t line) {
   if (bytes <= kMaxRecordBytes) return;
-  refuse(file, ':', line, ": the record is larger than ", format_bytes(kMaxRecordBytes), "; split it");
+  refuse(file, ':', line, ": the record is larger than the limit of ", format_bytes(kMaxRecordBytes), "; split it");
 }
 
 Bytes::Bytes(std::unique_ptr<ByteSource> source, std::string name)

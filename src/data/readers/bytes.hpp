@@ -12,7 +12,9 @@
 
 namespace longhaul::data {
 
-constexpr size_t kMaxRecordBytes = size_t{1} << 30U;
+// Tokenizing a record can take 50 times its size. Prose of this size has some 15 million tokens.
+constexpr size_t kMaxRecordBytes = size_t{64} << 20U;
+constexpr int kMaxNesting = 200;  // of a record: copying and printing JSON recurse
 constexpr std::string_view kBlanks = " \t\r\n";
 
 inline bool is_line_end(int byte) { return byte == '\n' || byte == '\r'; }

@@ -2,153 +2,147 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdint>
-#include <map>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "base/utf8.hpp"
 #include "data/readers/bytes.hpp"
-#include "data/readers/json_text.hpp"
+#include "data/records/fields.hpp"
 
 namespace longhaul::data {
 namespace {
 
-bool is_among(char byte, std::string_view bytes) { return bytes.find(byte) != std::string_view::npos; }
+template <class Number, class... Base>
+bool read_whole(std::string_view word, Number& number, Base... base) {
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number, base...);
+  return error == std::errc() && end == word.data() + word.size();
+}
 
 // Each step returns whether the text can go on as a literal.
-class Translator {
+class LiteralReader {
  public:
-  explicit Translator(std::string_view cell) : rest_(cell) {}
+  explicit LiteralReader(std::string_view cell) : rest_(cell) {}
 
-  std::optional<std::string> run() && {
-    skip_blanks();
-    if (!rest_.starts_with('[') && !rest_.starts_with('{')) return std::nullopt;
-    while (!rest_.empty() && step()) {
-      skip_blanks();
-      if (depth_ == 0) return rest_.empty() ? std::optional(std::move(out_)) : std::nullopt;
-    }
-    return std::nullopt;
+  Json read() && {
+    skip_any(kBlanks);
+    Json value;
+    if (!(rest_.starts_with('[') || rest_.starts_with('{')) || !read_value(value, 1)) return {};
+    skip_any(kBlanks);
+    return rest_.empty() ? std::move(value) : Json();
   }
 
  private:
-  void skip_blanks() { rest_.remove_prefix(std::min(rest_.find_first_not_of(kBlanks), rest_.size())); }
-
-  char take() {
-    const char byte = rest_.front();
-    rest_.remove_prefix(1);
-    return byte;
+  std::string_view take(size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    return taken;
   }
 
-  bool skip(std::string_view word) {
-    if (!rest_.starts_with(word)) return false;
-    rest_.remove_prefix(word.size());
-    return true;
+  void skip_any(std::string_view bytes) { take(rest_.find_first_not_of(bytes)); }
+
+  bool skip(std::string_view word) { return rest_.starts_with(word) && !take(word.size()).empty(); }
+
+  // NumPy leaves commas out, so they count as blanks.
+  bool skip_to(std::string_view sign) {
+    skip_any(" \t\r\n,");
+    return skip(sign);
   }
 
-  bool step() {
-    // NumPy leaves commas out, so they are all dropped and written anew.
-    if (skip(",")) return true;
-    if (skip(":")) {
-      out_ += ':';
-      return true;
-    }
-    if (skip("dtype=")) {
-      rest_.remove_prefix(std::min(rest_.find(')'), rest_.size()));
-      return true;
-    }
+  bool read_value(Json& value, int depth) {
+    skip_any(kBlanks);
+    if (rest_.empty() || depth > kMaxNesting) return false;
+    if (skip("[")) return read_list(value, "]", depth);
+    if (skip("(")) return read_list(value, ")", depth);
+    if (skip("{")) return read_object(value, depth);
     if (skip("array(")) {
-      open_.push_back('a');
-      return true;
+      if (!read_value(value, depth + 1)) return false;
+      if (skip_to("dtype=")) take(rest_.find(')'));
+      return skip(")");
     }
-    if (is_among(rest_.front(), "]})")) return close(take());
-    if (!out_.empty() && !is_among(out_.back(), "[{:")) out_ += ',';
-    if (is_among(rest_.front(), "[{(")) {
-      open_.push_back(take());
-      out_ += open_.back() == '{' ? '{' : '[';
-      ++depth_;
-      return true;
-    }
-    return is_among(rest_.front(), "\"'") ? copy_string(take()) : copy_word();
+    if (!rest_.starts_with('"') && !rest_.starts_with('\'')) return read_word(value);
+    value = "";
+    return read_string(value.get_ref<std::string&>());
   }
 
-  bool close(char bracket) {
-    const char opened = open_.back();
-    open_.pop_back();
-    if (opened == 'a') return bracket == ')';
-    --depth_;
-    out_ += opened == '{' ? '}' : ']';
-    return bracket == (opened == '(' ? ')' : out_.back());
-  }
-
-  bool copy_word() {
-    static const std::map<std::string_view, std::string_view> words{
-        {"true", "true"}, {"True", "true"}, {"false", "false"}, {"False", "false"},
-        {"null", "null"}, {"None", "null"}, {"nan", "null"},    {"NaN", "null"}};
-    const std::string_view word = rest_.substr(0, rest_.find_first_of(" \t\r\n,:]})"));
-    rest_.remove_prefix(word.size());
-    if (const auto known = words.find(word); known != words.end()) {
-      out_ += known->second;
-      return true;
+  bool read_list(Json& list, std::string_view closing, int depth) {
+    list = Json::array();
+    while (!skip_to(closing)) {
+      if (!read_value(list.emplace_back(), depth + 1)) return false;
     }
-    double number = 0;
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-    if (error != std::errc() || end != word.data() + word.size() || !is_among(word.back(), "0123456789.")) return false;
-    out_.append(word).append(word.ends_with('.') ? "0" : "");
     return true;
   }
 
-  bool copy_string(char quote) {
-    std::string text;
-    while (!rest_.empty()) {
-      const char byte = take();
-      if (byte == quote) {
-        append_json_string(out_, text);
-        return true;
-      }
-      if (byte != '\\') {
-        text += byte;
-      } else if (rest_.empty() || !copy_escape(take(), text)) {
-        return false;
-      }
+  bool read_object(Json& object, int depth) {
+    std::vector<JsonMember> members;
+    while (!skip_to("}")) {
+      auto& [name, value] = members.emplace_back();
+      if (!read_string(name) || !skip_to(":") || !read_value(value, depth + 1)) return false;
     }
-    return false;
-  }
-
-  bool copy_escape(char letter, std::string& text) {
-    constexpr std::string_view kLetters = "bfnrt\\/\"'", kMeanings = "\b\f\n\r\t\\/\"'";
-    if (const size_t at = kLetters.find(letter); at != std::string_view::npos) {
-      text += kMeanings[at];
-      return true;
-    }
-    if (!is_among(letter, "xuU")) return false;
-    const size_t wide = letter == 'u' ? 4 : 8;
-    std::optional<uint32_t> code = take_hex(letter == 'x' ? 2 : wide);
-    if (code && *code >= 0xD800 && *code < 0xDC00) {
-      const std::optional<uint32_t> low = skip("\\u") ? take_hex(4) : std::nullopt;
-      if (!low || *low < 0xDC00 || *low >= 0xE000) return false;
-      code = 0x10000 + ((*code - 0xD800) << 10U) + (*low - 0xDC00);
-    }
-    if (!code || *code > 0x10FFFF) return false;
-    text += to_utf8(*code);
+    object = json_object_of(members);
     return true;
   }
 
-  std::optional<uint32_t> take_hex(size_t digits) {
-    uint32_t value = 0;
-    if (rest_.size() < digits) return std::nullopt;
-    const std::string_view hex = rest_.substr(0, digits);
-    if (std::from_chars(hex.data(), hex.data() + hex.size(), value, 16).ptr != hex.data() + digits) return std::nullopt;
-    rest_.remove_prefix(digits);
-    return value;
+  bool read_word(Json& value) {
+    const std::string_view word = take(rest_.find_first_of(" \t\r\n,:]})"));
+    double real = 0;
+    if (int64_t whole = 0; read_whole(word, whole)) {
+      value = whole;
+    } else if (word == "true" || word == "True" || word == "false" || word == "False") {
+      value = word.size() == 4;
+    } else if (read_whole(word, real) && std::isfinite(real)) {
+      const bool is_long_integer = word.find_first_of(".eE") == std::string_view::npos;
+      value = is_long_integer ? records::parse_json(word, "a cell") : Json(real);
+    } else {
+      return word == "null" || word == "None" || word == "nan" || word == "NaN";
+    }
+    return true;
+  }
+
+  bool read_string(std::string& text) {
+    const std::string_view quote = take(1);
+    if (quote != "\"" && quote != "'") return false;
+    const auto is_special = [&](char byte) { return byte == quote.front() || byte == '\\'; };
+    while (true) {
+      text += take(std::ranges::find_if(rest_, is_special) - rest_.begin());
+      if (skip(quote)) return true;
+      if (rest_.empty() || !read_escapes(text)) return false;
+    }
+  }
+
+  bool read_escapes(std::string& text) {
+    if (skip("\\'")) {
+      text += '\'';
+      return true;
+    }
+    if (skip("\\x")) return read_code(2, text);
+    if (skip("\\U")) return read_code(8, text);
+    // Python shares the others with JSON. Those in a row are read together, since two may make one character.
+    size_t size = 0;
+    while (size + 1 < rest_.size() && rest_[size] == '\\' && !std::ranges::count("'xU", rest_[size + 1])) {
+      size += rest_[size + 1] == 'u' ? 6 : 2;
+    }
+    const Json meant = json_or_null_from(std::string("\"").append(take(size)).append("\""));
+    if (size == 0 || !meant.is_string()) return false;
+    text += meant.get_ref<const std::string&>();
+    return true;
+  }
+
+  bool read_code(size_t digits, std::string& text) {
+    uint32_t code = 0;
+    if (!read_whole(take(digits), code, 16)) return false;
+    const std::string character = to_utf8(code);
+    text += character;
+    return !character.empty() && !first_invalid_byte(character);
   }
 
   std::string_view rest_;
-  std::string out_, open_;  // `open_` holds the open brackets, and an a for each "array("
-  int64_t depth_ = 0;
 };
 
 }  // namespace
 
-std::optional<std::string> list_cell_as_json(std::string_view cell) { return Translator(cell).run(); }
+Json list_in_cell(std::string_view cell) { return LiteralReader(cell).read(); }
 
 }  // namespace longhaul::data

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <string>
 #include <string_view>
+
+#include "base/json.hpp"
 
 namespace longhaul::data {
 
-// The JSON for a cell that holds a list or an object as JSON, or as Python or NumPy print them; nothing for any other.
-// Its brackets balance, and the rest of its grammar is left to the record's parser.
-std::optional<std::string> list_cell_as_json(std::string_view cell);
+// The list or object that a cell holds as JSON, or as Python or NumPy print them; null for any other cell.
+Json list_in_cell(std::string_view cell);
 
 }  // namespace longhaul::data

@@ -11,7 +11,6 @@
 #include <arrow/scalar.h>
 #include <arrow/util/float16.h>
 #include <arrow/util/io_util.h>
-#include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 #include <parquet/file_reader.h>
@@ -21,11 +20,15 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <exception>
 #include <system_error>
 #include <utility>
 
 #include "base/paths.hpp"
-#include "data/readers/json_text.hpp"
+#include "base/utf8.hpp"
+#include "data/readers/raw_row.hpp"
+#include "data/records/fields.hpp"
+
 
 namespace longhaul::data {
 namespace {
@@ -33,93 +36,96 @@ namespace {
 constexpr int64_t kBatchRows = 256;
 constexpr int64_t kReadBytes = int64_t{1} << 20U;
 
-// Writes Arrow values as JSON. Parquet gives every object the fields of all, so those that hold null are left out.
-class JsonWriter {
+class ParquetRow : public RawRow {
  public:
-  JsonWriter(RawRecord& record, const std::string& file) : out_(record.json), file_(file), row_(record.line) {}
+  ParquetRow(Json fields, size_t bytes, std::exception_ptr fault)
+      : fields_(std::move(fields)), bytes_(bytes), fault_(std::move(fault)) {}
 
-  void member(std::string_view name, const arrow::Array& array, int64_t at, int depth) {
-    if (array.IsNull(at)) return;
-    append_json_name(out_, name);
-    value(array, at, depth);
+  Json fields() const override {
+    if (fault_) std::rethrow_exception(fault_);
+    return fields_;
+  }
+
+  size_t bytes() const override { return bytes_; }
+
+ private:
+  Json fields_;
+  size_t bytes_;
+  std::exception_ptr fault_;
+};
+
+// Copies one row out of a batch, which a shuffle buffer could not afford to keep. Parquet gives every object the fields
+// of all, so those that hold null are left out.
+class RowCopier {
+ public:
+  RowCopier(const std::string& file, int64_t row) : file_(file), row_(row) {}
+
+  std::shared_ptr<const RawRow> copy(const arrow::RecordBatch& batch, const std::vector<std::string>& names,
+                                     int64_t at) {
+    std::vector<JsonMember> members;
+    std::exception_ptr fault;
+    try {
+      for (int field = 0; field < batch.num_columns(); ++field) {
+        if (!names[field].empty()) add_member(members, names[field], *batch.column(field), at, 1);
+      }
+    } catch (const BadRecord&) {
+      fault = std::current_exception();
+    }
+    return std::make_shared<const ParquetRow>(json_object_of(members), bytes_, fault);
   }
 
  private:
+  static constexpr size_t kBytesOfValue = 4;  // about what a number takes as text
+
   template <class Array>
   static const Array& as(const arrow::Array& array) {
     return static_cast<const Array&>(array);
   }
 
-  void value(const arrow::Array& array, int64_t at, int depth) {
-    if (depth > kMaxNesting) refuse(file_, ':', row_, ": nested more than ", kMaxNesting, " levels deep");
-    check_record_size(out_.size(), file_, row_);
-    if (array.IsNull(at)) {
-      out_ += "null";
-    } else if (!append_number(array, at) && !append_text(array, at) && !append_nested(array, at, depth + 1)) {
-      append_json_string(out_, array.GetScalar(at).ValueOr(arrow::MakeScalar(""))->ToString());  // times, decimals
-    }
+  static std::string printed(const arrow::Array& array, int64_t at) {
+    return array.GetScalar(at).ValueOr(arrow::MakeScalar(""))->ToString();
   }
 
-  template <class Number>
-  bool number(Number value) {
-    std::array<char, 32> digits{};
-    if (std::isfinite(value)) {
-      out_.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
-    } else {
-      out_ += "null";
-    }
-    return true;
+  void count(size_t bytes) { check_record_size(bytes_ += bytes, file_, row_); }
+
+  void add_member(std::vector<JsonMember>& members, const std::string& name, const arrow::Array& array, int64_t at,
+                  int depth) {
+    if (array.IsNull(at)) return;
+    count(name.size());
+    require_utf8(name);
+    members.emplace_back(name, value(array, at, depth));
   }
 
-  bool append_number(const arrow::Array& array, int64_t at) {
+  Json value(const arrow::Array& array, int64_t at, int depth) {
     using arrow::Type;
+    if (depth > kMaxNesting) refuse(file_, ':', row_, ": nested more than ", kMaxNesting, " levels deep");
+    count(kBytesOfValue);
+    if (array.IsNull(at)) return nullptr;
     switch (array.type_id()) {
       case Type::BOOL:
-        out_ += as<arrow::BooleanArray>(array).Value(at) ? "true" : "false";
-        return true;
+        return as<arrow::BooleanArray>(array).Value(at);
       case Type::INT8:
-        return number(as<arrow::Int8Array>(array).Value(at));
+        return as<arrow::Int8Array>(array).Value(at);
       case Type::INT16:
-        return number(as<arrow::Int16Array>(array).Value(at));
+        return as<arrow::Int16Array>(array).Value(at);
       case Type::INT32:
-        return number(as<arrow::Int32Array>(array).Value(at));
+        return as<arrow::Int32Array>(array).Value(at);
       case Type::INT64:
-        return number(as<arrow::Int64Array>(array).Value(at));
+        return as<arrow::Int64Array>(array).Value(at);
       case Type::UINT8:
-        return number(as<arrow::UInt8Array>(array).Value(at));
+        return as<arrow::UInt8Array>(array).Value(at);
       case Type::UINT16:
-        return number(as<arrow::UInt16Array>(array).Value(at));
+        return as<arrow::UInt16Array>(array).Value(at);
       case Type::UINT32:
-        return number(as<arrow::UInt32Array>(array).Value(at));
+        return as<arrow::UInt32Array>(array).Value(at);
       case Type::UINT64:
-        return number(as<arrow::UInt64Array>(array).Value(at));
+        return as<arrow::UInt64Array>(array).Value(at);
       case Type::HALF_FLOAT:
-        return number(arrow::util::Float16::FromBits(as<arrow::HalfFloatArray>(array).Value(at)).ToFloat());
+        return real(arrow::util::Float16::FromBits(as<arrow::HalfFloatArray>(array).Value(at)).ToFloat());
       case Type::FLOAT:
-        return number(as<arrow::FloatArray>(array).Value(at));
+        return real(as<arrow::FloatArray>(array).Value(at));
       case Type::DOUBLE:
-        return number(as<arrow::DoubleArray>(array).Value(at));
-      default:
-        return false;
-    }
-  }
-
-  bool text(std::string_view value) {
-    check_record_size(out_.size() + value.size(), file_, row_);
-    append_json_string(out_, value);
-    return true;
-  }
-
-  // Some writers do not mark strings as such. Other bytes, such as an image's, are only counted.
-  bool bytes(std::string_view value) {
-    if (arrow::util::ValidateUTF8(value)) return text(value);
-    out_ += str(R"({"bytes":)", value.size(), '}');
-    return true;
-  }
-
-  bool append_text(const arrow::Array& array, int64_t at) {
-    using arrow::Type;
-    switch (array.type_id()) {
+        return real(as<arrow::DoubleArray>(array).Value(at));
       case Type::STRING:
         return text(as<arrow::StringArray>(array).GetView(at));
       case Type::LARGE_STRING:
@@ -134,77 +140,88 @@ class JsonWriter {
         return bytes(as<arrow::BinaryViewArray>(array).GetView(at));
       case Type::FIXED_SIZE_BINARY:
         return bytes(as<arrow::FixedSizeBinaryArray>(array).GetView(at));
+      case Type::LIST:
+        return list(as<arrow::ListArray>(array), at, depth + 1);
+      case Type::LARGE_LIST:
+        return list(as<arrow::LargeListArray>(array), at, depth + 1);
+      case Type::FIXED_SIZE_LIST:
+        return list(as<arrow::FixedSizeListArray>(array), at, depth + 1);
+      case Type::STRUCT:
+        return object(as<arrow::StructArray>(array), at, depth + 1);
+      case Type::MAP:
+        return map(as<arrow::MapArray>(array), at, depth + 1);
+      case Type::EXTENSION:
+        return extension(as<arrow::ExtensionArray>(array), at, depth + 1);
+      case Type::DICTIONARY:
+        return entry(as<arrow::DictionaryArray>(array), at, depth + 1);
       default:
-        return false;
+        return text(printed(array, at));  // times, decimals
     }
+  }
+
+  // A column of whole numbers becomes one of reals when a single value is missing or is a real.
+  static Json real(double number) {
+    if (!std::isfinite(number)) return nullptr;
+    return number == std::trunc(number) && std::abs(number) < 0x1p53 ? Json(static_cast<int64_t>(number))
+                                                                     : Json(number);
+  }
+
+  // By its shortest digits, so that 0.1 stays 0.1 when a template prints it.
+  static Json real(float number) {
+    std::array<char, 32> digits{};
+    double widened = number;
+    std::from_chars(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr, widened);
+    return real(widened);
+  }
+
+  Json text(std::string_view content) {
+    count(content.size());
+    require_utf8(content);
+    return content;
+  }
+
+  // Some writers do not mark strings as such. Other bytes, such as an image's, are only counted.
+  Json bytes(std::string_view content) {
+    return first_invalid_byte(content) ? Json{{"bytes", content.size()}} : text(content);
   }
 
   template <class List>
-  bool list(const List& lists, int64_t at, int depth) {
-    out_ += '[';
+  Json list(const List& lists, int64_t at, int depth) {
+    Json items = Json::array();
     for (int64_t index = 0; index < lists.value_length(at); ++index) {
-      if (index > 0) out_ += ',';
-      value(*lists.values(), lists.value_offset(at) + index, depth);
+      items.push_back(value(*lists.values(), lists.value_offset(at) + index, depth));
     }
-    out_ += ']';
-    return true;
+    return items;
   }
 
-  bool object(const arrow::StructArray& objects, int64_t at, int depth) {
-    out_ += '{';
+  Json object(const arrow::StructArray& objects, int64_t at, int depth) {
+    std::vector<JsonMember> members;
     for (int field = 0; field < objects.num_fields(); ++field) {
-      member(objects.type()->field(field)->name(), *objects.field(field), at, depth);
+      add_member(members, objects.type()->field(field)->name(), *objects.field(field), at, depth);
     }
-    out_ += '}';
-    return true;
+    return json_object_of(members);
   }
 
-  bool map(const arrow::MapArray& maps, int64_t at, int depth) {
-    out_ += '{';
+  Json map(const arrow::MapArray& maps, int64_t at, int depth) {
+    std::vector<JsonMember> members;
     for (int64_t index = maps.value_offset(at); index < maps.value_offset(at + 1); ++index) {
-      member(maps.keys()->GetScalar(index).ValueOr(arrow::MakeScalar(""))->ToString(), *maps.items(), index, depth);
+      add_member(members, printed(*maps.keys(), index), *maps.items(), index, depth);
     }
-    out_ += '}';
-    return true;
+    return json_object_of(members);
   }
 
-  bool extension(const arrow::ExtensionArray& array, int64_t at, int depth) {
-    const arrow::Array& stored = *array.storage();
-    if (array.extension_type()->extension_name() == "arrow.json" && stored.type_id() == arrow::Type::STRING) {
-      out_ += as<arrow::StringArray>(stored).GetView(at);
-    } else {
-      value(stored, at, depth);
-    }
-    return true;
+  Json extension(const arrow::ExtensionArray& array, int64_t at, int depth) {
+    Json stored = value(*array.storage(), at, depth);
+    return array.extension_type()->extension_name() == "arrow.json" ? records::unquoted(stored, "") : std::move(stored);
   }
 
-  bool append_nested(const arrow::Array& array, int64_t at, int depth) {
-    using arrow::Type;
-    switch (array.type_id()) {
-      case Type::LIST:
-        return list(as<arrow::ListArray>(array), at, depth);
-      case Type::LARGE_LIST:
-        return list(as<arrow::LargeListArray>(array), at, depth);
-      case Type::FIXED_SIZE_LIST:
-        return list(as<arrow::FixedSizeListArray>(array), at, depth);
-      case Type::STRUCT:
-        return object(as<arrow::StructArray>(array), at, depth);
-      case Type::MAP:
-        return map(as<arrow::MapArray>(array), at, depth);
-      case Type::EXTENSION:
-        return extension(as<arrow::ExtensionArray>(array), at, depth);
-      case Type::DICTIONARY:
-        value(*as<arrow::DictionaryArray>(array).dictionary(), as<arrow::DictionaryArray>(array).GetValueIndex(at),
-              depth);
-        return true;
-      default:
-        return false;
-    }
+  Json entry(const arrow::DictionaryArray& array, int64_t at, int depth) {
+    return value(*array.dictionary(), array.GetValueIndex(at), depth);
   }
 
-  std::string& out_;
   const std::string& file_;
   int64_t row_;
+  size_t bytes_ = 0;
 };
 
 // Decodes a batch of rows at a time, from the row group that holds the position on.
@@ -212,7 +229,6 @@ class ParquetReader : public RecordReader {
  public:
   ParquetReader(const std::filesystem::path& file, ReadPosition from, const Columns& columns)
       : name_(file.string()), row_(from.offset) {
-    arrow::util::InitializeUTF8();
     guarded([&] {
       open();
       std::shared_ptr<arrow::Schema> schema;
@@ -235,14 +251,8 @@ class ParquetReader : public RecordReader {
       if (!batches_ && group_ == groups_) return std::nullopt;
       guarded([&] { read_batch(); });
     }
-    RawRecord record{"{", ++row_};
-    JsonWriter writer(record, name_);
-    for (int field = 0; field < batch_->num_columns(); ++field) {
-      if (!fields_[field].empty()) writer.member(fields_[field], *batch_->column(field), at_, 1);
-    }
-    record.json += '}';
-    ++at_;
-    return record;
+    ++row_;
+    return RawRecord{.line = row_, .row = RowCopier(name_, row_).copy(*batch_, fields_, at_++)};
   }
 
   ReadPosition position() const override { return {row_, row_ + 1}; }

@@ -8,16 +8,12 @@
 
 namespace longhaul::data {
 
-// What the column of this plain name holds, as far as records are concerned.
-enum class ColumnKind { unused, text, list };
-ColumnKind column_kind(std::string_view name);
-
 struct TableHeader {
   char separator = ',';
   int64_t line = 0;
-  int64_t known = 0, filled = 0, cells = 0;  // cells that name a field of records; that are not blank; all
-  int64_t line_before = 0;                   // of the row above it that is not blank; 0 if there is none
-  bool lone = false;                         // only its first cell is filled
+  int64_t known = 0, filled = 0;  // cells that name a field of records; that are not blank
+  bool is_first_row = true;
+  std::string doubt;  // how else the file can be read, and the fix; empty if this row is surely the header
 };
 
 // The first row that names a field of records under some separator, or else the first row. `start` is the beginning of

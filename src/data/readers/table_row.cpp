@@ -38,6 +38,7 @@ class RowParser {
       if (more) bytes_.take();
     }
     bytes_.take_line_end();
+    row_.next_line = bytes_.line();
     if (unspace && row_.spaced) {
       for (const size_t at : spaced_cells) row_.cells[at].erase(0, 1);
     }
@@ -83,6 +84,7 @@ class RowParser {
     copy_to_separator(after);
     if (is_blank_cell(after)) {
       cell = std::move(inside);
+      row_.has_quoted_cell = true;
       return;
     }
     if (inside.ends_with('\\')) stop(R"(a quote inside a cell is written as \"; write it as "")");
@@ -110,6 +112,21 @@ std::optional<TableRow> read_table_row(Bytes& bytes, char separator, bool unspac
     if (!row.fault.empty() || !std::ranges::all_of(row.cells, is_blank_cell)) return row;
   }
   return std::nullopt;
+}
+
+std::vector<TableRow> rows_at_start(std::string_view start, char separator, size_t most) {
+  std::vector<TableRow> rows;
+  Bytes bytes(memory_source(std::string(start)), "");
+  try {
+    while (rows.size() < most) {
+      std::optional<TableRow> row = read_table_row(bytes, separator);
+      if (!row) break;
+      rows.push_back(std::move(*row));
+    }
+  } catch (const InputError&) {
+    return rows;  // the separator is another, or `start` ends inside a row
+  }
+  return rows;
 }
 
 }  // namespace longhaul::data

@@ -1,26 +1,25 @@
 #include <utility>
 
 #include "data/readers/formats.hpp"
-#include "data/readers/json_text.hpp"
+#include "data/readers/raw_row.hpp"
 
 namespace longhaul::data {
 namespace {
 
 class TextReader : public RecordReader {
  public:
-  TextReader(Bytes bytes, std::string field) : bytes_(std::move(bytes)), field_(std::move(field)) {}
+  TextReader(Bytes bytes, std::string field)
+      : bytes_(std::move(bytes)),
+        column_(std::make_shared<const std::vector<Column>>(1, Column{.name = std::move(field)})) {}
 
   std::optional<RawRecord> next() override {
     while (bytes_.peek() != Bytes::kEnd) {
-      RawRecord record{"{", bytes_.line()};
-      text_.clear();
-      bytes_.copy_line(text_, record.line);
+      const int64_t line = bytes_.line();
+      std::vector<std::string> cells(1);
+      bytes_.copy_line(cells.front(), line);
       bytes_.take_line_end();
-      if (text_.find_first_not_of(kBlanks) == std::string::npos) continue;
-      append_json_name(record.json, field_);
-      append_json_string(record.json, text_);
-      record.json += '}';
-      return record;
+      if (cells.front().find_first_not_of(kBlanks) == std::string::npos) continue;
+      return RawRecord{.line = line, .row = row_of_cells(column_, std::move(cells))};
     }
     return std::nullopt;
   }
@@ -29,7 +28,7 @@ class TextReader : public RecordReader {
 
  private:
   Bytes bytes_;
-  std::string field_, text_;
+  std::shared_ptr<const std::vector<Column>> column_;
 };
 
 }  // namespace

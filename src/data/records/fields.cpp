@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/readers/json_text.hpp"
+#include "data/readers/bytes.hpp"
 
 namespace longhaul::data::records {
 namespace {
@@ -44,7 +44,7 @@ bool is_named(std::string_view key, std::string_view name) {
 
 Json parse_json(std::string_view text, std::string_view field) {
   try {
-    return Json::parse(standard_json(text));
+    return json_from(standard_json(text));
   } catch (const Json::exception& error) {
     std::string_view why = error.what();
     if (why.find("ill-formed UTF-8") != std::string_view::npos) throw BadRecord("not UTF-8", "save the file as UTF-8");

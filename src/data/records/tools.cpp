@@ -99,11 +99,11 @@ Json listed_calls(const Json& given) {
 std::optional<Chat> with_strict_tools(const Chat& chat) {
   if (!chat.needs.contains("tools") && !chat.needs.contains("tool_calls")) return std::nullopt;
   Chat strict = chat;
-  Json messages = Json::parse(chat.messages);
+  Json messages = json_from(chat.messages);
   records::tie_calls_to_results(messages, Hasher().field(chat.messages).hex());
   strict.messages = messages.dump();
   if (chat.tools.empty()) return strict;
-  Json tools = Json::parse(chat.tools);
+  Json tools = json_from(chat.tools);
   for (Json& tool : tools) tool = records::under_function(tool);
   strict.tools = tools.dump();
   return strict;

@@ -18,7 +18,7 @@ void KeptRecords::encode_more() {
       std::optional<FileRecord> record = buffer_.next();
       if (!record) break;
       place.share_after = buffer_.share_given();
-      bytes += record->raw.json.size() + sizeof(Item);
+      bytes += record->raw.bytes() + sizeof(Item);
       items_.push_back({std::move(*record), std::move(place)});
     }
   } catch (...) {

@@ -144,6 +144,7 @@ bool Merger::take_whole(std::string_view word, std::vector<Symbol>& symbols) con
 // A symbol for each byte or character. One that the model cannot express, even as unknown, is left out.
 void Merger::spell(std::string_view word, std::vector<Symbol>& symbols) const {
   const auto byte_id = [&](char byte) { return byte_ids_[static_cast<unsigned char>(byte)]; };
+  symbols.reserve(word.size());  // growing would take up to three times the room for a huge word
   std::optional<Span> unknown;
   const auto flush_unknown = [&] {
     if (unknown) symbols.push_back({unknown_, *unknown});

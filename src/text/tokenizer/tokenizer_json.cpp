@@ -4,14 +4,23 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "base/json_builder.hpp"
 #include "base/paths.hpp"
 #include "text/tokenizer/description.hpp"
 
 namespace longhaul::text::bpe {
 namespace {
 
+void check_token_id(const std::string& token, const Json& id) {
+  constexpr int64_t max_id = 1 << 24;
+  if (id.is_number_unsigned() && id.get<uint64_t>() <= max_id) return;
+  const bool is_too_large = id.is_number() && id.get<double>() > max_id;
+  refuse("the token '", token, "' has the id ", id.dump(),
+         is_too_large ? str(", past the limit of ", with_commas(max_id)) : ", which is no whole number from 0");
+}
+
 // Takes the parser's events. The vocab and the merges go straight into their lists: as JSON values they would take
-// many times the memory, and an ordered object's keys take quadratic time.
+// many times the memory.
 class Reader {
  public:
   explicit Reader(Description& description) : out_(description) {}
@@ -23,8 +32,8 @@ class Reader {
   static bool binary(Json::binary_t& /*value*/) { return false; }
 
   bool number_unsigned(uint64_t value) {
-    constexpr uint64_t max_id = 1U << 24U;
-    if (table_ != Table::vocab || value > max_id) return scalar(value);
+    if (table_ != Table::vocab) return scalar(value);
+    check_token_id(key_, value);
     out_.entries.emplace_back(key_, static_cast<int32_t>(value));
     return true;
   }
@@ -44,73 +53,72 @@ class Reader {
 
   bool key(std::string& name) {
     key_ = name;
-    return true;
+    return table_ != Table::none || rest_.key(name);
   }
 
-  bool start_object(size_t /*size*/) {
+  bool start_object(size_t size) {
     if (opens_table("vocab")) {
       table_ = Table::vocab;
     } else {
-      const bool is_model = open_.size() == 1 && key_ == "model";
-      open_.push_back(&place(Json::object()));
-      if (open_.size() == 2) in_model_ = is_model;
+      refuse_in_table();
+      if (rest_.depth() == 1) in_model_ = key_ == "model";
+      rest_.start_object(size);
     }
     return true;
   }
 
-  bool start_array(size_t /*size*/) {
+  bool start_array(size_t size) {
     if (table_ == Table::merges) {
       table_ = Table::pair;
       pair_.clear();
     } else if (opens_table("merges")) {
       table_ = Table::merges;
     } else {
-      open_.push_back(&place(Json::array()));
+      refuse_in_table();
+      if (rest_.depth() == 1) in_model_ = false;
+      rest_.start_array(size);
     }
     return true;
   }
 
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
+  bool end_object() { return table_ == Table::none ? rest_.end_object() : close_table(); }
+  bool end_array() { return table_ == Table::none ? rest_.end_array() : close_table(); }
 
   static bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) {
     refuse("not valid JSON: ", error.what());
   }
 
+  Json take_rest() { return rest_.take(); }
+
  private:
   enum class Table { none, vocab, merges, pair };
 
   bool opens_table(std::string_view name) const {
-    return table_ == Table::none && in_model_ && open_.size() == 2 && key_ == name;
+    return table_ == Table::none && in_model_ && rest_.depth() == 2 && key_ == name;
   }
 
   bool scalar(Json value) {
-    place(std::move(value));
-    return true;
+    if (table_ == Table::vocab) check_token_id(key_, value);
+    refuse_in_table();
+    return rest_.add(std::move(value));
   }
 
-  Json& place(Json value) {
-    if (table_ == Table::vocab) refuse("the token '", key_, "' has the id ", value.dump());
+  void refuse_in_table() const {
+    if (table_ == Table::vocab) refuse("the token '", key_, "' has a list or an object for its id");
     if (table_ != Table::none) refuse("merge ", out_.merges.size() + 1, " is not two tokens");
-    if (open_.empty()) return out_.json = std::move(value);
-    Json& parent = *open_.back();
-    return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
   }
 
-  bool close() {
+  bool close_table() {
     if (table_ == Table::pair) {
       if (pair_.size() != 2) refuse("merge ", out_.merges.size() + 1, " is not two tokens");
       out_.merges.emplace_back(std::move(pair_[0]), std::move(pair_[1]));
-    } else if (table_ == Table::none) {
-      open_.pop_back();
-      in_model_ = in_model_ && open_.size() >= 2;
     }
     table_ = table_ == Table::pair ? Table::merges : Table::none;
     return true;
   }
 
   Description& out_;
-  std::vector<Json*> open_;
+  JsonBuilder rest_;  // all but the tables, which are null in it
   std::string key_;
   bool in_model_ = false;
   Table table_ = Table::none;
@@ -125,6 +133,7 @@ Description read_tokenizer_json(const std::filesystem::path& file) {
   Description description;
   Reader reader(description);
   Json::sax_parse(in, &reader);
+  description.json = reader.take_rest();
   const Json& type = member(description.json.at("model"), "type");  // the oldest files state none
   if (!type.is_null() && type != "BPE") refuse("the model ", type.dump(), " is not supported, only BPE");
   if (description.entries.empty()) refuse("the model has no BPE vocab");

@@ -106,10 +106,14 @@ std::vector<AddedToken> special_tokens(Json settings) {
 }
 
 std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, const Json& stated, const Json& json) {
-  Json settings = default_tokens(kind);
-  settings.update(stated);
-  const bool settings_list_tokens = settings.contains("added_tokens_decoder");
-  if (!settings_list_tokens) settings.update(read_json_if_present(directory / "special_tokens_map.json"));
+  const bool settings_list_tokens = stated.contains("added_tokens_decoder");
+  const Json older =
+      settings_list_tokens ? Json::object() : read_json_if_present(directory / "special_tokens_map.json");
+  std::vector<JsonMember> members;
+  for (const Json& layer : {default_tokens(kind), stated, older}) {
+    for (const auto& [key, value] : layer.items()) members.emplace_back(key, value);
+  }
+  const Json settings = json_object_of(members);
   const std::vector<AddedToken> specials = special_tokens(settings);
 
   std::map<int64_t, AddedToken> by_id;
@@ -123,9 +127,9 @@ std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, cons
     }
   } else {
     const Json listed = read_json_if_present(directory / "added_tokens.json");
-    for (const auto& [content, id] : listed.items()) {
-      by_id[id] = added_token(content, std::ranges::count(specials, content, &AddedToken::content) > 0);
-    }
+    std::set<std::string_view> special;
+    for (const AddedToken& token : specials) special.insert(token.content);
+    for (const auto& [content, id] : listed.items()) by_id[id] = added_token(content, special.contains(content));
     for (const Json& token : member(json, "added_tokens")) by_id[token.at("id")] = added_token(token, false);
   }
 
