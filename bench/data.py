@@ -66,6 +66,7 @@ class Prepared:
 def prepare(model: Path, dataset: Path, **keys: object) -> Prepared:
     """The whole command, from its start to the synced cache file."""
     cache = dataset.with_name("cache")
+    keys |= dict(global_batch_size=16, max_dropped_share=1)  # rows of the full length, whatever the scale
     command = ["longhaul", "prepare", *flags(dict(model=model, dataset=dataset, cache_dir=cache) | keys)]
     start = time.perf_counter()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

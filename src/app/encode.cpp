@@ -98,7 +98,12 @@ ExitCode encode(CommandLine line) {
   const data::SampleReport report = data::for_each_sample(config, model, cluster::usable_cores(), print);
   std::cout.flush();
   check_output();
+  data::log_passed_over(data::sources_of(config, data::Split::training));
   log::line(report.tally.describe());
+  if (report.worst_loss.share() > config.max_dropped_share) {
+    log::warn("a new run would be refused: more records ", report.worst_loss.where,
+              " are dropped than max_dropped_share allows");
+  }
   return ExitCode::finished;
 }
 

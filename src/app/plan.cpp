@@ -11,11 +11,15 @@
 #include "longhaul/kernels/device.hpp"
 #include "longhaul/model/decoder.hpp"
 #include "longhaul/plan/elasticity.hpp"
+#include "longhaul/plan/lengths.hpp"
+#include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/plan/suggest.hpp"
 #include "longhaul/plan/timeline.hpp"
+#include "longhaul/store/begun.hpp"
 
 #include "app/arguments.hpp"
 #include "base/json.hpp"
+#include "config/ms_swift.hpp"
 
 namespace longhaul::app {
 namespace {
@@ -33,10 +37,14 @@ struct Request {
     if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
     work.model = load_model_config(directory, run);
+    run.max_length = max_length_of(run, work.model);
+    run = store::as_continued(run);
+    ms_swift::check_tuner_is_meant(run);
     check_tuning(work.tuning(), model::model_tensors(work.model, work.tuning()));
     work.mesh = plan_mesh(run, work.model, static_cast<int>(*ranks));
     work.batch = plan_batch(run, work.mesh.size(Axis::data));
-    work.row_tokens = max_length_of(run, work.model);
+    const int64_t longest = max_length_of(run, work.model);
+    work.row_tokens = std::max(full_row_length(run, longest), packing_length_of(run, longest));
     work.on_gpu = gpu_memory || (run.device == "auto" ? kernels::built_with_cuda() : run.device == "cuda");
     const double usual =
         work.on_gpu ? kUsualGpuBytes : static_cast<double>(cluster::available_host_bytes()) / work.mesh.ranks();
@@ -55,8 +63,10 @@ void measure_data(Request& request, const cluster::Cluster& cluster) {
   Workload& work = request.work;
   if (work.run.dataset.empty() || work.run.streaming) return;
   try {
-    const auto dataset =
-        data::load_dataset(work.run, {request.directory, work.model.vocab_size, work.row_tokens}, cluster);
+    const auto dataset = data::load_dataset(
+        work.run, {request.directory, work.model.vocab_size, max_length_of(work.run, work.model)}, cluster);
+    settle_lengths(work.run, dataset->size());
+    work.batch = plan_batch(work.run, work.mesh.size(Axis::data));
     request.rows = dataset->rows();
     work.row_tokens = data::longest_row(*dataset);
   } catch (const cluster::Agreed& failure) {
@@ -190,6 +200,7 @@ ExitCode plan(CommandLine line, const cluster::Cluster& cluster) {
   std::optional<Request> request;
   cluster::agree(cluster.world(), "reading the config", [&] { request.emplace(std::move(line)); });
   measure_data(*request, cluster);
+  request->work.batch = join_short_rows(request->work, request->budget);
   if (!cluster.world().is_root()) return ExitCode::finished;
   const Json json = plan_json(*request);
   if (request->as_json) {

@@ -52,6 +52,11 @@ class Checker {
   }
 
   void check_packing() const {
+    if (!config_.packing && config_.packing_length) {
+      blame("packing_length", " has no effect without packing",
+            config_.given.contains("packing") ? "" : ", which the per-device batch keys turn off",
+            "; remove it, or set packing: true");
+    }
     if (config_.packing || config_.packing_strategy != "concat") return;
     blame("packing_strategy", ": concat has no effect with packing: false; set it to binpack, or turn packing on");
   }

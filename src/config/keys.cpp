@@ -11,8 +11,14 @@ namespace {
 using namespace bind;
 using C = RunConfig;
 
-constexpr Effect kFree = Effect::free, kDefining = Effect::defining;
+constexpr Effect kFree = Effect::free, kDefining = Effect::defining, kSettled = Effect::settled;
 const Range kFromZero{}, kPositive{0, true}, kFraction{0, false, 1}, kBelowOne{0, false, 1, true};
+
+// Rows used to be filled to max_length.
+std::string implied_packing_length(const Definition& stored) {
+  const auto packing = stored.find("packing"), length = stored.find("max_length");
+  return packing != stored.end() && packing->second == "true" && length != stored.end() ? length->second : "null";
+}
 
 KeyArea model_keys() {
   return {"Model",
@@ -39,11 +45,13 @@ KeyArea data_keys() {
        {"system", "", text(&C::system), kDefining, "The system message of chats that have none, or a .txt file"},
        {"chat_template", "", text(&C::chat_template), kFree, "A Jinja file or source to use instead of the model's"},
        {"use_chat_template", "true", boolean(&C::use_chat_template), kDefining, "`false` trains on plain text"},
-       {"max_length", "auto", whole(&C::max_length, 2), kDefining,
-        "Tokens in a row; `auto` is the model's limit, at most 8192"},
+       {"max_length", "auto", whole(&C::max_length, 2), kSettled,
+        "The longest sample; `auto` is the model's limit, and at most 8192 for a stream or `concat`"},
        {"truncation_strategy", "delete", choice(&C::truncation_strategy, {"delete", "left", "right", "split"}),
         kDefining, "What becomes of a longer sample"},
        {"strict", "false", boolean(&C::strict), kFree, "A bad record is an error instead of being dropped"},
+       {"max_dropped_share", "0.01", real(&C::max_dropped_share, kFraction), kFree,
+        "A new run is refused if more of a dataset's records are dropped"},
        {"dataset_shuffle", "true", boolean(&C::dataset_shuffle), kDefining,
         "Shuffles samples before packing, and rows each epoch"},
        {"data_seed", "42", whole(&C::data_seed, 0, INT64_MAX), kDefining, "Of those shuffles"},
@@ -51,7 +59,13 @@ KeyArea data_keys() {
        {"shuffle_buffer_size", "1000", whole(&C::shuffle_buffer_size, 1), kDefining,
         "Samples that a stream shuffles among"},
        {"cache_dir", "", text(&C::cache_dir), kFree, "Where packed data is kept; by default under ~/.cache/longhaul"},
-       {"packing", "true", boolean(&C::packing), kDefining, "Puts several samples in a row"},
+       {"cache_copies", "4", whole(&C::cache_copies, 1), kFree,
+        "Packings of one dataset that the cache keeps, besides those of unfinished runs"},
+       {"packing", "true", boolean(&C::packing), kSettled,
+        "Puts several samples in a row; off by default where a per-device key sets the batch"},
+       {"packing_length", "auto", whole(&C::packing_length, 2), kSettled,
+        "How far rows are filled; `auto` is a given `max_length` or up to 8192, and less for a small dataset",
+        implied_packing_length},
        {"packing_strategy", "binpack", choice(&C::packing_strategy, {"binpack", "concat"}), kDefining,
         "`binpack` never cuts a sample; `concat` fills every row with plain text"}}};
 }
@@ -59,12 +73,13 @@ KeyArea data_keys() {
 KeyArea batch_keys() {
   return {
       "Batch and length",
-      {{"global_batch_size", "16", whole(&C::global_batch_size, 1), kDefining, "Rows in a step, on any layout"},
-       {"micro_batch_size", "1", whole(&C::micro_batch_size, 1), kFree, "Rows that a rank computes at once"},
+      {{"global_batch_size", "16", whole(&C::global_batch_size, 1), kSettled, "Rows in a step, on any layout"},
+       {"micro_batch_size", "auto", whole(&C::micro_batch_size, 1), kFree,
+        "Rows that a rank computes at once; `auto` joins short rows, as far as memory allows"},
        {"per_device_train_batch_size", "none", whole(&C::per_device_train_batch_size, 1), kFree,
-        "The micro-batch; times accumulation and the first launch's data ranks, it fixes the global batch"},
+        "Samples that a rank computes at once; times accumulation and the first launch's data ranks, the global batch"},
        {"gradient_accumulation_steps", "none", whole(&C::gradient_accumulation_steps, 1), kFree,
-        "With the key above; by default enough for 16 rows a step"},
+        "With the key above; by default enough for 16 a step"},
        {"elasticity", "none", object(&C::elasticity), kFree, "DeepSpeed's section, which then picks the batch"},
        {"num_train_epochs", "3", real(&C::num_train_epochs, kPositive), kFree, "Passes over the data"},
        {"max_steps", "none", whole(&C::max_steps, 1), kFree, "Wins over `num_train_epochs`"},

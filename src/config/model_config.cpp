@@ -12,7 +12,7 @@
 namespace longhaul {
 namespace {
 
-constexpr int64_t kMostLayers = 4096, kLargestHead = 4096, kDefaultMaxLength = 8192;
+constexpr int64_t kMostLayers = 4096, kLargestHead = 4096;
 
 // What transformers assumes of a family where config.json is silent. 0: derived from the other sizes.
 struct Family {
@@ -156,7 +156,8 @@ std::string ModelConfig::signature() const {
 }
 
 int64_t max_length_of(const RunConfig& run, const ModelConfig& model) {
-  return run.max_length.value_or(std::min(model.max_positions, kDefaultMaxLength));
+  const bool fills_rows = run.streaming || run.packing_strategy == "concat";  // memory is then planned for this length
+  return run.max_length.value_or(fills_rows ? std::min(model.max_positions, kLongestDefaultRow) : model.max_positions);
 }
 
 }  // namespace longhaul

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
 
 #include "config/bindings.hpp"
@@ -135,15 +136,28 @@ void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, 
   }
 }
 
-void note_ignored(const std::vector<Setting>& settings, const RunConfig& config) {
+void note_ignored(const std::vector<Setting>& settings) {
   std::set<std::string> names;
   for (const Setting& setting : settings) {
     if (find_ignored(setting.name) != nullptr) names.insert(setting.name);
   }
-  if (names.empty()) return;
-  log::info("note: these keys of ms-swift have no effect here: ", join(names));
-  if (config.given.contains("tuner_type") || !config.adapters.empty()) return;
-  log::info("note: tuner_type is not set, and means full here, where `swift sft` means lora");
+  if (!names.empty()) log::info("note: these keys of ms-swift have no effect here: ", join(names));
+}
+
+std::set<std::string> own_keys(const std::vector<Setting>& settings) {
+  std::set<std::string> names;
+  for (const Setting& setting : settings) {
+    if (find_key(setting.name) == nullptr && setting.name != "hub_token") names.insert(setting.name);  // fetch has that
+  }
+  return names;
+}
+
+void check_tuner_is_meant(const RunConfig& config) {
+  if (config.ms_swift_keys.empty() || config.given.contains("tuner_type") || config.has_begun) return;
+  if (!config.adapters.empty()) return;
+  refuse("tuner_type is not set, and the config has keys of ms-swift (", join(config.ms_swift_keys),
+         "). `swift sft` would train LoRA adapters, and longhaul all the weights, for which LoRA's learning rate is ",
+         "ten times too high. Say which is meant: tuner_type: lora, or tuner_type: full");
 }
 
 }  // namespace longhaul::ms_swift

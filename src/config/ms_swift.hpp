@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include "config/complaints.hpp"
@@ -14,7 +16,13 @@ std::vector<Setting> translate(const std::vector<Setting>& settings, Complaints&
 // Complains of each fixed key whose value asks for something that the run would not do.
 void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, Complaints& complaints);
 
-void note_ignored(const std::vector<Setting>& settings, const RunConfig& config);
+void note_ignored(const std::vector<Setting>& settings);
+
+// The keys which show that the settings were written for ms-swift.
+std::set<std::string> own_keys(const std::vector<Setting>& settings);
+
+// Refuses a new run whose config was written for ms-swift and leaves out tuner_type, whose default differs there.
+void check_tuner_is_meant(const RunConfig& config);
 
 // `deepspeed` stands for several keys, and as a flag it replaces all that the file's would set.
 void drop_replaced_preset(std::vector<Setting>& file, const std::vector<Setting>& flags);

@@ -19,7 +19,6 @@ const Row* find_row(const std::vector<Row>& table, const std::string& name) {
 }
 
 std::string word_for(bool truth) { return truth ? "true" : "false"; }
-std::string row_length(const RunConfig& run) { return run.max_length ? std::to_string(*run.max_length) : ""; }
 std::string shuffles(const RunConfig& run) { return word_for(run.dataset_shuffle); }
 std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_best_model != "loss"); }
 
@@ -119,7 +118,6 @@ const std::vector<FixedKeys>& fixed_keys() {
        "Give files as `dataset` and `val_dataset`; `longhaul prepare` caches them"},
       {{"interleave_prob", "stopping_strategy"}, {}, "Weigh datasets with `path#N`"},
       {{"disable_auto_column_mapping"}, {"false"}, "Rename fields with `columns`"},
-      {{"packing_length"}, {}, "It must equal `max_length`", row_length},
       {{"train_dataloader_shuffle"}, {}, "It must equal `dataset_shuffle`", shuffles},
       {{"dataloader_drop_last", "group_by_length", "data_sharding"}, {"false"},
        "An epoch trains every row, in an order that `data_seed` alone decides"},

@@ -114,6 +114,13 @@ RunConfig load_config(const CommandLine& line) {
   }
   if (config.resume_from_checkpoint.empty()) config.resume_from_checkpoint = "auto";
   if (config.tuner_type == "lora" && !config.given.contains("learning_rate")) config.learning_rate = 1e-4;
+  if ((config.per_device_train_batch_size || config.gradient_accumulation_steps) && !config.given.contains("packing")) {
+    config.packing = config.packing_strategy == "concat";  // else the batch counts samples, as in ms-swift
+  }
+  if (!config.packing && config.packing_length == config.max_length) {  // as ms-swift's args.json has them
+    config.packing_length.reset();
+    config.given.erase("packing_length");
+  }
   for (std::string& service : config.report_to) service = bind::lowered(service);
   expand_paths(config);
   read_system_file(config, complaints);
@@ -121,7 +128,8 @@ RunConfig load_config(const CommandLine& line) {
   ms_swift::check_fixed(settings, config, complaints);
   check_combinations(config, settings, complaints);
   complaints.refuse_if_any();
-  ms_swift::note_ignored(settings, config);
+  ms_swift::note_ignored(settings);
+  config.ms_swift_keys = ms_swift::own_keys(settings);
   return config;
 }
 

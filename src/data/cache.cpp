@@ -2,11 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cerrno>
-#include <chrono>
-#include <cstdlib>
 #include <optional>
 #include <utility>
 
@@ -22,6 +21,9 @@
 
 #include "base/json.hpp"
 #include "base/paths.hpp"
+#include "data/cache_directory.hpp"
+#include "data/content_digest.hpp"
+#include "data/permissions.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -37,9 +39,9 @@ constexpr std::array kTextFiles{"tokenizer.json",
                                 "chat_template.json",
                                 "additional_chat_templates/tool_use.jinja"};
 
+constexpr const char* kNotPacked = "not packed";
 constexpr uint64_t kShuffleStream = 0x73616d706c6573;  // keeps this order apart from the epochs' orders of rows
 constexpr int64_t kHashBytes = int64_t{1} << 22U;
-constexpr std::chrono::hours kAbandonedAfter{24};
 
 // Unlike hash_file, this can be stopped.
 void hash_content(const fs::path& path, Hasher& hasher) {
@@ -55,7 +57,35 @@ void hash_content(const fs::path& path, Hasher& hasher) {
   }
 }
 
-std::string cache_key(const RunConfig& config, const ModelFacts& model, Split split) {
+std::vector<fs::path> files_of(const std::vector<DataSource>& sources) {
+  std::vector<fs::path> files;
+  for (const DataSource& source : sources) files.insert(files.end(), source.files.begin(), source.files.end());
+  return files;
+}
+
+// Digests of what is read from files.
+struct Contents {
+  std::string dataset, reading;  // the data alone; and how it is divided, tokenized and rendered
+
+  bool operator==(const Contents&) const = default;
+};
+
+Contents contents_of(const RunConfig& config, const ModelFacts& model, Split split, int threads,
+                     const fs::path& directory) {
+  const std::vector<DataSource> sources = sources_of(config, split);
+  Hasher dataset, reading;
+  dataset.field(noted_content_digest(files_of(sources), threads, directory)).field(str(static_cast<int>(split)));
+  for (const DataSource& source : sources) {
+    reading.field(str(source.files.size(), '#', source.count.value_or(0)));
+    for (const fs::path& file : source.files) reading.field(str(static_cast<int>(named_format(file))));
+  }
+  hash_tokenizer_and_template(config, model, reading);
+  return {.dataset = dataset.hex(), .reading = reading.hex()};
+}
+
+bool lowers(const RunConfig& config, Split split) { return split == Split::training && lowers_packing_length(config); }
+
+Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, const Contents& contents) {
   Hasher hasher;
   hasher.field(join(std::vector<int64_t>{kRecipeVersion, kRowFileVersion, model.vocab_size, model.max_length,
                                          config.use_chat_template, config.strict, config.packing,
@@ -64,23 +94,42 @@ std::string cache_key(const RunConfig& config, const ModelFacts& model, Split sp
                                          std::bit_cast<int64_t>(config.split_dataset_ratio)}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.system.value_or(""));
   hasher.field(config.columns).field(config.loss_scale);
-  for (const DataSource& source : sources_of(config, split)) {
-    hasher.field(str(source.files.size(), '#', source.count.value_or(0)));
-    for (const fs::path& file : source.files)
-      hash_content(file, hasher.field(str(static_cast<int>(named_format(file)))));
+  hasher.field(str(packing_length_of(config, model.max_length), ' ', lowers(config, split), ' ',
+                   config.given.contains("truncation_strategy")));
+  hasher.field(contents.dataset).field(contents.reading);
+  return hasher;
+}
+
+// Beside another user's private file of the same rows, this user has a file of their own.
+fs::path row_file_in(const fs::path& directory, const Contents& contents, Hasher key) {
+  const fs::path shared = directory / row_file_name(contents.dataset, key.hex());
+  if (access(shared.c_str(), R_OK) == 0 || errno != EACCES) return shared;
+  return directory / row_file_name(contents.dataset, key.field(std::to_string(geteuid())).hex());
+}
+
+// A system message or a template may have come from a file that is no longer known, the config among them.
+Origins origins_of(const RunConfig& config, const ModelFacts& model, const std::vector<DataSource>& sources) {
+  if (config.system || !config.chat_template.empty()) return std::nullopt;
+  std::vector<fs::path> files = files_of(sources);
+  for (const char* name : kTextFiles) {
+    if (std::error_code ignored; fs::is_regular_file(model.directory / name, ignored)) {
+      files.push_back(model.directory / name);
+    }
   }
-  hash_tokenizer_and_template(config, model, hasher);
-  return hasher.hex();
+  return files;
 }
 
 fs::path cache_directory(const RunConfig& config) {
-  if (!config.cache_dir.empty()) return config.cache_dir;
-  for (const auto& [variable, below] :
-       {std::pair{"XDG_CACHE_HOME", "longhaul/data"}, {"HOME", ".cache/longhaul/data"}}) {
-    const char* root = std::getenv(variable);
-    if (root != nullptr && *root != '\0') return fs::path(root) / below;
-  }
-  refuse("cache_dir is not set, and there is no HOME to default to; set it to a writable directory");
+  const std::optional<fs::path> directory = find_cache_directory(config);
+  if (!directory) refuse("cache_dir is not set, and there is no HOME to default to; set it to a writable directory");
+  return *directory;
+}
+
+// Nobody else is meant to use the default directory, and it may hold files of unknown origins.
+void hide_default_directory(const RunConfig& config, const fs::path& directory) {
+  std::error_code ignored;
+  if (!config.cache_dir.empty()) return;
+  fs::permissions(directory, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, ignored);
 }
 
 void make_writable(const fs::path& directory) {
@@ -92,22 +141,12 @@ void make_writable(const fs::path& directory) {
               "; set another directory");
 }
 
-// Takes away what killed jobs left half written. A younger file may be another job's work in progress.
-void remove_abandoned(const fs::path& directory) {
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {
-    if (!io::is_temporary(entry.path()) || !entry.path().filename().string().starts_with(".rows-")) continue;
-    const auto written = entry.last_write_time(error);
-    if (!error && fs::file_time_type::clock::now() - written > kAbandonedAfter) fs::remove(entry.path(), error);
-  }
-}
-
-std::optional<RowFile> open_if_sound(const fs::path& file) {
+std::optional<RowFile> open_if_sound(const fs::path& file, int threads) {
   std::error_code ignored;
   if (!fs::exists(file, ignored)) return std::nullopt;
   try {
     RowFile rows(file);
-    rows.verify();
+    rows.verify(threads);
     return rows;
   } catch (const InputError&) {
     throw;
@@ -129,24 +168,29 @@ void shuffle(std::vector<Sample>& samples, int64_t seed) {
 }
 
 std::string strategy_of(const RunConfig& config, Split split) {
-  if (!config.packing) return "not packed";
+  if (!config.packing) return kNotPacked;
   return split == Split::validation ? "binpack" : config.packing_strategy;
 }
 
-Packing pack(const std::vector<Sample>& samples, const std::string& strategy, int64_t max_length) {
-  std::vector<int64_t> lengths;
-  lengths.reserve(samples.size());
-  for (const Sample& sample : samples) lengths.push_back(sample.size());
-  if (strategy == "binpack") return pack_best_fit(lengths, max_length);
-  return strategy == "concat" ? pack_concatenated(lengths, max_length) : pack_singly(lengths);
+Packing pack(const std::vector<int64_t>& lengths, const std::string& strategy, int64_t capacity) {
+  if (strategy == "binpack") return pack_best_fit(lengths, capacity);
+  return strategy == "concat" ? pack_concatenated(lengths, capacity) : pack_singly(lengths);
 }
 
-std::string describe(const Packing& packing, const std::string& strategy, int64_t max_length) {
-  double tokens = 0;
-  for (const Piece& piece : packing.pieces) tokens += static_cast<double>(piece.length);
-  const double fill = tokens / static_cast<double>(packing.rows()) / static_cast<double>(max_length);
-  return str("data: ", counted(packing.rows(), "row"), " of up to ", counted(max_length, "token"), ", ",
-             fixed(100 * fill, 1), "% full (", strategy, ')');
+std::string describe(const Packing& packing, const std::string& strategy, int64_t capacity) {
+  int64_t tokens = 0, longest = 0, long_samples = 0;
+  for (const Piece& piece : packing.pieces) {
+    tokens += std::min(piece.length, capacity);
+    longest = std::max(longest, piece.length);
+    long_samples += piece.length > capacity ? 1 : 0;
+  }
+  const std::string rows = str("data: ", counted(packing.rows(), "row"), " of up to ");
+  if (strategy == kNotPacked) return str(rows, counted(longest, "token"), " (", strategy, ')');
+  const double fill = static_cast<double>(tokens) / static_cast<double>(packing.rows() * capacity);
+  return str(rows, counted(capacity, "token"), ", ", fixed(100 * fill, 1), "% full (", strategy, ')',
+             long_samples == 0 ? ""
+                               : str("; ", with_commas(long_samples), " of them hold one longer sample, of up to ",
+                                     counted(longest, "token")));
 }
 
 void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts& model, int threads, Split split) {
@@ -158,9 +202,23 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
   const SampleReport report = for_each_sample(config, model, threads, gather, split);
   if (config.dataset_shuffle && split == Split::training) shuffle(samples, config.data_seed);
   const std::string strategy = strategy_of(config, split);
-  const Packing packing = pack(samples, strategy, model.max_length);
-  const std::string summary = str(report.tally.describe(), '\n', describe(packing, strategy, model.max_length));
-  write_row_file(file, samples, packing, {summary, report.chat_template, report.stop_tokens});
+  std::vector<int64_t> lengths;
+  lengths.reserve(samples.size());
+  for (const Sample& sample : samples) lengths.push_back(sample.size());
+  const int64_t full = packing_length_of(config, model.max_length);
+  const int64_t capacity =
+      lowers(config, split) ? lowered_packing_length(lengths, full, config.global_batch_size) : full;
+  const Packing packing = pack(lengths, strategy, capacity);
+  std::string summary = str(report.tally.describe(), '\n', describe(packing, strategy, capacity));
+  if (capacity < full)
+    summary += str("\ndata: packing_length is lowered from ", with_commas(full), " to give an epoch enough steps");
+  write_row_file(file, samples, packing,
+                 {.summary = summary,
+                  .chat_template = report.chat_template,
+                  .stop_tokens = report.stop_tokens,
+                  .samples = std::ssize(samples),
+                  .packing_length = capacity,
+                  .worst_loss = report.worst_loss});
 }
 
 // A file that goes with the object, unless it has been renamed.
@@ -171,6 +229,97 @@ struct Temporary {
     std::error_code ignored;
     fs::remove(path, ignored);
   }
+};
+
+// One split's place in the cache.
+class CachedSplit {
+ public:
+  CachedSplit(const RunConfig& config, const ModelFacts& model, Split split, int threads)
+      : config_(config),
+        model_(model),
+        split_(split),
+        threads_(threads),
+        topic_(split == Split::training ? "data" : "validation data"),
+        sources_(sources_of(config, split)),
+        origins_(origins_of(config, model, sources_)),
+        directory_(cache_directory(config)),
+        contents_(contents_of(config, model, split, threads, directory_)) {}
+
+  RowFile rows(const Stopwatch& watch) const {
+    log_passed_over(sources_);
+    hide_default_directory(config_, directory_);
+    if (std::optional<RowFile> found = find()) {
+      log::info(topic_, ": found in the cache, so nothing is tokenized or packed: ", found->path().string());
+      log::line(found->notes().summary);
+      return std::move(*found);
+    }
+    RowFile built = build();
+    log::line(built.notes().summary);
+    log::info(topic_, ": prepared in ", format_duration(watch.seconds()), " and stored as ", built.path().string());
+    prune_cache(directory_, config_.cache_copies);
+    return built;
+  }
+
+ private:
+  fs::path file_for(const RunConfig& config) const {
+    return row_file_in(directory_, contents_, cache_key(config, model_, split_, contents_));
+  }
+
+  // Before it is opened, so that another job does not prune it meanwhile.
+  void keep(const fs::path& file) const {
+    if (!model_.claimant.empty()) claim(file, model_.claimant);
+    mark_used(file);
+  }
+
+  std::optional<RowFile> open(const fs::path& file) const {
+    if (std::error_code ignored; !fs::exists(file, ignored)) return std::nullopt;
+    keep(file);
+    std::optional<RowFile> rows = open_if_sound(file, threads_);
+    if (rows) restrict_copy_of(origins_, file);
+    return rows;
+  }
+
+  std::optional<RowFile> find() const {
+    if (std::optional<RowFile> rows = open(file_for(config_))) return rows;
+    // A run that has begun knows the length that its first launch left to the data.
+    RunConfig first = config_;
+    first.packing_length.reset();
+    if (!config_.packing_length || !lowers(first, split_)) return std::nullopt;
+    std::optional<RowFile> rows = open(file_for(first));
+    if (rows && rows->notes().packing_length != config_.packing_length) rows.reset();
+    return rows;
+  }
+
+  RowFile build() const {
+    make_writable(directory_);
+    hide_default_directory(config_, directory_);
+    prune_cache(directory_, config_.cache_copies);
+    std::error_code ignored;
+    const bool replaces_damaged = fs::exists(file_for(config_), ignored);
+    log::info(topic_, ": tokenizing ", counted(std::ssize(files_of(sources_)), "file"), " on ",
+              counted(threads_, "thread"));
+    const Temporary temporary{io::temporary_beside(file_for(config_))};
+    create_copy_of(origins_, temporary.path);
+    write_rows(temporary.path, config_, model_, threads_, split_);
+    if (contents_of(config_, model_, split_, threads_, directory_) != contents_) {
+      refuse("the ", topic_, " or the tokenizer changed while being read; start again");
+    }
+    const fs::path file = file_for(config_);
+    keep(file);
+    // Another job may have got there first. Its file stays: on NFS, replacing it would break that job's reads.
+    if (replaces_damaged || !open_if_sound(file, threads_)) io::publish(temporary.path, file);
+    return RowFile(file);
+  }
+
+  const RunConfig& config_;
+  const ModelFacts& model_;
+  Split split_;
+  int threads_;
+  const char* topic_;
+  std::vector<DataSource> sources_;
+  Origins origins_;
+  fs::path directory_;
+  Contents contents_;
 };
 
 }  // namespace
@@ -189,33 +338,8 @@ RowFile prepare_rows(const RunConfig& config, const ModelFacts& model, int threa
   check_data_keys(config, model, split);
   // A misspelt val_dataset must not wait for the training data to be tokenized.
   if (split == Split::training && !config.val_dataset.empty()) check_data_keys(config, model, Split::validation);
-  const char* const topic = split == Split::training ? "data" : "validation data";
-  const std::string key = cache_key(config, model, split);
-  const fs::path directory = fs::absolute(cache_directory(config)), file = directory / str("rows-", key, ".h5");
-  if (std::optional<RowFile> rows = open_if_sound(file)) {
-    log::info(topic, ": found in the cache, so nothing is tokenized or packed: ", file.string());
-    log::line(rows->notes().summary);
-    return std::move(*rows);
-  }
-
-  make_writable(directory);
-  remove_abandoned(directory);
-  std::error_code ignored;
-  const bool replaces_damaged = fs::exists(file, ignored);
-  int64_t files = 0;
-  for (const DataSource& source : sources_of(config, split)) files += std::ssize(source.files);
-  log::info(topic, ": tokenizing ", counted(files, "file"), " on ", counted(threads, "thread"));
-  const Temporary temporary{io::temporary_beside(file)};
-  write_rows(temporary.path, config, model, threads, split);
-  if (cache_key(config, model, split) != key) {
-    refuse("the ", topic, " or the tokenizer changed while being read; start again");
-  }
-  // Another job may have got there first. Its file stays: on NFS, replacing it would break that job's reads.
-  if (replaces_damaged || !open_if_sound(file)) io::publish(temporary.path, file);
-
-  RowFile rows(file);
-  log::line(rows.notes().summary);
-  log::info(topic, ": prepared in ", format_duration(watch.seconds()), " and stored as ", file.string());
+  RowFile rows = CachedSplit(config, model, split, threads).rows(watch);
+  check_loss(rows.notes().worst_loss, config, split);
   return rows;
 }
 

@@ -20,6 +20,7 @@ constexpr std::string_view kOperation = "sharing the dataset";
 // What every rank learns from rank 0's file.
 struct Header {
   RowCounts counts;
+  PackedSize size;
   std::string path, fingerprint, chat_template;
   std::vector<int32_t> stop_tokens;
   std::string summary;  // stays on rank 0
@@ -28,12 +29,17 @@ struct Header {
 Header broadcast_header(const cluster::Communicator& world, const std::optional<RowFile>& file) {
   Header header;
   if (world.is_root()) {
-    header = {
-        file->counts(),       file->path(), file->fingerprint(), file->notes().chat_template, file->notes().stop_tokens,
-        file->notes().summary};
+    header = {.counts = file->counts(),
+              .size = file->size(),
+              .path = file->path(),
+              .fingerprint = file->fingerprint(),
+              .chat_template = file->notes().chat_template,
+              .stop_tokens = file->notes().stop_tokens,
+              .summary = file->notes().summary};
   }
   int64_t stop_count = std::ssize(header.stop_tokens);
   world.broadcast(kOperation, std::as_writable_bytes(std::span(&header.counts, 1)));
+  world.broadcast(kOperation, std::as_writable_bytes(std::span(&header.size, 1)));
   world.broadcast(kOperation, std::as_writable_bytes(std::span(&stop_count, 1)));
   header.stop_tokens.resize(stop_count);
   world.broadcast(kOperation, std::as_writable_bytes(std::span(header.stop_tokens)));
@@ -69,6 +75,7 @@ class PackedDataset : public Dataset {
   }
 
   int64_t rows() const override { return header_.counts.rows; }
+  PackedSize size() const override { return header_.size; }
 
   RowSize size_of(int64_t row) const override {
     const RowEntry& entry = entry_of(row);

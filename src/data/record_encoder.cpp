@@ -157,6 +157,11 @@ EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
 
   Sample sample = mark_targets(encoded, chat.losses, loss_scale_);
   if (sample.targets() == 0) {
+    const auto is_masked = [](const MessageLoss& loss) { return loss.trained == false || loss.weight == 0.0F; };
+    if (std::ranges::any_of(chat.losses,
+                            [&](const MessageLoss& loss) { return loss.is_answer() && is_masked(loss); })) {
+      throw MaskedRecord("no target", "its answers are masked");
+    }
     const bool has_answer = std::ranges::any_of(chat.losses, &MessageLoss::is_answer);
     throw BadRecord("no target", has_answer ? "its answers are masked or empty" : "it has no assistant message");
   }

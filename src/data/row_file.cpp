@@ -9,6 +9,8 @@
 #include "longhaul/cluster/agree.hpp"
 
 #include "base/format_version.hpp"
+#include "base/json.hpp"
+#include "data/in_parallel.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -33,8 +35,20 @@ int64_t digest_of(const Row& row) {
 
 std::string fingerprint_of(const std::vector<RowEntry>& index) { return Hasher().field(as_text(index)).hex(); }
 
-std::string digest_of(const RowNotes& notes) {
-  return Hasher().field(notes.summary).field(notes.chat_template).field(as_text(notes.stop_tokens)).hex();
+std::string digest_of(const RowNotes& notes, const std::string& facts) {
+  Hasher hasher;
+  hasher.field(notes.summary).field(notes.chat_template).field(as_text(notes.stop_tokens));
+  return facts.empty() ? hasher.hex() : hasher.field(facts).hex();
+}
+
+std::string facts_of(const RowNotes& notes) {
+  const Loss& loss = notes.worst_loss;
+  const Json facts{
+      {"samples", notes.samples},
+      {"packing_length", notes.packing_length},
+      {"worst_loss",
+       {{"dropped", loss.dropped}, {"records", loss.records}, {"where", loss.where}, {"reasons", loss.reasons}}}};
+  return facts.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 template <class T>
@@ -78,6 +92,26 @@ void write_text(io::Hdf5Writer& writer, const std::string& name, const std::stri
 std::string read_text(const io::Hdf5Reader& reader, const std::string& name) {
   const std::vector<uint8_t> bytes = reader.dataset(name).read_all<uint8_t>();
   return {bytes.begin(), bytes.end()};
+}
+
+RowNotes read_notes(const std::filesystem::path& file, const io::Hdf5Reader& reader) {
+  RowNotes notes{.summary = read_text(reader, "summary"),
+                 .chat_template = read_text(reader, "chat_template"),
+                 .stop_tokens = reader.dataset("stop_tokens").read_all<int32_t>()};
+  const std::string text = reader.has_dataset("facts") ? read_text(reader, "facts") : "";
+  if (digest_of(notes, text) != read_text(reader, "notes_digest")) {
+    fail(file.string(), ": the notes do not match their digest");
+  }
+  if (text.empty()) return notes;
+  const Json facts = Json::parse(text);
+  const Json& loss = facts.at("worst_loss");
+  notes.samples = facts.at("samples");
+  notes.packing_length = facts.at("packing_length");
+  notes.worst_loss = {.dropped = loss.at("dropped"),
+                      .records = loss.at("records"),
+                      .where = loss.at("where"),
+                      .reasons = loss.at("reasons")};
+  return notes;
 }
 
 // The first thing read from a file, since a newer format may lack the rest.
@@ -146,7 +180,9 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
   write_text(writer, "chat_template", notes.chat_template);
   writer.set_integer("format_version", kRowFileVersion);
   write_text(writer, "fingerprint", fingerprint_of(index));
-  write_text(writer, "notes_digest", digest_of(notes));
+  const std::string facts = facts_of(notes);
+  write_text(writer, "facts", facts);
+  write_text(writer, "notes_digest", digest_of(notes, facts));
   writer.finish();
 }
 
@@ -155,8 +191,7 @@ RowFile::RowFile(const std::filesystem::path& file) : RowFile(file, io::Hdf5Read
 RowFile::RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader)
     : path_(of_known_version(file, reader)),
       fingerprint_(read_text(reader, "fingerprint")),
-      notes_{read_text(reader, "summary"), read_text(reader, "chat_template"),
-             reader.dataset("stop_tokens").read_all<int32_t>()},
+      notes_(read_notes(file, reader)),
       index_(reader.dataset("index")),
       tokens_(reader.dataset("tokens")),
       labels_(reader.dataset("labels")),
@@ -164,18 +199,17 @@ RowFile::RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader
       weights_(reader.dataset("weights")),
       counts_{index_.size() / kIndexColumns - 1, document_lengths_.size(), tokens_.size(), weights_.size()} {
   if (index_.shape() != std::vector{counts_.rows + 1, kIndexColumns}) fail(file.string(), ": the index is misshapen");
-  if (digest_of(notes_) != read_text(reader, "notes_digest"))
-    fail(file.string(), ": the notes do not match their digest");
 }
 
-void RowFile::verify() const {
+void RowFile::verify(int threads) const {
   std::vector<RowEntry> index(counts_.rows + 1);
   read_index(index.data());
   if (fingerprint_of(index) != fingerprint_) fail(path_.string(), ": the index does not match its digest");
-  for (int64_t row = 0; row < counts_.rows; ++row) {
+  in_parallel(counts_.rows, threads, [&](size_t row) {
     cluster::throw_if_stopping();
     read(index[row], index[row + 1]);
-  }
+    return true;
+  });
 }
 
 void RowFile::read_index(RowEntry* out) const {

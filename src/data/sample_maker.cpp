@@ -59,6 +59,9 @@ std::vector<Sample> SampleMaker::keep(Attempt&& attempt, const std::string& plac
   ++tally_.records;
   try {
     if (attempt.failure) std::rethrow_exception(attempt.failure);
+  } catch (const MaskedRecord& masked) {
+    note(Fate::dropped_as_asked, masked.reason(), place, masked.what());
+    return {};
   } catch (const BadRecord& bad) {
     note(Fate::dropped, bad.reason(), place, bad.what());
     return {};
@@ -100,10 +103,11 @@ std::vector<Sample> SampleMaker::truncate(const Sample& sample, const std::strin
   const std::string& strategy = config_.truncation_strategy;
   const std::string reason = str("longer than max_length ", max_length_), length = counted(sample.size(), "token");
   std::vector<Sample> parts = with_targets(cut_to_length(sample, max_length_, strategy));
+  const Fate dropped = config_.given.contains("truncation_strategy") ? Fate::dropped_as_asked : Fate::dropped;
   if (strategy == "delete") {
-    note(Fate::dropped, reason, place, length + "; raise max_length, or set truncation_strategy");
+    note(dropped, reason, place, length + "; raise max_length, or set truncation_strategy");
   } else if (parts.empty()) {
-    note(Fate::dropped, reason, place, str(length, ", and truncation_strategy: ", strategy, " leaves no target"));
+    note(dropped, reason, place, str(length, ", and truncation_strategy: ", strategy, " leaves no target"));
   } else {
     note(Fate::cut, reason, place, length);
   }

@@ -7,6 +7,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/cluster/agree.hpp"
 
+#include "data/cache_directory.hpp"
 #include "data/encoded_source.hpp"
 
 namespace longhaul::data {
@@ -30,6 +31,21 @@ const std::vector<std::string>& entries_of(const RunConfig& config, Split split)
   return reads_val_dataset(config, split) ? config.val_dataset : config.dataset;
 }
 
+// An entry that finds no file is refused by whatever reads it.
+std::vector<std::filesystem::path> files_named_by(const std::vector<std::string>& entries,
+                                                  const Exclusions& exclusions) {
+  std::vector<std::filesystem::path> files;
+  for (const std::string& entry : entries) {
+    try {
+      const DataSource source = list_sources({entry}, "val_dataset", exclusions).front();
+      files.insert(files.end(), source.files.begin(), source.files.end());
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return files;
+}
+
 // Hands the samples of one split to the sink, source by source.
 class Collector {
  public:
@@ -44,16 +60,21 @@ class Collector {
   SampleReport run() {
     if (config_.split_dataset_ratio > 0 && split_ == Split::training) find_held_out();
     Tally& tally = maker_.tally();
+    Loss worst;
     for (const DataSource& source : sources_) {
       const int64_t samples = tally.samples, tokens = tally.tokens;
       if (!collect(source)) return maker_.report();
+      if (Loss loss = tally.take_loss("in " + source.name); loss.share() > worst.share()) worst = std::move(loss);
       if (sources_.size() == 1) continue;
       tally.remarks.push_back(str("data: ", counted(tally.samples - samples, "sample"), " with ",
                                   counted(tally.tokens - tokens, "token"), " from ", source.name));
     }
     if (tally.targets == 0) refuse_empty(tally);
     maker_.warn_of_unmatched_columns(tally);
-    return maker_.report();
+    SampleReport report = maker_.report();
+    // A held-out share is too small to judge by, and the rest of its dataset is judged.
+    if (split_ == Split::training || reads_val_dataset(config_, split_)) report.worst_loss = std::move(worst);
+    return report;
   }
 
  private:
@@ -91,7 +112,8 @@ class Collector {
     const AttemptSink take = [&](Attempt&& attempt, const std::string& place, int64_t copies) {
       if (repeats_held_out(attempt)) {
         ++tally.records;
-        tally.note(Tally::Fate::dropped, "repeats a held-out record", place, "split_dataset_ratio took one like it");
+        tally.note(Tally::Fate::dropped_as_asked, "repeats a held-out record", place,
+                   "split_dataset_ratio took one like it");
         return true;
       }
       for (Sample& sample : maker_.keep(std::move(attempt), place)) {
@@ -131,12 +153,19 @@ class Collector {
 
 }  // namespace
 
-bool concatenates(const RunConfig& config) { return config.packing && config.packing_strategy == "concat"; }
-
 bool has_validation(const RunConfig& config) { return !config.val_dataset.empty() || config.split_dataset_ratio > 0; }
 
 std::vector<DataSource> sources_of(const RunConfig& config, Split split) {
-  return list_sources(entries_of(config, split), key_of(config, split));
+  Exclusions exclusions;
+  if (!config.output_dir.empty()) exclusions.directories["output_dir"] = config.output_dir;
+  if (const auto cache = find_cache_directory(config)) exclusions.directories["cache_dir"] = *cache;
+  if (!reads_val_dataset(config, split)) exclusions.validation_files = files_named_by(config.val_dataset, exclusions);
+  return list_sources(entries_of(config, split), key_of(config, split), exclusions);
+}
+
+void check_loss(const Loss& loss, const RunConfig& config, Split split) {
+  const std::optional<std::string> complaint = loss.complaint(config.max_dropped_share);
+  if (complaint && !config.has_begun) refuse(key_of(config, split), ": ", *complaint);
 }
 
 void check_data_keys(const RunConfig& config, const ModelFacts& model, Split split) {
@@ -151,6 +180,10 @@ void check_data_keys(const RunConfig& config, const ModelFacts& model, Split spl
   if (concatenates(config) && (config.truncation_strategy == "left" || config.truncation_strategy == "right")) {
     refuse("truncation_strategy: ", config.truncation_strategy,
            " does not go with packing_strategy: concat, which keeps every token; remove one of them");
+  }
+  if (concatenates(config) && config.packing_length > model.max_length) {
+    refuse("packing_length is above max_length (", model.max_length,
+           "), but with packing_strategy: concat a row may be ", "one text; raise max_length too");
   }
   const Columns columns(config.columns);
   for (const DataSource& source : sources_of(config, split)) {

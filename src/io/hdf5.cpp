@@ -192,6 +192,11 @@ int64_t Hdf5Reader::integer(const std::string& attribute) const {
   return value;
 }
 
+bool Hdf5Reader::has_dataset(const std::string& name) const {
+  const Inside inside(state_->file->path());
+  return inside.check(H5Lexists(state_->root, name.c_str(), H5P_DEFAULT), "look for ", name) > 0;
+}
+
 Hdf5Dataset Hdf5Reader::dataset(const std::string& name) const {
   const fs::path& file = state_->file->path();
   const Inside inside(file);

@@ -25,7 +25,7 @@ BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t
       }
     }
     batch = {elastic->global_batch, elastic->micro_batch_for(data_ranks)};
-  } else if (run.given.contains("micro_batch_size") && batch.micro != run.micro_batch_size) {
+  } else if (run.micro_batch_size && batch.micro != run.micro_batch_size) {
     refuse("micro_batch_size and per_device_train_batch_size mean the same; give only one");
   } else if (run.given.contains("global_batch_size")) {
     if (run.gradient_accumulation_steps) refuse("give global_batch_size or gradient_accumulation_steps, not both");

@@ -215,8 +215,8 @@ std::string memory_advice(const Workload& work) {
   if (work.batch.micro > 1 && read_elasticity(work.run.elasticity)) {
     advice.emplace_back("smaller micro_batch_sizes in elasticity");
   } else if (work.batch.micro > 1) {
-    advice.emplace_back(work.run.per_device_train_batch_size ? "per_device_train_batch_size: 1"
-                                                             : "micro_batch_size: 1");
+    advice.emplace_back(work.run.per_device_train_batch_size > 1 ? "per_device_train_batch_size: 1"
+                                                                 : "micro_batch_size: 1");
   }
   if (work.mesh.shard_size() > 1 && work.run.zero_stage < 3) advice.emplace_back("zero_stage: 3");
   if (work.on_gpu && !work.run.offload_optimizer) advice.emplace_back("offload_optimizer: true");

@@ -22,7 +22,6 @@ std::vector<int64_t> best_fit_bins(std::span<const int64_t> lengths, int64_t cap
   int64_t bins = 0;
   for (const int64_t sample : longest_first) {
     const int64_t length = lengths[sample];
-    if (length > capacity) fail("a sample of ", length, " tokens does not fit a row of ", capacity);
     const auto fullest = open.lower_bound({length, 0});
     const auto [room, bin] = fullest == open.end() ? std::pair{capacity, bins++} : open.extract(fullest).value();
     bin_of[sample] = bin;

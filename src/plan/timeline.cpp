@@ -37,7 +37,7 @@ void warn_of_few_rows(const RunConfig& run, std::optional<int64_t> rows, int64_t
   if (!rows || *rows >= global_batch) return;
   log::warn("the data makes ", counted(*rows, "row"), ", fewer than a batch of ", global_batch,
             ", so an epoch is one short step. For more steps, lower global_batch_size",
-            run.packing ? " or max_length, or set packing: false" : "");
+            run.packing ? " or packing_length, or set packing: false" : "");
 }
 
 Timeline::Timeline(const RunConfig& run, std::optional<int64_t> rows, int64_t global_batch)

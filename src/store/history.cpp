@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/config/definition.hpp"
 #include "longhaul/io/files.hpp"
 
 #include "store/folders.hpp"
@@ -91,6 +92,15 @@ Launch describe_launch(const RunConfig& config) {
   launch.keys["dataset"] = join(config.dataset);
   for (auto& [key, value] : launch.keys) value = as_stored(value);
   return launch;
+}
+
+bool repeats(const std::optional<Launch>& earlier, const RunConfig& config, bool is_finished) {
+  if (!earlier) return false;
+  // An older release, known by the keys that it lacks, gave the same command other defaults.
+  const Definition keys = with_implied_keys(earlier->keys);
+  const Launch now = describe_launch(keys == earlier->keys ? config : keep_begun_values(config, keys));
+  return earlier->resume_from_checkpoint == now.resume_from_checkpoint && changed_keys(keys, now.keys).empty() &&
+         (!is_finished || earlier->length == now.length);
 }
 
 void write_launch(const fs::path& folder, const Launch& launch) {

@@ -48,6 +48,10 @@ struct Lineage {
 Lineage trace_lineage(const std::vector<Folder>& folders, int64_t from_version);
 
 Launch describe_launch(const RunConfig& config);
+
+// Whether `config` is the command of `earlier` again. A finished run that is given another length is not.
+bool repeats(const std::optional<Launch>& earlier, const RunConfig& config, bool is_finished);
+
 std::optional<Launch> read_launch(const std::filesystem::path& folder);
 void write_launch(const std::filesystem::path& folder, const Launch& launch);
 

@@ -109,13 +109,14 @@ class Keeper {
     for (const Folder& folder : folders_) repair_replacements(folder.path);
   }
 
-  Findings survey() {
+  Findings survey(const RunConfig& config) {
     const std::vector<fs::path> checkpoints = trace_lineage(folders_, folders_[0].version).checkpoints;
     latest_status_ = read_status(latest_.path);
     const std::optional<int64_t> finished = finished_step(checkpoints);
     latest_allocations_ = read_allocations(latest_.path);
     const std::string& request = launch_.resume_from_checkpoint;
-    is_new_run_ = request != "auto" && !repeats_latest_launch(finished.has_value());
+    // A requeued job repeats its command, `never` or path included, and must not go back each time.
+    is_new_run_ = request != "auto" && !repeats(latest_.launch, config, finished.has_value());
     if (is_new_run_) return {.path = path_, .stop_file = lock_.stop_file()};
     if (request != "auto") {
       log::info("resume_from_checkpoint: ", request, " was obeyed by an earlier launch; this one continues that run. ",
@@ -206,13 +207,6 @@ class Keeper {
     }
     const bool is_only_witness = latest_allocations_.list.empty() && is_orderly(latest_status_.state);
     return is_only_witness ? std::max(step, latest_status_.global_step) : step;
-  }
-
-  // A requeued job repeats its command, `never` or path included, and must not go back each time.
-  bool repeats_latest_launch(bool is_finished) const {
-    const std::optional<Launch>& earlier = latest_.launch;
-    return earlier && earlier->resume_from_checkpoint == launch_.resume_from_checkpoint &&
-           changed_keys(earlier->keys, launch_.keys).empty() && (!is_finished || earlier->length == launch_.length);
   }
 
   std::optional<int64_t> version_holding_named(int64_t step) const {
@@ -345,7 +339,7 @@ RunDirectory::RunDirectory(const RunConfig& config, const cluster::Communicator&
     if (!ranks.is_root()) return;
     if (config.output_dir.empty()) refuse("output_dir is not set; name the directory for this run");
     try {
-      state_->findings = state_->keeper.emplace(config).survey();
+      state_->findings = state_->keeper.emplace(config).survey(config);
     } catch (const std::system_error& error) {
       refuse_file(error.code().value(), "output_dir: cannot use ", config.output_dir, ": ", error.code().message());
     }

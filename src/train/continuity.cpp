@@ -1,9 +1,14 @@
 #include "train/continuity.hpp"
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
 #include "longhaul/model/decoder.hpp"
 #include "longhaul/store/adapter.hpp"
+#include "longhaul/store/begun.hpp"
 #include "longhaul/store/resume.hpp"
+
+#include "base/json.hpp"
+#include "config/ms_swift.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -18,6 +23,21 @@ std::string length_text(int64_t steps) { return steps == Timeline::kUnscheduled 
 int64_t length_of(const std::string& text) { return text == kNoLength ? Timeline::kUnscheduled : std::stoll(text); }
 
 }  // namespace
+
+void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, const cluster::Communicator& ranks) {
+  constexpr std::string_view kOperation = "reading what the run began with";
+  std::string text;
+  cluster::agree_patiently(ranks, kOperation, [&] {
+    if (!ranks.is_root()) return;
+    const auto begun = store::begun_definition(run, directory.checkpoints(), directory.finished_step().has_value());
+    if (begun) text = Json(*begun).dump();
+  });
+  ranks.broadcast(kOperation, text);
+  cluster::agree(ranks, kOperation, [&] {
+    if (!text.empty()) run = keep_begun_values(run, Json::parse(text).get<Definition>());
+    ms_swift::check_tuner_is_meant(run);
+  });
+}
 
 std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run) {
   const auto rows = stored.defining_keys.find(kDeviceRows);
@@ -51,6 +71,7 @@ void describe_tuning(const Workload& work, store::Manifest& manifest) {
 void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run) {
   std::map<std::string, std::string> keys = present.defining_keys;
   keys.erase(kDeviceRows);  // only the global batch that comes of it matters
+  if (may_change(run, "packing_length")) keys.erase("packing_length");
   const auto length = stored.defining_keys.find(kLength);
   const bool grows = length != stored.defining_keys.end() && length_of(keys[kLength]) > length_of(length->second);
   if (grows) keys.erase(kLength);

@@ -7,9 +7,13 @@
 #include "longhaul/plan/memory.hpp"
 #include "longhaul/plan/timeline.hpp"
 #include "longhaul/store/checkpoint.hpp"
+#include "longhaul/store/run_directory.hpp"
 
 // What must stay the same for a launch to be a part of the run before it.
 namespace longhaul::train {
+
+// Collective. Gives `run` the values that the run in `directory` began with, if this launch continues one.
+void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, const cluster::Communicator& ranks);
 
 // The global batch that the run's first launch fixed from the per-device keys, if they still ask for the same.
 std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run);

@@ -2,6 +2,7 @@
 
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/plan/micro_batches.hpp"
 
 #include "train/inputs.hpp"
 #include "train/validation.hpp"
@@ -30,6 +31,7 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
   work.evaluates_only = true;
   const Validation validation(work.run, inputs->facts(), cluster);
   work.row_tokens = data::longest_row(*validation.dataset());
+  work.batch = join_short_rows(work, hardware.budget);
   Trainer trainer(work, hardware.budget, world, *hardware.device, *hardware.transport);
   trainer.load(inputs->weights.source, inputs->weights.source);
   const Interruption meeting{kMicroBatchesBetweenMeetings, [&](double) {

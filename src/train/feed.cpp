@@ -15,6 +15,7 @@ class PreparedFeed : public Feed {
 
   std::optional<int64_t> rows() const override { return dataset_->rows(); }
   int64_t longest_row() const override { return data::longest_row(*dataset_); }
+  void settle(RunConfig& run) const override { settle_lengths(run, dataset_->size()); }
   std::string summary() const override { return dataset_->summary(); }
 
   void describe(store::Manifest& manifest) const override {

@@ -21,6 +21,9 @@ class Feed {
   virtual std::optional<int64_t> rows() const = 0;  // of an epoch; a stream does not know
   virtual int64_t longest_row() const = 0;
 
+  // Writes into `run` the values that were left to the data.
+  virtual void settle(RunConfig& run) const = 0;
+
   // Sets the manifest's data fingerprint, stop tokens and chat template. A stream learns the last two as it goes.
   virtual void describe(store::Manifest& manifest) const = 0;
 

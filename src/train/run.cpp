@@ -3,6 +3,8 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/data/cache.hpp"
+#include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/store/export.hpp"
 #include "longhaul/store/resume.hpp"
 #include "longhaul/store/unsaved_weights.hpp"
@@ -32,7 +34,7 @@ void announce(const Workload& work, const Timeline& timeline, const Hardware& ha
               counted(batch.global, "row"), " evenly, and will be idle about ", fixed(100 * batch.idle_share, 0),
               "% of the time");
   }
-  if (work.row_tokens > work.model.max_positions) {
+  if (std::min(work.row_tokens, max_length_of(work.run, work.model)) > work.model.max_positions) {
     log::warn("max_length is past the model's limit of ", work.model.max_positions,
               " positions; see the key rope_scaling");
   }
@@ -61,7 +63,9 @@ class Launcher {
 
   ExitCode run() {
     try {
-      return train_unless_moved();
+      const ExitCode code = train_unless_moved();
+      if (code == ExitCode::finished) release_cached_rows(data::Claims::all);
+      return code;
     } catch (const cluster::Agreed& agreed) {
       const bool is_stop = agreed.code() == ExitCode::stopped;
       directory_.set_status(is_stop ? "stopped" : "failed", manifest_.progress.step, agreed.what());
@@ -83,6 +87,10 @@ class Launcher {
  private:
   static std::optional<double> duration_seconds(const RunConfig& run) {
     return run.exit_duration_in_mins ? std::optional(*run.exit_duration_in_mins * 60) : std::nullopt;
+  }
+
+  void release_cached_rows(data::Claims which) const {
+    if (cluster_.world().is_root()) data::release_claims(work_.run, which);
   }
 
   [[noreturn]] void abort(const std::string& cause) {
@@ -107,8 +115,13 @@ class Launcher {
   ExitCode prepare_and_train() {
     const cluster::Communicator& world = cluster_.world();
     RunConfig& run = work_.run;
-    const std::unique_ptr<Feed> feed = open_feed(run, inputs_.facts(), cluster_);
-    const Validation validation(run, inputs_.facts(), cluster_);
+    adopt_begun_values(run, directory_, world);
+    data::ModelFacts facts = inputs_.facts();
+    facts.claimant = run.output_dir;
+    const std::unique_ptr<Feed> feed = open_feed(run, facts, cluster_);
+    feed->settle(run);
+    const Validation validation(run, facts, cluster_);
+    work_.batch = plan_batch(run, work_.mesh.size(Axis::data));
     work_.row_tokens = feed->longest_row();
     const auto batch_of = [&](const store::Manifest& stored) {
       return plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(stored, run));
@@ -124,6 +137,7 @@ class Launcher {
     }
     validation.adopt(manifest_.progress);
     run.global_batch_size = work_.batch.global;
+    work_.batch = join_short_rows(work_, hardware_.budget);
     const Timeline timeline(run, feed->rows(), work_.batch.global);
     if (checkpoint) keep_trained_tokens(inputs_, manifest_, world);
     describe_tuning(work_, manifest_);
@@ -194,6 +208,7 @@ class Launcher {
         data_summary(feed, validation)};
     cluster::agree_patiently(cluster_.world(), "writing the run directory",
                              [&] { directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject); });
+    release_cached_rows(data::Claims::of_earlier_launches);
   }
 
   std::filesystem::path final_path() const { return directory_.path() / "final"; }
@@ -292,7 +307,7 @@ class Launcher {
     run.torch_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     run.device = work_.on_gpu ? "cuda" : "cpu";
     run.transport = hardware_.transport->name();
-    run.micro_batch_size = work_.batch.micro;
+    if (!work_.batch.most_joined) run.micro_batch_size = work_.batch.micro;
     run.sequence_parallel_size = work_.mesh.sequence_size();
     run.context_parallel_size = work_.mesh.size(Axis::ring);
     run.loss_chunk_tokens = work_.loss_chunk_tokens();

@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <utility>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/stream.hpp"
+#include "longhaul/plan/lengths.hpp"
 #include "longhaul/plan/timeline.hpp"
 
 #include "train/feed.hpp"
@@ -14,10 +16,16 @@ namespace {
 class StreamFeed : public Feed {
  public:
   StreamFeed(const RunConfig& run, const data::ModelFacts& model, const cluster::Communicator& world)
-      : max_length_(model.max_length), stream_(run, model, world) {}
+      : max_length_(model.max_length),
+        packing_length_(packing_length_of(run, model.max_length)),
+        stream_(run, model, world) {}
 
   std::optional<int64_t> rows() const override { return std::nullopt; }
-  int64_t longest_row() const override { return max_length_; }
+  int64_t longest_row() const override { return std::max(max_length_, packing_length_); }
+
+  void settle(RunConfig& run) const override {
+    if (run.packing) run.packing_length = packing_length_;
+  }
 
   void describe(store::Manifest& manifest) const override {
     manifest.data_fingerprint = stream_.fingerprint();
@@ -64,7 +72,7 @@ class StreamFeed : public Feed {
   }
 
  private:
-  int64_t max_length_;
+  int64_t max_length_, packing_length_;
   data::Stream stream_;
   int64_t pass_ = 0;
   std::optional<data::StreamBatch> pending_;

@@ -12,6 +12,7 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/store/weights_digest.hpp"
 
 namespace longhaul::train {
@@ -99,18 +100,22 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const In
 
   // All ranks end on the same index, since the last micro-batch carries the reductions. A rank with no rows, or that
   // must join another's gathering and reducing, runs micro-batches of padding.
-  const int64_t micro = work_.batch.micro;
+  const auto split = [&](const std::vector<int64_t>& share) {
+    return split_into_micro_batches(share, rows.sizes, work_.batch, work_.row_tokens);
+  };
   for (const std::vector<int64_t>& share : dealt)
-    result.micro_batches = std::max(result.micro_batches, divide_up(std::ssize(share), micro));
+    result.micro_batches = std::max<int64_t>(result.micro_batches, std::ssize(split(share)));
   const int64_t end = result.micro_batches;
-  const int64_t begin = work_.zero_stage() >= 2 ? 0 : end - std::max<int64_t>(1, divide_up(std::ssize(own), micro));
+  std::vector<std::vector<int64_t>> own_batches = split(own);
+  const int64_t begin = work_.zero_stage() >= 2 ? 0 : end - std::max<int64_t>(1, std::ssize(own_batches));
+  own_batches.resize(end - begin);
   const bool drops = pass == Pass::training && work_.tuning().dropout > 0;
   const auto shard = [&](int64_t index) {
     std::vector<Row> taken;
     std::vector<uint64_t> keys;
-    for (int64_t at = (index - begin) * micro; at < std::ssize(own) && std::ssize(taken) < micro; ++at) {
-      taken.push_back(rows.read(own[at]));
-      if (drops) keys.push_back(random_bits(random_bits(work_.run.seed, rows.step), own[at]));
+    for (const int64_t row : own_batches[index - begin]) {
+      taken.push_back(rows.read(row));
+      if (drops) keys.push_back(random_bits(random_bits(work_.run.seed, rows.step), row));
     }
     return shard_tokens(taken, work_.mesh, ranks_.rank(),
                         1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)), keys);

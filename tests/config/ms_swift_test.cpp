@@ -1,6 +1,10 @@
+#include "config/ms_swift.hpp"
+
 #include <gmock/gmock.h>
 
 #include <iterator>
+
+#include "longhaul/config/definition.hpp"
 
 #include "config/load.hpp"
 #include "config/ms_swift_keys.hpp"
@@ -76,15 +80,18 @@ TEST(MsSwift, TwoSpellingsMustAgreeUnlessOneIsAFlag) {
   EXPECT_THAT(refusal_of("train_iters: 5\nnum_train_epochs: 1"), HasSubstr("train_iters wins over num_train_epochs"));
 }
 
-TEST(MsSwift, SaysWhenAConfigMayHaveMeantLora) {
-  testing::internal::CaptureStderr();
-  load("attn_impl: flash_attn");
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("`swift sft` means lora"));
+TEST(MsSwift, AsksWhetherANewRunMeansLora) {
+  const auto verdict = [](const RunConfig& config) { return test::refusal([&] { check_tuner_is_meant(config); }); };
+  for (const char* theirs : {"attn_impl: flash_attn", "optim: adamw_torch"}) {
+    EXPECT_THAT(verdict(load(theirs)), HasSubstr("tuner_type: lora, or tuner_type: full"));
+    EXPECT_EQ(verdict(load(theirs, {"--train_type", "full"})), "accepted");
+    EXPECT_EQ(verdict(keep_begun_values(load(theirs), {})), "accepted");
+  }
+  EXPECT_EQ(verdict(load("learning_rate: 1e-4\ndeepspeed: zero2\nhub_token: x")), "accepted");
 }
 
 TEST(MsSwift, SomeValuesDependOnOtherKeys) {
   const std::vector<std::array<std::string, 3>> cases{
-      {"packing_length: 64\n", "max_length: 64", "max_length: 128"},
       {"train_dataloader_shuffle: false\n", "dataset_shuffle: false", ""},
       {"greater_is_better: true\n", "metric_for_best_model: eval_token_acc", ""},
       {"eval_strategy: 'no'\n", "", "split_dataset_ratio: 0.1"}};

@@ -128,6 +128,9 @@ TEST(Cache, EveryInputIsInTheKey) {
       [&] { config.strict = true; },
       [&] { config.data_seed = 0; },
       [&] { config.dataset_shuffle = false; },
+      [&] { config.given.erase("global_batch_size"); },
+      [&] { config.given.insert("truncation_strategy"); },
+      [&] { config.packing_length = 50; },
       [&] { config.packing_strategy = "concat"; },
       [&] { config.packing = false; },
       [&] { ++job.model.max_length; },
@@ -147,6 +150,56 @@ TEST(Cache, EveryInputIsInTheKey) {
     EXPECT_TRUE(files.insert(prepare(job).path()).second) << "change " << files.size();
   }
   EXPECT_FALSE(files.contains(prepare_rows(config, job.model, 1, Split::validation).path()));
+}
+
+TEST(Cache, ARunFindsTheRowsWhoseLengthItsFirstLaunchChose) {
+  Job job(test::random_records(100, 20));
+  job.config.given.clear();
+  const RowFile first = prepare(job);
+  EXPECT_GT(first.counts().rows, 96);
+  settle_lengths(job.config, first.size());
+  EXPECT_EQ(prepare(job).path(), first.path());
+  job.config.packing_length = 100;
+  EXPECT_LT(prepare(job).counts().rows, 20);
+}
+
+TEST(Cache, RefusesADatasetThatLosesTooMuchUnlessThatWasAskedFor) {
+  const std::string sound = test::random_records(198, 20),
+                    too_long = str("{\"input_ids\": [", join(std::vector(200, 1)), "]}\n");
+  const std::string masked =
+      R"({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "No", "loss": false}]})"
+      "\n";
+  Job job(sound + "{\n" + too_long);
+  job.config.max_dropped_share = default_config().max_dropped_share;
+  const auto verdict = [&](Split split = Split::training) {
+    return test::refusal([&] { prepare_rows(job.config, job.model, 1, split); });
+  };
+  EXPECT_EQ(verdict(), "accepted");
+
+  job.scratch.write("data.jsonl", sound + "{\n" + too_long + too_long + masked + masked);
+  for (const char* source : {"the records", "the cache"}) {
+    EXPECT_THAT(verdict(),
+                testing::AllOf(HasSubstr("dataset: 3 of 203 records in "),
+                               testing::ContainsRegex("1 not valid JSON, first at .*data.jsonl:199"),
+                               testing::ContainsRegex("2 longer than max_length 128, first at .*data.jsonl:200"),
+                               HasSubstr("set max_dropped_share: 0.02")))
+        << "from " << source;
+  }
+  job.config.has_begun = true;
+  EXPECT_EQ(verdict(), "accepted");
+  job.config.has_begun = false;
+  job.config.given.insert("truncation_strategy");
+  EXPECT_EQ(verdict(), "accepted");
+
+  job.config.dataset = {
+      job.scratch.write("same.jsonl", str(test::kChat, test::kChat, test::kChat) + sound + test::kChat)};
+  job.config.dataset_shuffle = false;
+  job.config.split_dataset_ratio = 0.001;
+  EXPECT_THAT(said_by_preparing(job), HasSubstr("3 records dropped: repeats a held-out record"));
+
+  job.config.split_dataset_ratio = 0;
+  job.config.val_dataset = {job.config.dataset[0], job.scratch.write("small.jsonl", "{}\n")};  // 0.5% of both
+  EXPECT_THAT(verdict(Split::validation), HasSubstr("val_dataset: 1 of 1 record in "));
 }
 
 TEST(Cache, ValidationRowsAreInOrderAndHoldEachTargetOnce) {
@@ -176,7 +229,8 @@ TEST(Cache, DamageIsReportedAndRepaired) {
   const std::vector<Row> rows = rows_of(prepare(job));
 
   std::vector<std::string> damaged{"", sound.substr(0, sound.size() / 2)};
-  for (const char* name : {"tokens", "labels", "weights", "document_lengths", "index", "summary", "fingerprint"}) {
+  for (const char* name :
+       {"tokens", "labels", "weights", "document_lengths", "index", "summary", "fingerprint", "facts"}) {
     damaged.emplace_back(sound)[io::Hdf5Reader(file).dataset(name).offset() + 9] ^= 1;
   }
   damaged.emplace_back(sound)[60] ^= 1;  // HDF5's own structure

@@ -18,6 +18,8 @@ struct Job {
     std::filesystem::copy(LONGHAUL_INPUTS "/tiny-model", model.directory);
     config.dataset = {scratch.write("data.jsonl", records)};
     config.cache_dir = scratch.path() / "cache";
+    config.given.insert("global_batch_size");  // so that rows are full, however few
+    config.max_dropped_share = 1;
   }
 
   std::vector<data::Sample> samples(int threads = 1, data::Split split = data::Split::training) {

@@ -67,6 +67,36 @@ TEST(Sources, DirectoriesAndGlobsListTheirDataFilesInOrder) {
   }
 }
 
+TEST(Sources, ASearchLeavesOutValidationDataAndLonghaulsOwnDirectories) {
+  Job job("");
+  const fs::path d = job.scratch.path() / "d";
+  for (const char* name :
+       {"train.jsonl", "val.jsonl", "run/logging.jsonl", "cache/a.json", "book.xlsx", ".old.jsonl"}) {
+    job.scratch.write(str("d/", name), "{}");
+  }
+  fs::create_symlink("val.jsonl", d / "link.jsonl");
+  fs::create_directory_symlink("d/run", job.scratch.path() / "output");
+  job.config.val_dataset = {d / "./val.jsonl#1"};
+  job.config.output_dir = job.scratch.path() / "output/";
+  job.config.cache_dir = d / "cache";
+  const auto source = [&](const fs::path& entry) {
+    job.config.dataset = {entry};
+    return sources_of(job.config, Split::training).at(0);
+  };
+  for (const fs::path& entry : {d, d / "**", d / "**/*.json*"}) {
+    EXPECT_THAT(source(entry).files, ElementsAre(d / "train.jsonl")) << entry;
+  }
+  EXPECT_THAT(source(d).passed_over,
+              ElementsAre(HasSubstr("1 as hidden"), HasSubstr("1 as part of cache_dir"),
+                          HasSubstr("1 as part of output_dir"), HasSubstr("2 as part of val_dataset"),
+                          AllOf(HasSubstr("1 for want of a data extension"), HasSubstr("book.xlsx"))));
+  EXPECT_THAT(source(d / "val.jsonl").files, ElementsAre(d / "val.jsonl"));
+  EXPECT_THAT(test::refusal([&] { source(d / "*/*.json*"); }), HasSubstr("passed over 1 as part of cache_dir"));
+
+  job.config.output_dir = job.scratch.path();
+  EXPECT_THAT(source(d / "t*").files, ElementsAre(d / "train.jsonl"));
+}
+
 TEST(Mixing, ACountTakesWholePassesAndThenASampleWithoutRepeats) {
   Job job(numbered(0, 3));
   job.scratch.write("more/1.jsonl", numbered(10, 12));

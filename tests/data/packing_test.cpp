@@ -56,7 +56,7 @@ TEST(Packing, SinglyKeepsTheOrder) {
 TEST(Packing, BestFitTakesTheFullestRowThatHasRoom) {
   EXPECT_EQ(samples_by_row(pack_best_fit(std::vector<int64_t>{1, 4, 7, 5, 10}, 10)), (Rows{{0, 1, 3}, {2}, {4}}));
   EXPECT_EQ(pack_best_fit({}, 10).rows(), 0);
-  EXPECT_THROW(pack_best_fit(std::vector<int64_t>{11}, 10), std::runtime_error);
+  EXPECT_EQ(samples_by_row(pack_best_fit(std::vector<int64_t>{1, 11, 2, 30}, 10)), (Rows{{0, 2}, {1}, {3}}));
 }
 
 TEST(Packing, BestFitEqualsItsDefinition) {

@@ -292,6 +292,7 @@ TEST(Stream, RefusesAPassWithNothingToTrain) {
   EXPECT_THAT(StreamJob(R"({"input_ids": [1, 2], "labels": [-100, -100]})").refusal(), HasSubstr("has no target"));
   StreamJob job(numbered(0, 3));
   job.model.max_length = 2;
+  job.config.max_dropped_share = 0.01;
   EXPECT_THAT(job.refusal(), AllOf(HasSubstr("has no target"), HasSubstr("3 dropped, longer than max_length 2")));
 }
 
@@ -306,6 +307,40 @@ TEST(Stream, CountsBadRecordsOrFailsJustWhenTheirBatchIsDue) {
   job.config.strict = true;
   EXPECT_EQ(numbers_in(job.read({}, 1, 4)), counting(0, 16));
   EXPECT_THAT(test::refusal([&] { job.read({}, 2); }), HasSubstr("data.jsonl:33"));  // the second may be the last
+}
+
+TEST(Stream, JudgesItsLossesByItsFirstBufferAlone) {
+  StreamJob job(numbered(0, 98) + "{}\n{}\n" + numbered(98, 150));
+  job.config.max_dropped_share = 0.01;
+  job.config.shuffle_buffer_size = 100;
+  EXPECT_THAT(job.refusal(), AllOf(HasSubstr("2 of 100 records at the start of"), HasSubstr("data.jsonl:99")));
+  job.config.has_begun = true;
+  EXPECT_EQ(job.refusal(), "accepted");
+  job.config.has_begun = false;
+  job.config.shuffle_buffer_size = 98;
+  EXPECT_EQ(numbers_in(job.read()), counting(0, 150));
+}
+
+TEST(Stream, FillsRowsToThePackingLength) {
+  StreamJob job(numbered(0, 4) + R"({"input_ids": [1, 2, 3, 4, 5, 6, 7, 8, 9]})");
+  job.config.packing = true;
+  job.config.packing_length = 6;
+  std::vector<std::vector<int32_t>> lengths;
+  for (const Row& row : rows_in(job.read())) lengths.push_back(row.document_lengths);
+  EXPECT_EQ(lengths, (std::vector<std::vector<int32_t>>{{3, 3}, {3, 3}, {9}}));
+}
+
+TEST(Stream, SaysSoWhenItsPositionNoLongerMeansTheSameRows) {
+  StreamJob job(numbered(0, 200));
+  job.config.packing = true;
+  job.model.max_length = 6;
+  const std::string before = stream::Corpus(job.config, job.model).recipe;
+  std::string position = job.read({}, 2).back().position;
+  job.model.max_length = 9;  // as if the same keys now gave other rows
+  position.replace(position.find(before), before.size(), stream::Corpus(job.config, job.model).recipe);
+  EXPECT_THAT(test::refusal([&] { job.read({0, position}); }), HasSubstr("resume_allow_changes: [dataset]"));
+  job.config.resume_allow_changes = {"dataset"};
+  EXPECT_EQ(numbers_in(job.read({0, position})), counting(0, 200));
 }
 
 TEST(Stream, TellsOfLossesLongBeforeALongPassEnds) {

@@ -62,6 +62,7 @@ def test_launches_on_any_ranks_make_up_the_whole_run(keys, run, tmp_path):
     save_samples(data / "more.jsonl", [50, 200, 20, 90, 35])
     (data / "packed.jsonl.gz").write_bytes(gzip.compress(keys["dataset"].read_bytes()))
     keys |= dict(dataset=data, dataset_shuffle=True, shuffle_buffer_size=4, packing=False, global_batch_size=7)
+    keys |= dict(truncation_strategy="delete")
     train(keys | dict(output_dir=tmp_path / "whole"))
 
     train(keys | dict(exit_interval=2), 2, code=75)
@@ -143,7 +144,7 @@ def test_a_slow_reader_is_named_trips_no_watchdog_and_can_be_stopped(keys, run, 
     data.mkdir()
     shutil.copy(keys["dataset"], data / "a.jsonl")
     (data / "b.jsonl.gz").write_bytes(gzip.compress(b"{}\n" * 10**6) * 3000)  # hours of records to drop
-    keys |= dict(dataset=data, packing=False, global_batch_size=5, collective_timeout_s=3)
+    keys |= dict(dataset=data, packing=False, global_batch_size=5, collective_timeout_s=3, max_dropped_share=1)
     with Launch(keys, 2) as launch:
         launch.wait_until(lambda: logged_lines(run) == 2)
         warned = launch.said().count("for the stream's reader")

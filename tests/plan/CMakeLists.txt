@@ -1,1 +1,1 @@
-longhaul_test(plan SOURCES batch_test.cpp layout_test.cpp token_shard_test.cpp LINKS longhaul_plan)
+longhaul_test(plan SOURCES batch_test.cpp layout_test.cpp lengths_test.cpp token_shard_test.cpp LINKS longhaul_plan)

@@ -41,6 +41,8 @@ struct ModelConfig {
 // Refuses, by name, whatever would make transformers compute something else than longhaul does.
 ModelConfig load_model_config(const std::filesystem::path& directory, const RunConfig& run);
 
+constexpr int64_t kLongestDefaultRow = 8192;  // only a key, or a single longer sample, makes a row longer
+
 // The key max_length, resolved.
 int64_t max_length_of(const RunConfig& run, const ModelConfig& model);
 

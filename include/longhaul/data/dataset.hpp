@@ -9,6 +9,7 @@
 
 #include "longhaul/cluster/cluster.hpp"
 #include "longhaul/config/run_config.hpp"
+#include "longhaul/plan/lengths.hpp"
 #include "longhaul/plan/row.hpp"
 
 namespace longhaul::data {
@@ -17,7 +18,8 @@ namespace longhaul::data {
 struct ModelFacts {
   std::filesystem::path directory;
   int64_t vocab_size = 0;
-  int64_t max_length = 0;  // the key, resolved
+  int64_t max_length = 0;          // the key, resolved
+  std::filesystem::path claimant;  // the output_dir of a run that trains the model, for which the cache keeps the rows
 };
 
 enum class Split { training, validation };
@@ -28,6 +30,7 @@ class Dataset {
   virtual ~Dataset() = default;
 
   virtual int64_t rows() const = 0;
+  virtual PackedSize size() const = 0;
   virtual RowSize size_of(int64_t row) const = 0;
   virtual Row read(int64_t row) const = 0;
 

@@ -26,6 +26,12 @@ class BadRecord : public InputError {
   std::string reason_;
 };
 
+// A record that is dropped because its author masked all of it, which does not count against max_dropped_share.
+class MaskedRecord : public BadRecord {
+ public:
+  using BadRecord::BadRecord;
+};
+
 // Something in a kept record that its author may not expect. Remarks are counted by reason, as BadRecords are.
 struct Remark {
   std::string reason, detail;

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "longhaul/data/sample.hpp"
+#include "longhaul/data/tally.hpp"
 #include "longhaul/io/hdf5.hpp"
+#include "longhaul/plan/lengths.hpp"
 #include "longhaul/plan/packing.hpp"
 #include "longhaul/plan/row.hpp"
 
@@ -31,6 +33,8 @@ struct RowCounts {
 struct RowNotes {
   std::string summary, chat_template;
   std::vector<int32_t> stop_tokens;
+  int64_t samples = 0, packing_length = 0;  // these three are optional in a file
+  Loss worst_loss;
 };
 
 // Rows have no weights where all are 1.
@@ -51,10 +55,13 @@ class RowFile {
   const std::filesystem::path& path() const { return path_; }
   const RowCounts& counts() const { return counts_; }
   const RowNotes& notes() const { return notes_; }
+  PackedSize size() const {
+    return {.samples = notes_.samples, .rows = counts_.rows, .packing_length = notes_.packing_length};
+  }
   const std::string& fingerprint() const { return fingerprint_; }
 
   // Reads everything, and throws if a digest does not match.
-  void verify() const;
+  void verify(int threads = 1) const;
 
   void read_index(RowEntry* out) const;  // counts().rows + 1 entries
   void read_arrays(int32_t* tokens, int32_t* labels, int32_t* document_lengths, float* weights) const;

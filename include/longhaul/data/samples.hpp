@@ -9,6 +9,7 @@
 #include "longhaul/data/sample.hpp"
 #include "longhaul/data/sources.hpp"
 #include "longhaul/data/tally.hpp"
+#include "longhaul/plan/lengths.hpp"
 
 namespace longhaul::data {
 
@@ -16,18 +17,19 @@ struct SampleReport {
   Tally tally;
   std::vector<int32_t> stop_tokens;
   std::string chat_template;  // empty if no chat was kept
+  Loss worst_loss;            // of the entry of the key that lost the greatest share
 };
 
 // Gets each kept sample with its file and line, and returns whether it wants more.
 using SampleSink = std::function<bool(Sample&& sample, const std::string& place)>;
 
-// Whether the rows are cut from the samples end to end, so that samples may be longer than max_length.
-bool concatenates(const RunConfig& config);
-
 bool has_validation(const RunConfig& config);
 
 // Where a split's records come from: `dataset`, or for validation `val_dataset` if that is set.
 std::vector<DataSource> sources_of(const RunConfig& config, Split split);
+
+// Refuses a loss above max_dropped_share, unless the run has begun.
+void check_loss(const Loss& loss, const RunConfig& config, Split split = Split::training);
 
 // Refuses, before any long work, data keys that do not go together and files that cannot be read.
 void check_data_keys(const RunConfig& config, const ModelFacts& model, Split split = Split::training);

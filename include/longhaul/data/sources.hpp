@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,9 +15,19 @@ struct DataSource {
   std::string name;                          // as given, less any #N
   std::vector<std::filesystem::path> files;  // at least one, in the order of their paths' bytes
   std::optional<int64_t> count;              // N, which is positive
+  std::vector<std::string> passed_over;      // for the log: a line for each reason why files were left out
+};
+
+// What a directory or a glob never picks up.
+struct Exclusions {
+  std::vector<std::filesystem::path> validation_files;
+  std::map<std::string, std::filesystem::path> directories;  // by their keys
 };
 
 // Refuses, naming `key`, an entry that finds no file.
-std::vector<DataSource> list_sources(const std::vector<std::string>& entries, std::string_view key = "dataset");
+std::vector<DataSource> list_sources(const std::vector<std::string>& entries, std::string_view key = "dataset",
+                                     const Exclusions& exclusions = {});
+
+void log_passed_over(const std::vector<DataSource>& sources);
 
 }  // namespace longhaul::data

@@ -115,6 +115,7 @@ class Hdf5Reader {
   ~Hdf5Reader();
 
   int64_t integer(const std::string& attribute) const;
+  bool has_dataset(const std::string& name) const;
   Hdf5Dataset dataset(const std::string& name) const;
 
  private:

@@ -14,6 +14,9 @@ struct BatchSize {
   int64_t global = 0, micro = 0;  // rows
   int64_t accumulation = 0;       // micro-batches of the busiest data rank
   double idle_share = 0;          // of the data ranks' time, where they cannot take equally many rows
+
+  // If set, a micro-batch is measured in tokens: those of `micro` longest rows, from up to this many rows.
+  std::optional<int64_t> most_joined;
 };
 
 // The rows that each data rank takes a step where the config sets the batch that way.

@@ -27,8 +27,8 @@ struct Packing {
 // A row a sample, in order.
 Packing pack_singly(std::span<const int64_t> lengths);
 
-// Best fit decreasing: longest sample first, into the fullest row that has room, the earliest on ties. No length may
-// exceed the capacity. Rows come in the order of their earliest samples, not sorted by length.
+// Best fit decreasing: longest sample first, into the fullest row that has room, the earliest on ties. A sample past
+// the capacity has a row to itself. Rows come in the order of their earliest samples, not sorted by length.
 Packing pack_best_fit(std::span<const int64_t> lengths, int64_t capacity);
 
 // The samples end to end, cut wherever a row is full. A document's first token is never a target, so the piece after a

@@ -29,7 +29,6 @@
 #include "data/readers/raw_row.hpp"
 #include "data/records/fields.hpp"
 
-
 namespace longhaul::data {
 namespace {
 

@@ -3,23 +3,53 @@
 #include <algorithm>
 #include <utility>
 
+#include "longhaul/config/definition.hpp"
+
+#include "data/stream/first_records.hpp"
+
 namespace longhaul::data::stream {
+namespace {
+
+double share_of(const WindowPacker& packer) { return std::clamp(packer.share_given(), 1e-12, 1 - 1e-6); }
+
+}  // namespace
 
 BatchMaker::BatchMaker(const Corpus& corpus, Pulse& pulse, const StreamStart& from, int64_t batch_rows, int threads)
     : maker_(corpus.config, corpus.model),
       pass_{corpus, maker_, pulse, threads, from.pass},
       batch_rows_(batch_rows),
       position_(parse_position(from.position)) {
+  if (from.pass == 0 && from.position.empty()) check_first_records();
   if (position_.recipe == corpus.recipe) return;
   // Offsets mean nothing in other data or another order, but the count of records does.
   position_.rows = {.window = {.given = position_.rows.window.given}};
   position_.recipe = corpus.recipe;
 }
 
+void BatchMaker::check_first_records() const {
+  const RunConfig& config = pass_.corpus.config;
+  if (config.strict || config.has_begun || config.max_dropped_share >= 1) return;
+  check_loss(loss_of_first_records(pass_.corpus, pass_.pulse, pass_.threads), config);
+}
+
+// A position's share follows from its window's records and rows, so it shows whether these come out as they did.
+void BatchMaker::check_window() {
+  if (position_.rows.rows_given == 0 || position_.share == 0 || share_of(packer_.value()) == position_.share) return;
+  if (!may_change(pass_.corpus.config, "dataset")) {
+    refuse("dataset: the stream's records now make other rows than when the run was saved, as they do where an ",
+           "upgrade corrects how they are read or encoded. To go on, set resume_allow_changes: [dataset]");
+  }
+  position_.rows.rows_given = 0;  // some records are trained again, and none is left out
+  maker_.tally() = {};
+  packer_.emplace(pass_, position_.rows);
+}
+
 void BatchMaker::open_pass() {
   maker_.tally() = {};
   is_resumed_pass_ = position_.rows.window.given > 0;
-  if (packer_.emplace(pass_, position_.rows).has_row()) return;
+  packer_.emplace(pass_, position_.rows);
+  check_window();
+  if (packer_.value().has_row()) return;
   // The data has been changed to end before the position. From its start, a pass has a row or is refused.
   maker_.tally() = {};
   is_resumed_pass_ = false;
@@ -32,7 +62,7 @@ StreamBatch BatchMaker::next() {
   StreamBatch batch;
   while (std::ssize(batch.rows) < batch_rows_ && packer.has_row()) {
     batch.rows.push_back(packer.take_row());
-    batch.share = std::clamp(packer.share_given(), 1e-12, 1 - 1e-6);
+    batch.share = share_of(packer);
     position_.rows = packer.position();
   }
   // A bad record here fails this batch too: it may be the pass's last, and a position must tell whether it was.

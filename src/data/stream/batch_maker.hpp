@@ -18,6 +18,8 @@ class BatchMaker {
   StreamBatch next();  // must not be called again once it has thrown
 
  private:
+  void check_first_records() const;
+  void check_window();
   void open_pass();
   void note_endings(StreamBatch& batch);
   void note_tally(StreamBatch& batch);

@@ -17,6 +17,7 @@ namespace longhaul::data::stream {
 namespace {
 
 constexpr int64_t kBlockBytes = int64_t{1} << 16U, kBlocksInAll = 1024, kFewestBlocks = 2;
+constexpr int64_t kStreamRecipe = 2;  // not kRecipeVersion: a stored position must outlast changes to the encoder
 
 // Hashes the size and evenly spaced blocks, the first and the last among them. Those of a small file cover it.
 Corpus::File survey(const std::filesystem::path& path, int64_t most_blocks, Hasher& hasher) {
@@ -41,6 +42,7 @@ Corpus::File survey(const std::filesystem::path& path, int64_t most_blocks, Hash
 Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(std::move(facts)) {
   check_data_keys(config, model);
   const std::vector<DataSource> listed = sources_of(config, Split::training);
+  log_passed_over(listed);
   int64_t files = 0;
   for (const DataSource& source : listed) files += std::ssize(source.files);
   const int64_t most_blocks = std::max(kFewestBlocks, kBlocksInAll / std::max<int64_t>(1, files));
@@ -54,10 +56,11 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
   hash_tokenizer_and_template(config, model, hasher.field(config.columns));
   fingerprint = hasher.hex();
 
-  hasher.field(join(std::vector<int64_t>{kRecipeVersion, model.max_length, config.use_chat_template, config.packing,
+  hasher.field(join(std::vector<int64_t>{kStreamRecipe, model.max_length, config.use_chat_template, config.packing,
                                          config.dataset_shuffle, config.data_seed, config.shuffle_buffer_size,
                                          config.system.has_value()}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.loss_scale);
+  if (config.packing && row_length() != model.max_length) hasher.field(std::to_string(row_length()));
   recipe = hasher.field(config.system.value_or("")).hex();
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "longhaul/data/dataset.hpp"
+#include "longhaul/plan/lengths.hpp"
 
 namespace longhaul::data::stream {
 
@@ -28,6 +29,8 @@ struct Corpus {
 
   // Refuses keys that do not go together and files that cannot be read.
   Corpus(RunConfig run, ModelFacts facts);
+
+  int64_t row_length() const { return packing_length_of(config, model.max_length); }
 
   RunConfig config;
   ModelFacts model;

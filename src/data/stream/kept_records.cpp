@@ -38,8 +38,7 @@ std::optional<KeptRecord> KeptRecords::next() {
     if (items_.empty()) break;
     Item item = std::move(items_.front());
     items_.pop_front();
-    const std::string line = item.record.file->path.native() + ':' + std::to_string(item.record.raw.line);
-    std::vector<Sample> samples = pass_.maker.keep(std::move(item.attempt), line);
+    std::vector<Sample> samples = pass_.maker.keep(std::move(item.attempt), item.record.place());
     if (!samples.empty()) return KeptRecord{std::move(samples), std::move(item.place)};
   }
   if (read_failure_) std::rethrow_exception(read_failure_);

@@ -29,6 +29,8 @@ struct Pass {
 struct FileRecord {
   RawRecord raw;
   const Corpus::File* file = nullptr;
+
+  std::string place() const { return file->path.native() + ':' + std::to_string(raw.line); }
 };
 
 // One pass's records. The sources are dealt to lanes, each of which reads one file at a time, and the lane that is

@@ -19,7 +19,7 @@ constexpr std::chrono::seconds kClosingTime{5};
 struct ReadAhead::Queue {
   // Only a failure or a cancellation ends it.
   void fill(const Corpus& corpus, const StreamStart& from, int64_t batch_rows, int threads) {
-    const int64_t most = std::max<int64_t>(2, window_rows(corpus.model.max_length) / batch_rows);
+    const int64_t most = std::max<int64_t>(2, window_rows(corpus.row_length()) / batch_rows);
     try {
       BatchMaker maker(corpus, pulse, from, batch_rows, threads);
       while (true) {

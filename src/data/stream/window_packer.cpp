@@ -10,7 +10,7 @@
 
 namespace longhaul::data::stream {
 
-int64_t window_rows(int64_t max_length) { return std::clamp<int64_t>((int64_t{1} << 24U) / max_length, 16, 128); }
+int64_t window_rows(int64_t row_length) { return std::clamp<int64_t>((int64_t{1} << 24U) / row_length, 16, 128); }
 
 WindowPacker::WindowPacker(const Pass& pass, const RowPosition& from)
     : pass_(pass), records_(pass, from.window), position_(from) {
@@ -29,6 +29,7 @@ bool WindowPacker::has_row() {
 Row WindowPacker::take_row() { return assemble_row(samples_, packing_.row(order_.at(position_.rows_given++))); }
 
 double WindowPacker::share_given() const {
+  if (order_.empty()) return 1;
   const int64_t left = first_piece_left().sample;
   const double begin = places_.front().share_before;
   const double end = left < std::ssize(places_) ? places_[left].share_before : places_.back().share_after;
@@ -51,7 +52,7 @@ void WindowPacker::drop_packed_samples() {
 
 // Returns whether the window is full.
 bool WindowPacker::gather() {
-  const int64_t length = pass_.corpus.model.max_length;
+  const int64_t length = pass_.corpus.row_length();
   const int64_t wanted = pass_.corpus.config.packing ? window_rows(length) * length - length / 2 : 1;
   int64_t tokens = 0;
   for (const Sample& sample : samples_) tokens += sample.size();
@@ -79,7 +80,7 @@ void WindowPacker::pack_next_window() {
   lengths.reserve(samples_.size());
   for (const Sample& sample : samples_) lengths.push_back(sample.size());
   const auto pack = concatenates(config) ? pack_concatenated : pack_best_fit;
-  packing_ = config.packing ? pack(lengths, pass_.corpus.model.max_length) : pack_singly(lengths);
+  packing_ = config.packing ? pack(lengths, pass_.corpus.row_length()) : pack_singly(lengths);
 
   const int64_t rows = packing_.rows() - (concatenates(config) && !is_last_window_ ? 1 : 0);
   if (config.dataset_shuffle) {

@@ -10,7 +10,7 @@
 namespace longhaul::data::stream {
 
 // How many rows' worth of samples are packed together.
-int64_t window_rows(int64_t max_length);
+int64_t window_rows(int64_t row_length);
 
 // One pass's rows. Samples are gathered until they would fill window_rows(), and packed as a prepared dataset's are.
 // A window depends only on where it starts, so resuming tokenizes just one again.

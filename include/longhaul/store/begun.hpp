@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "longhaul/config/definition.hpp"
+
+// What the run in output_dir began with. One process's work: it does not communicate.
+namespace longhaul::store {
+
+// The definition of the run that a launch continues; nothing for a new run. The last two are RunDirectory's findings.
+std::optional<Definition> begun_definition(const RunConfig& config,
+                                           const std::vector<std::filesystem::path>& checkpoints, bool is_finished);
+
+// The config as `train` would take it, for a command that does not hold the run directory. max_length is resolved.
+RunConfig as_continued(const RunConfig& config);
+
+}  // namespace longhaul::store
