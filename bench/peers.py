@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
+PEER_LOOP = BENCH.parent / "acceptance/peer_loop.py"
 
 
 @functools.cache

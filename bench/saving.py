@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from common import SHAPES, job, output_of, spread, steady, train
+from peers import PEER_LOOP
 
 ROUNDS = 3
 STEPS_BETWEEN_SAVES = 4  # enough for the save before to have been written
@@ -17,7 +18,7 @@ STEPS_BETWEEN_SAVES = 4  # enough for the save before to have been written
 def compare(folder: Path) -> None:
     keys = job(folder, SHAPES["smollm2"], 256, 1, 2 * STEPS_BETWEEN_SAVES + 2)
     keys |= dict(model_init="pretrained", save_only_model=False, save_steps=STEPS_BETWEEN_SAVES)
-    peer = [sys.executable, Path(__file__).parent / "peer/loop.py", keys["model"]]
+    peer = [sys.executable, PEER_LOOP, keys["model"]]
     output_of(peer)
     peer += ["--dataset", job(folder, SHAPES["smollm2"], 16, 1, 2)["dataset"], "--save-to", folder / "state.pt"]
     ours, theirs = [], []

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import Json, flags, mpirun, output_of
-from peers import BENCH, peer_python
+from peers import BENCH, PEER_LOOP, peer_python
 from workloads import Work
 
-LEARNING_RATE = 1e-5  # as in peer/loop.py
+LEARNING_RATE = 1e-5  # the default of PEER_LOOP
 
 
 @dataclass
@@ -107,7 +107,7 @@ class Trainers:
 
     def transformers(self, work: Work, *switches: str, ranks: int = 1, allocator: bool = False) -> Run:
         """On a GPU it has Liger's kernels, unless it is compiled. A LoRA run leaves its first values in `adapter`."""
-        command = [*(mpirun(ranks) if ranks > 1 else []), self.python, BENCH / "peer/loop.py", work.model.directory]
+        command = [*(mpirun(ranks) if ranks > 1 else []), self.python, PEER_LOOP, work.model.directory]
         command += [f"--dataset={work.dataset}", f"--rows-a-step={work.rows_a_step}", f"--device={self.device}"]
         command += [*switches, *["--liger"] * (self.on_gpu and "--compile" not in switches)]
         command += [f"--lora={self.adapter}"] * work.lora

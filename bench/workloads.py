@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import SHAPES, Json, flags, output_of
-from peers import BENCH, peer_python
+from peers import PEER_LOOP, peer_python
 
 SYSTEM = "You are a helpful assistant."
 CHATS_A_STEP = 16  # the default of both trainers
@@ -71,7 +71,7 @@ def stage_model(name: str, directory: Path, device: str, layers: int | None = No
         elif file.is_file() and file.suffix in (".json", ".jinja", ".txt") and file.name != "config.json":
             shutil.copyfile(file, directory / file.name)
     if not any(directory.glob("*.safetensors")):
-        output_of([peer_python(device), BENCH / "peer/loop.py", directory])
+        output_of([peer_python(device), PEER_LOOP, directory])
     return Model(directory, config)
 
 

@@ -29,8 +29,13 @@ job_count() {
 
 use_conda() {
   provide_conda "$flavour"
-  local prefix=$toolchain_dir/env/$flavour
-  build_dir=$root/build/$flavour
+  use_environment "$flavour"
+}
+
+# use_environment NAME: builds in build/NAME with the conda environment of that name.
+use_environment() {
+  local prefix=$toolchain_dir/env/$1
+  build_dir=$root/build/$1
   toolchain_pins=$(<"$prefix.pins")
   export PATH=$prefix/bin:$PATH CC=x86_64-conda-linux-gnu-gcc CXX=x86_64-conda-linux-gnu-g++
   # Warnings are errors only where the compiler is the one that we test with.
@@ -55,9 +60,13 @@ use_debian() {
 # Sets build_dir, and puts the compilers, mpirun and the built programs on PATH.
 enter_toolchain() {
   choose_toolchain
+  enter_with "use_$route"
+}
+
+enter_with() {
   cmake_options=(-G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS_RELEASE=-O2)
   if [[ $flavour == cuda ]]; then cmake_options+=(-DLONGHAUL_CUDA=ON -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache); fi
-  "use_$route"
+  "$1"
   export PATH=$build_dir/bin:$PATH
 
   # Every checkout shares one cache, precompiled headers included.

@@ -94,19 +94,23 @@ install_pinned() {
 }
 
 conda_install() {
-  local file=$1 prefix=$2 conda verb=create
+  local wanted=$1 prefix=$2 conda verb=create
   local -a packages
   conda=$(conda_program) || die "the conda route needs micromamba, mamba or conda on PATH"
-  mapfile -t packages < <(pins "$file")
+  mapfile -t packages <<<"$wanted"
   if [[ -d $prefix/conda-meta ]]; then verb=install; fi
   # The solver wants a driver, which login nodes lack.
   if (($(gpu_count) == 0)); then export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-13.0}; fi
   "$conda" "$verb" --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" && return
-  if [[ $file == cuda.txt ]]; then say "the pinned CUDA 13 needs driver 580 or later; INSTALL.md says what to do with less"; fi
+  if [[ $prefix == */cuda ]]; then say "the pinned CUDA 13 needs driver 580 or later; INSTALL.md says what to do with less"; fi
   return 1
 }
 
-provide_conda() { provide "$1" "$(pins "$1.txt")" conda_install "$1.txt"; }
+# provide_conda NAME [PACKAGES]: those of env/NAME.txt, unless given, one a line.
+provide_conda() {
+  local wanted=${2:-$(pins "$1.txt")}
+  provide "$1" "$wanted" conda_install "$wanted"
+}
 
 # Installs those of the given Debian packages that are missing, or prints the command that would.
 provide_debian_packages() {

@@ -96,6 +96,42 @@ def test_no_library_comes_from_the_toolchain(prefix):
     assert all(folder.is_relative_to(prefix) or folder.parts[1] in ("usr", "lib", "lib64") for folder in folders)
 
 
+NETWORK_STACK = dict(
+    libibverbs="ibv_get_device_list",
+    libmlx5="mlx5dv_is_supported",
+    libefa="efadv_query_device",
+    librdmacm="rdma_create_id",
+    libfabric="fi_getinfo",
+)
+PROBE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+static void probe(const char* library, const char* function) {
+  const int is_taken = dlsym(RTLD_DEFAULT, function) != NULL;
+  void* opened = dlopen(library, RTLD_NOW);
+  printf("%s %s\\n", library, !is_taken && opened && dlsym(opened, "of_the_site") ? "site" : "shadowed");
+}
+"""
+
+
+def test_what_nccl_opens_is_the_sites_network_stack(prefix, home):
+    """A driver binds to the library of its name that is loaded already, and to the first that has its functions."""
+
+    def library(name, source):
+        compiler = [os.environ["CC"], "-shared", "-fPIC", "-xc", "-", "-ldl", f"-Wl,-soname,{name}", "-o", home / name]
+        subprocess.run(compiler, input=source, text=True, check=True)
+
+    for name in NETWORK_STACK:
+        library(f"{name}.so.1", "int of_the_site;")
+    calls = "".join(f'probe("{name}.so.1", "{function}");' for name, function in NETWORK_STACK.items())
+    library("probe.so", PROBE + f"__attribute__((constructor)) static void start(void) {{ {calls} }}")
+    if prefix.joinpath("lib/longhaul/bin/mpirun").exists():  # a site's MPI loads the site's stack by itself
+        done = as_a_user(home, f"LD_LIBRARY_PATH={home} LD_PRELOAD=probe.so {prefix}/bin/longhaul --version")
+        assert done.stdout.splitlines()[: len(NETWORK_STACK)] == [f"{name}.so.1 site" for name in NETWORK_STACK]
+    assert not [file for name in NETWORK_STACK for file in prefix.rglob(f"{name}[.-]*")]
+
+
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_the_installed_batch_scripts_run_under_slurm(prefix, home, system):
     if reason := obstacle():

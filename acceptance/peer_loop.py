@@ -38,7 +38,13 @@ def load(options: argparse.Namespace) -> torch.nn.Module:
     loader = transformers.AutoModelForCausalLM
     if options.liger:
         from liger_kernel.transformers import AutoLigerKernelForCausalLM as loader  # type: ignore[no-redef]
-    model = loader.from_pretrained(options.model, dtype=torch.float32, attn_implementation="sdpa")
+    is_frozen_on_gpu = options.lora and options.device == "cuda"
+    form = dict(dtype=torch.bfloat16 if is_frozen_on_gpu else torch.float32, attn_implementation="sdpa")
+    if options.random:
+        with torch.device(options.device):
+            model = loader.from_config(transformers.AutoConfig.from_pretrained(options.model), **form)
+    else:
+        model = loader.from_pretrained(options.model, **form)
     if options.recompute:
         model.gradient_checkpointing_enable(dict(use_reentrant=False))
     if options.compile:  # the layers share one compilation, which the whole model would repeat for each
@@ -76,16 +82,20 @@ def train(options: argparse.Namespace) -> None:
         dict(params=[value for value in trained if (value.ndim > 1) == decays], weight_decay=0.1 * decays)
         for decays in (True, False)
     ]
-    optimizer = torch.optim.AdamW(groups, lr=1e-5, betas=(0.9, 0.95), fused=True)
-    rows = torch.tensor([json.loads(line)["input_ids"] for line in options.dataset.read_text().splitlines()])
-    for batch in rows.split(options.rows_a_step):
+    optimizer = torch.optim.AdamW(groups, lr=options.learning_rate, betas=(0.9, 0.95), fused=True)
+    rows = [torch.tensor([json.loads(line)["input_ids"]]) for line in options.dataset.read_text().splitlines()]
+    for first in range(0, len(rows), options.rows_a_step):
+        batch = rows[first : first + options.rows_a_step]
+        targets = sum(row.numel() - 1 for row in batch)
         start = time.perf_counter()
         total = torch.zeros(1, device=options.device)
-        own = batch[RANK::RANKS].to(options.device).split(1)
+        own = [row.to(options.device) for row in batch[RANK::RANKS]]
         for row in own:
             with model.no_sync() if RANKS > 1 and row is not own[-1] else contextlib.nullcontext():
                 with torch.autocast(options.device, torch.bfloat16, enabled=on_gpu):
-                    loss = model(input_ids=row, labels=row, use_cache=False).loss / len(own)
+                    loss = model(input_ids=row, labels=row, use_cache=False).loss * (
+                        (row.numel() - 1) * RANKS / targets
+                    )
                 loss.backward()
             total += loss.detach()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
@@ -110,6 +120,8 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--dataset", type=Path, help="without it, gives the model random weights and ends")
     parser.add_argument("--rows-a-step", type=int, default=1)
+    parser.add_argument("--learning-rate", type=float, default=1e-5)
+    parser.add_argument("--random", action="store_true", help="starts from random weights, and needs only config.json")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--recompute", action="store_true")
     parser.add_argument("--compile", action="store_true")
