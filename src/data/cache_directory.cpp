@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "longhaul/base/hash.hpp"
+#include "longhaul/base/text.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/io/files.hpp"
 
