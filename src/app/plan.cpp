@@ -36,9 +36,9 @@ struct Request {
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
     if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
-    work.model = load_model_config(directory, run);
-    run.max_length = max_length_of(run, work.model);
+    run.max_length = max_length_of(run, load_model_config(directory, as_if_begun(run)));
     run = store::as_continued(run);
+    work.model = load_model_config(directory, run);
     ms_swift::check_tuner_is_meant(run);
     check_tuning(work.tuning(), model::model_tensors(work.model, work.tuning()));
     work.mesh = plan_mesh(run, work.model, static_cast<int>(*ranks));

@@ -3,6 +3,7 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/signals.hpp"
+#include "longhaul/config/definition.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/data/samples.hpp"
 #include "longhaul/plan/lengths.hpp"
@@ -15,7 +16,7 @@ ExitCode prepare(CommandLine line, const cluster::Cluster& cluster) {
   cluster::agree_patiently(cluster.world(), "preparing the dataset", [&] {
     if (!cluster.world().is_root()) return;
     RunConfig config = load_resolved_config(line);
-    config.max_length = read_model_facts(config).max_length;
+    config.max_length = read_model_facts(as_if_begun(config)).max_length;
     config = store::as_continued(config);
     const data::ModelFacts model = read_model_facts(config);
     if (!config.dataset.empty() || config.val_dataset.empty()) {

@@ -39,6 +39,11 @@ RunConfig keep_begun_values(RunConfig config, const Definition& stored) {
   return config;
 }
 
+RunConfig as_if_begun(RunConfig config) {
+  config.has_begun = true;
+  return config;
+}
+
 bool may_change(const RunConfig& config, const std::string& key) {
   const auto is_named = [&](const std::string& name) {
     return std::ranges::count(config.resume_allow_changes, name) > 0;

@@ -8,7 +8,6 @@
 #include "longhaul/store/resume.hpp"
 
 #include "base/json.hpp"
-#include "config/ms_swift.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -34,8 +33,8 @@ void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, co
   });
   ranks.broadcast(kOperation, text);
   cluster::agree(ranks, kOperation, [&] {
-    if (!text.empty()) run = keep_begun_values(run, Json::parse(text).get<Definition>());
-    ms_swift::check_tuner_is_meant(run);
+    run.has_begun = !text.empty();
+    if (run.has_begun) run = keep_begun_values(run, Json::parse(text).get<Definition>());
   });
 }
 

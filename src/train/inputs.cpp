@@ -3,6 +3,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/hub_cache.hpp"
 
+#include "config/ms_swift.hpp"
 #include "train/kernel_check.hpp"
 
 namespace longhaul::train {
@@ -15,6 +16,11 @@ Inputs::Inputs(const RunConfig& config, int ranks) : work{resolve_adapter_base(c
   work.batch = plan_batch(run, work.mesh.size(Axis::data));
   run.max_length = max_length_of(run, work.model);
   weights = open_initial_weights(directory, work.model, run);
+}
+
+void Inputs::check_new_run() const {
+  ms_swift::check_tuner_is_meant(work.run);
+  load_model_config(directory, work.run);  // for its check of rope_scaling
 }
 
 void Inputs::take_hardware(const Hardware& hardware, const cluster::Cluster& cluster) {

@@ -13,6 +13,9 @@ namespace longhaul::train {
 struct Inputs {
   Inputs(const RunConfig& config, int ranks);
 
+  // Refuses what only a run that has begun may keep.
+  void check_new_run() const;
+
   // Collective. On a GPU it first checks the kernels at this model's sizes.
   void take_hardware(const Hardware& hardware, const cluster::Cluster& cluster);
 

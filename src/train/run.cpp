@@ -3,6 +3,7 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/config/definition.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/store/export.hpp"
@@ -116,6 +117,7 @@ class Launcher {
     const cluster::Communicator& world = cluster_.world();
     RunConfig& run = work_.run;
     adopt_begun_values(run, directory_, world);
+    if (!run.has_begun) cluster::agree(world, "checking a new run's keys", [&] { inputs_.check_new_run(); });
     data::ModelFacts facts = inputs_.facts();
     facts.claimant = run.output_dir;
     const std::unique_ptr<Feed> feed = open_feed(run, facts, cluster_);
@@ -329,7 +331,7 @@ ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
   std::optional<Inputs> inputs;
   cluster::agree(cluster.world(), "reading the model", [&] {
     if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");
-    inputs.emplace(config, cluster.world().size());
+    inputs.emplace(as_if_begun(config), cluster.world().size());
     if (inputs->work.run.tuner_type == config.tuner_type) return;
     refuse("adapters: ", inputs->work.run.adapters.front(),
            " is a LoRA adapter. Set tuner_type: lora to train it further, ",

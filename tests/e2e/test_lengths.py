@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from harness import logged, longhaul, save_samples, tiny_job
+from harness import edit_config, logged, longhaul, save_samples, tiny_job
 from launches import assert_same_run, train
 from test_released_runs import CASES, go_on, stored  # noqa: F401
 
@@ -61,6 +61,18 @@ def test_a_new_run_is_asked_which_tuner_it_means_and_about_its_losses(keys):
     train(keys | dict(tuner_type="full", truncation_strategy="delete", exit_interval=2), code=75)
     longhaul("prepare", keys)
     train(keys)
+
+
+def test_only_a_run_that_has_begun_may_undo_its_models_rope_scaling(keys, tmp_path):
+    keys |= dict(rope_scaling=dict(rope_type="yarn", factor=4), max_steps=2)
+    train(keys | dict(exit_interval=1), code=75)
+    own = dict(rope_type="llama3", factor=8, low_freq_factor=1, high_freq_factor=4, rope_theta=1e4)
+    own |= dict(original_max_position_embeddings=256)
+    edit_config(keys["model"], rope_parameters=own, max_position_embeddings=4096)  # which the key replaces
+    for command in ("prepare", "plan --ranks 1", "train"):
+        said = longhaul(command, keys | dict(output_dir=tmp_path / "new"), code=2).stderr
+        assert "set rope_scaling: {rope_type: llama3, factor: 32}" in said
+        longhaul(command, keys)
 
 
 @pytest.mark.parametrize("release", ["9de713f"])

@@ -18,6 +18,10 @@ Definition with_implied_keys(Definition stored);
 // run's, unless it is given or resume_allow_changes names it.
 RunConfig keep_begun_values(RunConfig config, const Definition& stored);
 
+// For a first reading of the model, whose limit is needed to tell whether the run has begun. That reading then refuses
+// nothing that a begun run may keep.
+RunConfig as_if_begun(RunConfig config);
+
 // Whether resume_allow_changes names the key, or one that it follows.
 bool may_change(const RunConfig& config, const std::string& key);
 
