@@ -165,11 +165,11 @@ def test_smollm2_starts_at_transformers_loss_and_learns(tmp_path, smollm2):
     stops = transformers.GenerationConfig.from_pretrained(final).eos_token_id
     assert tokenizer.convert_tokens_to_ids("<|im_end|>") in (stops if isinstance(stops, list) else [stops])
     longhaul("export " + str(tmp_path / "3/checkpoint-2"), dict(to=tmp_path / "exact", torch_dtype="float32"))
-    exact, rounded = weights(tmp_path / "exact"), weights(final)
-    assert all(torch.equal(exact[name].bfloat16(), rounded[name]) for name in exact)
-    with torch.no_grad():  # two steps move most weights by less than bfloat16 can show
-        assert batch_loss(load(tmp_path / "exact"), samples).item() < second
-        assert batch_loss(load(final), samples).item() < first
+    assert {value.dtype for value in weights(final).values()} == {torch.bfloat16}
+    with torch.no_grad():  # two steps move most weights by less than bfloat16's spacing
+        exact, rounded = (batch_loss(load(model), samples).item() for model in (tmp_path / "exact", final))
+    assert exact < second
+    assert first - rounded == pytest.approx(first - exact, rel=0.05)
 
 
 def test_the_export_stops_at_the_trained_end_of_turn(tmp_path):

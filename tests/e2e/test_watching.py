@@ -95,7 +95,7 @@ def made_up_run(folder, lines, state="stopped", reason=""):
 def job(tmp_path_factory):
     keys, _ = tiny_job(tmp_path_factory.mktemp("watching"))
     dataset = shutil.copy(keys["dataset"], keys["dataset"].with_name("<b>data.jsonl"))
-    return keys | dict(dataset=dataset, max_length=90, max_steps=8, save_steps=3)
+    return keys | dict(dataset=dataset, max_length=90, truncation_strategy="delete", max_steps=8, save_steps=3)
 
 
 def test_three_allocations_look_like_one_run(job, tmp_path, monkeypatch):
