@@ -280,7 +280,7 @@ TEST(Stream, KeepsTheOrderOfFormatVersionOne) {
                                R"(","records":64,"lanes":[[0,0,1217,42,42,1217],[0,0,637,22,22,637]],"given":128,)"
                                R"("skipped_tokens":0,"rows_given":22,"stop_tokens":[],"has_chats":false})";
   const Batches whole = job.read({1});
-  // `share` is optional: it only labels an evaluation.
+  // `share` is optional.
   EXPECT_THAT(whole[24].position, testing::StartsWith(position.substr(0, position.size() - 1) + R"(,"share":)"));
   EXPECT_EQ(share_at(whole[24].position), whole[24].share);
   EXPECT_THAT(numbers_in(job.read({1, position}, 1)), testing::ElementsAre(1048, 112, 100, 163, 158, 144));
