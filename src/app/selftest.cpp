@@ -30,6 +30,7 @@ class SelfTest {
 
   ExitCode run() {
     for (const char* type : {"float32", "bfloat16"}) check_kernels(type);
+    if (hardware_.is_gpu()) check_large_heads();
     check_shortcuts();
     check_network();
     check_collectives();
@@ -67,6 +68,18 @@ class SelfTest {
     world_.max("comparing the kernels", worst);
     for (size_t index = 0; index < worst.size(); ++index) {
       report_error("kernel", str(comparisons[index].kernel, ", ", type), worst[index], comparisons[index].tolerance);
+    }
+  }
+
+  // Gemma's, at a length that takes several tiles of scores.
+  void check_large_heads() {
+    for (const int64_t size : {256, 512}) {
+      const kernels::Comparison own =
+          compare_long_attention(device_.kernels(), device_.place(), at::kBFloat16,
+                                 {.tokens = 4500, .heads = 8, .kv_heads = 2, .head_size = size});
+      std::array worst{std::isnan(own.error) ? INFINITY : own.error};
+      world_.max("comparing the kernels", worst);
+      report_error("kernel", str(own.kernel, ", 8:2 heads of size ", size), worst[0], own.tolerance);
     }
   }
 

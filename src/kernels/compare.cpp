@@ -49,42 +49,81 @@ class Inputs : public ComparedSizes {
   at::ScalarType type_;
 };
 
-Outputs norms(const Kernels& kernels, Inputs& in) {
+void append(Outputs& outputs, const Outputs& more) { outputs.insert(outputs.end(), more.begin(), more.end()); }
+
+Outputs norms_with(const NormOptions& options, const Kernels& kernels, Inputs& in) {
   const Tensor input = in.normal({in.tokens, in.hidden}), branch = in.normal(input.sizes());
   const Tensor weight = in.normal({in.hidden}), grad = in.normal(input.sizes()), sums = in.wide_normal({in.hidden});
-  const Normed added = kernels.add_rms_norm(input, branch, weight, kEpsilon);
+  const Normed added = kernels.add_rms_norm(input, branch, weight, options);
   return {added.sum,
           added.normed,
-          kernels.add_rms_norm(input, {}, weight, kEpsilon).normed,
-          kernels.rms_norm_backward(grad, branch, input, weight, kEpsilon, sums),
-          kernels.rms_norm_backward(grad, {}, input, weight, kEpsilon, {}),
+          kernels.add_rms_norm(input, {}, weight, options).normed,
+          kernels.rms_norm_backward(grad, branch, input, weight, options, sums),
+          kernels.rms_norm_backward(grad, {}, input, weight, options, {}),
           sums};
 }
 
-Outputs ropes(const Kernels& kernels, Inputs& in) {
-  const Tensor angles = in.wide_normal({in.tokens, in.head_size / 2});
-  const Tensor plain = in.normal({in.tokens, (in.heads + 2 * in.kv_heads) * in.head_size}), normed = plain.clone();
-  const Tensor before = plain.narrow(1, 0, (in.heads + in.kv_heads) * in.head_size).clone(at::MemoryFormat::Contiguous);
-  const Tensor q_sums = in.wide_normal({in.head_size}), k_sums = in.wide_normal({in.head_size});
-  const Qkv grads = in.qkv(in.tokens, in.tokens);
-  const Rope without{in.heads, in.kv_heads, angles.cos(), angles.sin()};
-  const Rope with{in.heads, in.kv_heads, without.cos, without.sin, in.normal({in.head_size}), in.normal({in.head_size}),
-                  kEpsilon};
-  kernels.rope(plain, without);
-  kernels.rope(normed, with);
-  return {plain,
-          normed,
-          kernels.rope_backward(grads, without, {}, {}, {}),
-          kernels.rope_backward(grads, with, before, q_sums, k_sums),
-          q_sums,
-          k_sums};
+Outputs norms(const Kernels& kernels, Inputs& in) { return norms_with({.epsilon = kEpsilon}, kernels, in); }
+
+Outputs offset_norms(const Kernels& kernels, Inputs& in) {
+  return norms_with({.epsilon = kEpsilon, .weight_offset = 1}, kernels, in);
 }
 
-Outputs swiglus(const Kernels& kernels, Inputs& in) {
-  const Tensor gate_up = in.normal({in.tokens, 2 * in.intermediate}) * 4,
+Rope rope_of(int64_t frequencies, Inputs& in) {
+  const Tensor angles = in.wide_normal({in.tokens, frequencies});
+  return {.heads = in.heads,
+          .kv_heads = in.kv_heads,
+          .cos = angles.cos(),
+          .sin = angles.sin(),
+          .norm = {.epsilon = kEpsilon},
+          .unturned = in.head_size - 2 * frequencies};
+}
+
+// Without query and key norms, and then with them.
+Outputs ropes_with(Rope rope, const Kernels& kernels, Inputs& in) {
+  const int64_t all = rope.heads + 2 * rope.kv_heads, kept = rope.value_epsilon ? all : all - rope.kv_heads;
+  const Tensor plain = in.normal({in.tokens, all * in.head_size}), normed = plain.clone();
+  const Tensor before = plain.narrow(1, 0, kept * in.head_size).clone(at::MemoryFormat::Contiguous);
+  const Tensor q_sums = in.wide_normal({in.head_size}), k_sums = in.wide_normal({in.head_size});
+  const Qkv drawn = in.qkv(in.tokens, in.tokens);
+  const Qkv grads{drawn.q, drawn.k.narrow(1, 0, rope.kv_heads), drawn.v.narrow(1, 0, rope.kv_heads)};
+  kernels.rope(plain, rope);
+  const Tensor plain_grad = kernels.rope_backward(grads, rope, rope.value_epsilon ? before : Tensor(), {}, {});
+  rope.q_norm = in.normal({in.head_size});
+  rope.k_norm = in.normal({in.head_size});
+  kernels.rope(normed, rope);
+  return {plain, normed, plain_grad, kernels.rope_backward(grads, rope, before, q_sums, k_sums), q_sums, k_sums};
+}
+
+Outputs ropes(const Kernels& kernels, Inputs& in) { return ropes_with(rope_of(in.head_size / 2, in), kernels, in); }
+
+Outputs partial_ropes(const Kernels& kernels, Inputs& in) {
+  Rope most = rope_of(in.head_size * 3 / 8, in), none = rope_of(0, in);
+  most.query_scale = 1.5;
+  most.query_scales = in.wide_normal({in.tokens});
+  none.query_scale = 0.25;
+  Outputs outputs = ropes_with(most, kernels, in);
+  append(outputs, ropes_with(none, kernels, in));
+  return outputs;
+}
+
+// The second time for a layer that borrows its keys and values.
+Outputs head_norms(const Kernels& kernels, Inputs& in) {
+  Rope rope = rope_of(in.head_size / 2, in);
+  rope.norm.weight_offset = 1;
+  rope.value_epsilon = 0.1;
+  Outputs outputs = ropes_with(rope, kernels, in);
+  rope.kv_heads = 0;
+  append(outputs, ropes_with(rope, kernels, in));
+  return outputs;
+}
+
+template <Gate Kind>
+Outputs glus(const Kernels& kernels, Inputs& in) {
+  const Tensor gate_up = in.normal({in.tokens, 2 * in.intermediate}) * (Kind == Gate::gelu ? 2 : 4),
                grad = in.normal({in.tokens, in.intermediate});
-  const Tensor activation = kernels.swiglu(gate_up);
-  kernels.swiglu_backward(grad, gate_up);
+  const Tensor activation = kernels.glu(gate_up, Kind);
+  kernels.glu_backward(grad, gate_up, Kind);
   return {activation, grad, gate_up};
 }
 
@@ -107,8 +146,7 @@ Outputs attend(const Qkv& qkv, const AttentionMask& mask, const Kernels& kernels
 Outputs attend_under(const std::vector<AttentionMask>& masks, const Kernels& kernels, Inputs& in) {
   Outputs outputs;
   for (const AttentionMask& mask : masks) {
-    const Outputs more = attend(in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back()), mask, kernels, in);
-    outputs.insert(outputs.end(), more.begin(), more.end());
+    append(outputs, attend(in.qkv(mask.queries.offsets.back(), mask.keys.offsets.back()), mask, kernels, in));
   }
   return outputs;
 }
@@ -134,10 +172,11 @@ Outputs long_attentions(const Kernels& kernels, Inputs& in) {
   const Outputs negative = attend(qkv, {spans, spans}, kernels, in);
   // That channel's gradients are mostly magnified rounding, so they need only be finite.
   for (const Tensor& grad : {negative[2], negative[3]}) grad.select(2, 0).mul_(0);
-  outputs.insert(outputs.end(), negative.begin(), negative.end());
+  append(outputs, negative);
   return outputs;
 }
 
+template <int Cap>
 Outputs losses(const Kernels& kernels, Inputs& in) {
   constexpr int64_t kFirstToken = 11;
   Outputs outputs;
@@ -145,9 +184,10 @@ Outputs losses(const Kernels& kernels, Inputs& in) {
     // Once with the rows end to end, and once with padding between them, which must stay as it is.
     const Tensor padded = in.normal({in.tokens, dft ? in.vocabulary : round_up(in.vocabulary + 1, 8)}) * 3;
     const Tensor logits = padded.narrow(1, 0, in.vocabulary), targets = in.ids(0, in.vocabulary + 2 * kFirstToken);
-    const Tensor summary = kernels.logit_summary(logits, targets, kFirstToken);
-    const Tensor loss = kernels.cross_entropy(logits, summary, targets, kFirstToken, in.wide_normal({in.tokens}), dft);
-    outputs.insert(outputs.end(), {summary.t(), loss, logits, padded});
+    const Tensor summary = kernels.logit_summary(logits, targets, kFirstToken, Cap);
+    const Tensor loss =
+        kernels.cross_entropy(logits, summary, targets, kFirstToken, Cap, in.wide_normal({in.tokens}), dft);
+    append(outputs, {summary.t(), loss, logits, padded});
   }
   return outputs;
 }
@@ -225,11 +265,16 @@ Comparison compare(const Case& each, const Kernels& kernels, at::Device place, a
 std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place, at::ScalarType type,
                                         const ComparedSizes& sizes) {
   const std::vector<Case> cases{{"residual and RMSNorm", norms},
+                                {"RMSNorm times 1 + weight", offset_norms},
                                 {"Q/K norm and RoPE", ropes},
-                                {"SwiGLU", swiglus},
+                                {"partial RoPE and query scale", partial_ropes},
+                                {"1 + weight and weightless head norms", head_norms},
+                                {"SwiGLU", glus<Gate::silu>},
+                                {"GELU gate", glus<Gate::gelu>},
                                 {"dropout", dropouts},
                                 {"attention", attentions},
-                                {"cross-entropy", losses},
+                                {"cross-entropy", losses<0>},
+                                {"cross-entropy of capped logits", losses<5>},
                                 {"embedding gradient", embeddings},
                                 {"matrix product", products},
                                 {"weight gradient", weight_gradients},
@@ -251,6 +296,8 @@ std::vector<ComparedSizes> awkward_sizes() {
           {1, 3, 1, 2, 1, 1, 2},
           {67, 131, 53, 4099, 6, 2, 10},
           {.tokens = 19, .heads = 7, .kv_heads = 1, .head_size = 128},
+          {.tokens = 9, .heads = 2, .kv_heads = 1, .head_size = 256},
+          {.tokens = 13, .heads = 4, .kv_heads = 2, .head_size = 512},
           {300, 1024, 520, 2048, 3, 3, 64}};
 }
 

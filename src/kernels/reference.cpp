@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -9,6 +10,7 @@
 #include <cmath>
 
 #include "kernels/dropout_mask.hpp"
+#include "kernels/gelu.hpp"
 
 namespace longhaul::kernels {
 namespace {
@@ -17,10 +19,20 @@ Tensor widen(const Tensor& tensor) { return tensor.to(wide(tensor.scalar_type())
 
 Tensor inverse_rms(const Tensor& values, double epsilon) { return (values.square().mean(-1, true) + epsilon).rsqrt(); }
 
-// Over the last dimension; all wide.
-Tensor norm_gradient(const Tensor& grad, const Tensor& values, const Tensor& weight, double epsilon,
+// What a norm multiplies by, wide; 1 without a weight.
+Tensor gain_of(const Tensor& weight, const NormOptions& options, const Tensor& values) {
+  return weight.defined() ? widen(weight) + options.weight_offset : values.new_ones({1});
+}
+
+// These two work over the last dimension, on wide values.
+Tensor normalize(const Tensor& values, const Tensor& weight, const NormOptions& options) {
+  return (values * inverse_rms(values, options.epsilon)).mul_(gain_of(weight, options, values));
+}
+
+Tensor norm_gradient(const Tensor& grad, const Tensor& values, const Tensor& weight, const NormOptions& options,
                      const Tensor& grad_weight) {
-  const Tensor scale = inverse_rms(values, epsilon), unit = values * scale, weighted = grad * widen(weight);
+  const Tensor scale = inverse_rms(values, options.epsilon), unit = values * scale;
+  const Tensor weighted = grad * gain_of(weight, options, values);
   if (grad_weight.defined()) grad_weight.add_((grad * unit).flatten(0, -2).sum(0));
   return (weighted - unit * (weighted * unit).mean(-1, true)) * scale;
 }
@@ -28,14 +40,30 @@ Tensor norm_gradient(const Tensor& grad, const Tensor& values, const Tensor& wei
 // heads [T,heads,D]; direction -1 turns back.
 Tensor rotate(const Tensor& heads, const Rope& rope, int direction) {
   const Tensor cos = rope.cos.unsqueeze(1), sin = rope.sin.unsqueeze(1) * direction;
-  const std::vector<Tensor> half = heads.chunk(2, -1);
-  return at::cat({half[0] * cos - half[1] * sin, half[1] * cos + half[0] * sin}, -1);
+  const std::vector<Tensor> part = heads.split_with_sizes({cos.size(2), cos.size(2), rope.unturned}, -1);
+  return at::cat({part[0] * cos - part[1] * sin, part[1] * cos + part[0] * sin, part[2]}, -1);
+}
+
+Tensor scale_queries(const Tensor& heads, const Rope& rope) {
+  if (!rope.query_scales.defined()) return heads * rope.query_scale;
+  return heads * (rope.query_scales * rope.query_scale).unsqueeze(1).unsqueeze(2);
 }
 
 Tensor heads_of(const Tensor& fused, const Rope& rope, int64_t first, int64_t count) {
-  const int64_t size = 2 * rope.cos.size(1);
+  const int64_t size = rope.head_size();
   return fused.narrow(1, first * size, count * size).unflatten(1, {count, size});
 }
+
+// Either activation is x * sigmoid(u). These give u and its slope.
+Tensor gate_argument(const Tensor& x, Gate gate) {
+  return gate == Gate::gelu ? x * (kGeluLinear + kGeluCubic * x.square()) : x;
+}
+
+Tensor gate_argument_slope(const Tensor& x, Gate gate) {
+  return gate == Gate::gelu ? kGeluLinear + 3 * kGeluCubic * x.square() : x.new_ones({1});
+}
+
+Tensor capped(const Tensor& logits, double cap) { return cap == 0 ? logits : (widen(logits) / cap).tanh_().mul_(cap); }
 
 // Indices into [0, count), and which of them were there to begin with.
 struct Inside {
@@ -46,53 +74,62 @@ struct Inside {
 }  // namespace
 
 Normed ReferenceKernels::add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight,
-                                      double epsilon) const {
-  const Tensor sum = branch.defined() ? input + branch : input, values = widen(sum);
-  return {sum, (values * inverse_rms(values, epsilon)).mul_(weight).to(sum.scalar_type())};
+                                      const NormOptions& options) const {
+  const Tensor sum = branch.defined() ? input + branch : input;
+  return {sum, normalize(widen(sum), weight, options).to(sum.scalar_type())};
 }
 
 Tensor ReferenceKernels::rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
-                                           const Tensor& weight, double epsilon, const Tensor& grad_weight) const {
-  const Tensor grad = norm_gradient(widen(grad_normed), widen(sum), weight, epsilon, grad_weight);
+                                           const Tensor& weight, const NormOptions& options,
+                                           const Tensor& grad_weight) const {
+  const Tensor grad = norm_gradient(widen(grad_normed), widen(sum), weight, options, grad_weight);
   if (grad_residual.defined()) grad.add_(grad_residual);
   return grad.to(sum.scalar_type());
 }
 
 void ReferenceKernels::rope(const Tensor& qkv, const Rope& rope) const {
-  const auto apply = [&](const Tensor& heads, const Tensor& norm) {
-    Tensor values = widen(heads);
-    if (norm.defined()) values = values * inverse_rms(values, rope.epsilon) * norm;
-    heads.copy_(rotate(values, rope, 1));
+  const auto turned = [&](const Tensor& heads, const Tensor& norm) {
+    return rotate(norm.defined() ? normalize(widen(heads), norm, rope.norm) : widen(heads), rope, 1);
   };
-  apply(heads_of(qkv, rope, 0, rope.heads), rope.q_norm);
-  apply(heads_of(qkv, rope, rope.heads, rope.kv_heads), rope.k_norm);
+  const Tensor q = heads_of(qkv, rope, 0, rope.heads), k = heads_of(qkv, rope, rope.heads, rope.kv_heads);
+  const Tensor v = heads_of(qkv, rope, rope.heads + rope.kv_heads, rope.kv_heads);
+  q.copy_(scale_queries(turned(q, rope.q_norm), rope));
+  k.copy_(turned(k, rope.k_norm));
+  if (rope.value_epsilon) v.copy_(normalize(widen(v), {}, {.epsilon = *rope.value_epsilon}));
 }
 
-Tensor ReferenceKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before,
+Tensor ReferenceKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tensor& before,
                                        const Tensor& grad_q_norm, const Tensor& grad_k_norm) const {
+  const at::ScalarType type = grads.q.scalar_type();
   const auto undo = [&](const Tensor& grad, int64_t first, const Tensor& norm, const Tensor& grad_norm) {
-    Tensor values = rotate(widen(grad), rope, -1);
-    if (norm.defined()) {
-      const Tensor before = widen(heads_of(qk_before, rope, first, grad.size(1)));
-      values = norm_gradient(values, before, norm, rope.epsilon, grad_norm);
-    }
-    return values.to(grad.scalar_type());
+    const Tensor unturned = rotate(grad, rope, -1);
+    if (!norm.defined()) return unturned.to(type);
+    const Tensor input = widen(heads_of(before, rope, first, grad.size(1)));
+    return norm_gradient(unturned, input, norm, rope.norm, grad_norm).to(type);
   };
-  const Tensor q = undo(grads.q, 0, rope.q_norm, grad_q_norm), k = undo(grads.k, rope.heads, rope.k_norm, grad_k_norm);
-  return at::cat({q, k, grads.v}, 1).flatten(1);
+  const Tensor q = undo(scale_queries(widen(grads.q), rope), 0, rope.q_norm, grad_q_norm);
+  const Tensor k = undo(widen(grads.k), rope.heads, rope.k_norm, grad_k_norm);
+  Tensor v = grads.v;
+  if (rope.value_epsilon) {
+    const Tensor input = widen(heads_of(before, rope, rope.heads + rope.kv_heads, rope.kv_heads));
+    v = norm_gradient(widen(v), input, {}, {.epsilon = *rope.value_epsilon}, {}).to(type);
+  }
+  return at::cat({q, k, v}, 1).flatten(1);
 }
 
-Tensor ReferenceKernels::swiglu(const Tensor& gate_up) const {
+Tensor ReferenceKernels::glu(const Tensor& gate_up, Gate gate) const {
   const std::vector<Tensor> half = widen(gate_up).chunk(2, 1);
-  return at::silu(half[0]).mul_(half[1]).to(gate_up.scalar_type());
+  const Tensor active = gate == Gate::gelu ? at::gelu(half[0], "tanh") : at::silu(half[0]);
+  return active.mul_(half[1]).to(gate_up.scalar_type());
 }
 
-void ReferenceKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up) const {
+void ReferenceKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const {
   const std::vector<Tensor> half = widen(gate_up).chunk(2, 1);
-  const Tensor &gate = half[0], &up = half[1];
-  const Tensor sigmoid = gate.sigmoid(), silu = gate * sigmoid, upstream = widen(grad), activation = silu * up;
-  gate_up.copy_(at::cat({upstream * up * (sigmoid + silu * (1 - sigmoid)), upstream * silu}, 1));
-  grad.copy_(activation);
+  const Tensor &input = half[0], &up = half[1];
+  const Tensor open = gate_argument(input, gate).sigmoid(), active = input * open, hidden = active * up;
+  const Tensor slope = open + active * (1 - open) * gate_argument_slope(input, gate), upstream = widen(grad);
+  gate_up.copy_(at::cat({upstream * up * slope, upstream * active}, 1));
+  grad.copy_(hidden);
 }
 
 Tensor ReferenceKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
@@ -108,21 +145,23 @@ Tensor ReferenceKernels::dropout(const Tensor& input, const Dropout& dropout, co
   return sum.defined() ? sum.add_(kept) : kept;
 }
 
-Tensor ReferenceKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const {
-  const Tensor values = widen(logits);
+Tensor ReferenceKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token,
+                                       double cap) const {
+  const Tensor raw = widen(logits), values = capped(raw, cap);
   const Inside target(targets - first_token, logits.size(1));
   const Tensor target_logit = at::where(target.found, values.gather(1, target.index.unsqueeze(1)).squeeze(1), 0);
-  const auto [best, best_index] = values.max(1);
+  const auto [best, best_index] = raw.max(1);
   return at::stack({values.logsumexp(1), target_logit, best, (best_index + first_token).to(values.scalar_type())}, 1);
 }
 
 Tensor ReferenceKernels::cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets,
-                                       int64_t first_token, const Tensor& weights, bool dft) const {
+                                       int64_t first_token, double cap, const Tensor& weights, bool dft) const {
   const Tensor lse = summary.select(1, kLogSumExp), loss = lse - summary.select(1, kTargetLogit);
   const Tensor weight = dft ? weights * (-loss).exp() : weights;
   const Inside target(targets - first_token, logits.size(1));
-  const Tensor grad = (logits - lse.unsqueeze(1)).exp_();
+  const Tensor values = capped(logits, cap), grad = (values - lse.unsqueeze(1)).exp_();
   grad.scatter_add_(1, target.index.unsqueeze(1), -target.found.to(grad.scalar_type()).unsqueeze(1));
+  if (cap != 0) grad.mul_(1 - (values / cap).square_());
   logits.copy_(grad.mul_(weight.unsqueeze(1)));
   return weight * loss;
 }

@@ -30,7 +30,8 @@ Attention::Attention(UnitSpec& unit, const std::string& module, const ModelConfi
 
 kernels::Rope Attention::rope(const Context& context, const Params& params) const {
   const auto value = [&](const std::optional<ParamId>& id) { return id ? params[*id].value : Tensor(); };
-  return {heads_, kv_heads_, context.batch.cos, context.batch.sin, value(q_norm_), value(k_norm_), epsilon_};
+  return {heads_,         kv_heads_,      context.batch.cos,    context.batch.sin,
+          value(q_norm_), value(k_norm_), {.epsilon = epsilon_}};
 }
 
 Tensor Attention::forward(const Context& context, const Params& params, const Tensor& input, Saved& saved) const {

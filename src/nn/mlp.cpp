@@ -42,7 +42,7 @@ Tensor Mlp::forward(const Context& context, const Params& params, const Tensor& 
   for (const TokenTile& tile : token_tiles(inputs.size(0), context.mlp_tile_tokens)) {
     const Tensor gates = gate_up_.forward(context, params, tile.of(inputs), tile.of(keys),
                                           gate_up != nullptr ? tile.of(*gate_up) : Tensor());
-    down_.forward(context, params, context.kernels.swiglu(gates), tile.of(keys), tile.of(output));
+    down_.forward(context, params, context.kernels.glu(gates, kernels::Gate::silu), tile.of(keys), tile.of(output));
   }
   return wanted.among_all(output);
 }
@@ -58,7 +58,8 @@ Tensor Mlp::backward(const Context& context, const Params& params, const Tensor&
     const Tensor gates =
         gate_up.defined() ? tile.of(gate_up) : gate_up_.forward(context, params, tile.of(inputs), keys);
     const Tensor activation = down_.input_gradient(context, params, tile.of(grads), keys);
-    context.kernels.swiglu_backward(activation, gates);  // only now do they hold the activation and the gates' gradient
+    // Only after this do they hold the activation and the gates' gradient.
+    context.kernels.glu_backward(activation, gates, kernels::Gate::silu);
     down_.add_weight_gradients(context, params, tile.of(grads), activation, keys);
     gate_up_.add_weight_gradients(context, params, gates, tile.of(inputs), keys);
     gate_up_.input_gradient(context, params, gates, keys, tile.of(grad_input));

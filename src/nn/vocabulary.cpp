@@ -58,7 +58,7 @@ Tensor LossHead::own_logits(const Context& context, const Tensor& weights, const
 }
 
 Tensor LossHead::summarize(const Context& context, const Tensor& logits, const Tensor& targets) const {
-  return merge_summaries(context.split, context.kernels.logit_summary(logits, targets, table_.rows().first));
+  return merge_summaries(context.split, context.kernels.logit_summary(logits, targets, table_.rows().first, 0));
 }
 
 Tensor LossHead::logits(const Context& context, const Params& norm_params, const Params& table,
@@ -88,7 +88,7 @@ Tensor LossHead::run(const Context& context, const Params& norm_params, const Pa
     const Tensor places = chunk.of(batch.labelled), targets = chunk.of(batch.targets);
     const Tensor hidden = normed.index_select(0, places), scores = own_logits(context, weights, hidden);
     const Tensor summary = summarize(context, scores, targets);
-    const Tensor losses = context.kernels.cross_entropy(scores, summary, targets, table_.rows().first,
+    const Tensor losses = context.kernels.cross_entropy(scores, summary, targets, table_.rows().first, 0,
                                                         chunk.of(batch.weights), context.dft_loss);
     add_totals(context, losses, summary, targets, totals);
     // The scores are now their own gradient, and `hidden` becomes its own.

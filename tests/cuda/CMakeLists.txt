@@ -15,8 +15,8 @@ add_library(longhaul_host_cuda STATIC ${kernel_sources} ${product}/census.cpp ${
 target_link_libraries(longhaul_host_cuda PUBLIC longhaul_base PRIVATE longhaul_host_cuda_options)
 
 add_library(longhaul_emulated_cuda STATIC ${product}/cuda_kernels.cpp ${product}/attention.cpp
-            ${product}/attention_calls.cpp ${product}/flash_attention.cpp ${product}/cudnn_attention.cpp emulated.cpp
-            stand_ins.cpp)
+            ${product}/attention_calls.cpp ${product}/flash_attention.cpp ${product}/cudnn_attention.cpp
+            ${product}/product_attention.cpp emulated.cpp stand_ins.cpp)
 target_compile_definitions(longhaul_emulated_cuda PRIVATE nvidia=nvidia_on_host)
 target_include_directories(longhaul_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(longhaul_emulated_cuda PUBLIC longhaul_kernels PRIVATE longhaul_host_cuda)

@@ -16,6 +16,16 @@
 namespace longhaul::kernels {
 namespace {
 
+// Each element against its own size, its token's and the average. Rounding the weights to bfloat16 gives errors in
+// proportion to the token's values, and a long document's first tokens have values far above the average.
+testing::AssertionResult close_by_token(const Tensor& got, const Tensor& wanted, double tolerance) {
+  if (got.sizes() != wanted.sizes() || got.dtype() != wanted.dtype() || got.numel() == 0) {
+    return test::close(got, wanted, tolerance);
+  }
+  const Tensor sizes = wanted.to(at::kDouble).abs(), scale = sizes.mean({1, 2}, true) + sizes.mean() + 1e-30;
+  return test::close(got / scale, wanted / scale, tolerance);
+}
+
 class FlashAttention : public test::OnEachBackend {
  protected:
   Segments spans(const std::vector<int32_t>& lengths) const {
@@ -36,7 +46,7 @@ class FlashAttention : public test::OnEachBackend {
   int64_t expect_as_reference(const Qkv& qkv, const AttentionMask& mask) const {
     const int64_t calls_before = test::stand_in_calls();
     const Attended got = kernels->attention(qkv, mask), wanted = ReferenceKernels().attention(qkv, mask);
-    EXPECT_TRUE(test::close(got.out, wanted.out, 0.03));
+    EXPECT_TRUE(close_by_token(got.out, wanted.out, 0.03));
     EXPECT_TRUE(test::close(got.lse, wanted.lse, 1e-4));
 
     // As in a ring: the result covers further keys, and is a slice of a longer one.
@@ -45,7 +55,7 @@ class FlashAttention : public test::OnEachBackend {
     const Qkv grads = kernels->attention_backward(grad_out, qkv, merged, mask);
     const Qkv wanted_grads = ReferenceKernels().attention_backward(grad_out, qkv, merged, mask);
     for (const auto part : {&Qkv::q, &Qkv::k, &Qkv::v}) {
-      EXPECT_TRUE(test::close(grads.*part, wanted_grads.*part, 0.06));
+      EXPECT_TRUE(close_by_token(grads.*part, wanted_grads.*part, 0.06));
       EXPECT_TRUE((grads.*part).is_contiguous());
     }
     return test::stand_in_calls() - calls_before;
@@ -87,7 +97,6 @@ TEST_P(FlashAttention, CopiesMisalignedInputs) {
 TEST_P(FlashAttention, FallsBackForWhatItRefuses) {
   const AttentionMask mask{spans({6, 3}), spans({6, 3})};
   EXPECT_EQ(expect_as_reference(inputs(mask, 256), mask), on_host(2));
-  EXPECT_EQ(expect_as_reference(inputs(mask, 264), mask), 0);
   EXPECT_EQ(expect_as_reference(inputs(mask, 20), mask), 0);
   EXPECT_EQ(expect_as_reference(inputs(mask, 16, at::kFloat), mask), 0);
 }
@@ -109,6 +118,79 @@ TEST_P(FlashAttention, OperatorAlignsBottomRightAndGivesInfinityWithoutKeys) {
 }
 
 ON_EACH_BACKEND(FlashAttention);
+
+class ProductAttention : public FlashAttention {
+ protected:
+  // A unit is a twentieth of a tile's side.
+  AttentionMask mask_of(std::vector<int32_t> queries, std::vector<int32_t> keys, bool causal = true,
+                        int64_t window = 0) const {
+    const int32_t unit = place.is_cpu() ? test::kEmulatedScoreTileSide / 20 : 205;
+    for (int32_t& length : queries) length *= unit;
+    for (int32_t& length : keys) length *= unit;
+    return {spans(queries), spans(keys), causal, window * unit};
+  }
+
+  std::vector<AttentionMask> masks() const {
+    return {mask_of({45}, {45}),
+            mask_of({1, 3, 2, 22, 1, 4}, {1, 3, 2, 22, 1, 4}),
+            mask_of({33, 9}, {33, 9}, true, 3),
+            mask_of({12, 2}, {47, 30}, true, 25),
+            mask_of({1}, {41}),
+            mask_of({3, 14, 1}, {27, 2, 21}, false)};
+  }
+};
+
+TEST_P(ProductAttention, TakesHeadsOf512InBfloat16) {
+  for (const AttentionMask& mask : masks()) {
+    SCOPED_TRACE(c10::str("queries ", mask.queries.offsets, ", keys ", mask.keys.offsets));
+    EXPECT_GE(expect_as_reference(inputs(mask, 512), mask), on_host(7));
+  }
+}
+
+TEST_P(ProductAttention, PassesTheLongComparisonWithAnyGroups) {
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    for (const int64_t heads : {1, 3}) {
+      const Comparison result = compare_long_attention(*kernels, place, type,
+                                                       {.tokens = 23, .heads = heads, .kv_heads = 1, .head_size = 264});
+      EXPECT_LE(result.error, result.tolerance) << type << ", " << heads;
+    }
+  }
+}
+
+TEST_P(ProductAttention, EqualsFloat64InFloat32AndRepeatsItsBits) {
+  for (const AttentionMask& mask : masks()) {
+    const Qkv qkv = inputs(mask, 259, at::kFloat);
+    const Qkv exact{qkv.q.to(at::kDouble), qkv.k.to(at::kDouble), qkv.v.to(at::kDouble)};
+    const Tensor grad = normal(qkv.q.sizes(), at::kFloat);
+    const Attended got = kernels->attention(qkv, mask), wanted = ReferenceKernels().attention(exact, mask);
+    EXPECT_TRUE(close_by_token(got.out.to(at::kDouble), wanted.out, 5e-5));
+    EXPECT_TRUE(got.out.equal(kernels->attention(qkv, mask).out));
+    const Qkv grads = kernels->attention_backward(grad, qkv, got, mask);
+    const Qkv wanted_grads = ReferenceKernels().attention_backward(grad.to(at::kDouble), exact, wanted, mask);
+    for (const auto part : {&Qkv::q, &Qkv::k, &Qkv::v}) {
+      EXPECT_TRUE(close_by_token((grads.*part).to(at::kDouble), wanted_grads.*part, 1e-4));
+    }
+  }
+}
+
+ON_EACH_BACKEND(ProductAttention);
+
+using ProductWork = ProductAttention;
+
+// Two products a tile, for each of two key heads, with ten queries a band.
+TEST_P(ProductWork, GrowsWithTheKeysThatAreSeenAndNotWithTheDocuments) {
+  const auto tiles = [&](const AttentionMask& mask) {
+    const int64_t before = test::stand_in_calls();
+    kernels->attention(inputs(mask, 264), mask);
+    return (test::stand_in_calls() - before) / 4;
+  };
+  const std::vector<int32_t> many(40, 2);
+  EXPECT_EQ(tiles(mask_of({80}, {80})), 1 + 1 + 2 + 2 + 3 + 3 + 4 + 4);
+  EXPECT_EQ(tiles(mask_of({80}, {80}, true, 11)), 8);
+  EXPECT_EQ(tiles(mask_of(many, many)), 8);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, ProductWork, testing::Values("host"), [](const auto& named) { return named.param; });
 
 // Lengths are in units, of which cuDNN takes 16 or more. On the host a unit is one token.
 class CudnnAttention : public FlashAttention {

@@ -14,7 +14,8 @@ std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest, int6
                            .current_stream = []() -> void* { return nullptr; },
                            .shortest_for_cudnn = shortest,
                            .cudnn_version = 92001,
-                           .most_query_values = most_query_values});
+                           .most_query_values = most_query_values,
+                           .score_tile_side = kEmulatedScoreTileSide});
 }
 
 const kernels::Kernels& emulated_cuda_kernels() {

@@ -6,6 +6,8 @@
 
 namespace longhaul::test {
 
+constexpr int64_t kEmulatedScoreTileSide = 20;  // so that few tokens take several tiles
+
 // The GPU's Kernels, for CPU tensors: the fused kernels' own source runs on the host, and stand-ins take the place of
 // the ATen operators that only CUDA has.
 const kernels::Kernels& emulated_cuda_kernels();

@@ -54,13 +54,14 @@ class CudaKernelsTest : public test::OnEachBackend {
     return at::randint(low, high, {count}, at::kLong).to(place);
   }
 
-  Case norm(at::ScalarType type, int64_t tokens, int64_t channels) const {
+  Case norm(at::ScalarType type, int64_t tokens, int64_t channels, double offset = 0) const {
     const auto rows = [&] { return normal({tokens, channels}, type); };
     return {c10::str("norm of ", channels),
             {rows(), rows(), rows(), normal({channels}, type), floats({channels})},
-            [](const Kernels& k, const Tensors& in) -> Tensors {
-              const Normed added = k.add_rms_norm(in[0], in[1], in[3], 1e-2);
-              return {added.sum, added.normed, k.rms_norm_backward(in[2], in[1], in[0], in[3], 1e-2, in[4])};
+            [offset](const Kernels& k, const Tensors& in) -> Tensors {
+              const NormOptions options{.epsilon = 1e-2, .weight_offset = offset};
+              const Normed added = k.add_rms_norm(in[0], in[1], in[3], options);
+              return {added.sum, added.normed, k.rms_norm_backward(in[2], in[1], in[0], in[3], options, in[4])};
             }};
   }
 
@@ -70,7 +71,7 @@ class CudaKernelsTest : public test::OnEachBackend {
             {heads(7).flatten(1), floats({tokens, size / 2}), floats({tokens, size / 2}), normal({size}, type),
              normal({size}, type), heads(3), heads(2), heads(2), heads(5).flatten(1), floats({size}), floats({size})},
             [](const Kernels& k, const Tensors& in) -> Tensors {
-              const Rope plain{3, 2, in[1], in[2]}, normed{3, 2, in[1], in[2], in[3], in[4], 1e-2};
+              const Rope plain{3, 2, in[1], in[2]}, normed{3, 2, in[1], in[2], in[3], in[4], {1e-2}};
               const Qkv grads{in[5], in[6], in[7]};
               const Tensor unnormed = in[0].clone();
               k.rope(in[0], normed);
@@ -81,12 +82,36 @@ class CudaKernelsTest : public test::OnEachBackend {
             }};
   }
 
-  Case swiglu(at::ScalarType type, int64_t tokens, int64_t width) const {
-    return {c10::str("swiglu of ", width),
+  // With every option at once.
+  Case partial_rope(at::ScalarType type, int64_t tokens, int64_t size, int64_t frequencies) const {
+    const auto heads = [&](int64_t count) { return normal({tokens, count, size}, type); };
+    return {c10::str("rope of ", frequencies, " pairs in ", size),
+            {heads(7).flatten(1), floats({tokens, frequencies}), floats({tokens, frequencies}), normal({size}, type),
+             normal({size}, type), heads(3), heads(2), heads(2), heads(7).flatten(1), floats({size}), floats({size}),
+             floats({tokens})},
+            [unturned = size - 2 * frequencies](const Kernels& k, const Tensors& in) -> Tensors {
+              const Rope options{.heads = 3,
+                                 .kv_heads = 2,
+                                 .cos = in[1],
+                                 .sin = in[2],
+                                 .q_norm = in[3],
+                                 .k_norm = in[4],
+                                 .norm = {.epsilon = 1e-2, .weight_offset = 1},
+                                 .unturned = unturned,
+                                 .query_scale = 1.5,
+                                 .query_scales = in[11],
+                                 .value_epsilon = 0.1};
+              k.rope(in[0], options);
+              return {k.rope_backward({in[5], in[6], in[7]}, options, in[8], in[9], in[10])};
+            }};
+  }
+
+  Case glu(at::ScalarType type, int64_t tokens, int64_t width, Gate gate) const {
+    return {c10::str("glu of ", width),
             {normal({tokens, width}, type), normal({tokens, 2 * width}, type) * 4},
-            [](const Kernels& k, const Tensors& in) -> Tensors {
-              const Tensor hidden = k.swiglu(in[1]);
-              k.swiglu_backward(in[0], in[1]);
+            [gate](const Kernels& k, const Tensors& in) -> Tensors {
+              const Tensor hidden = k.glu(in[1], gate);
+              k.glu_backward(in[0], in[1], gate);
               return {hidden};
             }};
   }
@@ -100,13 +125,13 @@ class CudaKernelsTest : public test::OnEachBackend {
             }};
   }
 
-  Case loss(at::ScalarType type, int64_t tokens, int64_t vocabulary) const {
+  Case loss(at::ScalarType type, int64_t tokens, int64_t vocabulary, double cap = 0) const {
     return {c10::str("loss of ", vocabulary),
             {normal({tokens, vocabulary}, type) * 3, ids(tokens, 3, vocabulary + 7), floats({tokens})},
-            [](const Kernels& k, const Tensors& in) -> Tensors {
-              const Tensor summary = k.logit_summary(in[0], in[1], 5);
+            [cap](const Kernels& k, const Tensors& in) -> Tensors {
+              const Tensor summary = k.logit_summary(in[0], in[1], 5, cap);
               Tensors results = summary.unbind(1);
-              results.push_back(k.cross_entropy(in[0], summary, in[1], 5, in[2], false));
+              results.push_back(k.cross_entropy(in[0], summary, in[1], 5, cap, in[2], false));
               return results;
             }};
   }
@@ -142,9 +167,18 @@ class CudaKernelsTest : public test::OnEachBackend {
   }
 
   std::vector<Case> one_of_each(at::ScalarType type, int64_t tokens, int64_t size) const {
-    return {norm(type, tokens, size),    rope(type, tokens, 2 * size),  swiglu(type, tokens, size),
-            loss(type, tokens, size),    embedding(type, tokens, size), weight_gradient(type, tokens, size),
-            update(type, tokens * size), dropout(type, tokens, size)};
+    return {norm(type, tokens, size),
+            rope(type, tokens, 2 * size),
+            glu(type, tokens, size, Gate::silu),
+            loss(type, tokens, size),
+            embedding(type, tokens, size),
+            weight_gradient(type, tokens, size),
+            update(type, tokens * size),
+            dropout(type, tokens, size),
+            norm(type, tokens, size, 1),
+            glu(type, tokens, size, Gate::gelu),
+            loss(type, tokens, size, 5),
+            partial_rope(type, tokens, 2 * size, size / 2)};
   }
 
   void expect_as_reference(const Case& each) const {
@@ -176,7 +210,16 @@ TEST_P(CudaKernelsTest, ReachTheLargestSizes) {
   for (const at::ScalarType type : kTypes) {
     for (const int64_t channels : {896, 3584, 16383, 16384, 16392}) expect_as_reference(norm(type, 5, channels));
     for (const int64_t vocabulary : {32001, 262144}) expect_as_reference(loss(type, 3, vocabulary));
+    expect_as_reference(loss(type, 2, 262144, 30));
     expect_as_reference(update(type, 100003));
+  }
+}
+
+TEST_P(CudaKernelsTest, TurnAnyPartOfAHead) {
+  for (const at::ScalarType type : kTypes) {
+    for (const int64_t frequencies : {0, 1, 4, 24, 48, 63, 64})
+      expect_as_reference(partial_rope(type, 3, 128, frequencies));
+    expect_as_reference(partial_rope(type, 3, 9, 2));
   }
 }
 
@@ -227,34 +270,38 @@ TEST_P(CudaKernelsTest, NameTheLowestOfEqualLogits) {
   const Tensor firsts = at::tensor({0, 1, 7, 8, 9, 255, 256, 2049, 4098}, at::kLong).to(place);
   for (const at::ScalarType type : kTypes) {
     const Tensor logits = (at::arange(4099).to(place) >= firsts.unsqueeze(1)).to(type);
-    EXPECT_TRUE(kernels->logit_summary(logits, firsts, 100).select(1, kBestToken).equal((firsts + 100).to(at::kFloat)));
+    EXPECT_TRUE(
+        kernels->logit_summary(logits, firsts, 100, 0).select(1, kBestToken).equal((firsts + 100).to(at::kFloat)));
   }
 }
 
 TEST_P(CudaKernelsTest, SurviveExtremeValuesAndPassOnNaNs) {
   const Tensor logits =
       at::tensor({-kInfinity, 3e4F, -3e4F, -kInfinity, -kInfinity, -kInfinity, 1.0F, std::nanf(""), 2.0F});
-  const Tensor summary = kernels->logit_summary(logits.view({3, 3}).to(place), ids(3, 0, 3), 0).cpu();
+  const Tensor summary = kernels->logit_summary(logits.view({3, 3}).to(place), ids(3, 0, 3), 0, 0).cpu();
   EXPECT_EQ(summary[0][kLogSumExp].item<float>(), 3e4F);
   EXPECT_EQ(summary[1][kLogSumExp].item<float>(), -kInfinity);
   EXPECT_TRUE(std::isnan(summary[2][kLogSumExp].item<float>()));
 
-  const Tensor gate_up = at::tensor({-1e4F, 1e4F, 2.0F, 2.0F}).view({1, 4}).to(place), grad = gate_up.new_ones({1, 2});
-  kernels->swiglu_backward(grad, gate_up);
-  EXPECT_TRUE(grad.cpu().equal(at::tensor({0.0F, 2e4F}).view({1, 2})));
-  EXPECT_TRUE(gate_up.cpu().equal(at::tensor({0.0F, 2.0F, 0.0F, 1e4F}).view({1, 4})));
+  for (const Gate gate : {Gate::silu, Gate::gelu}) {
+    const Tensor gate_up = at::tensor({-1e4F, 1e4F, 2.0F, 2.0F}).view({1, 4}).to(place),
+                 grad = gate_up.new_ones({1, 2});
+    kernels->glu_backward(grad, gate_up, gate);
+    EXPECT_TRUE(grad.cpu().equal(at::tensor({0.0F, 2e4F}).view({1, 2})));
+    EXPECT_TRUE(gate_up.cpu().equal(at::tensor({0.0F, 2.0F, 0.0F, 1e4F}).view({1, 4})));
+  }
 
-  const Tensor total = gate_up.new_zeros({1}, at::kDouble);
-  kernels->add_squares(gate_up.new_full({8}, 0x1p100), total);
+  const Tensor values = floats({8}).fill_(0x1p100), total = values.new_zeros({1}, at::kDouble);
+  kernels->add_squares(values, total);
   EXPECT_EQ(total.item<double>(), 0x1p203);
 }
 
 TEST_P(CudaKernelsTest, RefuseOperandsThatTheyWouldMisread) {
   const Tensor input = floats({4, 8}), weight = floats({8});
   const auto refused = testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("add_rms_norm needs"));
-  EXPECT_THAT([&] { kernels->add_rms_norm(input, floats({8, 4}).t(), weight, 0); }, refused);
-  EXPECT_THAT([&] { kernels->add_rms_norm(input, {}, weight.to(at::kBFloat16), 0); }, refused);
-  EXPECT_THAT([&] { kernels->add_rms_norm(input, {}, floats({7}), 0); }, refused);
+  EXPECT_THAT([&] { kernels->add_rms_norm(input, floats({8, 4}).t(), weight, {}); }, refused);
+  EXPECT_THAT([&] { kernels->add_rms_norm(input, {}, weight.to(at::kBFloat16), {}); }, refused);
+  EXPECT_THAT([&] { kernels->add_rms_norm(input, {}, floats({7}), {}); }, refused);
 }
 
 ON_EACH_BACKEND(CudaKernelsTest);
@@ -281,9 +328,9 @@ TEST(CudaKernelsOnTheHost, IndexPastFourBillionElements) {
   expect_last(wide_rows, table_row);
 
   const LastBlocksOnly only_the_end(4);
-  expect_last(kernels.add_rms_norm(rows, rows, weight, 1e-5).normed,
-              reference.add_rms_norm(last(rows), last(rows), weight, 1e-5).normed);
-  expect_last(kernels.swiglu(rows), reference.swiglu(last(rows)));
+  expect_last(kernels.add_rms_norm(rows, rows, weight, {1e-5}).normed,
+              reference.add_rms_norm(last(rows), last(rows), weight, {1e-5}).normed);
+  expect_last(kernels.glu(rows, Gate::silu), reference.glu(last(rows), Gate::silu));
 
   const Tensor keys = at::arange(kTokens);
   expect_last(kernels.dropout(rows, {keys, 1, 2, 0.5}, {}), reference.dropout(last(rows), {last(keys), 1, 2, 0.5}, {}));
@@ -294,10 +341,10 @@ TEST(CudaKernelsOnTheHost, IndexPastFourBillionElements) {
   expect_last(rows, turned);
 
   const Tensor targets = at::arange(kTokens) % 7, weights = wide_rows.new_ones({kTokens}), logits = last(rows).clone();
-  const Tensor summary = kernels.logit_summary(rows, targets, 0);
-  expect_last(summary, reference.logit_summary(logits, last(targets), 0));
-  kernels.cross_entropy(rows, summary, targets, 0, weights, false);
-  reference.cross_entropy(logits, last(summary), last(targets), 0, last(weights), false);
+  const Tensor summary = kernels.logit_summary(rows, targets, 0, 0);
+  expect_last(summary, reference.logit_summary(logits, last(targets), 0, 0));
+  kernels.cross_entropy(rows, summary, targets, 0, 0, weights, false);
+  reference.cross_entropy(logits, last(summary), last(targets), 0, 0, last(weights), false);
   expect_last(rows, logits);
 
   const Tensor first = huge(kWidth, at::kFloat), second = huge(kWidth, at::kFloat), gradient = huge(kWidth, at::kFloat);

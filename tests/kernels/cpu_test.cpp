@@ -1,5 +1,9 @@
+#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/linspace.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/rms_norm.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
@@ -7,6 +11,8 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <functional>
+#include <vector>
 
 #include "longhaul/kernels/compare.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
@@ -32,9 +38,9 @@ TEST(CpuKernels, EqualTheReference) {
 
 TEST(CompareKernels, NoticesOneWrongRow) {
   struct Faulty : ReferenceKernels {
-    Tensor swiglu(const Tensor& gate_up) const override {
-      Tensor result = ReferenceKernels::swiglu(gate_up);
-      result[-1].zero_();
+    Tensor glu(const Tensor& gate_up, Gate gate) const override {
+      Tensor result = ReferenceKernels::glu(gate_up, gate);
+      if (gate == Gate::silu) result[-1].zero_();
       return result;
     }
   };
@@ -43,18 +49,80 @@ TEST(CompareKernels, NoticesOneWrongRow) {
   }
 }
 
+// The forward passes are written from their definitions, and the backward passes must be their derivatives.
+TEST(ReferenceKernels, GradientsMatchDifferencesInFloat64) {
+  const ReferenceKernels kernels;
+  at::manual_seed(1);
+  const auto normal = [](at::IntArrayRef shape) { return at::randn(shape, at::kDouble); };
+  const auto expect_derivative = [&](const char* name, const Tensor& x, const Tensor& upstream, const Tensor& gradient,
+                                     const std::function<Tensor(const Tensor&)>& forward) {
+    const Tensor step = normal(x.sizes()).mul(1e-6);
+    const Tensor change = forward(x.add(step)).sub(forward(x.sub(step))).mul(upstream).sum().div(2);
+    EXPECT_NEAR(change.div(gradient.mul(step).sum()).item<double>(), 1, 1e-7) << name;
+  };
+
+  const Tensor x = normal({3, 24}).mul(2), upstream = normal({3, 24}), weight = normal({24});
+  const NormOptions offset{.epsilon = 0.1, .weight_offset = 1};
+  EXPECT_TRUE(kernels.add_rms_norm(x, {}, weight, offset).normed.allclose(at::rms_norm(x, {24}, weight.add(1), 0.1)));
+  expect_derivative("norm", x, upstream, kernels.rms_norm_backward(upstream, {}, x, weight, offset, {}),
+                    [&](const Tensor& in) { return kernels.add_rms_norm(in, {}, weight, offset).normed; });
+
+  const Tensor gates = x.clone(), grad_hidden = normal({3, 12});
+  kernels.glu_backward(grad_hidden.clone(), gates, Gate::gelu);
+  expect_derivative("GELU", x, grad_hidden, gates, [&](const Tensor& in) { return kernels.glu(in, Gate::gelu); });
+
+  const Rope rope{.heads = 2,
+                  .kv_heads = 1,
+                  .cos = normal({3, 2}),
+                  .sin = normal({3, 2}),
+                  .q_norm = normal({6}),
+                  .k_norm = normal({6}),
+                  .norm = offset,
+                  .unturned = 2,
+                  .query_scale = 3,
+                  .query_scales = normal({3}),
+                  .value_epsilon = 0.2};
+  const std::vector<Tensor> heads = upstream.view({3, 4, 6}).split_with_sizes({2, 1, 1}, 1);
+  expect_derivative("RoPE", x, upstream, kernels.rope_backward({heads[0], heads[1], heads[2]}, rope, x, {}, {}),
+                    [&](const Tensor& in) {
+                      kernels.rope(in, rope);
+                      return in;
+                    });
+
+  const Tensor targets = at::tensor({0, 7, 23}, at::kLong), weights = normal({3}), logits = x.clone();
+  kernels.cross_entropy(logits, kernels.logit_summary(x, targets, 0, 3), targets, 0, 3, weights, false);
+  expect_derivative("capped loss", x, weights, logits, [&](const Tensor& in) {
+    return in.div(3).tanh().mul(3).log_softmax(1).gather(1, targets.unsqueeze(1)).squeeze(1).neg();
+  });
+}
+
 TEST(CpuKernels, SurviveExtremesAndPassNaNOn) {
   const CpuDevice device(1);
-  const Tensor gates = at::tensor({-1e4F, 1e4F, NAN, 1.F, 1.F, 1.F}).view({1, 6}),
-               out = device.kernels().swiglu(gates)[0];
-  EXPECT_NEAR(out[0].item<float>(), 0, 1e-30);
-  EXPECT_EQ(out[1].item<float>(), 1e4);
-  EXPECT_TRUE(out[2].isnan().item<bool>());
+  const Tensor gates = at::tensor({-1e4F, 1e4F, NAN, 1.F, 1.F, 1.F}).view({1, 6});
+  for (const Gate gate : {Gate::silu, Gate::gelu}) {
+    const Tensor out = device.kernels().glu(gates, gate)[0];
+    EXPECT_NEAR(out[0].item<float>(), 0, 1e-30);
+    EXPECT_EQ(out[1].item<float>(), 1e4);
+    EXPECT_TRUE(out[2].isnan().item<bool>());
+  }
   const Tensor logits = at::tensor({-1e30F, 500.F, 500.F, 0.F, NAN, 1.F}).view({2, 3});
-  const Tensor summary = device.kernels().logit_summary(logits, at::zeros({2}, at::kLong), 0);
+  const Tensor summary = device.kernels().logit_summary(logits, at::zeros({2}, at::kLong), 0, 0);
   EXPECT_FLOAT_EQ(summary[0][kLogSumExp].item<float>(), 500 + std::log(2.F));
   EXPECT_EQ(summary[0][kBestToken].item<float>(), 1);
   EXPECT_TRUE(summary[1][kLogSumExp].isnan().item<bool>());
+  const Tensor capped = device.kernels().logit_summary(logits, at::zeros({2}, at::kLong), 0, 30);
+  EXPECT_FLOAT_EQ(capped[0][kLogSumExp].item<float>(), 30 + std::log(2.F));
+  EXPECT_EQ(capped[0][kTargetLogit].item<float>(), -30);
+  EXPECT_TRUE(capped[1][kLogSumExp].isnan().item<bool>());
+}
+
+TEST(CpuKernels, CapSmallAndLargeLogitsToAFewRoundings) {
+  const Tensor logits = at::linspace(-12, 6, 4001).exp().unsqueeze(1), targets = at::zeros({4001}, at::kLong);
+  for (const Tensor& values : {logits, logits.neg()}) {
+    const Tensor got = CpuDevice(1).kernels().logit_summary(values, targets, 0, 30).select(1, kTargetLogit);
+    const Tensor exact = values.squeeze(1).to(at::kDouble).div(30).tanh().mul(30);
+    EXPECT_LT(got.div(exact).sub(1).abs().max().item<double>(), 4e-7);
+  }
 }
 
 TEST(CpuKernels, UpdatesTooSmallForBfloat16Accumulate) {

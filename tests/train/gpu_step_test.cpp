@@ -81,9 +81,10 @@ TEST_F(GpuStep, CudnnStaysIfItWasNotTheCause) {
 }
 
 struct StrideWatcher : kernels::ReferenceKernels {
-  at::Tensor logit_summary(const at::Tensor& logits, const at::Tensor& targets, int64_t first_token) const override {
+  at::Tensor logit_summary(const at::Tensor& logits, const at::Tensor& targets, int64_t first_token,
+                           double cap) const override {
     strides.insert(logits.stride(0));
-    return ReferenceKernels::logit_summary(logits, targets, first_token);
+    return ReferenceKernels::logit_summary(logits, targets, first_token, cap);
   }
   static inline std::set<int64_t> strides;
 };

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 // The mathematics of a step. T counts tokens, C channels, H query heads, K key/value heads and D a head's size.
@@ -20,12 +21,26 @@ struct Normed {
   Tensor normed;  // [T,C]
 };
 
-struct Rope {
-  int64_t heads = 0, kv_heads = 0;
-  Tensor cos, sin;        // [T,D/2] wide; channel i turns with channel i + D/2
-  Tensor q_norm, k_norm;  // [D] RMSNorm weights, applied to each head first; both or neither defined
+struct NormOptions {
   double epsilon = 0;
+  double weight_offset = 0;  // added to the weight once that is wide
 };
+
+// What is done to each head between its projection and attention: a norm, a turn, and for a query a scale.
+struct Rope {
+  int64_t heads = 0, kv_heads = 0;  // the second may be 0
+  Tensor cos, sin;                  // [T,F] wide; channel i < F turns with channel i + F. F may be 0
+  Tensor q_norm, k_norm;            // [D] RMSNorm weights; both or neither defined
+  NormOptions norm;
+  int64_t unturned = 0;                 // the channels after those that turn
+  double query_scale = 1;               // which is how scores get another scale than attention's own
+  Tensor query_scales;                  // [T] wide: a further factor for each token, if defined
+  std::optional<double> value_epsilon;  // with it, value heads get an RMSNorm without a weight
+
+  int64_t head_size() const { return 2 * cos.size(1) + unturned; }
+};
+
+enum class Gate { silu, gelu };  // GELU by its tanh formula
 
 // Each [T,heads,D]. Only the last stride need be 1, and only the first may differ from a contiguous tensor's.
 struct Qkv {
@@ -82,25 +97,26 @@ class Kernels {
 
   // sum = input + branch, rounded to the compute type; normed = sum / rms(sum) * weight. `branch` may be undefined.
   virtual Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight,
-                              double epsilon) const = 0;
+                              const NormOptions& options) const = 0;
 
   // The gradient of `sum`, plus `grad_residual` if defined. `grad_weight` [C] may be undefined.
   virtual Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
-                                   const Tensor& weight, double epsilon, const Tensor& grad_weight) const = 0;
+                                   const Tensor& weight, const NormOptions& options,
+                                   const Tensor& grad_weight) const = 0;
 
-  // Normalizes and rotates the query and key heads of qkv [T,(H+2K)*D] in place.
+  // On qkv [T,(H+2K)*D], in place.
   virtual void rope(const Tensor& qkv, const Rope& rope) const = 0;
 
-  // The gradient of qkv [T,(H+2K)*D] as it was before `rope`. With norms, `qk_before` [T,(H+K)*D] is what it held
-  // then, and grad_q_norm and grad_k_norm [D] are added to if defined.
-  virtual Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before, const Tensor& grad_q_norm,
+  // The gradient of qkv [T,(H+2K)*D] as it was before `rope`. With norms, `before` is what it held then:
+  // [T,(H+K)*D], or all of it if values are normed. grad_q_norm and grad_k_norm [D] are added to if defined.
+  virtual Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& before, const Tensor& grad_q_norm,
                                const Tensor& grad_k_norm) const = 0;
 
-  // silu(gate) * up, from gate_up [T,2I] to [T,I].
-  virtual Tensor swiglu(const Tensor& gate_up) const = 0;
+  // activation(gate) * up, from gate_up [T,2I] to [T,I].
+  virtual Tensor glu(const Tensor& gate_up, Gate gate) const = 0;
 
-  // In place, both ways: gate_up becomes its gradient, and grad [T,I] becomes swiglu(gate_up), which was not kept.
-  virtual void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const = 0;
+  // In place, both ways: gate_up becomes its gradient, and grad [T,I] becomes glu(gate_up), which was not kept.
+  virtual void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const = 0;
 
   // input [T,C] with the dropped values zeroed, and the rest as they are: the caller scales. It is its own adjoint.
   // Where `sum` [T,C] is defined, that is added to and returned.
@@ -115,14 +131,15 @@ class Kernels {
 
   // Summarizes logits [T,V], V > 0, which are those of tokens first_token to first_token + V. `targets` is [T] int64.
   // kTargetLogit is 0 for a target outside that range, and kBestToken is the lowest of equals. Here and below,
-  // the logits may have a longer first stride.
-  virtual Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const = 0;
+  // the logits may have a longer first stride, and unless `cap` is 0 the loss is that of cap * tanh(logits / cap).
+  // The best logit is found, and given, without the cap.
+  virtual Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const = 0;
 
   // Given the summary over the whole vocabulary, turns logits in place into the gradient of sum(weights * loss), and
   // returns each token's weights * loss, [T] wide like `weights`. With `dft`, exp(-loss) joins the weight as a
   // constant.
   virtual Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
-                               const Tensor& weights, bool dft) const = 0;
+                               double cap, const Tensor& weights, bool dft) const = 0;
 
   // Adds row t of grad [T,C] to row rows[t] of grad_table [V,C]. `rows` is int64; those outside [0,V) are left out.
   virtual void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const = 0;

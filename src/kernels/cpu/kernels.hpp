@@ -17,21 +17,22 @@ class CpuKernels final : public ReferenceKernels {
                       Products products = best_products())
       : routines_(routines), products_(products) {}
 
-  Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const override;
+  Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight,
+                      const NormOptions& options) const override;
   Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
-                           const Tensor& weight, double epsilon, const Tensor& grad_weight) const override;
+                           const Tensor& weight, const NormOptions& options, const Tensor& grad_weight) const override;
   void rope(const Tensor& qkv, const Rope& rope) const override;
-  Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before, const Tensor& grad_q_norm,
+  Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& before, const Tensor& grad_q_norm,
                        const Tensor& grad_k_norm) const override;
-  Tensor swiglu(const Tensor& gate_up) const override;
-  void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const override;
+  Tensor glu(const Tensor& gate_up, Gate gate) const override;
+  void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const override;
   Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                          const AttentionMask& mask) const override;
-  Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const override;
+  Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const override;
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
-                       const Tensor& weights, bool dft) const override;
+                       double cap, const Tensor& weights, bool dft) const override;
   void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/dropout_mask.hpp"
+#include "kernels/gelu.hpp"
 
 // The loader chooses a clone before the thread sanitizer has started, which crashes it.
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
@@ -32,6 +33,19 @@ namespace {
 
 [[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + quick_exp(-x)); }
 
+// Near 0 the quotient would lose digits, so the Taylor series takes over.
+[[gnu::always_inline]] inline float quick_tanh(float x) {
+  const float square = x * x, decay = quick_exp(-2 * std::abs(x));
+  const float series = 1 + square * (-1 / 3.F + square * (2 / 15.F + square * (-17 / 315.F + square * (62 / 2835.F))));
+  return square < 1 / 16.F ? x * series : std::copysign((1 - decay) / (1 + decay), x);
+}
+
+// GELU(x) = x * gelu_share(x). The tail becomes 0 before its products could be denormal.
+[[gnu::always_inline]] inline float gelu_share(float x) {
+  const float share = sigmoid(gelu_argument(x));
+  return x < -7 ? 0 : share;
+}
+
 [[gnu::always_inline]] inline float inverse_rms(int64_t n, const float* values, float epsilon) {
   float squares = 0;
 #pragma omp simd reduction(+ : squares)
@@ -49,6 +63,11 @@ template <class Value>
 VECTORISED void add(int64_t n, const float* a, const float* b, float* out) {
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) out[i] = a[i] + b[i];
+}
+
+VECTORISED void rescale(int64_t n, float factor, float* values) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) values[i] *= factor;
 }
 
 VECTORISED void rms_norm(int64_t n, const float* values, const float* weight, float epsilon, float* out) {
@@ -97,6 +116,21 @@ VECTORISED void swiglu_backward(int64_t n, float* grad, float* gate, float* up) 
   }
 }
 
+VECTORISED void geglu(int64_t n, const float* gate, const float* up, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = gate[i] * gelu_share(gate[i]) * up[i];
+}
+
+VECTORISED void geglu_backward(int64_t n, float* grad, float* gate, float* up) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float open = gelu_share(gate[i]), gelu = gate[i] * open, upstream = grad[i], value = up[i];
+    gate[i] = upstream * value * (open + gelu * (1 - open) * gelu_argument_slope(gate[i]));
+    up[i] = upstream * gelu;
+    grad[i] = gelu * value;
+  }
+}
+
 VECTORISED void copy_kept(int64_t n, const float* values, DropoutRow row, float* out) {
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) out[i] = kept(values[i], row, i);
@@ -142,9 +176,9 @@ VECTORISED double sum_of_exp(int64_t n, const float* values, float shift) {
   return total;
 }
 
-VECTORISED void scaled_exp(int64_t n, float* values, float shift, float scale) {
+VECTORISED void scaled_exp(int64_t n, const float* values, float shift, float scale, float* out) {
 #pragma omp simd
-  for (int64_t i = 0; i < n; ++i) values[i] = scale * quick_exp(values[i] - shift);
+  for (int64_t i = 0; i < n; ++i) out[i] = scale * quick_exp(values[i] - shift);
 }
 
 VECTORISED double sum_of_squares(int64_t n, const float* values) {
@@ -152,6 +186,18 @@ VECTORISED double sum_of_squares(int64_t n, const float* values) {
 #pragma omp simd reduction(+ : sum)
   for (int64_t i = 0; i < n; ++i) sum += static_cast<double>(values[i]) * values[i];
   return sum;
+}
+
+VECTORISED void soft_cap(int64_t n, const float* values, float cap, float* out) {
+  const float inverse = 1 / cap;
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = cap * quick_tanh(values[i] * inverse);
+}
+
+VECTORISED void soft_cap_backward(int64_t n, const float* capped, float cap, float* grad) {
+  const float inverse = 1 / cap;
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) grad[i] *= 1 - (capped[i] * inverse) * (capped[i] * inverse);
 }
 
 VECTORISED void adamw(int64_t n, const float* gradient, AdamFactors factors, float* master, float* first,

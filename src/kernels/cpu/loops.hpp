@@ -11,6 +11,7 @@ void in_parallel(int64_t count, int64_t cost, const std::function<void(int64_t, 
 void use_threads(int threads);
 
 void add(int64_t n, const float* a, const float* b, float* out);
+void rescale(int64_t n, float factor, float* values);
 void rms_norm(int64_t n, const float* values, const float* weight, float epsilon, float* out);
 
 // `grad_values` may be `grad`. `grad_weight` is added to, unless it is null.
@@ -22,6 +23,8 @@ void rotate(int64_t half, const float* values, const float* cos, const float* si
 
 void swiglu(int64_t n, const float* gate, const float* up, float* out);
 void swiglu_backward(int64_t n, float* grad, float* gate, float* up);
+void geglu(int64_t n, const float* gate, const float* up, float* out);
+void geglu_backward(int64_t n, float* grad, float* gate, float* up);
 
 // The values that dropout keeps, and zeros for the rest.
 struct DropoutRow {
@@ -33,9 +36,16 @@ void copy_kept_halves(int64_t n, const uint16_t* values, DropoutRow row, uint16_
 void add_kept(int64_t n, const float* values, DropoutRow row, float* sum);
 
 int64_t index_of_largest(int64_t n, const float* values);
-double sum_of_exp(int64_t n, const float* values, float shift);       // of exp(value - shift)
-void scaled_exp(int64_t n, float* values, float shift, float scale);  // to scale * exp(value - shift)
+double sum_of_exp(int64_t n, const float* values, float shift);  // of exp(value - shift)
 double sum_of_squares(int64_t n, const float* values);
+
+// scale * exp(value - shift). `out` may be `values`.
+void scaled_exp(int64_t n, const float* values, float shift, float scale, float* out);
+
+void soft_cap(int64_t n, const float* values, float cap, float* out);  // cap * tanh(value / cap)
+
+// Turns the gradient of soft_cap's result, `capped`, into that of its input.
+void soft_cap_backward(int64_t n, const float* capped, float cap, float* grad);
 
 struct AdamFactors {
   float gradient_scale, first_rate, beta2, second_rate, inverse_root_correction, epsilon, step_size, shrink;

@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/cuda_kernels.hpp"
 #include "kernels/cuda/flash_attention.hpp"
+#include "kernels/cuda/product_attention.hpp"
 
 // Makes the calls of plan_calls, and puts their results together.
 namespace longhaul::kernels::nvidia {
@@ -54,11 +55,16 @@ std::optional<Comparison> CudaKernels::check_shortcuts(at::ScalarType type, cons
   return type == at::kBFloat16 ? cudnn_.check(*this, gpu_.place, sizes) : std::nullopt;
 }
 
+bool CudaKernels::attends_by_products(const Qkv& qkv) const {
+  return fuses(qkv.q) && qkv.q.numel() > 0 && qkv.q.size(2) > kLargestFlashHead;
+}
+
 std::vector<AttentionCall> CudaKernels::calls_for(const Qkv& qkv, const AttentionMask& mask) const {
   return plan_calls(mask, cudnn_.lengths(qkv), most_queries(qkv.q.size(1), qkv.q.size(2), gpu_.most_query_values));
 }
 
 Attended CudaKernels::attention(const Qkv& qkv, const AttentionMask& mask) const {
+  if (attends_by_products(qkv)) return attend_by_products(gpu_, qkv, mask);
   if (!fuses(qkv.q) || !flash_takes(qkv)) return ReferenceKernels::attention(qkv, mask);
   std::vector<Tensor> out, lse;
   int64_t done = 0;  // queries
@@ -79,6 +85,7 @@ Attended CudaKernels::attention(const Qkv& qkv, const AttentionMask& mask) const
 
 Qkv CudaKernels::attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                                     const AttentionMask& mask) const {
+  if (attends_by_products(qkv)) return attend_by_products_backward(gpu_, grad_out, qkv, result, mask);
   if (!fuses(qkv.q) || !flash_takes(qkv)) return ReferenceKernels::attention_backward(grad_out, qkv, result, mask);
   Gradient grad_q, grad_k, grad_v;
   for (const AttentionCall& call : calls_for(qkv, mask)) {

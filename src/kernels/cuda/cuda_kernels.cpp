@@ -1,15 +1,10 @@
 #include "kernels/cuda/cuda_kernels.hpp"
 
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
-
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
-#include "longhaul/base/error.hpp"
-
+#include "kernels/cuda/call.hpp"
+#include "kernels/cuda/float_product.hpp"
 #include "kernels/cuda/launches.hpp"
 #include "kernels/dropout_mask.hpp"
 
@@ -22,97 +17,67 @@ static_assert(offsetof(TokenSummary, target_logit) == kTargetLogit * sizeof(floa
 static_assert(offsetof(TokenSummary, best_logit) == kBestLogit * sizeof(float));
 static_assert(offsetof(TokenSummary, best_token) == kBestToken * sizeof(float));
 
-// Turns the tensors of one call into pointers. A kernel trusts those, so each tensor is checked here.
-// The pointer of an undefined tensor is null.
-class Call {
- public:
-  Call(const Gpu& gpu, const char* name, const Tensor& typical)
-      : gpu_(gpu), name_(name), options_(typical.options()), guard_(gpu.place) {}
-
-  Element element() const { return type() == at::kBFloat16 ? Element::bfloat16 : Element::float32; }
-  Tensor empty(at::IntArrayRef shape) const { return at::empty(shape, options_); }
-  Tensor empty_floats(at::IntArrayRef shape) const { return at::empty(shape, options_.dtype(at::kFloat)); }
-
-  void* values(const Tensor& tensor, int64_t count) const { return pointer(tensor, type(), count); }
-
-  template <class T>
-  T* typed(const Tensor& tensor, int64_t count) const {
-    return static_cast<T*>(pointer(tensor, c10::CppTypeToScalarType<T>::value, count));
-  }
-
-  Heads heads(const Tensor& tensor, at::IntArrayRef shape) const {
-    if (!tensor.defined()) return {};
-    require(tensor, type(), tensor.sizes() == shape && (shape[0] == 0 || tensor[0].is_contiguous()), shape);
-    return {tensor.data_ptr(), tensor.stride(0)};
-  }
-
-  // Scratch memory is freed before the kernel has run, which the caching allocator allows within one stream.
-  template <class Job>
-  void run(const Job& job) const {
-    std::vector<Tensor> kept;
-    const auto scratch = [&](int64_t bytes) {
-      return kept.emplace_back(at::empty({bytes}, options_.dtype(at::kByte))).data_ptr();
-    };
-    enqueue(Queue{gpu_.current_stream(), gpu_.multiprocessors, scratch}, job);
-  }
-
- private:
-  at::ScalarType type() const { return options_.dtype().toScalarType(); }
-
-  void* pointer(const Tensor& tensor, at::ScalarType wanted, int64_t count) const {
-    if (!tensor.defined()) return nullptr;
-    require(tensor, wanted, tensor.is_contiguous() && tensor.numel() == count, count);
-    return tensor.data_ptr();
-  }
-
-  void require(const Tensor& tensor, at::ScalarType wanted, bool laid_out, at::IntArrayRef shape) const {
-    if (laid_out && tensor.scalar_type() == wanted && tensor.device() == gpu_.place) return;
-    fail(name_, " needs ", shape, " contiguous ", wanted, " values on ", gpu_.place, ", but got ", tensor.sizes(),
-         " with strides ", tensor.strides(), " of ", tensor.scalar_type(), " on ", tensor.device());
-  }
-
-  const Gpu& gpu_;
-  const char* name_;
-  at::TensorOptions options_;
-  c10::DeviceGuard guard_;
-};
-
-int64_t head_size(const Rope& rope) { return 2 * rope.cos.size(1); }
+bool fits_a_team(const Rope& rope) { return rope.head_size() <= kLargestHead && rope.unturned % 2 == 0; }
 
 // Heads `first` to `first + count` of a fused projection, as [T,count,D].
 Tensor heads_in(const Tensor& fused, const Rope& rope, int64_t first, int64_t count) {
-  return fused.unflatten(1, {fused.size(1) / head_size(rope), head_size(rope)}).narrow(1, first, count);
+  return fused.unflatten(1, {fused.size(1) / rope.head_size(), rope.head_size()}).narrow(1, first, count);
+}
+
+Tensor values_in(const Tensor& fused, const Rope& rope) {
+  return heads_in(fused, rope, rope.heads + rope.kv_heads, rope.kv_heads);
 }
 
 // The query and key heads of `from` go to `fused`, and so do its value heads if defined.
 Rotation rotation(const Call& call, const Rope& rope, const Qkv& from, const Tensor& fused) {
-  const int64_t tokens = fused.size(0), size = head_size(rope), all = rope.heads + 2 * rope.kv_heads;
-  return {call.element(),
-          tokens,
-          static_cast<int>(rope.heads),
-          static_cast<int>(rope.kv_heads),
-          static_cast<int>(size),
-          call.typed<float>(rope.cos, tokens * size / 2),
-          call.typed<float>(rope.sin, tokens * size / 2),
-          call.values(rope.q_norm, size),
-          call.values(rope.k_norm, size),
-          static_cast<float>(rope.epsilon),
-          call.heads(from.q, {tokens, rope.heads, size}),
-          call.heads(from.k, {tokens, rope.kv_heads, size}),
-          call.heads(from.v, {tokens, rope.kv_heads, size}),
-          call.heads(heads_in(fused, rope, 0, all), {tokens, all, size})};
+  const int64_t tokens = fused.size(0), size = rope.head_size(), all = rope.heads + 2 * rope.kv_heads;
+  const int64_t frequencies = rope.cos.size(1);
+  return {.element = call.element(),
+          .tokens = tokens,
+          .heads = static_cast<int>(rope.heads),
+          .kv_heads = static_cast<int>(rope.kv_heads),
+          .head_size = static_cast<int>(size),
+          .frequencies = static_cast<int>(frequencies),
+          .cos = call.typed<float>(rope.cos, tokens * frequencies),
+          .sin = call.typed<float>(rope.sin, tokens * frequencies),
+          .normed = rope.q_norm.defined(),
+          .q_norm = call.values(rope.q_norm, size),
+          .k_norm = call.values(rope.k_norm, size),
+          .epsilon = static_cast<float>(rope.norm.epsilon),
+          .weight_offset = static_cast<float>(rope.norm.weight_offset),
+          .query_scale = static_cast<float>(rope.query_scale),
+          .query_scales = call.typed<float>(rope.query_scales, tokens),
+          .q = call.heads(from.q, {tokens, rope.heads, size}),
+          .k = call.heads(from.k, {tokens, rope.kv_heads, size}),
+          .v = call.heads(from.v, {tokens, rope.kv_heads, size}),
+          .to = call.heads(heads_in(fused, rope, 0, all), {tokens, all, size})};
 }
 
-Swiglu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, bool backward) {
-  return {call.element(),
-          hidden.size(0),
-          hidden.size(1),
-          call.values(gate_up, 2 * hidden.numel()),
-          call.values(hidden, hidden.numel()),
-          backward};
+// Value heads are normed as query heads would be that have no weight and do not turn.
+Rotation value_norm(const Call& call, const Tensor& from, const Tensor& to, double epsilon) {
+  return {.element = call.element(),
+          .tokens = to.size(0),
+          .heads = static_cast<int>(to.size(1)),
+          .head_size = static_cast<int>(to.size(2)),
+          .normed = true,
+          .epsilon = static_cast<float>(epsilon),
+          .weight_offset = 1,
+          .query_scale = 1,
+          .q = call.heads(from, to.sizes()),
+          .to = call.heads(to, to.sizes())};
 }
 
-Logits logits_of(const Call& call, const Tensor& logits, const Tensor& targets, int64_t first_token) {
+Glu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, Gate gate, bool backward) {
+  return {.element = call.element(),
+          .tokens = hidden.size(0),
+          .width = hidden.size(1),
+          .gate_up = call.values(gate_up, 2 * hidden.numel()),
+          .hidden = call.values(hidden, hidden.numel()),
+          .gelu = gate == Gate::gelu,
+          .backward = backward};
+}
+
+Logits logits_of(const Call& call, const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) {
   const Heads rows = call.heads(logits, logits.sizes());
   return {.element = call.element(),
           .tokens = logits.size(0),
@@ -120,7 +85,8 @@ Logits logits_of(const Call& call, const Tensor& logits, const Tensor& targets, 
           .first_token = first_token,
           .stride = rows.stride,
           .data = rows.data,
-          .targets = call.typed<int64_t>(targets, logits.size(0))};
+          .targets = call.typed<int64_t>(targets, logits.size(0)),
+          .cap = static_cast<float>(cap)};
 }
 
 TokenSummary* summaries(const Call& call, const Tensor& summary, int64_t tokens) {
@@ -134,65 +100,72 @@ bool CudaKernels::fuses(const Tensor& tensor) const {
 }
 
 Normed CudaKernels::add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight,
-                                 double epsilon) const {
+                                 const NormOptions& options) const {
   const int64_t channels = input.size(1), count = input.numel();
-  if (!fuses(input) || channels > kMostChannels) return ReferenceKernels::add_rms_norm(input, branch, weight, epsilon);
+  if (!fuses(input) || channels > kMostChannels) return ReferenceKernels::add_rms_norm(input, branch, weight, options);
   const Call call(gpu_, "add_rms_norm", input);
   Normed result{branch.defined() ? call.empty(input.sizes()) : input, call.empty(input.sizes())};
-  call.run(AddRmsNorm{call.element(), input.size(0), static_cast<int>(channels), static_cast<float>(epsilon),
-                      call.values(input, count), call.values(branch, count), call.values(weight, channels),
-                      result.sum.data_ptr(), result.normed.data_ptr()});
+  call.run(AddRmsNorm{call.element(), input.size(0), static_cast<int>(channels), static_cast<float>(options.epsilon),
+                      static_cast<float>(options.weight_offset), call.values(input, count), call.values(branch, count),
+                      call.values(weight, channels), result.sum.data_ptr(), result.normed.data_ptr()});
   return result;
 }
 
 Tensor CudaKernels::rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
-                                      const Tensor& weight, double epsilon, const Tensor& grad_weight) const {
+                                      const Tensor& weight, const NormOptions& options,
+                                      const Tensor& grad_weight) const {
   const int64_t channels = sum.size(1), count = sum.numel();
   if (!fuses(sum) || channels > kMostChannels) {
-    return ReferenceKernels::rms_norm_backward(grad_normed, grad_residual, sum, weight, epsilon, grad_weight);
+    return ReferenceKernels::rms_norm_backward(grad_normed, grad_residual, sum, weight, options, grad_weight);
   }
   const Call call(gpu_, "rms_norm_backward", sum);
   Tensor grad_sum = call.empty(sum.sizes());
-  call.run(RmsNormBackward{call.element(), sum.size(0), static_cast<int>(channels), static_cast<float>(epsilon),
-                           call.values(grad_normed, count), call.values(grad_residual, count), call.values(sum, count),
-                           call.values(weight, channels), grad_sum.data_ptr(),
-                           call.typed<float>(grad_weight, channels)});
+  call.run(RmsNormBackward{call.element(), sum.size(0), static_cast<int>(channels), static_cast<float>(options.epsilon),
+                           static_cast<float>(options.weight_offset), call.values(grad_normed, count),
+                           call.values(grad_residual, count), call.values(sum, count), call.values(weight, channels),
+                           grad_sum.data_ptr(), call.typed<float>(grad_weight, channels)});
   return grad_sum;
 }
 
 void CudaKernels::rope(const Tensor& qkv, const Rope& rope) const {
-  if (!fuses(qkv) || head_size(rope) > kLargestHead) return ReferenceKernels::rope(qkv, rope);
+  if (!fuses(qkv) || !fits_a_team(rope)) return ReferenceKernels::rope(qkv, rope);
   const Call call(gpu_, "rope", qkv);
   const Tensor q = heads_in(qkv, rope, 0, rope.heads), k = heads_in(qkv, rope, rope.heads, rope.kv_heads);
   call.run(rotation(call, rope, {q, k, {}}, qkv));
+  if (rope.value_epsilon) call.run(value_norm(call, values_in(qkv, rope), values_in(qkv, rope), *rope.value_epsilon));
 }
 
-Tensor CudaKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before,
-                                  const Tensor& grad_q_norm, const Tensor& grad_k_norm) const {
-  if (!fuses(grads.q) || head_size(rope) > kLargestHead) {
-    return ReferenceKernels::rope_backward(grads, rope, qk_before, grad_q_norm, grad_k_norm);
+Tensor CudaKernels::rope_backward(const Qkv& grads, const Rope& rope, const Tensor& before, const Tensor& grad_q_norm,
+                                  const Tensor& grad_k_norm) const {
+  if (!fuses(grads.q) || !fits_a_team(rope)) {
+    return ReferenceKernels::rope_backward(grads, rope, before, grad_q_norm, grad_k_norm);
   }
   const Call call(gpu_, "rope_backward", grads.q);
-  const int64_t tokens = grads.q.size(0), size = head_size(rope), turned = rope.heads + rope.kv_heads;
+  const int64_t tokens = grads.q.size(0), size = rope.head_size(), turned = rope.heads + rope.kv_heads;
   Tensor grad_qkv = call.empty({tokens, (turned + rope.kv_heads) * size});
-  const Tensor before = rope.q_norm.defined() ? heads_in(qk_before, rope, 0, turned) : Tensor();
-  call.run(RotationBackward{rotation(call, rope, grads, grad_qkv), call.heads(before, {tokens, turned, size}),
+  const Tensor inputs = rope.q_norm.defined() ? heads_in(before, rope, 0, turned) : Tensor();
+  const Qkv from{grads.q, grads.k, rope.value_epsilon ? Tensor() : grads.v};
+  call.run(RotationBackward{rotation(call, rope, from, grad_qkv), call.heads(inputs, {tokens, turned, size}),
                             call.typed<float>(grad_q_norm, size), call.typed<float>(grad_k_norm, size)});
+  if (rope.value_epsilon) {
+    call.run(RotationBackward{.rotation = value_norm(call, grads.v, values_in(grad_qkv, rope), *rope.value_epsilon),
+                              .before = call.heads(values_in(before, rope), grads.v.sizes())});
+  }
   return grad_qkv;
 }
 
-Tensor CudaKernels::swiglu(const Tensor& gate_up) const {
-  if (!fuses(gate_up)) return ReferenceKernels::swiglu(gate_up);
-  const Call call(gpu_, "swiglu", gate_up);
+Tensor CudaKernels::glu(const Tensor& gate_up, Gate gate) const {
+  if (!fuses(gate_up)) return ReferenceKernels::glu(gate_up, gate);
+  const Call call(gpu_, "glu", gate_up);
   Tensor hidden = call.empty({gate_up.size(0), gate_up.size(1) / 2});
-  call.run(gating(call, gate_up, hidden, false));
+  call.run(gating(call, gate_up, hidden, gate, false));
   return hidden;
 }
 
-void CudaKernels::swiglu_backward(const Tensor& grad, const Tensor& gate_up) const {
-  if (!fuses(gate_up)) return ReferenceKernels::swiglu_backward(grad, gate_up);
-  const Call call(gpu_, "swiglu_backward", gate_up);
-  call.run(gating(call, gate_up, grad, true));
+void CudaKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const {
+  if (!fuses(gate_up)) return ReferenceKernels::glu_backward(grad, gate_up, gate);
+  const Call call(gpu_, "glu_backward", gate_up);
+  call.run(gating(call, gate_up, grad, gate, true));
 }
 
 Tensor CudaKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
@@ -206,21 +179,22 @@ Tensor CudaKernels::dropout(const Tensor& input, const Dropout& dropout, const T
   return output;
 }
 
-Tensor CudaKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const {
-  if (!fuses(logits)) return ReferenceKernels::logit_summary(logits, targets, first_token);
+Tensor CudaKernels::logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const {
+  if (!fuses(logits)) return ReferenceKernels::logit_summary(logits, targets, first_token, cap);
   const Call call(gpu_, "logit_summary", logits);
   Tensor summary = call.empty_floats({logits.size(0), kLogitSummaryColumns});
-  call.run(SummarizeLogits{logits_of(call, logits, targets, first_token), summaries(call, summary, logits.size(0))});
+  call.run(
+      SummarizeLogits{logits_of(call, logits, targets, first_token, cap), summaries(call, summary, logits.size(0))});
   return summary;
 }
 
 Tensor CudaKernels::cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets,
-                                  int64_t first_token, const Tensor& weights, bool dft) const {
-  if (!fuses(logits)) return ReferenceKernels::cross_entropy(logits, summary, targets, first_token, weights, dft);
+                                  int64_t first_token, double cap, const Tensor& weights, bool dft) const {
+  if (!fuses(logits)) return ReferenceKernels::cross_entropy(logits, summary, targets, first_token, cap, weights, dft);
   const Call call(gpu_, "cross_entropy", logits);
   const int64_t tokens = logits.size(0);
   Tensor losses = call.empty_floats({tokens});
-  call.run(CrossEntropy{logits_of(call, logits, targets, first_token), summaries(call, summary, tokens),
+  call.run(CrossEntropy{logits_of(call, logits, targets, first_token, cap), summaries(call, summary, tokens),
                         call.typed<float>(weights, tokens), dft, losses.data_ptr<float>()});
   return losses;
 }
@@ -235,13 +209,9 @@ void CudaKernels::embedding_backward(const Tensor& grad, const Tensor& rows, con
                              call.typed<float>(grad_table, vocabulary * channels)});
 }
 
-// With the result as its own addend, cuBLAS accumulates in place: there is no bfloat16 gradient and no copy.
 void CudaKernels::add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const {
-  if (!fuses(input) || input.scalar_type() != at::kBFloat16) {
-    return ReferenceKernels::add_weight_gradient(grad_weight, grad_out, input);
-  }
-  Tensor sums = grad_weight;
-  at::addmm_out(sums, sums, grad_out.t(), input, at::kFloat);
+  if (!fuses(input)) return ReferenceKernels::add_weight_gradient(grad_weight, grad_out, input);
+  multiply_into_floats(grad_weight, grad_out.t(), input, true);
 }
 
 void CudaKernels::add_squares(const Tensor& values, const Tensor& total) const {

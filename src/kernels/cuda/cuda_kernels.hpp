@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -9,19 +8,11 @@
 #include "longhaul/kernels/reference.hpp"
 
 #include "kernels/cuda/cudnn_attention.hpp"
+#include "kernels/cuda/gpu.hpp"
 
 namespace longhaul::kernels::nvidia {
 
-struct Gpu {
-  at::Device place;
-  int multiprocessors = 1;
-  std::function<void*()> current_stream;
-  int64_t shortest_for_cudnn = 0;         // the span from which attention goes to cuDNN; 0 for never
-  int64_t cudnn_version = 0;              // 92000 for 9.20.0
-  int64_t most_query_values = INT32_MAX;  // in one call of flash attention
-};
-
-// Fused kernels for float32 and bfloat16, and flash and cuDNN attention. Other types, sizes past the limits in
+// Fused kernels for float32 and bfloat16, and three ways to attend. Other types, sizes past the limits in
 // launches.hpp and tensors that are not on the GPU take the reference's operators. Includes no CUDA header: the tests
 // run it on the host.
 class CudaKernels : public ReferenceKernels, public WithShortcuts {
@@ -32,21 +23,22 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
   int64_t shortcuts_taken() const override { return cudnn_.calls(); }
   void allow_shortcuts(bool allowed) const override { cudnn_.allow(allowed); }
 
-  Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, double epsilon) const override;
+  Normed add_rms_norm(const Tensor& input, const Tensor& branch, const Tensor& weight,
+                      const NormOptions& options) const override;
   Tensor rms_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
-                           const Tensor& weight, double epsilon, const Tensor& grad_weight) const override;
+                           const Tensor& weight, const NormOptions& options, const Tensor& grad_weight) const override;
   void rope(const Tensor& qkv, const Rope& rope) const override;
-  Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& qk_before, const Tensor& grad_q_norm,
+  Tensor rope_backward(const Qkv& grads, const Rope& rope, const Tensor& before, const Tensor& grad_q_norm,
                        const Tensor& grad_k_norm) const override;
-  Tensor swiglu(const Tensor& gate_up) const override;
-  void swiglu_backward(const Tensor& grad, const Tensor& gate_up) const override;
+  Tensor glu(const Tensor& gate_up, Gate gate) const override;
+  void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const override;
   Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                          const AttentionMask& mask) const override;
-  Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token) const override;
+  Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const override;
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
-                       const Tensor& weights, bool dft) const override;
+                       double cap, const Tensor& weights, bool dft) const override;
   void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
@@ -54,6 +46,7 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
 
  private:
   bool fuses(const Tensor& tensor) const;
+  bool attends_by_products(const Qkv& qkv) const;
   std::vector<AttentionCall> calls_for(const Qkv& qkv, const AttentionMask& mask) const;
 
   Gpu gpu_;

@@ -37,7 +37,8 @@ std::optional<int64_t> keys_before(const AttentionMask& mask, const Spans& keys)
 
 bool flash_takes(const Qkv& qkv) {
   const int64_t head_size = qkv.q.size(2);
-  return qkv.q.scalar_type() == at::kBFloat16 && qkv.q.numel() > 0 && head_size % 8 == 0 && head_size <= 256;
+  return qkv.q.scalar_type() == at::kBFloat16 && qkv.q.numel() > 0 && head_size % 8 == 0 &&
+         head_size <= kLargestFlashHead;
 }
 
 Attended flash_forward(const Qkv& qkv, const AttentionMask& mask, const AttentionCall& call) {

@@ -23,7 +23,7 @@ struct AddRmsNorm {
   Element element;
   int64_t tokens;
   int channels;
-  float epsilon;
+  float epsilon, weight_offset;
   const void *input, *branch, *weight;  // branch may be null
   void *sum, *normed;                   // sum is written only with a branch
 };
@@ -33,7 +33,7 @@ struct RmsNormBackward {
   Element element;
   int64_t tokens;
   int channels;
-  float epsilon;
+  float epsilon, weight_offset;
   const void *grad_normed, *grad_residual, *sum, *weight;  // grad_residual may be null
   void* grad_sum;
   float* grad_weight;  // may be null
@@ -50,12 +50,16 @@ struct Heads {
 struct Rotation {
   Element element;
   int64_t tokens;
-  int heads, kv_heads, head_size;
+  int heads, kv_heads, head_size;  // the last is even
+  int frequencies;                 // the columns of cos and sin
   const float *cos, *sin;
-  const void *q_norm, *k_norm;  // both or neither null
-  float epsilon;
-  Heads q, k, v;  // v is copied as it is, unless null
-  Heads to;       // the fused projection; may hold q and k themselves
+  bool normed;
+  const void *q_norm, *k_norm;  // null counts as zeros
+  float epsilon, weight_offset;
+  float query_scale;
+  const float* query_scales;  // may be null
+  Heads q, k, v;              // v is copied as it is, unless null
+  Heads to;                   // the fused projection; may hold q and k themselves
 };
 void enqueue(const Queue& queue, const Rotation& job);
 
@@ -66,13 +70,72 @@ struct RotationBackward {
 };
 void enqueue(const Queue& queue, const RotationBackward& job);
 
-struct Swiglu {
+struct KeyRange {
+  int64_t begin, end;
+};
+
+// An AttentionMask, for the host or the GPU, wherever its offsets are.
+struct SpanMask {
+  const int32_t *query_offsets, *key_offsets;
+  int64_t spans;
+  bool causal;
+  int64_t window;
+
+  // Neither end moves back from one query to the next.
+  constexpr KeyRange seen_by(int64_t query) const {
+    int64_t span = 0;
+    for (int64_t after = spans; after - span > 1;) {
+      const int64_t middle = (span + after) / 2;
+      if (query_offsets[middle] <= query) {
+        span = middle;
+      } else {
+        after = middle;
+      }
+    }
+    const int64_t begin = key_offsets[span];
+    const int64_t end = key_offsets[span + 1] - (causal ? query_offsets[span + 1] - 1 - query : 0);
+    return {causal && window > 0 && end - begin > window ? end - window : begin, end};
+  }
+};
+
+constexpr int kScorePadding = 8;
+
+// The scores of some keys for `group` heads of some queries, query by query. Each matrix is [rows,keys] and starts at a
+// multiple of 16 bytes. Its rows are `stride` apart, a multiple of kScorePadding, and the padding may be overwritten.
+struct ScoreTile {
+  Element element;
+  SpanMask mask;
+  int64_t queries, first_query, first_key;  // the first counts all the mask's
+  int rows, keys, stride, group, head_size;
+  float scale;
+  const float* scores;  // not yet scaled or masked
+  void* weights;        // receives exp(score - log_sum_exp)
+  float* log_sum_exp;   // [group,queries]
+};
+
+// Adds these keys to log_sum_exp, which starts at -infinity, and shrinks what the earlier ones gave to match.
+struct WeighScores {
+  ScoreTile tile;
+  float* out;  // [rows,head_size]
+};
+void enqueue(const Queue& queue, const WeighScores& job);
+
+struct WeighScoresBackward {
+  ScoreTile tile;
+  const void *out, *grad_out;  // [rows,head_size]
+  const float* grad_weights;
+  void* grad_scores;
+};
+void enqueue(const Queue& queue, const WeighScoresBackward& job);
+
+struct Glu {
   Element element;
   int64_t tokens, width;
   void *gate_up, *hidden;  // [tokens,2*width] and [tokens,width]
+  bool gelu;               // else SiLU
   bool backward;           // hidden holds its gradient on entry, and gate_up receives its own
 };
-void enqueue(const Queue& queue, const Swiglu& job);
+void enqueue(const Queue& queue, const Glu& job);
 
 struct DropValues {
   Element element;
@@ -92,6 +155,7 @@ struct Logits {
   int64_t stride;  // elements from one token to the next
   void* data;
   const int64_t* targets;
+  float cap;  // 0 for none
 };
 
 struct TokenSummary {

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kMostThreads) add_rms_norm_kernel(const AddRms
   });
   const float scale = inverse_rms(reduce_block(squares, Sum{}), job.channels, job.epsilon);
   for_each_owned<N>(job.channels, [&](int slot, int channel) {
-    Floats<N> normed = load<T, N>(job.weight, channel);
+    Floats<N> normed = load_gain<T, N>(job.weight, channel, job.weight_offset);
     for (int i = 0; i < N; ++i) normed[i] *= sums[slot][i] * scale;
     store<T, N>(job.normed, row + channel, normed);
   });
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     float squares = 0, dot = 0;
     for_each_owned<N>(job.channels, [&](int, int channel) {
       const Floats<N> sum = load<T, N>(job.sum, row + channel), grad = load<T, N>(job.grad_normed, row + channel);
-      const Floats<N> weight = load<T, N>(job.weight, channel);
+      const Floats<N> weight = load_gain<T, N>(job.weight, channel, job.weight_offset);
       for (int i = 0; i < N; ++i) {
         squares += sum[i] * sum[i];
         dot += grad[i] * weight[i] * sum[i];
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       Floats<N> grad_sum{};
       if (job.grad_residual != nullptr) grad_sum = load<T, N>(job.grad_residual, row + channel);
       const Floats<N> sum = load<T, N>(job.sum, row + channel), grad = load<T, N>(job.grad_normed, row + channel);
-      const Floats<N> weight = load<T, N>(job.weight, channel);
+      const Floats<N> weight = load_gain<T, N>(job.weight, channel, job.weight_offset);
       for (int i = 0; i < N; ++i) {
         grad_sum[i] += gradient.of_input(grad[i], sum[i], weight[i]);
         grad_weight[slot][i] += gradient.of_weight(grad[i], sum[i]);

@@ -11,6 +11,14 @@ __device__ __forceinline__ float inverse_rms(float squares, int channels, float 
   return rsqrtf(squares / channels + epsilon);
 }
 
+// What a norm multiplies by.
+template <class T, int N>
+__device__ __forceinline__ Floats<N> load_gain(const void* weight, int channel, float offset) {
+  Floats<N> gain = load<T, N>(weight, channel);
+  for (int i = 0; i < N; ++i) gain[i] += offset;
+  return gain;
+}
+
 class RmsGradient {
  public:
   // `sums` are those of input * input and of grad * weight * input over the channels.

@@ -2,7 +2,7 @@
 #include "kernels/cuda/rms.cuh"
 
 // A team of `lanes` neighbouring threads, a power of two, works on one head of one token. Each thread owns up to kOwned
-// channels of the head's first half, and their partners in the second.
+// pairs of its channels. The pairs that turn come first; the other channels are paired too, half with half.
 namespace longhaul::kernels::nvidia {
 namespace {
 
@@ -33,54 +33,78 @@ struct Seat {
   __device__ int64_t in_source(const Rotation& job) const {
     return is_key ? in(job, job.k, job.heads) : in(job, job.q);
   }
-  __device__ const void* norm_weight(const Rotation& job) const { return is_key ? job.k_norm : job.q_norm; }
 
   int64_t token;
   int head;
   bool is_key;
 };
 
-// Calls visit(slot, channel) for each of this thread's packs. Unrolled, so that arrays of slots stay in registers.
+// The first channels of the two halves of a Pair.
+struct Channels {
+  int at[2];
+};
+
+// Calls visit(slot, channels) for each of this thread's packs. Unrolled, so that arrays of slots stay in registers.
 template <int N, class Visit>
 __device__ __forceinline__ void for_each_owned(const Rotation& job, int lanes, Visit visit) {
 #pragma unroll
   for (int slot = 0; slot < kOwned / N; ++slot) {
-    const int channel = (slot * lanes + (threadIdx.x & (lanes - 1))) * N;
-    if (channel < job.head_size / 2) visit(slot, channel);
+    const int pair = (slot * lanes + (threadIdx.x & (lanes - 1))) * N;
+    if (pair >= job.head_size / 2) continue;
+    const bool turns = pair < job.frequencies;
+    visit(slot, Channels{{pair + (turns ? 0 : job.frequencies), pair + (turns ? job.frequencies : job.head_size / 2)}});
   }
 }
 
 template <class T, int N>
-__device__ __forceinline__ Pair<N> load_pair(const Rotation& job, const void* base, int64_t index) {
-  return {{load<T, N>(base, index), load<T, N>(base, index + job.head_size / 2)}};
+__device__ __forceinline__ Pair<N> load_pair(const void* base, int64_t head, Channels channels) {
+  return {{load<T, N>(base, head + channels.at[0]), load<T, N>(base, head + channels.at[1])}};
 }
 
 template <class T, int N>
-__device__ __forceinline__ void store_pair(const Rotation& job, void* base, int64_t index, const Pair<N>& pair) {
-  store<T, N>(base, index, pair.half[0]);
-  store<T, N>(base, index + job.head_size / 2, pair.half[1]);
+__device__ __forceinline__ void store_pair(void* base, int64_t head, Channels channels, const Pair<N>& pair) {
+  store<T, N>(base, head + channels.at[0], pair.half[0]);
+  store<T, N>(base, head + channels.at[1], pair.half[1]);
 }
 
-// `direction` is 1, or -1 for the inverse, which is also the adjoint.
+template <class T, int N>
+__device__ __forceinline__ Pair<N> load_gains(const Rotation& job, const Seat& seat, Channels channels) {
+  const void* weight = seat.is_key ? job.k_norm : job.q_norm;
+  Pair<N> gains{};
+  if (weight != nullptr) gains = load_pair<T, N>(weight, 0, channels);
+  for (Floats<N>& half : gains.half) {
+    for (int i = 0; i < N; ++i) half[i] += job.weight_offset;
+  }
+  return gains;
+}
+
+// Also scales a query. `direction` is 1, or -1 for the adjoint.
 template <int N>
-__device__ __forceinline__ Pair<N> turn(const Rotation& job, const Pair<N>& pair, int64_t token, int channel,
+__device__ __forceinline__ Pair<N> turn(const Rotation& job, const Seat& seat, Channels channels, Pair<N> pair,
                                         float direction) {
-  const int64_t index = token * (job.head_size / 2) + channel;
-  const Floats<N> cos = load<float, N>(job.cos, index), sin = load<float, N>(job.sin, index);
-  Pair<N> turned;
-  for (int i = 0; i < N; ++i) {
-    turned.half[0][i] = pair.half[0][i] * cos[i] - pair.half[1][i] * (direction * sin[i]);
-    turned.half[1][i] = pair.half[1][i] * cos[i] + pair.half[0][i] * (direction * sin[i]);
+  if (channels.at[0] < job.frequencies) {
+    const int64_t index = seat.token * job.frequencies + channels.at[0];
+    const Floats<N> cos = load<float, N>(job.cos, index), sin = load<float, N>(job.sin, index);
+    for (int i = 0; i < N; ++i) {
+      const float x = pair.half[0][i], y = pair.half[1][i];
+      pair.half[0][i] = x * cos[i] - y * (direction * sin[i]);
+      pair.half[1][i] = y * cos[i] + x * (direction * sin[i]);
+    }
   }
-  return turned;
+  if (seat.is_key) return pair;
+  const float factor = job.query_scale * (job.query_scales != nullptr ? job.query_scales[seat.token] : 1.0F);
+  for (Floats<N>& half : pair.half) {
+    for (int i = 0; i < N; ++i) half[i] *= factor;
+  }
+  return pair;
 }
 
 // A key head's team also copies the value head of the same number, which saves a launch.
 template <class T, int N>
-__device__ __forceinline__ void copy_value(const Rotation& job, const Seat& seat, int channel) {
+__device__ __forceinline__ void copy_value(const Rotation& job, const Seat& seat, Channels channels) {
   if (!seat.is_key || job.v.data == nullptr) return;
-  store_pair<T, N>(job, job.to.data, seat.in(job, job.to, -job.kv_heads) + channel,
-                   load_pair<T, N>(job, job.v.data, seat.in(job, job.v, job.heads) + channel));
+  store_pair<T, N>(job.to.data, seat.in(job, job.to, -job.kv_heads), channels,
+                   load_pair<T, N>(job.v.data, seat.in(job, job.v, job.heads), channels));
 }
 
 template <class T, int N>
@@ -90,26 +114,26 @@ __global__ void __launch_bounds__(kBlockThreads) rotate_kernel(const Rotation jo
   Pair<N> pairs[kOwned / N] = {};
   float squares = 0;
   if (seated) {
-    for_each_owned<N>(job, lanes, [&](int slot, int channel) {
-      pairs[slot] = load_pair<T, N>(job, seat.source(job), seat.in_source(job) + channel);
+    for_each_owned<N>(job, lanes, [&](int slot, Channels channels) {
+      pairs[slot] = load_pair<T, N>(seat.source(job), seat.in_source(job), channels);
       for (const Floats<N>& half : pairs[slot].half) {
         for (int i = 0; i < N; ++i) squares += half[i] * half[i];
       }
     });
   }
-  if (job.q_norm != nullptr) squares = reduce_lanes(squares, Sum{}, 1, lanes);
+  if (job.normed) squares = reduce_lanes(squares, Sum{}, 1, lanes);
   if (!seated) return;
-  for_each_owned<N>(job, lanes, [&](int slot, int channel) {
+  for_each_owned<N>(job, lanes, [&](int slot, Channels channels) {
     Pair<N>& pair = pairs[slot];
-    if (job.q_norm != nullptr) {
+    if (job.normed) {
       const float scale = inverse_rms(squares, job.head_size, job.epsilon);
-      const Pair<N> weight = load_pair<T, N>(job, seat.norm_weight(job), channel);
+      const Pair<N> weight = load_gains<T, N>(job, seat, channels);
       for (int h = 0; h < 2; ++h) {
         for (int i = 0; i < N; ++i) pair.half[h][i] *= scale * weight.half[h][i];
       }
     }
-    store_pair<T, N>(job, job.to.data, seat.in(job, job.to) + channel, turn(job, pair, seat.token, channel, direction));
-    copy_value<T, N>(job, seat, channel);
+    store_pair<T, N>(job.to.data, seat.in(job, job.to), channels, turn(job, seat, channels, pair, direction));
+    copy_value<T, N>(job, seat, channels);
   });
 }
 
@@ -128,10 +152,10 @@ __device__ __forceinline__ void sum_teams(const Rotation& job, int lanes, Pair<N
     }
   }
   if (static_cast<int>(threadIdx.x % kWarp) < lanes) {
-    for_each_owned<N>(job, lanes, [&](int slot, int channel) {
+    for_each_owned<N>(job, lanes, [&](int slot, Channels channels) {
       for (int h = 0; h < 2; ++h) {
         for (int i = 0; i < N; ++i) {
-          of_warp[threadIdx.x / kWarp][h * (job.head_size / 2) + channel + i] = shares[slot].half[h][i];
+          of_warp[threadIdx.x / kWarp][channels.at[h] + i] = shares[slot].half[h][i];
         }
       }
     });
@@ -162,11 +186,10 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
     Pair<N> grads[kOwned / N] = {}, inputs[kOwned / N] = {};
     float squares = 0, dot = 0;
     if (seated) {
-      for_each_owned<N>(job, lanes, [&](int slot, int channel) {
-        const Pair<N>& input = inputs[slot] = load_pair<T, N>(job, before.data, seat.in(job, before) + channel);
-        grads[slot] =
-            turn(job, load_pair<T, N>(job, seat.source(job), seat.in_source(job) + channel), seat.token, channel, -1);
-        const Pair<N> weight = load_pair<T, N>(job, seat.norm_weight(job), channel);
+      for_each_owned<N>(job, lanes, [&](int slot, Channels channels) {
+        const Pair<N>& input = inputs[slot] = load_pair<T, N>(before.data, seat.in(job, before), channels);
+        grads[slot] = turn(job, seat, channels, load_pair<T, N>(seat.source(job), seat.in_source(job), channels), -1);
+        const Pair<N> weight = load_gains<T, N>(job, seat, channels);
         for (int h = 0; h < 2; ++h) {
           for (int i = 0; i < N; ++i) {
             squares += input.half[h][i] * input.half[h][i];
@@ -177,8 +200,8 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
     }
     const RmsGradient gradient(reduce_lanes(Floats<2>{{squares, dot}}, Sum{}, 1, lanes), job.head_size, job.epsilon);
     if (!seated) continue;
-    for_each_owned<N>(job, lanes, [&](int slot, int channel) {
-      const Pair<N> weight = load_pair<T, N>(job, seat.norm_weight(job), channel);
+    for_each_owned<N>(job, lanes, [&](int slot, Channels channels) {
+      const Pair<N> weight = load_gains<T, N>(job, seat, channels);
       Pair<N> grad_input;
       for (int h = 0; h < 2; ++h) {
         for (int i = 0; i < N; ++i) {
@@ -187,8 +210,8 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
           grad_weight[slot].half[h][i] += gradient.of_weight(grad, input);
         }
       }
-      store_pair<T, N>(job, job.to.data, seat.in(job, job.to) + channel, grad_input);
-      copy_value<T, N>(job, seat, channel);
+      store_pair<T, N>(job.to.data, seat.in(job, job.to), channels, grad_input);
+      copy_value<T, N>(job, seat, channels);
     });
   }
   if (of_block != nullptr) sum_teams<N>(job, lanes, grad_weight, of_block);
@@ -197,14 +220,15 @@ __global__ void __launch_bounds__(kBlockThreads, N == 1 ? 1 : kResidentBlocks)
 // Calls action<T, N>(lanes).
 template <class Action>
 void with_teams(const Rotation& job, const Heads& before, const Action& action) {
-  with_packs(job.element,
-             {job.q.data, job.k.data, job.v.data, job.to.data, before.data, job.cos, job.sin, job.q_norm, job.k_norm},
-             {job.head_size / 2, job.q.stride, job.k.stride, job.v.stride, job.to.stride, before.stride},
-             [&]<class T, int N>() {
-               int lanes = 1;
-               while (lanes < kWarp && lanes * N < job.head_size / 2) lanes *= 2;
-               action.template operator()<T, N>(lanes);
-             });
+  with_packs(
+      job.element,
+      {job.q.data, job.k.data, job.v.data, job.to.data, before.data, job.cos, job.sin, job.q_norm, job.k_norm},
+      {job.head_size / 2, job.frequencies, job.q.stride, job.k.stride, job.v.stride, job.to.stride, before.stride},
+      [&]<class T, int N>() {
+        int lanes = 1;
+        while (lanes < kWarp && lanes * N < job.head_size / 2) lanes *= 2;
+        action.template operator()<T, N>(lanes);
+      });
 }
 
 void rotate(const Queue& queue, const Rotation& job, float direction) {
@@ -220,8 +244,8 @@ void enqueue(const Queue& queue, const Rotation& job) { rotate(queue, job, 1); }
 
 void enqueue(const Queue& queue, const RotationBackward& backward) {
   const Rotation& job = backward.rotation;
-  if (job.q_norm == nullptr) return rotate(queue, job, -1);
-  if (job.tokens == 0) return;
+  if (!job.normed) return rotate(queue, job, -1);
+  if (job.tokens == 0 || job.heads == 0) return;
   with_teams(job, backward.before, [&]<class T, int N>(int lanes) {
     const int all = job.heads + job.kv_heads;
     const int64_t blocks = resident_blocks(queue, kBlockThreads, kResidentBlocks * kBlockThreads,

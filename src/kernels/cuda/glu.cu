@@ -1,4 +1,5 @@
 #include "kernels/cuda/launch.cuh"
+#include "kernels/gelu.hpp"
 
 namespace longhaul::kernels::nvidia {
 namespace {
@@ -8,7 +9,7 @@ __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0F, 1.0F
 
 // A thread takes one pack of `hidden`. Both directions share the expression for it, so they agree bit for bit.
 template <class T, int N, bool kBackward>
-__global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(const Swiglu job) {
+__global__ void __launch_bounds__(kBlockThreads) glu_kernel(const Glu job) {
   const int64_t index = item_index() * N;
   if (index >= job.tokens * job.width) return;
   const int64_t gate_index = index + index / job.width * job.width, up_index = gate_index + job.width;
@@ -16,10 +17,11 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(const Swiglu job)
   Floats<N> grad{}, hidden, grad_gate, grad_up;
   if constexpr (kBackward) grad = load<T, N>(job.hidden, index);
   for (int i = 0; i < N; ++i) {
-    const float open = sigmoid(gate[i]), silu = gate[i] * open;
-    hidden[i] = silu * up[i];
-    grad_gate[i] = grad[i] * up[i] * (open + silu * (1 - open));
-    grad_up[i] = grad[i] * silu;
+    const float open = sigmoid(job.gelu ? gelu_argument(gate[i]) : gate[i]), active = gate[i] * open;
+    const float slope = job.gelu ? gelu_argument_slope(gate[i]) : 1.0F;
+    hidden[i] = active * up[i];
+    grad_gate[i] = grad[i] * up[i] * (open + active * slope * (1 - open));
+    grad_up[i] = grad[i] * active;
   }
   store<T, N>(job.hidden, index, hidden);
   if constexpr (kBackward) {
@@ -30,9 +32,9 @@ __global__ void __launch_bounds__(kBlockThreads) swiglu_kernel(const Swiglu job)
 
 }  // namespace
 
-void enqueue(const Queue& queue, const Swiglu& job) {
+void enqueue(const Queue& queue, const Glu& job) {
   with_packs(job.element, {job.gate_up, job.hidden}, {job.width}, [&]<class T, int N>() {
-    launch_over(queue, "swiglu", job.backward ? swiglu_kernel<T, N, true> : swiglu_kernel<T, N, false>,
+    launch_over(queue, "glu", job.backward ? glu_kernel<T, N, true> : glu_kernel<T, N, false>,
                 job.tokens * job.width / N, job);
   });
 }
