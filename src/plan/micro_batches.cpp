@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kMicroBatchesPerStage = 4;  // which keep a pipeline's idle time under a fifth
 
+int64_t full_row(const Workload& work) { return full_row_length(work.run, max_length_of(work.run, work.model)); }
+
 }  // namespace
 
 BatchSize join_short_rows(Workload work, double budget) {
@@ -27,8 +29,8 @@ BatchSize join_short_rows(Workload work, double budget) {
   };
 
   const std::vector<StagePlan> before = plan_memory(work, budget);
-  const int64_t full_row = full_row_length(work.run, max_length_of(work.run, work.model));
-  for (int64_t micro = std::min({own_rows, most_rows, full_row / work.row_tokens}); micro > given.micro; micro /= 2) {
+  for (int64_t micro = std::min({own_rows, most_rows, full_row(work) / work.row_tokens}); micro > given.micro;
+       micro /= 2) {
     work.batch = joining(micro);
     const std::vector<StagePlan> after = plan_memory(work, budget);
     const bool keeps_as_much = std::ranges::equal(before, after, {}, &StagePlan::keep, &StagePlan::keep);
@@ -38,8 +40,9 @@ BatchSize join_short_rows(Workload work, double budget) {
 }
 
 std::vector<std::vector<int64_t>> split_into_micro_batches(std::span<const int64_t> rows,
-                                                           std::span<const RowSize> sizes, const BatchSize& batch,
-                                                           int64_t row_tokens) {
+                                                           std::span<const RowSize> sizes, const Workload& work) {
+  const BatchSize& batch = work.batch;
+  const int64_t row_tokens = std::min(work.row_tokens, full_row(work));
   const int64_t most_rows = batch.most_joined.value_or(batch.micro);
   const int64_t most_tokens = batch.most_joined ? batch.micro * row_tokens : INT64_MAX;
   std::vector<std::vector<int64_t>> micro_batches;

@@ -101,7 +101,7 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const In
   // All ranks end on the same index, since the last micro-batch carries the reductions. A rank with no rows, or that
   // must join another's gathering and reducing, runs micro-batches of padding.
   const auto split = [&](const std::vector<int64_t>& share) {
-    return split_into_micro_batches(share, rows.sizes, work_.batch, work_.row_tokens);
+    return split_into_micro_batches(share, rows.sizes, work_);
   };
   for (const std::vector<int64_t>& share : dealt)
     result.micro_batches = std::max<int64_t>(result.micro_batches, std::ssize(split(share)));

@@ -138,7 +138,7 @@ def test_bad_input_is_one_message_and_leaves_no_file(tmp_path):
     assert not list(cache.iterdir())
 
 
-def test_a_signal_stops_prepare_and_leaves_no_file(tmp_path):
+def test_a_signal_stops_prepare_and_leaves_no_rows(tmp_path):
     dataset = write_lines(tmp_path / "data.jsonl", [{"messages": chat("Hi", "Hello")}] * 50_000)
     slow = "{% for turn in range(50000) %}{% endfor %}" + (TINY / "chat_template.jinja").read_text()
     cache = tmp_path / "cache"
@@ -150,4 +150,4 @@ def test_a_signal_stops_prepare_and_leaves_no_file(tmp_path):
             assert process.wait(60) == 75
         finally:
             process.kill()
-    assert not list(cache.iterdir())
+    assert not list(cache.glob("*rows-*"))  # the note of the data's digest may stay

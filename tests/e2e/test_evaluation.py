@@ -95,7 +95,7 @@ def test_a_held_out_share_is_evaluated_and_accuracy_may_choose_the_best(job, tmp
 
 def test_a_signal_cuts_an_evaluation_short_and_the_next_launch_makes_it_up(job, tmp_path):
     save_samples(tmp_path / "many.jsonl", [9] * 1200)
-    keys = job[0] | dict(val_dataset=tmp_path / "many.jsonl", max_steps=3, eval_steps=1)
+    keys = job[0] | dict(val_dataset=tmp_path / "many.jsonl", max_steps=3, eval_steps=1, micro_batch_size=1)
     whole, run = tmp_path / "whole", tmp_path / "run"
     train(keys | dict(output_dir=whole), 2)
     held = tmp_path / "held"

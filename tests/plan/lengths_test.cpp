@@ -149,10 +149,19 @@ TEST(MicroBatches, AreMeasuredInTokensOrInRows) {
   for (const int64_t tokens : {500, 100, 90, 20, 10, 10, 10}) sizes.push_back({.tokens = tokens});
   const std::vector<int64_t> rows{0, 1, 2, 3, 4, 5, 6};
   using Groups = std::vector<std::vector<int64_t>>;
-  const auto split = [&](const BatchSize& batch) { return split_into_micro_batches(rows, sizes, batch, 100); };
+  Workload work = short_rows({});
+  work.row_tokens = 100;
+  const auto split = [&](const BatchSize& batch) {
+    work.batch = batch;
+    return split_into_micro_batches(rows, sizes, work);
+  };
   EXPECT_EQ(split({.micro = 2}), (Groups{{0, 1}, {2, 3}, {4, 5}, {6}}));
   EXPECT_EQ(split({.micro = 2, .most_joined = 99}), (Groups{{0}, {1, 2}, {3, 4, 5, 6}}));
   EXPECT_EQ(split({.micro = 2, .most_joined = 3}), (Groups{{0}, {1, 2}, {3, 4, 5}, {6}}));
+
+  work.row_tokens = 100'000;
+  for (RowSize& size : sizes) size.tokens *= 200;
+  EXPECT_EQ(split({.micro = 1, .most_joined = 99}), (Groups{{0}, {1}, {2}, {3, 4, 5}, {6}}));  // to 8,192 tokens
 }
 
 }  // namespace

@@ -13,9 +13,9 @@ namespace longhaul {
 // far as that fits in `budget` with no more recomputation.
 BatchSize join_short_rows(Workload work, double budget);
 
-// One rank's rows, which are indices into `sizes`, as micro-batches. `row_tokens` is the Workload's.
+// One rank's rows, which are indices into `sizes`, as micro-batches. A sample longer than a full row does not raise the
+// tokens to which the others are joined: ranks look for a stop only between micro-batches.
 std::vector<std::vector<int64_t>> split_into_micro_batches(std::span<const int64_t> rows,
-                                                           std::span<const RowSize> sizes, const BatchSize& batch,
-                                                           int64_t row_tokens);
+                                                           std::span<const RowSize> sizes, const Workload& work);
 
 }  // namespace longhaul
