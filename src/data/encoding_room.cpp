@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "data/readers/bytes.hpp"
+#include "text/tokenizer/limits.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -14,7 +14,7 @@ constexpr size_t kSmallRecordBytes = size_t{1} << 20U;  // up to which a record 
 struct Room {
   std::mutex mutex;
   std::condition_variable freed;
-  size_t bytes_left = kMaxRecordBytes;
+  size_t bytes_left = text::kMaxTextBytes;
 };
 
 Room& shared_room() {
@@ -25,7 +25,7 @@ Room& shared_room() {
 }  // namespace
 
 EncodingRoom::EncodingRoom(size_t record_bytes)
-    : bytes_(record_bytes <= kSmallRecordBytes ? 0 : std::min(record_bytes, kMaxRecordBytes)) {
+    : bytes_(record_bytes <= kSmallRecordBytes ? 0 : std::min(record_bytes, text::kMaxTextBytes)) {
   if (bytes_ == 0) return;
   Room& room = shared_room();
   std::unique_lock lock(room.mutex);

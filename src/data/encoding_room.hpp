@@ -5,7 +5,7 @@
 namespace longhaul::data {
 
 // Held while a record is encoded. Large records wait for one another, so that any number of threads takes about the
-// memory that the largest record allowed would take alone.
+// memory that the largest text allowed would take alone.
 class EncodingRoom {
  public:
   explicit EncodingRoom(size_t record_bytes);

@@ -34,8 +34,7 @@ void refuse_other_formats(Bytes& bytes, NamedFormat format) {
   // A zero further into JSON costs only its record.
   const char first = start[std::min(start.find_first_not_of(kBlanks), zero)];
   if (zero < 4 || (format != NamedFormat::json_lines && first != '{' && first != '[')) {
-    refuse_as("not text in UTF-8, nor in UTF-16 with a byte-order mark",
-              "convert it, for example with iconv -f UTF-16LE -t UTF-8");
+    refuse_as("not text in UTF-8 or UTF-16", "convert it with iconv -t UTF-8");
   }
 }
 

@@ -75,8 +75,7 @@ std::vector<StoredTensor> read_header(const fs::path& path) {
       refuse(path.string(), " states a header of ",
              with_commas(static_cast<int64_t>(std::min<uint64_t>(length, INT64_MAX))),
              " bytes, past the limit of 100 MB that safetensors sets; save the model in more shards or with less "
-             "metadata, ",
-             "or if the file is damaged, download or copy it again");
+             "metadata, or if the file is damaged, download or copy it again");
     }
     refuse(path.string(), " is not a safetensors file", get_it_again);
   }

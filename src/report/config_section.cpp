@@ -33,7 +33,7 @@ Html area_card(const std::string& title, const Html& rows) {
 }  // namespace
 
 Html config_section(const std::filesystem::path& args_file) {
-  Json args = Json::parse(std::ifstream(args_file), nullptr, false);
+  Json args = json_or_null_from(str(std::ifstream(args_file).rdbuf()));
   if (!args.is_object()) return tag("p", "card empty", {"args.json is missing or damaged"});
   if (args[kVersionKey].is_number()) refuse_newer_format(args_file.string(), args[kVersionKey], kConfigFormatVersion);
   args.erase(kVersionKey);

@@ -26,9 +26,9 @@ std::optional<std::string> flaw_of_file(const fs::path& file, const std::optiona
   if (text == original) return std::nullopt;
   if (text.empty()) return "has an empty " + name;
   if (file.extension() != ".json") return std::nullopt;
-  const Json json = Json::parse(text, nullptr, false);
+  const Json json = json_or_null_from(text);
   const bool may_be_bare = !name.ends_with("config.json") || name == "generation_config.json";
-  if (json.is_discarded() || (!may_be_bare && (!json.is_object() || json.empty()))) return "has a damaged " + name;
+  if (json.is_null() || (!may_be_bare && (!json.is_object() || json.empty()))) return "has a damaged " + name;
   return std::nullopt;
 }
 

@@ -130,8 +130,8 @@ TEST(RecordReader, RefusesARecordPastTheLimit) {
   const std::unique_ptr<RecordReader> reader = open_records(file);
   reader->next();
   EXPECT_THAT(test::refusal([&] { reader->next(); }),
-              HasSubstr("data.jsonl:2: the record is larger than the limit of 64.0 MiB"));
-  const std::string half(size_t{33} << 20U, 'a');
+              HasSubstr("data.jsonl:2: the record is larger than the limit of 128.0 MiB"));
+  const std::string half(size_t{65} << 20U, 'a');
   EXPECT_THAT(test::refusal([&] { read_all(zstd("query,response\n" + half + ',' + half), "data.csv.zst"); }),
               HasSubstr("data.csv.zst:2: the record is larger"));
 }
@@ -152,8 +152,9 @@ TEST(RecordReader, UnpacksAndDecodes) {
   }
   for (const bool big_endian : {false, true}) {
     const std::string wide = utf16(u"{\"text\":\"é🙂\"}\r\n", big_endian), mark = utf16(u"\uFEFF", big_endian);
-    for (const std::string& content : {mark + wide, gzip(mark + wide)}) EXPECT_EQ(read_all(content), read_all(first));
-    EXPECT_THAT(test::refusal([&] { read_all(wide); }), HasSubstr("nor in UTF-16 with a byte-order mark"));
+    for (const std::string& content : {wide, mark + wide, gzip(mark + wide)}) {
+      EXPECT_EQ(read_all(content), read_all(first));
+    }
   }
   std::u16string pairs = u"\uFEFF";  // one of which straddles every piece
   std::string narrow;

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from huggingface_hub import snapshot_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 from transformers import AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -98,7 +100,7 @@ def assert_same(directory, offsets=False, texts=TEXTS):
     prefix, results = encode(directory, texts)
     for text, (ids, begins, ends, decoded) in zip(texts, results, strict=True):
         expected = reference(text, add_special_tokens=False, return_offsets_mapping=True)
-        assert ids == expected.input_ids, ascii(text)
+        assert ids == expected.input_ids, f"{directory.name}: {text!a}"
         assert prefix + ids == reference(text).input_ids
         assert bytes(decoded).decode() == reference.decode(ids), ascii(text)
         assert (begins, ends) == (sorted(begins), sorted(ends))
@@ -209,6 +211,50 @@ def test_byte_level_classes(tmp_path, model_type, settings):
     assert_same(save(tmp_path, byte_level(LLAMA3), model_type, **settings))
 
 
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("gemma3", {"extra_special_tokens": {"boi_token": "<boi>"}}),
+        ("gemma4", {"tokenizer_class": "GemmaTokenizer", "eos_token": "<right>", "extra_special_tokens": ["<boi>"]}),
+    ],
+)
+def test_gemma_class(tmp_path, model_type, settings):
+    """Like Gemma's, the vocabulary has a merge that joins a letter to the space after it."""
+    spec = sentencepiece()
+    vocab = spec["model"]["vocab"]
+    vocab.setdefault("h\u2581", len(vocab))
+    spec["model"]["merges"].insert(0, ["h", "\u2581"])
+    texts = ["oh oh  oh the <bos><boi> <mask>", *TEXTS]
+    assert_same(save(tmp_path, spec, model_type, **settings), offsets=True, texts=texts)
+
+
+def types_that_the_source_names():
+    source = Path(__file__).parents[2] / "src"
+    files = [*source.glob("arch/families/*.cpp"), source / "text/tokenizer/transformers_classes.cpp"]
+    words = {word for file in files for word in re.findall(r'"(\w+)"', file.read_text())}
+    return sorted(words & {*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "mistral3"})
+
+
+def test_every_model_type_gets_the_class_of_transformers(tmp_path):
+    """A new family fails here if transformers overrides its class, and transformers_classes.cpp does not say so."""
+    words, pieces = byte_level(LLAMA3), sentencepiece()
+    texts = ["the quick 1234567  42 Cafe\u0301<s> haul", *TEXTS[6:16]]
+    for model_type in types_that_the_source_names():
+        spec, stated = (pieces, "LlamaTokenizer") if "gemma" in model_type else (words, "GPT2Tokenizer")
+        for settings in [{}, {"tokenizer_class": stated}]:
+            assert_same(save(tmp_path / f"{model_type}-{len(settings)}", spec, model_type, **settings), texts=texts)
+
+
+@pytest.mark.parametrize("version", ["4.50.0", "5.0.0.dev0", "5.1.0"])
+def test_the_fix_of_mistrals_pattern(tmp_path, version):
+    spec = byte_level(LLAMA3, added=[])
+    vocab = spec["model"]["vocab"]
+    vocab |= {f"#{index}#": index for index in range(len(vocab), 100_001)}  # a smaller one is left alone
+    save(tmp_path, spec, fix_mistral_regex=True)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "mistral3", "transformers_version": version}))
+    assert_same(tmp_path, texts=TEXTS[6:60])
+
+
 def test_a_class_that_would_lose_spaces_is_set_aside(tmp_path):
     spec = byte_level(LLAMA3)
     misnamed = run(save(tmp_path / "misnamed", spec, tokenizer_class="LlamaTokenizerFast"), TEXTS)
@@ -317,6 +363,12 @@ def test_invalid_utf8_is_refused(tmp_path, small, text):
     assert b"not valid UTF-8 at byte 2" in done.stderr
 
 
+def test_a_text_past_the_limit_is_refused(tmp_path, small):
+    done = run(save(tmp_path, small), [b"a" * (2**26 + 1)])
+    assert done.returncode == 2
+    assert b"larger than the limit of 64.0 MiB" in done.stderr
+
+
 def split_on(pattern):
     return {"pre_tokenizer": {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}}
 
@@ -335,6 +387,7 @@ def split_on(pattern):
         ({"model": {"vocab": {"a": 0}, "merges": ["a a"]}}, "'aa'"),
         ({"model": {"vocab": {"a": 0}, "merges": [["a"]]}}, "merge 1"),
         ({"model": {"vocab": {"a": -1}, "merges": []}}, "id -1"),
+        ({"model": {"vocab": {"a": 2**24 + 1}, "merges": []}}, "id 16777217, past the limit of 16,777,216"),
         (split_on(r"\w+"), r"'\w'"),
         (split_on(r"[a-z&&b]"), "'&&'"),
         (split_on("(a"), "parenthesis"),

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <fstream>
 #include <locale>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -198,6 +199,15 @@ class FromUtf16 : public ByteSource {
   std::endian order_;
 };
 
+// By the byte-order mark, or else by the zero halves of the first two letters.
+std::optional<std::endian> utf16_order(std::string_view start) {
+  if (start.starts_with("\xFF\xFE")) return std::endian::little;
+  if (start.starts_with("\xFE\xFF")) return std::endian::big;
+  const size_t zero = start.find('\0');
+  if (zero > 1 || start.find('\0', zero + 1) != zero + 2) return std::nullopt;
+  return zero == 1 ? std::endian::little : std::endian::big;
+}
+
 // The first bytes, which the source will give again.
 std::string peek_at(Source& source) {
   std::string first;
@@ -230,9 +240,9 @@ Source decoded(Source source, const std::string& name) {
   if (start == "\xFF\xFE\0\0"sv || start == "\0\0\xFE\xFF"sv) {
     refuse(name, " is UTF-32; convert it with iconv -f UTF-32 -t UTF-8");
   }
-  if (start.starts_with("\xFF\xFE")) return std::make_unique<FromUtf16>(std::move(source), name, std::endian::little);
-  if (start.starts_with("\xFE\xFF")) return std::make_unique<FromUtf16>(std::move(source), name, std::endian::big);
-  return source;
+  const std::optional<std::endian> order = utf16_order(start);
+  if (!order) return source;
+  return std::make_unique<FromUtf16>(std::move(source), name, *order);
 }
 
 }  // namespace longhaul::data

@@ -24,7 +24,7 @@ class ByteSource {
 std::unique_ptr<ByteSource> file_source(const std::filesystem::path& file);
 std::unique_ptr<ByteSource> memory_source(std::string content);
 
-// Undoes gzip or zstd and then UTF-16, where their magic number or byte-order mark shows them.
+// Undoes gzip or zstd and then UTF-16, where the first bytes show them.
 std::unique_ptr<ByteSource> decoded(std::unique_ptr<ByteSource> source, const std::string& name);
 
 }  // namespace longhaul::data

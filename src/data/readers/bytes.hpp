@@ -12,8 +12,8 @@
 
 namespace longhaul::data {
 
-// Tokenizing a record can take 50 times its size. Prose of this size has some 15 million tokens.
-constexpr size_t kMaxRecordBytes = size_t{64} << 20U;
+// Room for six million token ids with their labels and attention mask.
+constexpr size_t kMaxRecordBytes = size_t{128} << 20U;
 constexpr int kMaxNesting = 200;  // of a record: copying and printing JSON recurse
 constexpr std::string_view kBlanks = " \t\r\n";
 

@@ -74,7 +74,14 @@ Merger::Merger(const Vocabulary& vocabulary, const Merges& merges, MergeOptions 
     const Rule rule{known(left), known(right), static_cast<int32_t>(merged_by_rank_.size()), known(left + right)};
     rules_[slot(rule.left, rule.right)] = rule;
     merged_by_rank_.push_back(rule.merged);
-    if (right.starts_with(space_mark) && !left.ends_with(space_mark)) cut_at_spaces_ = false;
+    if (!right.starts_with(space_mark) || left.ends_with(space_mark)) continue;
+    // Gemma has one such merge, of ">" and " </". A token that stands for other text could follow any byte.
+    if (!options_.unknown || left.empty() || left.ends_with(*options_.unknown) ||
+        left.find("<0x") != std::string::npos) {
+      cut_at_spaces_ = false;
+    } else {
+      may_join_space_[static_cast<unsigned char>(left.back())] = true;
+    }
   }
 }
 
@@ -91,7 +98,8 @@ void Merger::encode(const Piece& piece, Encoding& out) const {
   size_t begin = 0;
   if (cut_at_spaces_) {
     for (size_t at = text.find(space_mark, 1); at != std::string_view::npos; at = text.find(space_mark, at + 1)) {
-      if (text.substr(0, at).ends_with(space_mark)) continue;
+      const std::string_view before = text.substr(0, at);
+      if (before.ends_with(space_mark) || may_join_space_[static_cast<unsigned char>(before.back())]) continue;
       encode_word(piece.slice(begin, at), out);
       begin = at;
     }

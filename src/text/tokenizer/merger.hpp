@@ -54,6 +54,7 @@ class Merger {
   std::vector<int32_t> merged_by_rank_;
   size_t longest_token_ = 0;
   bool cut_at_spaces_ = false;
+  std::array<bool, 256> may_join_space_{};  // by the last byte of the text before the space
 };
 
 }  // namespace longhaul::text::bpe

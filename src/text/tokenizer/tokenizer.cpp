@@ -6,6 +6,7 @@
 #include "text/tokenizer/added_tokens.hpp"
 #include "text/tokenizer/decoders.hpp"
 #include "text/tokenizer/description.hpp"
+#include "text/tokenizer/limits.hpp"
 #include "text/tokenizer/stages.hpp"
 
 namespace longhaul::text {
@@ -191,8 +192,9 @@ Tokenizer::Tokenizer(const std::filesystem::path& model_directory) {
 Tokenizer::~Tokenizer() = default;
 
 Encoding Tokenizer::encode(std::string_view text) const {
-  constexpr size_t max_size = 1U << 30U;  // positions are 32 bits wide, and normalizing may triple a text
-  if (text.size() > max_size) refuse("one text of ", format_bytes(text.size()), " is too long; split it below 1 GiB");
+  if (text.size() > kMaxTextBytes) {
+    refuse("the text is larger than the limit of ", format_bytes(kMaxTextBytes), "; split it");
+  }
   if (const std::optional<size_t> at = first_invalid_byte(text)) {
     refuse("the text is not valid UTF-8 at byte ", *at, "; convert it to UTF-8");
   }

@@ -8,34 +8,29 @@
 #include "longhaul/base/log.hpp"
 
 #include "text/tokenizer/description.hpp"
+#include "text/tokenizer/transformers_classes.hpp"
 
 namespace longhaul::text::bpe {
 namespace {
 
 namespace fs = std::filesystem;
 
-enum class Class { plain, gpt2, qwen2, llama };
-
 bool flag(const Json& object, const char* key, bool fallback) {
   const Json& value = member(object, key);
   return value.is_null() ? fallback : value.get<bool>();
 }
 
-Class choose_class(const Json& settings, const Json& model_config) {
-  const Json& model_type = member(model_config, "model_type");
-  if (model_type == "qwen2") return Class::qwen2;
-  if (model_type == "mistral") return Class::plain;
-  Json stated = member(settings, "tokenizer_class");
-  if (stated.is_null()) stated = member(model_config, "tokenizer_class");
-  if (stated.is_null()) return model_type == "qwen3" ? Class::qwen2 : model_type == "gpt2" ? Class::gpt2 : Class::plain;
-  std::string name = stated;
-  if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  if (name == "GPT2Tokenizer") return Class::gpt2;
-  if (name == "Qwen2Tokenizer") return Class::qwen2;
-  if (name == "LlamaTokenizer") return Class::llama;
-  if (name == "PreTrainedTokenizer" || name == "TokenizersBackend") return Class::plain;
-  refuse("tokenizer_class ", stated.dump(), " is not supported; to use tokenizer.json as it stands, set it to ",
-         "\"PreTrainedTokenizerFast\" in tokenizer_config.json");
+Json split_step(const char* pattern) {
+  return {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}};
+}
+
+Json replace_step(const char* from, const char* to) {
+  return {{"type", "Replace"}, {"pattern", {{"String", from}}}, {"content", to}};
+}
+
+Json sentencepiece_decoder() {
+  const Json steps{replace_step("\u2581", " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}};
+  return {{"type", "Sequence"}, {"decoders", steps}};
 }
 
 void rebuild_byte_level(Class kind, const Json& settings, Json& json) {
@@ -44,7 +39,7 @@ void rebuild_byte_level(Class kind, const Json& settings, Json& json) {
   if (qwen) {
     const char* words =
         R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-    steps.push_back({{"type", "Split"}, {"pattern", {{"Regex", words}}}, {"behavior", "Isolated"}});
+    steps.push_back(split_step(words));
   }
   steps.push_back(
       {{"type", "ByteLevel"}, {"add_prefix_space", flag(settings, "add_prefix_space", false)}, {"use_regex", !qwen}});
@@ -61,11 +56,26 @@ void rebuild_llama(const Json& settings, Json& json) {
   json["pre_tokenizer"] = {
       {"type", "Metaspace"}, {"replacement", "\u2581"}, {"prepend_scheme", scheme}, {"split", false}};
   json["model"] = {{"byte_fallback", true}};
-  const Json steps = {{{"type", "Replace"}, {"pattern", {{"String", "\u2581"}}}, {"content", " "}},
-                      {{"type", "ByteFallback"}},
-                      {{"type", "Fuse"}},
-                      {{"type", "Strip"}, {"content", " "}, {"start", prefix_space ? 1 : 0}, {"stop", 0}}};
-  json["decoder"] = {{"type", "Sequence"}, {"decoders", steps}};
+  json["decoder"] = sentencepiece_decoder();
+  json["decoder"]["decoders"].push_back(
+      {{"type", "Strip"}, {"content", " "}, {"start", prefix_space ? 1 : 0}, {"stop", 0}});
+}
+
+void rebuild_gemma(const Json& settings, Json& json) {
+  Json unknown = settings.value("unk_token", Json("<unk>"));
+  if (unknown.is_object()) unknown = Json(unknown.at("content"));
+  json["normalizer"] = replace_step(" ", "\u2581");
+  json["pre_tokenizer"] = nullptr;  // it would split at spaces, of which none is left
+  json["model"] = {{"byte_fallback", true}, {"fuse_unk", true}, {"unk_token", unknown}};
+  json["decoder"] = sentencepiece_decoder();
+}
+
+// Some of Mistral's files were published with another model's word pattern.
+void restore_tekken_pattern(Json& json) {
+  const char* words = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+                      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+                      R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  json.at("pre_tokenizer").at("pretokenizers").at(0) = split_step(words);
 }
 
 Json default_tokens(Class kind) {
@@ -73,6 +83,13 @@ Json default_tokens(Class kind) {
   if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == Class::qwen2) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
   if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (kind == Class::gemma) {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
   return Json::object();
 }
 
@@ -153,14 +170,19 @@ std::vector<AddedToken> added_tokens(const fs::path& directory, Class kind, cons
 
 void apply_transformers_rules(const fs::path& directory, Description& description) {
   const Json settings = read_json_if_present(directory / "tokenizer_config.json");
-  Class kind = choose_class(settings, read_json_if_present(directory / "config.json"));
-  if (kind != Class::plain && (kind == Class::llama) == is_byte_level(description)) {
+  const Json model_config = read_json_if_present(directory / "config.json");
+  Class kind = choose_class(settings, model_config);
+  const bool is_sentencepiece = kind == Class::llama || kind == Class::gemma;
+  if (kind != Class::plain && is_sentencepiece == is_byte_level(description)) {
     log::warn("the tokenizer class that transformers picks for ", directory.string(), " does not fit its vocabulary ",
               "and loses spaces; using tokenizer.json as it stands");
     kind = Class::plain;
   }
   if (kind == Class::llama) rebuild_llama(settings, description.json);
+  if (kind == Class::gemma) rebuild_gemma(settings, description.json);
   if (kind == Class::gpt2 || kind == Class::qwen2) rebuild_byte_level(kind, settings, description.json);
+  if (fixes_mistral_pattern(settings, model_config, description.entries.size()))
+    restore_tekken_pattern(description.json);
   description.added = added_tokens(directory, kind, settings, description.json);
   description.split_special = flag(settings, "split_special_tokens", false);
 }

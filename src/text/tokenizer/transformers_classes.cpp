@@ -1,0 +1,85 @@
+#include "text/tokenizer/transformers_classes.hpp"
+
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "longhaul/base/error.hpp"
+
+#include "text/tokenizer/description.hpp"
+
+namespace longhaul::text::bpe {
+namespace {
+
+std::string text_member(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  return value.is_null() ? "" : value.get<std::string>();
+}
+
+// For these types it distrusts the class that the files name.
+bool is_always_plain(const std::string& model_type) {
+  static const std::set<std::string_view> types{"deepseek_v2",
+                                                "deepseek_v3",
+                                                "glm",
+                                                "glm4",
+                                                "glm4_moe",
+                                                "granite",
+                                                "granitemoe",
+                                                "granitemoehybrid",
+                                                "granitemoeshared",
+                                                "ministral",
+                                                "ministral3",
+                                                "mistral",
+                                                "mistral3",
+                                                "mixtral",
+                                                "olmo2",
+                                                "olmo3",
+                                                "phi3"};
+  return types.contains(model_type);
+}
+
+// Where the files name no class.
+Class usual_class(const std::string& model_type) {
+  static const std::map<std::string_view, Class> classes{
+      {"gemma", Class::gemma},       {"gemma2", Class::gemma},    {"gemma3", Class::gemma},
+      {"gemma3_text", Class::gemma}, {"gpt2", Class::gpt2},       {"qwen2_moe", Class::qwen2},
+      {"qwen3", Class::qwen2},       {"qwen3_moe", Class::qwen2}, {"qwen3_next", Class::qwen2}};
+  const auto known = classes.find(model_type);
+  return known != classes.end() ? known->second : Class::plain;
+}
+
+Class named_class(const std::string& stated) {
+  static const std::map<std::string_view, Class> classes{
+      {"GemmaTokenizer", Class::gemma},      {"GPT2Tokenizer", Class::gpt2},   {"LlamaTokenizer", Class::llama},
+      {"PreTrainedTokenizer", Class::plain}, {"Qwen2Tokenizer", Class::qwen2}, {"TokenizersBackend", Class::plain}};
+  std::string_view name = stated;
+  if (name.ends_with("Fast")) name.remove_suffix(4);
+  if (const auto known = classes.find(name); known != classes.end()) return known->second;
+  refuse("tokenizer_class \"", stated, "\" is not supported; to use tokenizer.json as it stands, set it to ",
+         "\"PreTrainedTokenizerFast\" in tokenizer_config.json");
+}
+
+}  // namespace
+
+Class choose_class(const Json& settings, const Json& model_config) {
+  const std::string model_type = text_member(model_config, "model_type");
+  if (model_type == "qwen2") return Class::qwen2;
+  if (is_always_plain(model_type)) return Class::plain;
+  std::string stated = text_member(settings, "tokenizer_class");
+  if (stated.empty()) stated = text_member(model_config, "tokenizer_class");
+  return stated.empty() ? usual_class(model_type) : named_class(stated);
+}
+
+bool fixes_mistral_pattern(const Json& settings, const Json& model_config, size_t vocabulary_size) {
+  constexpr size_t kLargestUnfixed = 100'000;
+  if (member(settings, "fix_mistral_regex") != true || vocabulary_size <= kLargestUnfixed) return false;
+  const std::string version = text_member(model_config, "transformers_version");
+  const std::string model_type = text_member(model_config, "model_type");
+  const bool is_before_5 =
+      version.starts_with("4.") || version.starts_with("5.0.0.dev") || version.starts_with("5.0.0rc");
+  return version.empty() ||
+         (is_before_5 && (model_type == "mistral" || model_type == "mistral3" || model_type == "ministral"));
+}
+
+}  // namespace longhaul::text::bpe

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/json.hpp"
+
+// What transformers' AutoTokenizer decides from tokenizer_config.json (`settings`) and config.json.
+namespace longhaul::text::bpe {
+
+enum class Class { plain, gpt2, qwen2, llama, gemma };  // plain takes tokenizer.json as it stands
+
+Class choose_class(const Json& settings, const Json& model_config);
+
+// Whether `fix_mistral_regex` is set and takes effect.
+bool fixes_mistral_pattern(const Json& settings, const Json& model_config, size_t vocabulary_size);
+
+}  // namespace longhaul::text::bpe
