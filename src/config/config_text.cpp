@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kMostBytes = size_t{8} << 20U;
 constexpr std::string_view kByteOrderMark = "\uFEFF";
-constexpr char kEndOfText = 4;  // to yaml-cpp, which would read no further
+constexpr std::string_view kMisread("\0\4", 2);  // yaml-cpp takes them for an escape and for the end of the text
 
 std::string read_bytes(const std::string& file) {
   if (std::filesystem::is_directory(examine_path(file))) refuse(file, " is a directory; give a YAML config file");
@@ -28,12 +28,12 @@ std::string read_bytes(const std::string& file) {
 
 std::string read_config_text(const std::string& file) {
   std::string bytes = read_bytes(file);
-  if (bytes.find('\0') != std::string::npos) return bytes;  // UTF-16 or UTF-32, whose bytes are not ours to change
+  if (is_wide_yaml(bytes)) return bytes;
   std::string text;
   for (std::string_view rest = bytes; !rest.empty();) {
     if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());  // also where files were joined
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    if (first_invalid_byte(line) || line.find(kEndOfText) != std::string_view::npos) {
+    if (first_invalid_byte(line) || line.find_first_of(kMisread) != std::string_view::npos) {
       refuse(file, " line ", std::ranges::count(text, '\n') + 1, " is not Unicode text; save the config as UTF-8");
     }
     text += line;

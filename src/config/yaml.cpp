@@ -11,6 +11,7 @@
 
 #include "base/utf8.hpp"
 #include "config/bindings.hpp"
+#include "config/config_text.hpp"
 #include "config/pasted_yaml.hpp"
 
 namespace longhaul {
@@ -70,24 +71,29 @@ class Proofreader : YAML::EventHandler {
   int last_start_ = -1;
 };
 
-// yaml-cpp takes a quote that is never closed to hold the rest of the file, unless the last line has some text. These
-// four bytes are text in every encoding.
-void check_quotes(const std::string& text, const std::string& source) {
+// yaml-cpp overlooks a quote that is never closed, and a last key without its colon, unless more text follows.
+void proofread(const std::string& text, const std::string& source) {
+  if (!is_wide_yaml(text)) return Proofreader(source).read(text + "\n#");
   try {
-    Proofreader(source).read(text + "####");
+    Proofreader(source).read(text + "####");  // no comment in UTF-16 or UTF-32, but text that an open quote runs into
   } catch (const YAML::Exception& error) {
-    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) refuse(source, " is not valid YAML: a quote is never closed");
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) throw;
   }
+  Proofreader(source).read(text);
 }
 
 std::vector<YAML::Node> load_documents(const std::string& text, const std::string& source) {
-  check_quotes(text, source);
   try {
-    Proofreader(source).read(text);
+    proofread(text, source);
     return YAML::LoadAll(text);
   } catch (const YAML::DeepRecursion&) {
     refuse_depth(source);
   } catch (const YAML::Exception& error) {
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) refuse(source, " is not valid YAML: a quote is never closed");
+    if (is_wide_yaml(text)) {
+      refuse(source, " line ", error.mark.line + 1, " is not valid YAML: ", error.msg,
+             "; save the config as UTF-8, in which more mistakes can be named");
+    }
     if (const auto cause = pasted_cause(text, error.mark.line + 1)) refuse(source, " is not valid YAML: ", *cause);
     const auto last_line = static_cast<int>(std::ranges::count(text, '\n')) - (text.ends_with('\n') ? 1 : 0);
     const bool is_form = error.msg == YAML::ErrorMsg::END_OF_MAP || error.msg == YAML::ErrorMsg::MAP_VALUE;

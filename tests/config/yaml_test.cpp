@@ -70,6 +70,8 @@ TEST(Yaml, KeepsANoBreakSpaceInText) {
 TEST(Yaml, NamesWhatItCannotRead) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"seed: 1\nsystem: caf\xE9\n", "line 2 is not Unicode text"},
+      {str("seed: 1\nsystem: a", '\0', "b\n"), "line 2 is not Unicode text"},
+      {bytes_of(std::u16string(u"\uFEFF```\nseed: 1\n"), false), "save the config as UTF-8"},
       {"seed: 1\n\x04\nstrict: true", "line 2 is not Unicode text"},
       {bytes_of(std::u16string(u"\uFEFFsystem: 'Be brief\r\nseed: 1\r\n"), false), "a quote is never closed"},
       {bytes_of(std::u32string(U"system: 'Be brief\nseed: 1\n"), true), "a quote is never closed"},
