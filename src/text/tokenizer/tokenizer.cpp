@@ -1,5 +1,7 @@
 #include "longhaul/text/tokenizer.hpp"
 
+#include <map>
+
 #include "longhaul/base/error.hpp"
 
 #include "base/paths.hpp"
@@ -113,8 +115,25 @@ MergeOptions merge_options(const Description& description) {
   return options;
 }
 
-// Added tokens are cut out twice: some from the text as it is, the others after normalizing, in their normalized form.
-Stage pipeline(const Description& description, const Vocabulary& vocabulary, const Merger& merger) {
+// By id, the added tokens that are found, and decoded, in their normalized form.
+std::map<int32_t, std::string> normalized_forms(const Description& description, const Vocabulary& vocabulary) {
+  std::map<int32_t, std::string> forms;
+  std::string form;
+  const Stage normalize_token = chain(steps_of(member(description.json, "normalizer"), "normalizers"), normalizer,
+                                      [&](const Piece& piece, Encoding&) { form = piece.text; });
+  for (const AddedToken& token : vocabulary.added()) {
+    if (!token.normalized) continue;
+    form = token.content;
+    Encoding unused;
+    normalize_token({token.content}, unused);
+    forms[token.id] = form;
+  }
+  return forms;
+}
+
+// Added tokens are cut out twice: some from the text as it is, the others after normalizing.
+Stage pipeline(const Description& description, const Vocabulary& vocabulary,
+               const std::map<int32_t, std::string>& forms, const Merger& merger) {
   const std::vector<Json> normalizers = steps_of(member(description.json, "normalizer"), "normalizers");
   const std::vector<Json> splitters = steps_of(member(description.json, "pre_tokenizer"), "pretokenizers");
   for (size_t index = 1; index < splitters.size(); ++index) {
@@ -123,11 +142,9 @@ Stage pipeline(const Description& description, const Vocabulary& vocabulary, con
   }
 
   std::vector<AddedToken> raw, normalized;
-  const Stage normalize_last_token =
-      chain(normalizers, normalizer, [&](const Piece& piece, Encoding&) { normalized.back().content = piece.text; });
   for (const AddedToken& token : vocabulary.added()) {
     (token.normalized ? normalized : raw).push_back(token);
-    if (Encoding unused; token.normalized) normalize_last_token({token.content}, unused);
+    if (token.normalized) normalized.back().content = forms.at(token.id);
   }
 
   Stage stage =
@@ -140,6 +157,7 @@ Stage pipeline(const Description& description, const Vocabulary& vocabulary, con
 
 struct Tokenizer::Parts {
   Vocabulary vocabulary;
+  std::map<int32_t, std::string> forms;
   Merger merger;
   Stage first_stage;
   std::vector<Decoder> decoders;
@@ -147,8 +165,9 @@ struct Tokenizer::Parts {
 
   explicit Parts(Description description)
       : vocabulary(std::move(description.entries), description.added),
+        forms(normalized_forms(description, vocabulary)),
         merger(vocabulary, description.merges, merge_options(description)),
-        first_stage(pipeline(description, vocabulary, merger)) {
+        first_stage(pipeline(description, vocabulary, forms, merger)) {
     for (const Json& step : steps_of(member(description.json, "decoder"), "decoders"))
       decoders.push_back(decoder(step));
     for (const Json& step : steps_of(member(description.json, "post_processor"), "processors")) wrap(step);
@@ -206,7 +225,11 @@ Encoding Tokenizer::encode(std::string_view text) const {
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   std::vector<std::string> parts;
   for (const int32_t id : ids) {
-    if (const std::optional<std::string_view> token = parts_->vocabulary.token(id)) parts.emplace_back(*token);
+    if (const auto form = parts_->forms.find(id); form != parts_->forms.end()) {
+      parts.push_back(form->second);
+    } else if (const std::optional<std::string_view> token = parts_->vocabulary.token(id)) {
+      parts.emplace_back(*token);
+    }
   }
   for (const Decoder& step : parts_->decoders) step(parts);
   return join(parts, parts_->decoders.empty() ? " " : "");
