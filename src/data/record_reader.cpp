@@ -1,5 +1,6 @@
 #include "longhaul/data/record_reader.hpp"
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <string_view>
@@ -34,7 +35,9 @@ void refuse_other_formats(Bytes& bytes, NamedFormat format) {
   // A zero further into JSON costs only its record.
   const char first = start[std::min(start.find_first_not_of(kBlanks), zero)];
   if (zero < 4 || (format != NamedFormat::json_lines && first != '{' && first != '[')) {
-    refuse_as("not text in UTF-8 or UTF-16", "convert it with iconv -t UTF-8");
+    refuse_as(str("not text in UTF-8 or UTF-16: line ", std::ranges::count(start.substr(0, zero), '\n') + 1,
+                  " has a zero byte"),
+              "remove it, or convert the file with iconv -t UTF-8");
   }
 }
 

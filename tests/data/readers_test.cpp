@@ -176,6 +176,14 @@ TEST(RecordReader, BrokenTextCostsItsRecordAlone) {
   }
 }
 
+TEST(RecordReader, NamesWhatIsNoData) {
+  for (const auto& [line, cause] : Cases{{"```json", "code fence"}, {"// mine", "comment"}, {R"({"a":1,})", "comma"}}) {
+    const RawRecord raw{.json = line};
+    EXPECT_THAT([&] { parse_record(raw, {100}); }, testing::ThrowsMessage<BadRecord>(HasSubstr(cause)));
+  }
+  EXPECT_THAT(test::refusal([] { read_all(str("text\na", '\0'), "data.csv"); }), HasSubstr("line 2 has a zero byte"));
+}
+
 TEST(RecordReader, GoesOnFromEveryPosition) {
   std::string lines, array = "[", pretty, table = "A title\r\ntext\r\n";
   for (int record = 0; record < 6; ++record) {
@@ -302,6 +310,7 @@ TEST(TableReader, NeverTakesDataForTheHeader) {
            {"Content,Chats\nDate,2024-01-02\n\nquery,response\na,b\n", R"(5={"query":"a","response":"b"})"},
            {"Exported,2024\nquery,response\na,b\n", R"(3={"query":"a","response":"b"})"},
            {"Author,Ann\nid,text,tag\n1,a,b\n", R"(3={"id":"1","text":"a","tag":"b"})"},
+           {"```csv\ntext\na\n```\n", R"(3={"text":"a"})"},
            {"Export\n\ntext\na\n", R"(4={"text":"a"})"},
        }) {
     EXPECT_EQ(read_all(content, "data.csv"), records) << content;

@@ -40,7 +40,7 @@ bool starts_with_digit(std::string_view text) {
 
 bool looks_like_name(const std::string& name) {
   constexpr size_t kLongestName = 64;
-  return name.size() <= kLongestName && !starts_with_digit(name) && name.find_first_of("{!?=") == std::string::npos &&
+  return name.size() <= kLongestName && !starts_with_digit(name) && name.find_first_of("{!?=`") == std::string::npos &&
          !name.ends_with('.') && !name.ends_with(':');
 }
 

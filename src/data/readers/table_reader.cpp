@@ -13,12 +13,15 @@
 namespace longhaul::data {
 namespace {
 
+constexpr std::string_view kFence = "```";  // around a table that was copied from Markdown
+
 class TableReader : public RecordReader {
  public:
   TableReader(Bytes bytes, const TableHeader& header, ReadPosition from, const Columns& columns)
       : bytes_(std::move(bytes)), separator_(header.separator) {
     if (!header.doubt.empty()) refuse_readings(header.line, header.doubt);
     const std::string start(bytes_.ahead());
+    fenced_ = start.starts_with(kFence);
     std::optional<TableRow> row = read_table_row(bytes_, separator_);
     while (row && row->line < header.line) row = read_table_row(bytes_, separator_);
     if (!row) refuse(bytes_.name(), " is empty");
@@ -34,7 +37,7 @@ class TableReader : public RecordReader {
   std::optional<RawRecord> next() override {
     while (std::optional<TableRow> row = read_table_row(bytes_, separator_, spaced_)) {
       check_quotes(*row);
-      if (!repeats_header(*row)) return as_record(std::move(*row));
+      if (!repeats_header(*row) && !closes_fence(*row)) return as_record(std::move(*row));
     }
     return std::nullopt;
   }
@@ -82,6 +85,8 @@ class TableReader : public RecordReader {
     });
   }
 
+  bool closes_fence(const TableRow& row) const { return fenced_ && row.cells.size() == 1 && row.cells[0] == kFence; }
+
   // Cells that a row leaves off its end are absent.
   RawRecord as_record(TableRow&& row) const {
     RawRecord record{.line = row.line, .fault = row.fault};
@@ -100,7 +105,7 @@ class TableReader : public RecordReader {
 
   Bytes bytes_;
   char separator_;
-  bool spaced_ = false;
+  bool spaced_ = false, fenced_ = false;
   std::vector<std::string> header_;  // plain names, before renaming
   std::shared_ptr<std::vector<Column>> columns_ = std::make_shared<std::vector<Column>>();
   std::optional<StrayQuotes> stray_quotes_;

@@ -50,6 +50,9 @@ Json parse_json(std::string_view text, std::string_view field) {
     if (why.find("ill-formed UTF-8") != std::string_view::npos) throw BadRecord("not UTF-8", "save the file as UTF-8");
     why = why.substr(0, why.find("; last read"));  // which may be as long as the record
     if (const size_t dash = why.find(" - "); dash != std::string_view::npos) why.remove_prefix(dash + 3);
+    if (text.starts_with("```")) why = "a Markdown code fence; remove it";
+    if (text.starts_with('#') || text.starts_with("//")) why = "a comment, which JSON does not allow; remove it";
+    if (why.starts_with("unexpected '}'; expected string")) why = "a comma before }; remove it";
     throw BadRecord("not valid JSON", str(field, field.empty() ? "" : ": ", why.substr(0, 200)));
   }
 }
