@@ -34,6 +34,13 @@ SHAPES = {
     "smollm2": shape(49152, 576, 1536, 30, 9, 3, True),
     "1.7b": shape(49152, 2048, 8192, 24, 32, 32, True),
     "8b": shape(128256, 4096, 14336, 32, 32, 8, False),
+    "gemma3-270m": shape(262144, 640, 2048, 18, 4, 1, True)
+    | dict(
+        model_type="gemma3_text",
+        head_dim=256,
+        sliding_window=512,
+        layer_types=(["sliding_attention"] * 5 + ["full_attention"]) * 3,
+    ),
 }
 
 

@@ -28,7 +28,11 @@ class Model:
         projections = 2 * head_size * (heads + self.config.get("num_key_value_heads", heads))
         layer = hidden * (projections + 3 * self.config["intermediate_size"])
         products = tokens * layers * layer + targets * hidden * self.config["vocab_size"]
-        return float((4 if lora else 6) * products + 6 * layers * heads * head_size * tokens**2)
+        sliding = self.config.get("layer_types", []).count("sliding_attention")
+        pairs = (layers - sliding) * tokens**2 / 2
+        if sliding:
+            pairs += sliding * tokens * min(tokens / 2, self.config["sliding_window"])
+        return float((4 if lora else 6) * products + 12 * heads * head_size * pairs)
 
 
 @dataclass(frozen=True)

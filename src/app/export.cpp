@@ -3,7 +3,7 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/io/files.hpp"
-#include "longhaul/train/sources.hpp"
+#include "longhaul/weights/initial.hpp"
 
 #include "app/arguments.hpp"
 
@@ -53,14 +53,15 @@ ExitCode export_checkpoint(CommandLine line) {
   const store::Manifest& manifest = checkpoint.manifest();
   const bool has_adapters = !manifest.adapter_config.empty(), gives_adapter = has_adapters && !merges;
   if (merges && !has_adapters) refuse("--merge_lora: ", source.string(), " has no adapters; leave the flag out");
-  const bool needs_base = !gives_adapter && !manifest.base.tensors.empty();
+  const bool needs_base = !gives_adapter && store::has_untrained(manifest);
   if (model && !needs_base) {
     refuse("--model: this export reads no base model", has_adapters ? " without --merge_lora true" : "");
   }
-  const store::ReadTensor frozen = needs_base ? longhaul::train::open_frozen_weights(manifest, model) : nullptr;
+  const store::Untrained untrained =
+      needs_base ? weights::open_untrained(manifest, fs::canonical(source).parent_path(), model) : store::Untrained();
   checkpoint.verify();
   fs::create_directories(fs::weakly_canonical(fs::absolute(to) / ".."));
-  store::export_model(checkpoint, to, max_shard_size, dtype, frozen);
+  store::export_model(checkpoint, to, max_shard_size, dtype, untrained);
   log::info(gives_adapter ? "the adapter" : "the model", " of step ", manifest.progress.step, " is in ", to.string());
   return ExitCode::finished;
 }

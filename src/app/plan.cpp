@@ -3,13 +3,13 @@
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/app/model_facts.hpp"
+#include "longhaul/arch/tuning.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/kernels/device.hpp"
-#include "longhaul/model/decoder.hpp"
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/lengths.hpp"
 #include "longhaul/plan/micro_batches.hpp"
@@ -36,11 +36,11 @@ struct Request {
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
     if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
-    run.max_length = max_length_of(run, load_model_config(directory, as_if_begun(run)));
+    run.max_length = max_length_of(run, load_model_spec(directory, as_if_begun(run)));
     run = store::as_continued(run);
-    work.model = load_model_config(directory, run);
+    work.model = load_model_spec(directory, run);
     ms_swift::check_tuner_is_meant(run);
-    check_tuning(work.tuning(), model::model_tensors(work.model, work.tuning()));
+    check_tuning(work.tuning(), work.model);
     work.mesh = plan_mesh(run, work.model, static_cast<int>(*ranks));
     work.batch = plan_batch(run, work.mesh.size(Axis::data));
     const int64_t longest = max_length_of(run, work.model);

@@ -165,7 +165,7 @@ class SelfTest {
   const cluster::Communicator& world_;
   train::Hardware hardware_;
   const kernels::Device& device_;
-  ModelConfig model_ = train::trial_model();
+  ModelSpec model_ = train::trial_model();
   int passed_ = 0, failed_ = 0;
 };
 

@@ -13,6 +13,19 @@ bool is_whole_from(const Json& value, int64_t low) {
 
 }  // namespace
 
+bool Fields::has(const std::string& name) const {
+  read_.insert(name);
+  return object_.contains(name) && !object_[name].is_null();
+}
+
+std::vector<std::string> Fields::unread() const {
+  std::vector<std::string> names;
+  for (const auto& field : object_.items()) {
+    if (!field.value().is_null() && !read_.contains(field.key())) names.push_back(field.key());
+  }
+  return names;
+}
+
 int64_t Fields::whole(const std::string& name, int64_t low, std::optional<int64_t> fallback) const {
   if (!has(name) && fallback) return *fallback;
   if (!has(name) || !is_whole_from(raw(name), low)) reject(name, str("it must be a whole number from ", low));

@@ -9,7 +9,11 @@ namespace longhaul::generate {
 Habits read_habits(const std::filesystem::path& directory) {
   std::filesystem::path file = directory / "generation_config.json";
   if (!std::filesystem::exists(file)) file = directory / "config.json";
-  const Json json = read_json_object(file);
+  Json json = read_json_object(file);
+  if (const Json text = json.value("text_config", Json());
+      text.is_object() && json.value("eos_token_id", Json()).is_null()) {
+    json["eos_token_id"] = text.value("eos_token_id", Json());
+  }
   const auto number = [&](const char* key, double usual, double least, double most) {
     const Json value = json.value(key, Json());
     if (value.is_null()) return usual;

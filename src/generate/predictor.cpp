@@ -17,13 +17,14 @@ class CachedAttention final : public nn::AttentionCore {
  public:
   explicit CachedAttention(const kernels::Device& device) : device_(device) {}
 
-  Tensor forward(const kernels::Qkv& qkv, int64_t window, nn::AttentionSaved& /*saved*/) override {
+  Tensor forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& /*saved*/) override {
     const kernels::Qkv all{qkv.q, extend(keys_, qkv.k), extend(values_, qkv.v)};
     length_ += qkv.q.size(0);
-    return device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, window}).out;
+    return device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, options.window}).out;
   }
 
-  kernels::Qkv backward(const Tensor& /*grad_out*/, int64_t /*window*/, const nn::AttentionSaved& /*saved*/) override {
+  kernels::Qkv backward(const Tensor& /*grad_out*/, const nn::AttentionOptions& /*options*/,
+                        const nn::AttentionSaved& /*saved*/) override {
     fail("cached attention has no backward pass");
   }
 
@@ -50,10 +51,10 @@ class CachedAttention final : public nn::AttentionCore {
 };
 
 // On one tensor rank no part is padded.
-Tensor read_param(const nn::ParamSpec& param, const state::Source& weights) {
+Tensor read_param(const ParamSpec& param, const weights::Source& weights) {
   Tensor values = at::empty(param.shape(), at::kFloat);
   auto* next = values.data_ptr<float>();
-  for (const nn::Part& part : param.parts) {
+  for (const Part& part : param.parts) {
     weights.read(part, store::Slot::weight, part.box, next);
     next += part.box.size();
   }
@@ -62,22 +63,35 @@ Tensor read_param(const nn::ParamSpec& param, const state::Source& weights) {
 
 }  // namespace
 
-Predictor::Predictor(const ModelConfig& model, const state::Source& weights, const kernels::Device& device,
+Predictor::Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device,
                      at::ScalarType type)
-    : rope_(model.rope), device_(device), type_(type), decoder_(model, {0, model.layers}, {}) {
-  for (const nn::UnitSpec& unit : decoder_.units) {
+    : ropes_(model.ropes), device_(device), type_(type), decoder_(model, whole_model(model), {}) {
+  for (const UnitSpec& unit : decoder_.params.units) {
     nn::Params& params = params_.emplace_back();
-    for (const nn::ParamSpec& param : unit.params) {
+    for (const ParamSpec& param : unit.params) {
       params.push_back({read_param(param, weights).to(type).to(device.place())});
     }
   }
-  for (int64_t layer = 0; layer < model.layers; ++layer) caches_.push_back(std::make_unique<CachedAttention>(device));
+  forget();
+}
+
+void Predictor::forget() {
+  length_ = 0;
+  caches_.resize(decoder_.layers.size());
+  for (auto& cache : caches_) cache = std::make_unique<CachedAttention>(device_);
 }
 
 std::vector<float> Predictor::append(std::span<const int32_t> tokens) {
+  text_.insert(text_.end(), tokens.begin(), tokens.end());
+  const auto changes_frequencies = [&](const RopeSpec& rope) {
+    return !rope.long_frequencies.empty() && length_ <= rope.original_length &&
+           std::ssize(text_) > rope.original_length;
+  };
+  if (std::ranges::any_of(ropes_, changes_frequencies)) forget();
+  const std::span<const int32_t> unseen = std::span(text_).subspan(length_);
   Tensor logits;
-  for (const nn::TokenTile& tile : nn::token_tiles(std::ssize(tokens), kTokensAtOnce)) {
-    logits = advance(tokens.subspan(tile.first, tile.count));
+  for (const nn::TokenTile& tile : nn::token_tiles(std::ssize(unseen), kTokensAtOnce)) {
+    logits = advance(unseen.subspan(tile.first, tile.count));
   }
   logits = logits.to(at::kCPU).to(at::kFloat);
   return {logits.data_ptr<float>(), logits.data_ptr<float>() + logits.numel()};
@@ -88,21 +102,25 @@ Tensor Predictor::advance(std::span<const int32_t> tokens) {
   shard.tokens.assign(tokens.begin(), tokens.end());
   shard.positions.resize(tokens.size());
   std::iota(shard.positions.begin(), shard.positions.end(), length_);
+  shard.document_lengths.assign(tokens.size(), static_cast<int32_t>(text_.size()));
   length_ += std::ssize(tokens);
 
-  const nn::MicroBatch batch(shard, rope_, device_, type_);
+  const nn::MicroBatch batch(shard, ropes_, device_, type_);
   const nn::TensorSplit whole;
+  nn::Carried carried;
   const auto context = [&](size_t layer) {
-    return nn::Context{device_.kernels(), whole, *caches_[layer], batch, kTokensAtOnce};
+    return nn::Context{device_.kernels(), whole, *caches_[layer], batch, carried, kTokensAtOnce};
   };
   if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
-  Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.embedding_unit]);
+  Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.params.embedding_unit]);
+  if (decoder_.layer_inputs)
+    decoder_.layer_inputs->forward(context(0), params_[decoder_.params.layer_inputs_unit], hidden);
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
-    const nn::Params& params = params_[decoder_.first_layer_unit + layer];
-    nn::Saved saved;
-    hidden = decoder_.layers[layer]->forward(context(layer), params, hidden, Keep::input, saved);
+    const nn::Params& params = params_[decoder_.params.first_layer_unit + layer];
+    nn::Tapes tapes;
+    hidden = decoder_.layers[layer].forward(context(layer), params, hidden, Keep::input, tapes);
   }
-  return decoder_.head->logits(context(0), params_[decoder_.norm_unit], params_[decoder_.head_unit],
+  return decoder_.head->logits(context(0), params_[decoder_.params.norm_unit], params_[decoder_.params.head_unit],
                                hidden.narrow(0, hidden.size(0) - 1, 1));
 }
 

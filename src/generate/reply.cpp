@@ -5,8 +5,8 @@
 #include "longhaul/data/record_encoder.hpp"
 #include "longhaul/generate/predictor.hpp"
 #include "longhaul/io/hub_cache.hpp"
-#include "longhaul/train/sources.hpp"
-#include "longhaul/train/stage_runner.hpp"
+#include "longhaul/plan/memory.hpp"
+#include "longhaul/weights/initial.hpp"
 
 #include "generate/habits.hpp"
 
@@ -49,14 +49,14 @@ Sampling sampling_of(const Request& request, const Sampling& usual, int64_t seed
 }  // namespace
 
 bool write_reply(const RunConfig& config, const Request& request, std::ostream& out) {
-  Workload work{train::resolve_adapter_base(train::as_it_was_trained(config))};
+  Workload work{weights::resolve_adapter_base(weights::as_it_was_trained(config))};
   const RunConfig& run = work.run;
   const std::filesystem::path directory = io::find_model(run.model);
-  work.model = load_model_config(directory, run);
+  work.model = load_model_spec(directory, run);
   const auto device = kernels::open_device({run.device, 0, cluster::threads_when_alone()});
   work.on_gpu = device->place().is_cuda();
-  const train::InitialWeights weights =
-      train::open_merged_weights(directory, work.model, run, work.bfloat16() ? "bfloat16" : "float32");
+  const weights::InitialWeights weights =
+      weights::open_merged_weights(directory, work.model, run, work.bfloat16() ? "bfloat16" : "float32");
 
   const data::RecordEncoder encoder(run, {directory, work.model.vocab_size, work.model.max_positions});
   std::vector<int32_t> history = encoder.encode_prompt(request.prompt);
@@ -66,7 +66,7 @@ bool write_reply(const RunConfig& config, const Request& request, std::ostream& 
   if (const std::optional<int32_t> end = encoder.stop_token(kind)) habits.stop_tokens.insert(*end);
   const Sampling sampling = sampling_of(request, habits.sampling, run.seed);
 
-  Predictor predictor(work.model, weights.source, *device, train::compute_type(work));
+  Predictor predictor(work.model, weights.source, *device, work.bfloat16() ? at::kBFloat16 : at::kFloat);
 
   ReplyText reply(encoder.tokenizer(), out);
   bool ended = false;

@@ -135,7 +135,7 @@ void require_safetensors(const std::string& id, const Listing& listing) {
   refuse(id, " has neither ", single_weights, " nor ", weights_index, "; choose a model in transformers' format");
 }
 
-fs::path download_model(const std::string& id, bool with_weights) {
+fs::path download_model(const std::string& id, bool with_weights, const CheckConfig& check) {
   if (offline()) throw HubUnreachable(id + " is not wholly in the cache, and HF_HUB_OFFLINE forbids downloading it");
   HubClient hub(id);
   const Listing listing = list_files(hub, id);
@@ -159,8 +159,10 @@ fs::path download_model(const std::string& id, bool with_weights) {
     if (listing.files.contains(name)) download(name);
   }
   for (const auto& [name, file] : listing.files) {
-    if (is_further_template(name)) download(name);
+    const bool is_a_processors = is_plain_name(name) && name.ends_with("processor_config.json");
+    if (is_further_template(name) || is_a_processors) download(name);
   }
+  if (with_weights) check(snapshot / "config.json");
   if (with_weights && listing.files.contains(single_weights)) {
     download(single_weights);
   } else if (with_weights) {
@@ -180,14 +182,14 @@ fs::path download_model(const std::string& id, bool with_weights) {
 
 }  // namespace
 
-fs::path fetch_model(const std::string& model, bool with_weights) {
+fs::path fetch_model(const std::string& model, bool with_weights, const CheckConfig& check) {
   if (!is_model_id(model) || fs::exists(fs::path(model) / "config.json")) return find_model(model);
   const std::optional<fs::path> cached = look_for_model(model);
   const bool usable = cached && (!with_weights || has_weights(*cached));
   const bool from_modelscope = cached && cached->parent_path() != hub_repository(model) / "snapshots";
   if (usable && (from_modelscope || has_small_files(*cached))) return *cached;
   try {
-    return download_model(model, with_weights);
+    return download_model(model, with_weights, check);
   } catch (const HubUnreachable&) {
     // Another program filled the cache, and did not note which files the model lacks.
     if (!usable || !fs::exists(*cached / "tokenizer.json")) throw;

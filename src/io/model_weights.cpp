@@ -21,13 +21,6 @@ constexpr uint64_t largest_header = 100'000'000;  // the format's own limit
 constexpr int64_t piece_values = 1 << 20;
 constexpr std::string_view get_it_again = "; download or copy it again";
 
-struct StoredTensor {
-  TensorInfo info;
-  fs::path file;
-  std::string code;
-  int64_t begin = 0, end = 0;  // bytes of the file
-};
-
 // -1 if it overflows.
 int64_t bytes_of(const std::vector<int64_t>& shape, int64_t value_bytes) {
   int64_t bytes = value_bytes;
@@ -200,10 +193,15 @@ std::string ModelWeights::dtype() const {
   return std::string(std::ranges::max_element(values, {}, [](const auto& item) { return item.second; })->first);
 }
 
+bool ModelWeights::has(const std::string& name) const { return files_->stored.contains(name); }
+
+const StoredTensor& ModelWeights::stored(const std::string& name) const {
+  if (!has(name)) refuse("model: the weights in ", files_->directory.string(), " lack ", name);
+  return files_->stored.at(name);
+}
+
 void ModelWeights::read(const std::string& name, const Box& box, float* out) const {
-  const auto found = files_->stored.find(name);
-  if (found == files_->stored.end()) refuse("model: the weights in ", files_->directory.string(), " lack ", name);
-  const StoredTensor& tensor = found->second;
+  const StoredTensor& tensor = stored(name);
   const std::vector<int64_t>& shape = tensor.info.shape;
   const FloatType* type = find_float_type(tensor.code);
   if (type == nullptr || shape.empty() || shape.size() > 2) {
@@ -218,11 +216,11 @@ void ModelWeights::read(const std::string& name, const Box& box, float* out) con
   const File file(tensor.file, File::Mode::read);
   const StoredMatrix matrix{tensor.begin, tensor.info.whole().columns, type->bytes};
   const int64_t piece_rows = std::clamp<int64_t>(piece_values / box.columns, 1, box.rows);
-  std::vector<std::byte> stored(piece_rows * box.columns * type->bytes);
+  std::vector<std::byte> bytes(piece_rows * box.columns * type->bytes);
   for (int64_t done = 0; done < box.rows; done += piece_rows) {
     const Box piece{box.row + done, std::min(piece_rows, box.rows - done), box.column, box.columns};
-    read_box(file, matrix, piece, stored.data(), box.columns);
-    type->widen(stored.data(), piece.size(), out + done * box.columns);
+    read_box(file, matrix, piece, bytes.data(), box.columns);
+    type->widen(bytes.data(), piece.size(), out + done * box.columns);
   }
 }
 

@@ -1,5 +1,8 @@
 #include "longhaul/io/safetensors_writer.hpp"
 
+#include <algorithm>
+#include <functional>
+
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/hash.hpp"
@@ -15,6 +18,23 @@ const FloatType& written_type(const std::string& dtype) {
   const FloatType* type = find_float_type(dtype);
   if (type == nullptr) refuse("cannot write weights as '", dtype, "': use float32, bfloat16, float16 or float64");
   return type->narrow != nullptr ? *type : *find_float_type("bfloat16");
+}
+
+int64_t value_bytes(const StoredTensor& tensor) {
+  int64_t bytes = tensor.end - tensor.begin;
+  for (const int64_t extent : tensor.info.shape) bytes /= std::max<int64_t>(1, extent);
+  return bytes;
+}
+
+void copy_bytes(const StoredTensor& tensor, const File& to, int64_t offset) {
+  constexpr int64_t kPieceBytes = 1 << 23;
+  const File from(tensor.file, File::Mode::read);
+  std::vector<std::byte> piece;
+  for (int64_t at = tensor.begin; at < tensor.end; at += kPieceBytes) {
+    piece.resize(std::min(kPieceBytes, tensor.end - at));
+    from.read(at, piece.data(), std::ssize(piece));
+    to.write(offset + at - tensor.begin, piece.data(), std::ssize(piece));
+  }
 }
 
 }  // namespace
@@ -42,23 +62,41 @@ void round_at_random(const std::string& dtype, std::string_view seed, const Tens
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors,
-                                     const std::string& dtype)
+                                     const std::string& dtype, std::vector<StoredTensor> copied)
     : type_(written_type(dtype)), file_(file, File::Mode::replace) {
   Json entries;
   entries["__metadata__"]["format"] = "pt";
   int64_t data_bytes = 0;
-  for (const TensorInfo& tensor : tensors) {
-    const int64_t begin = data_bytes;
-    data_bytes += tensor.whole().size() * type_.bytes;
-    entries[tensor.name] = {{"dtype", type_.code}, {"shape", tensor.shape}, {"data_offsets", {begin, data_bytes}}};
-  }
+  const auto place = [&](const TensorInfo& tensor, std::string_view code, int64_t bytes) {
+    entries[tensor.name] = {
+        {"dtype", code}, {"shape", tensor.shape}, {"data_offsets", {data_bytes, data_bytes + bytes}}};
+    data_bytes += bytes;
+  };
+  const auto place_copy = [&](const StoredTensor& tensor) {
+    place(tensor.info, tensor.code, tensor.end - tensor.begin);
+  };
+
+  // Wider types come first, so that every tensor is aligned for its own.
+  std::ranges::stable_sort(copied, std::greater(), value_bytes);
+  const auto narrower =
+      std::ranges::find_if(copied, [&](const auto& tensor) { return value_bytes(tensor) < type_.bytes; });
+  std::for_each(copied.begin(), narrower, place_copy);
+  position_ = data_bytes;
+  for (const TensorInfo& tensor : tensors) place(tensor, type_.code, tensor.whole().size() * type_.bytes);
+  end_ = data_bytes;
+  std::for_each(narrower, copied.end(), place_copy);
+
   std::string header = entries.dump();
   const int64_t length = round_up(std::ssize(header), 8);  // so that readers can map the values aligned
   header.resize(length, ' ');
   file_.write(0, &length, sizeof length);
   file_.write(sizeof length, header.data(), length);
-  position_ = int64_t{sizeof length} + length;
-  end_ = position_ + data_bytes;
+  const int64_t data_start = int64_t{sizeof length} + length;
+  position_ += data_start;
+  end_ += data_start;
+  for (const StoredTensor& tensor : copied) {
+    copy_bytes(tensor, file_, data_start + entries[tensor.info.name]["data_offsets"][0].get<int64_t>());
+  }
 }
 
 void SafetensorsWriter::append(std::span<const float> values) {

@@ -1,65 +1,147 @@
-#include "longhaul/nn/attention.hpp"
+#include <cmath>
+#include <utility>
+
+#include "longhaul/nn/linear.hpp"
+#include "longhaul/nn/op.hpp"
 
 namespace longhaul::nn {
+namespace {
 
-Attention::Attention(UnitSpec& unit, const std::string& module, const ModelConfig& model, int64_t window,
-                     TensorRank tensor, const Tuning& tuning)
-    : heads_(model.heads / tensor.size),
-      kv_heads_(kv_share_of(model.kv_heads, tensor.rank, tensor.size).count),
-      head_size_(model.head_size),
-      window_(window),
-      epsilon_(model.norm_epsilon) {
-  const auto channels = [&](const Share& heads) {
-    return Share{heads.first * head_size_, heads.count * head_size_, heads.padded * head_size_};
-  };
-  const Share queries = channels(share_of(model.heads, tensor.rank, tensor.size));
-  const Share keys = channels(kv_share_of(model.kv_heads, tensor.rank, tensor.size));
-  const int64_t q_size = model.heads * head_size_, kv_size = model.kv_heads * head_size_;
-  qkv_ = Linear::split_outputs(unit,
-                               {{module + ".q_proj", q_size, model.hidden_size, queries},
-                                {module + ".k_proj", kv_size, model.hidden_size, keys, Sharing::kv_head_ranks},
-                                {module + ".v_proj", kv_size, model.hidden_size, keys, Sharing::kv_head_ranks}},
-                               model.qkv_bias, tuning);
-  output_ =
-      Linear::split_inputs(unit, {module + ".o_proj", model.hidden_size, q_size, queries}, model.output_bias, tuning);
-  if (model.qk_norm) {
-    q_norm_ = unit.add(shared_vector(module + ".q_norm.weight", head_size_, Init::ones));
-    k_norm_ = unit.add(shared_vector(module + ".k_norm.weight", head_size_, Init::ones));
+using kernels::Qkv;
+
+Tensor copy_of(const Tensor& view) { return view.clone(at::MemoryFormat::Contiguous); }
+
+// Self-attention for this tensor rank's heads. Queries, keys and values lie side by side in one tensor.
+class Attention final : public Op {
+ public:
+  Attention(AttentionSpec spec, const AttentionSpec::Params& params)
+      : spec_(std::move(spec)),
+        heads_(params.heads),
+        kv_heads_(borrows() ? 0 : params.kv_heads),
+        inputs_(params.inputs),
+        output_(params.output),
+        q_norm_(params.q_norm),
+        k_norm_(params.k_norm) {}
+
+  Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const override {
+    Qkv qkv = project(context, params, input, tape);
+    if (spec_.shared_keys) {
+      Carried::Keys& shared = context.carried.keys[*spec_.shared_keys];
+      if (!shared.k.defined()) shared = {.k = copy_of(qkv.k), .v = copy_of(qkv.v)};
+      if (borrows()) qkv = {qkv.q, shared.k, shared.v};
+    }
+    AttentionSaved core{.result = {tape.read(kOut), tape.read(kLogSumExp)}};
+    const Tensor attended = context.attention.forward(qkv, {.window = spec_.window}, core);
+    tape.offer(kOut, core.result.out, Keep::attention);
+    tape.offer(kLogSumExp, core.result.lse, Keep::attention);
+    tape.offer(kQueries, core.qkv.q, Keep::everything);
+    tape.offer(kKeys, core.qkv.k, Keep::everything);
+    tape.offer(kValues, core.qkv.v, Keep::everything);
+    tape.offer(kAttended, attended, Keep::everything);
+    return output_.forward(context, params, attended.flatten(1), context.batch.dropout_keys);
   }
-}
 
-kernels::Rope Attention::rope(const Context& context, const Params& params) const {
-  const auto value = [&](const std::optional<ParamId>& id) { return id ? params[*id].value : Tensor(); };
-  return {heads_,         kv_heads_,      context.batch.cos,    context.batch.sin,
-          value(q_norm_), value(k_norm_), {.epsilon = epsilon_}};
-}
+  Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
+                  Tape& tape) const override {
+    const Tensor& keys = context.batch.dropout_keys;
+    output_.add_weight_gradients(context, params, grad, tape.take(kAttended).flatten(1), keys);
+    Qkv grads = context.attention.backward(
+        output_.input_gradient(context, params, grad, keys).unflatten(1, {heads_, spec_.head_size}),
+        {.window = spec_.window},
+        {{tape.take(kQueries), tape.take(kKeys), tape.take(kValues)}, {tape.take(kOut), tape.take(kLogSumExp)}});
+    if (spec_.shared_keys) settle_shared_gradients(context.carried, grads);
+    const Tensor grad_projected = unproject(context, params, std::exchange(grads, {}), tape);
+    inputs_.add_weight_gradients(context, params, grad_projected, input, keys);
+    return inputs_.input_gradient(context, params, grad_projected, keys);
+  }
 
-Tensor Attention::forward(const Context& context, const Params& params, const Tensor& input, Saved& saved) const {
-  const Tensor& keys = context.batch.dropout_keys;
-  const Tensor qkv = qkv_.forward(context, params, input, keys);
-  if (q_norm_)
-    saved.qk_before_norm = qkv.narrow(1, 0, (heads_ + kv_heads_) * head_size_).clone(at::MemoryFormat::Contiguous);
-  context.kernels.rope(qkv, rope(context, params));
-  const std::vector<Tensor> heads =
-      qkv.unflatten(1, {-1, head_size_}).split_with_sizes({heads_, kv_heads_, kv_heads_}, 1);
-  saved.attended = context.attention.forward({heads[0], heads[1], heads[2]}, window_, saved.core);
-  return output_.forward(context, params, saved.attended.flatten(1), keys);
-}
+ private:
+  enum Slot : size_t { kOut, kLogSumExp, kQueries, kKeys, kValues, kAttended, kBeforeNorms };
 
-Tensor Attention::backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
-                           Saved& saved) const {
-  const Tensor& keys = context.batch.dropout_keys;
-  output_.add_weight_gradients(context, params, grad, saved.attended.flatten(1), keys);
-  saved.attended.reset();
-  kernels::Qkv grads = context.attention.backward(
-      output_.input_gradient(context, params, grad, keys).unflatten(1, {heads_, head_size_}), window_, saved.core);
-  saved.core = {};
-  const auto grad_of = [&](const std::optional<ParamId>& id) { return id ? params[*id].grad : Tensor(); };
-  const Tensor grad_qkv = context.kernels.rope_backward(grads, rope(context, params), saved.qk_before_norm,
-                                                        grad_of(q_norm_), grad_of(k_norm_));
-  grads = {};
-  qkv_.add_weight_gradients(context, params, grad_qkv, input, keys);
-  return qkv_.input_gradient(context, params, grad_qkv, keys);
+  bool borrows() const { return spec_.keys == AttentionSpec::Keys::borrowed; }
+  bool has_keys_as_values() const { return spec_.keys == AttentionSpec::Keys::also_values; }
+
+  Qkv heads_of(const Tensor& fused) const {
+    const std::vector<Tensor> parts =
+        fused.unflatten(1, {-1, spec_.head_size}).split_with_sizes({heads_, kv_heads_, kv_heads_}, 1);
+    return {parts[0], parts[1], parts[2]};
+  }
+
+  Tensor queries_and_keys(const Tensor& fused) const {
+    return fused.narrow(1, 0, (heads_ + kv_heads_) * spec_.head_size);
+  }
+
+  // The kernels scale scores by one over the root of the head size, so any other scale goes into the queries.
+  kernels::Rope rope(const Context& context, const Params& params) const {
+    const MicroBatch::Turns& turns = context.batch.ropes[spec_.rope];
+    kernels::Rope rope{.heads = heads_,
+                       .kv_heads = kv_heads_,
+                       .cos = turns.cos,
+                       .sin = turns.sin,
+                       .unturned = spec_.head_size - 2 * turns.cos.size(1),
+                       .query_scale = spec_.scale ? *spec_.scale * std::sqrt(spec_.head_size) : 1,
+                       .query_scales = turns.query_scales,
+                       .value_epsilon = spec_.value_epsilon};
+    if (!q_norm_) return rope;
+    rope.q_norm = params[q_norm_->weight].value;
+    rope.k_norm = params[k_norm_.value_or(*q_norm_).weight].value;
+    rope.norm = {.epsilon = q_norm_->epsilon, .weight_offset = q_norm_->weight_offset};
+    return rope;
+  }
+
+  Qkv project(const Context& context, const Params& params, const Tensor& input, Tape& tape) const {
+    const Tensor fused = input.new_empty({input.size(0), (heads_ + 2 * kv_heads_) * spec_.head_size});
+    inputs_.forward(context, params, input, context.batch.dropout_keys,
+                    has_keys_as_values() ? queries_and_keys(fused) : fused);
+    Qkv qkv = heads_of(fused);
+    if (has_keys_as_values()) qkv.v.copy_(qkv.k);
+    if ((q_norm_ || spec_.value_epsilon) && tape.keeps(Keep::everything)) {
+      tape.offer(kBeforeNorms, copy_of(spec_.value_epsilon ? fused : queries_and_keys(fused)), Keep::everything);
+    }
+    context.kernels.rope(fused, rope(context, params));
+    return qkv;
+  }
+
+  // Its adjoint, up to the gradient of the projections' output.
+  Tensor unproject(const Context& context, const Params& params, const Qkv& grads, Tape& tape) const {
+    const auto grad_of = [&](const std::optional<NormParams>& norm) {
+      return norm ? params[norm->weight].grad : Tensor();
+    };
+    Tensor fused = context.kernels.rope_backward(grads, rope(context, params), tape.take(kBeforeNorms),
+                                                 grad_of(q_norm_), grad_of(k_norm_));
+    if (!has_keys_as_values()) return fused;
+    const Qkv projected = heads_of(fused);
+    projected.k.add_(projected.v);
+    return queries_and_keys(fused);
+  }
+
+  // A borrower leaves the gradients of the keys and values for their lender, which comes last and frees them.
+  void settle_shared_gradients(Carried& carried, Qkv& grads) const {
+    Carried::Keys& shared = carried.keys.at(*spec_.shared_keys);
+    const at::ScalarType type = grads.k.scalar_type();
+    const auto add = [&](Tensor& sum, const Tensor& grad) {
+      sum = sum.defined() ? sum.add_(grad) : grad.to(kernels::wide(type)).contiguous();
+    };
+    add(shared.grad_k, grads.k);
+    add(shared.grad_v, grads.v);
+    if (borrows()) {
+      grads.k = grads.v = grads.q.narrow(1, 0, 0);
+    } else {
+      grads = {grads.q, shared.grad_k.to(type), shared.grad_v.to(type)};
+      carried.keys.erase(*spec_.shared_keys);
+    }
+  }
+
+  AttentionSpec spec_;
+  int64_t heads_, kv_heads_;  // that this rank projects
+  Linear inputs_, output_;
+  std::optional<NormParams> q_norm_, k_norm_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_op(const AttentionSpec& spec, const AttentionSpec::Params& params) {
+  return std::make_unique<Attention>(spec, params);
 }
 
 }  // namespace longhaul::nn

@@ -7,18 +7,42 @@
 #include "longhaul/base/arithmetic.hpp"
 
 namespace longhaul::nn {
+namespace {
+
+MicroBatch::Turns turns_of(const RopeSpec& rope, const TokenShard& shard, const kernels::Device& device,
+                           at::ScalarType type) {
+  const auto upload = [&](const std::vector<float>& values) {
+    return device.upload(at::tensor(values, at::kFloat)).to(type);
+  };
+  const Tensor positions = upload_indices(device, shard.positions);
+  Tensor frequencies = upload(rope.frequencies);
+  if (!rope.long_frequencies.empty()) {
+    const Tensor is_long = device.upload(at::tensor(shard.document_lengths, at::kInt)).gt(rope.original_length);
+    frequencies = upload(rope.long_frequencies).where(is_long.unsqueeze(1), frequencies);
+  }
+  const Tensor angles = positions.to(type).unsqueeze(1).mul(frequencies);
+  MicroBatch::Turns turns{.cos = angles.cos().mul_(rope.amplitude), .sin = angles.sin_().mul_(rope.amplitude)};
+  if (rope.query_growth != 0) {
+    turns.query_scales = positions.div(rope.original_length, "floor").to(type).log1p_().mul_(rope.query_growth).add_(1);
+  }
+  return turns;
+}
+
+}  // namespace
 
 LocalAttention::LocalAttention(const kernels::Device& device, const std::vector<int32_t>& lengths)
     : kernels_(device.kernels()), documents_(upload_segments(device, lengths)) {}
 
-Tensor LocalAttention::forward(const kernels::Qkv& qkv, int64_t window, AttentionSaved& saved) {
+Tensor LocalAttention::forward(const kernels::Qkv& qkv, const AttentionOptions& options, AttentionSaved& saved) {
   saved.qkv = qkv;
-  if (!saved.result.out.defined()) saved.result = kernels_.attention(qkv, {documents_, documents_, true, window});
+  if (!saved.result.out.defined())
+    saved.result = kernels_.attention(qkv, {documents_, documents_, true, options.window});
   return saved.result.out;
 }
 
-kernels::Qkv LocalAttention::backward(const Tensor& grad_out, int64_t window, const AttentionSaved& saved) {
-  return kernels_.attention_backward(grad_out, saved.qkv, saved.result, {documents_, documents_, true, window});
+kernels::Qkv LocalAttention::backward(const Tensor& grad_out, const AttentionOptions& options,
+                                      const AttentionSaved& saved) {
+  return kernels_.attention_backward(grad_out, saved.qkv, saved.result, {documents_, documents_, true, options.window});
 }
 
 kernels::Segments upload_segments(const kernels::Device& device, const std::vector<int32_t>& lengths) {
@@ -32,17 +56,19 @@ Tensor upload_indices(const kernels::Device& device, const std::vector<int64_t>&
   return device.upload(at::tensor(indices, at::kLong));
 }
 
-MicroBatch::MicroBatch(const TokenShard& shard, const RopeConfig& rope, const kernels::Device& device,
+MicroBatch::MicroBatch(const TokenShard& shard, const std::vector<RopeSpec>& specs, const kernels::Device& device,
                        at::ScalarType type)
     : tokens(upload_indices(device, shard.tokens)),
       labelled(upload_indices(device, shard.labelled)),
       targets(upload_indices(device, shard.targets)),
       weights(device.upload(at::tensor(shard.weights, at::kFloat)).to(kernels::wide(type))) {
-  const Tensor frequencies = device.upload(at::tensor(rope.frequencies, at::kFloat)).to(kernels::wide(type));
-  const Tensor angles = upload_indices(device, shard.positions).to(kernels::wide(type)).outer(frequencies);
-  cos = angles.cos().mul_(rope.amplitude);
-  sin = angles.sin_().mul_(rope.amplitude);
+  for (const RopeSpec& rope : specs) ropes.push_back(turns_of(rope, shard, device, kernels::wide(type)));
   if (!shard.keys.empty()) dropout_keys = upload_indices(device, shard.keys);
+}
+
+const Tensor& Carried::layer_input_gradients() {
+  if (!grad_layer_inputs.defined()) grad_layer_inputs = layer_inputs.new_zeros(layer_inputs.sizes());
+  return grad_layer_inputs;
 }
 
 std::vector<TokenTile> token_tiles(int64_t tokens, int64_t most) {

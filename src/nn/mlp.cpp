@@ -1,4 +1,7 @@
-#include "longhaul/nn/mlp.hpp"
+#include "longhaul/nn/linear.hpp"
+#include "longhaul/nn/op.hpp"
+
+#include "nn/gate.hpp"
 
 namespace longhaul::nn {
 namespace {
@@ -23,48 +26,63 @@ class Wanted {
   Tensor places_;
 };
 
-}  // namespace
+// For this tensor rank's channels. It runs in tiles along the sequence, so that unless the tape keeps everything, the
+// wide activations exist for one tile only. Where the context wants only labelled tokens, the rest may be left out and
+// come back as zeros.
+class Mlp final : public Op {
+ public:
+  Mlp(const MlpSpec& spec, const MlpSpec::Params& params)
+      : gate_up_(params.inputs), down_(params.output), gate_(gate_of(spec.activation)) {}
 
-Mlp::Mlp(UnitSpec& unit, const std::string& module, const ModelConfig& model, TensorRank tensor, const Tuning& tuning)
-    : channels_(share_of(model.intermediate_size, tensor.rank, tensor.size)) {
-  const int64_t wide = model.intermediate_size, narrow = model.hidden_size;
-  gate_up_ = Linear::split_outputs(
-      unit, {{module + ".gate_proj", wide, narrow, channels_}, {module + ".up_proj", wide, narrow, channels_}},
-      model.mlp_bias, tuning);
-  down_ = Linear::split_inputs(unit, {module + ".down_proj", narrow, wide, channels_}, model.mlp_bias, tuning);
-}
+  Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const override;
+  Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
+                  Tape& tape) const override;
 
-Tensor Mlp::forward(const Context& context, const Params& params, const Tensor& input, Tensor* gate_up) const {
+ private:
+  enum Slot : size_t { kGateUp };
+
+  Linear gate_up_, down_;
+  kernels::Gate gate_;
+};
+
+Tensor Mlp::forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const {
   const Wanted wanted(context);
   const Tensor inputs = wanted.from(input), keys = wanted.from(context.batch.dropout_keys);
   const Tensor output = inputs.new_empty(inputs.sizes());
-  if (gate_up != nullptr) *gate_up = inputs.new_empty({inputs.size(0), 2 * channels_.padded});
+  const Tensor gate_up =
+      tape.keeps(Keep::everything) ? inputs.new_empty({inputs.size(0), gate_up_.outputs()}) : Tensor();
+  tape.offer(kGateUp, gate_up, Keep::everything);
   for (const TokenTile& tile : token_tiles(inputs.size(0), context.mlp_tile_tokens)) {
-    const Tensor gates = gate_up_.forward(context, params, tile.of(inputs), tile.of(keys),
-                                          gate_up != nullptr ? tile.of(*gate_up) : Tensor());
-    down_.forward(context, params, context.kernels.glu(gates, kernels::Gate::silu), tile.of(keys), tile.of(output));
+    const Tensor gates = gate_up_.forward(context, params, tile.of(inputs), tile.of(keys), tile.of(gate_up));
+    down_.forward(context, params, context.kernels.glu(gates, gate_), tile.of(keys), tile.of(output));
   }
   return wanted.among_all(output);
 }
 
 Tensor Mlp::backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
-                     const Tensor& gate_up) const {
+                     Tape& tape) const {
   const Wanted wanted(context);
   const Tensor inputs = wanted.from(input), grads = wanted.from(grad),
                all_keys = wanted.from(context.batch.dropout_keys);
-  const Tensor grad_input = inputs.new_empty(inputs.sizes());
+  const Tensor grad_input = inputs.new_empty(inputs.sizes()), gate_up = tape.take(kGateUp);
   for (const TokenTile& tile : token_tiles(inputs.size(0), context.mlp_tile_tokens)) {
     const Tensor keys = tile.of(all_keys);
     const Tensor gates =
         gate_up.defined() ? tile.of(gate_up) : gate_up_.forward(context, params, tile.of(inputs), keys);
     const Tensor activation = down_.input_gradient(context, params, tile.of(grads), keys);
-    // Only after this do they hold the activation and the gates' gradient.
-    context.kernels.glu_backward(activation, gates, kernels::Gate::silu);
+    context.kernels.glu_backward(activation, gates,
+                                 gate_);  // only now do they hold the activation and the gates' gradient
     down_.add_weight_gradients(context, params, tile.of(grads), activation, keys);
     gate_up_.add_weight_gradients(context, params, gates, tile.of(inputs), keys);
     gate_up_.input_gradient(context, params, gates, keys, tile.of(grad_input));
   }
   return wanted.among_all(grad_input);
+}
+
+}  // namespace
+
+std::unique_ptr<Op> make_op(const MlpSpec& spec, const MlpSpec::Params& params) {
+  return std::make_unique<Mlp>(spec, params);
 }
 
 }  // namespace longhaul::nn

@@ -58,18 +58,18 @@ Attended Ring::attend(const Qkv& qkv) {
   return {total.out.to(q.scalar_type()), total.lse};
 }
 
-Tensor Ring::forward(const Qkv& qkv, int64_t window, nn::AttentionSaved& saved) {
+Tensor Ring::forward(const Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& saved) {
   saved.qkv = qkv;
   if (!saved.result.out.defined()) {
-    const Halo* halo = halo_for(window);
+    const Halo* halo = halo_for(options.window);
     saved.result = halo != nullptr ? halo->forward(qkv) : attend(qkv);
   }
   return saved.result.out;
 }
 
 // The gradient of some keys follows them round the ring one stop behind, gathering each rank's part, and ends at home.
-Qkv Ring::backward(const Tensor& grad_out, int64_t window, const nn::AttentionSaved& saved) {
-  if (const Halo* halo = halo_for(window)) return halo->backward(grad_out, saved);
+Qkv Ring::backward(const Tensor& grad_out, const nn::AttentionOptions& options, const nn::AttentionSaved& saved) {
+  if (const Halo* halo = halo_for(options.window)) return halo->backward(grad_out, saved);
   const Tensor& q = saved.qkv.q;
   const at::ScalarType type = q.scalar_type(), wide = kernels::wide(type);
   const Tensor grad_q = q.new_zeros(q.sizes(), wide);

@@ -44,13 +44,14 @@ std::vector<Tensor> Ulysses::to_tokens(const std::vector<Tensor>& tensors) {
   return blocks;
 }
 
-Tensor Ulysses::forward(const kernels::Qkv& qkv, int64_t window, nn::AttentionSaved& saved) {
+Tensor Ulysses::forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& saved) {
   const std::vector<Tensor> own = to_heads({qkv.q, qkv.k, qkv.v});
-  return to_tokens({inner_->forward({own[0], own[1], own[2]}, window, saved)})[0];
+  return to_tokens({inner_->forward({own[0], own[1], own[2]}, options, saved)})[0];
 }
 
-kernels::Qkv Ulysses::backward(const Tensor& grad_out, int64_t window, const nn::AttentionSaved& saved) {
-  const kernels::Qkv own = inner_->backward(to_heads({grad_out})[0], window, saved);
+kernels::Qkv Ulysses::backward(const Tensor& grad_out, const nn::AttentionOptions& options,
+                               const nn::AttentionSaved& saved) {
+  const kernels::Qkv own = inner_->backward(to_heads({grad_out})[0], options, saved);
   const std::vector<Tensor> grads = to_tokens({own.q, own.k, own.v});
   return {grads[0], grads[1], grads[2]};
 }

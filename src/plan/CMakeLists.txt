@@ -1,1 +1,1 @@
-longhaul_layer(plan USES config LINKS nlohmann_json::nlohmann_json)
+longhaul_layer(plan USES arch LINKS nlohmann_json::nlohmann_json)

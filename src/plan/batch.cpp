@@ -42,21 +42,17 @@ BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t
   return batch;
 }
 
-double layer_flops(const ModelConfig& model, int64_t layer, const RowSize& size) {
-  const auto tokens = static_cast<double>(size.tokens), window = static_cast<double>(model.windows[layer]);
-  double pairs = static_cast<double>(size.squared_lengths) / 2;  // of a query and a key that it sees
-  if (window > 0) pairs = std::min(pairs, tokens * window);
-  return 6 * tokens * static_cast<double>(model.layer_parameters()) +
-         12 * pairs * static_cast<double>(model.heads * model.head_size);
+double layer_flops(const ModelSpec& model, int64_t layer, const RowSize& size) {
+  return model.blocks[layer].flops(static_cast<double>(size.tokens), static_cast<double>(size.squared_lengths));
 }
 
-double head_flops(const ModelConfig& model, const RowSize& size) {
+double head_flops(const ModelSpec& model, const RowSize& size) {
   return 6 * static_cast<double>(size.targets) * static_cast<double>(model.vocab_size * model.hidden_size);
 }
 
-double model_flops(const ModelConfig& model, const RowSize& size) {
+double model_flops(const ModelSpec& model, const RowSize& size) {
   double total = head_flops(model, size);
-  for (int64_t layer = 0; layer < model.layers; ++layer) total += layer_flops(model, layer, size);
+  for (int64_t layer = 0; layer < model.layers(); ++layer) total += layer_flops(model, layer, size);
   return total;
 }
 

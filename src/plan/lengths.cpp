@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/config/definition.hpp"
-#include "longhaul/config/model_config.hpp"
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/packing.hpp"
 

@@ -14,94 +14,112 @@ constexpr double kMiB = 1 << 20;
 constexpr double kCpuRuntime = 170 * kMiB, kGpuRuntime = 2048 * kMiB;
 constexpr double kUsable = 0.92;  // of a budget; the rest is left for fragmentation
 
-// The sizes on one rank, in bytes unless they count parameters.
-struct Sizes {
-  Sizes(const Workload& work, const Stage& stage) {
-    const ModelConfig& model = work.model;
-    const int ranks = work.mesh.size(Axis::tensor);
-    const double split = ranks, channels = model.hidden_size;
-    const double heads = model.heads / split, kv_heads = kv_share_of(model.kv_heads, 0, ranks).count;
-    const double intermediate = divide_up(model.intermediate_size, ranks),
-                 vocabulary = divide_up(model.vocab_size, ranks);
-    const double tokens = divide_up(work.batch.micro * work.row_tokens, work.mesh.sequence_size());
+// Counts of parameters.
+struct Held {
+  double all = 0, trained = 0;
 
-    element = work.bfloat16() ? 2 : 4;
-    layer_parameters = channels * (2 * (heads + kv_heads) * model.head_size + 3 * intermediate + 2);
-    const int tables = model.tied_embeddings ? stage.is_first || stage.is_last : stage.is_first + stage.is_last;
-    table_parameters = tables > 0 ? vocabulary * channels : 0;
-    const TrainedShare share = trained_share(model, work.tuning(), stage);
-    const double layers = std::max<int64_t>(1, stage.layers());
-    const double adapters = share.adapters * (1 + 1 / split) / 2 / layers;  // one matrix of each is split
-    trained_in_layer = adapters + layer_parameters * share.in_layers / layers / model.layer_parameters();
-    trained_in_table = share.embedding + share.head > 0 ? table_parameters : 0;
-    layer_parameters += adapters;
-    parameters = stage.layers() * layer_parameters + tables * table_parameters;
-    trained = stage.layers() * trained_in_layer + ((share.embedding > 0) + (share.head > 0)) * table_parameters;
-
-    gathered = tokens * channels * element;
-    hidden = gathered / split;
-    queries = tokens * heads * model.head_size * element;
-    keys_values = 2 * tokens * kv_heads * model.head_size * element;
-    gate_up = 2 * tokens * intermediate * element;
-    gate_up_tile = gate_up * std::min(1.0, work.mlp_tile_tokens() / tokens);
-    logits = stage.is_last ? std::min<double>(tokens, work.loss_chunk_tokens()) * vocabulary * element : 0;
-    inputs = tokens * (model.head_size * 4.0 + 32);
-
-    const double attention = queries + tokens * heads * 4, exchanged = work.mesh.size(Axis::ulysses) > 1 ? queries : 0;
-    const double before_norm = model.qk_norm ? queries + keys_values / 2 : 0;
-    kept = {hidden, hidden + attention,
-            2 * hidden + attention + queries + keys_values + exchanged + before_norm + gate_up};
-  }
-
-  double kept_by(Keep keep) const { return kept[static_cast<size_t>(keep)]; }
-
-  double element, parameters, layer_parameters, table_parameters;
-  double trained, trained_in_layer, trained_in_table;  // of those
-  double hidden, gathered, queries, keys_values, gate_up, gate_up_tile, logits, inputs;
-  std::array<double, 3> kept{};
+  void take_largest(const Held& other) { *this = {std::max(all, other.all), std::max(trained, other.trained)}; }
 };
 
+Held held_in(const UnitSpec& unit) {
+  Held held;
+  for (const ParamSpec& param : unit.params) {
+    held.all += static_cast<double>(param.size());
+    held.trained += param.trains ? static_cast<double>(param.size()) : 0;
+  }
+  return held;
+}
+
+Extent extent_of(const Workload& work) {
+  const Mesh& mesh = work.mesh;
+  return {.tokens = static_cast<double>(divide_up(work.batch.micro * work.row_tokens, mesh.sequence_size())),
+          .tile_tokens = static_cast<double>(work.mlp_tile_tokens()),
+          .element = work.bfloat16() ? 2.0 : 4.0,
+          .hidden_size = work.model.hidden_size,
+          .tensor_ranks = mesh.size(Axis::tensor),
+          .ulysses_ranks = mesh.size(Axis::ulysses),
+          .ring_ranks = mesh.size(Axis::ring),
+          .on_gpu = work.on_gpu};
+}
+
+// What the model declares for one rank of a stage, in bytes unless it counts parameters.
+struct Sizes {
+  Sizes(const Workload& work, const Stage& stage) : extent(extent_of(work)) {
+    const ModelSpec& model = work.model;
+    const StageParams params(model, stage, {.size = extent.tensor_ranks}, work.tuning());
+    for (size_t unit = 0; unit < params.units.size(); ++unit) {
+      const Held own = held_in(params.units[unit]);
+      const bool is_layer = unit >= params.first_layer_unit && unit - params.first_layer_unit < params.blocks.size();
+      (is_layer ? layer : table).take_largest(own);
+      held = {held.all + own.all, held.trained + own.trained};
+    }
+    if (stage.is_first || stage.is_last) {
+      end_table = held_in(params.units[stage.is_first ? params.embedding_unit : params.head_unit]);
+    }
+    for (int64_t index = stage.first_layer; index < stage.end_layer; ++index) {
+      inputs += blocks.emplace_back(model.blocks[index].cost(extent)).carried;
+    }
+    const auto chunk = std::min(extent.tokens, static_cast<double>(work.loss_chunk_tokens()));
+    logits = stage.is_last ? chunk * static_cast<double>(params.head_table.rows.padded) * extent.element : 0;
+    inputs += extent.tokens * 4 * sizeof(int64_t);  // tokens, labelled places, targets, weights
+    for (const RopeSpec& rope : model.ropes) inputs += extent.tokens * 2 * rope.frequencies.size() * sizeof(float);
+    if (model.layer_inputs) layer_inputs = extent.bytes(model.layer_inputs->projection.outputs) / extent.tensor_ranks;
+    inputs += layer_inputs + (stage.is_first && model.layer_inputs ? extent.hidden() : 0);
+  }
+
+  Extent extent;
+  Held held;
+  Held layer, table;  // the largest of each; all that is outside the layers counts as a table
+  Held end_table;     // the embedding or the head
+  std::vector<Cost> blocks;
+  double logits = 0;        // of a chunk
+  double layer_inputs = 0;  // for all layers
+  double inputs = 0;        // what a micro-batch holds on the device for as long as it is in flight
+};
+
+// AdamW holds two float32 moments, and master weights unless the working ones serve as such.
 void add_state(const Workload& work, const Sizes& sizes, MemoryEstimate& memory) {
   const int64_t zero = work.zero_stage();
   const double shard = 1.0 / work.mesh.shard_size();
   const auto held = [&](int64_t sharded_from) { return zero >= sharded_from ? shard : 1; };
-  memory.weights = sizes.parameters * held(3) * sizes.element;
-  memory.gradients = sizes.trained * held(2) * 4;
-  memory.optimizer = sizes.trained * held(1) * (work.bfloat16() || work.run.offload_optimizer ? 12 : 8);
-  memory.snapshot = sizes.trained * shard * 12;
+  memory.weights = sizes.held.all * held(3) * sizes.extent.element;
+  memory.gradients = sizes.held.trained * held(2) * 4;
+  memory.optimizer = sizes.held.trained * held(1) * (work.bfloat16() || work.run.offload_optimizer ? 12 : 8);
+  memory.snapshot = sizes.held.trained * shard * 12;
   if (work.on_gpu && work.run.offload_optimizer) {
     memory.offloaded = memory.optimizer;
     memory.optimizer = std::min(memory.optimizer, 3 * 12.0 * work.offload_piece_values);
   }
 }
 
-// The larger of the two moments: inside a layer's backward pass, and inside the head.
-double workspace(const Workload& work, const Sizes& sizes, Keep least) {
-  const double qkv = sizes.queries + sizes.keys_values;
-  const double recomputed =
-      least == Keep::everything ? 0 : sizes.kept_by(Keep::everything) - sizes.gate_up - sizes.kept_by(least);
-  const double mlp = 3 * sizes.gathered + sizes.gate_up_tile * (least == Keep::everything ? 0.5 : 1.5);
-  const double copies = 2 + (work.mesh.size(Axis::ulysses) > 1 ? 1 : 0) + (work.mesh.size(Axis::ring) > 1 ? 2 : 0);
-  // CUDA's flash backward also holds a float32 query gradient, and key and value gradients for every query head.
-  const double flash = work.on_gpu ? (work.model.kv_heads < work.model.heads ? 4 : 2) * sizes.queries : 0;
-  const double attention = 2 * sizes.gathered + sizes.queries + (copies - 1) * qkv + std::max(qkv, flash);
-  const double layer = 2 * sizes.hidden + recomputed + std::max(mlp, attention);
-  const double head = sizes.hidden + 3 * sizes.gathered + sizes.logits;
+// The largest of three moments: inside a layer's backward pass, inside the head, and making the layers' own inputs.
+double workspace(const Workload& work, const Sizes& sizes, const std::vector<Keep>& keep) {
+  const Extent& extent = sizes.extent;
+  double layer = 0;
+  for (size_t index = 0; index < keep.size(); ++index) {
+    layer = std::max(layer, sizes.blocks[index].recomputed[keep[index]] + sizes.blocks[index].scratch[keep[index]]);
+  }
+  layer += sizes.layer_inputs;  // their gradient
+  // Its input; that normed and its gradient; and the labelled tokens of a chunk.
+  const double head = extent.hidden() + 3 * extent.gathered() + sizes.logits;
+  // Their gradient, the projection, and the gradient of that or of the looked-up rows of all tensor ranks.
+  const double layer_inputs = (2 + extent.tensor_ranks) * sizes.layer_inputs;
 
-  const double per_gradient = work.zero_stage() >= 2 ? 4 : 0, per_weight = work.zero_stage() >= 3 ? sizes.element : 0;
-  const double whole_layer = sizes.layer_parameters * per_weight + sizes.trained_in_layer * per_gradient;
-  const double whole_table = sizes.table_parameters * per_weight + sizes.trained_in_table * per_gradient;
-  const double reducing_table = per_gradient * std::max(0.0, sizes.trained_in_table - sizes.trained_in_layer);
-  return std::max(layer + 2 * whole_layer + reducing_table, head + whole_table + whole_layer);
+  // ZeRO holds a unit whole while it is in use, and the next or the last one while that travels.
+  const double per_gradient = work.zero_stage() >= 2 ? 4 : 0, per_weight = work.zero_stage() >= 3 ? extent.element : 0;
+  const auto whole = [&](const Held& unit) { return unit.all * per_weight + unit.trained * per_gradient; };
+  const double reducing_table = per_gradient * std::max(0.0, sizes.end_table.trained - sizes.layer.trained);
+  return std::max({layer + 2 * whole(sizes.layer) + reducing_table, head + whole(sizes.end_table) + whole(sizes.layer),
+                   layer_inputs + whole(sizes.table) + whole(sizes.layer)});
 }
 
 MemoryEstimate estimate(const Workload& work, const Sizes& sizes, const std::vector<Keep>& keep, double in_flight) {
   MemoryEstimate memory;
   add_state(work, sizes, memory);
   double saved = 0, largest = 0;
-  for (const Keep layer : keep) {
-    saved += sizes.kept_by(layer);
-    largest = std::max(largest, sizes.kept_by(layer));
+  for (size_t layer = 0; layer < keep.size(); ++layer) {
+    saved += sizes.blocks[layer].kept[keep[layer]];
+    largest = std::max(largest, sizes.blocks[layer].kept[keep[layer]]);
   }
   saved *= in_flight;
   if (work.on_gpu && work.run.offload_activations) {
@@ -109,7 +127,7 @@ MemoryEstimate estimate(const Workload& work, const Sizes& sizes, const std::vec
     saved = std::min(saved, (in_flight + 1) * largest);
   }
   memory.activations = saved + in_flight * sizes.inputs;
-  memory.workspace = workspace(work, sizes, keep.empty() ? Keep::everything : std::ranges::min(keep));
+  memory.workspace = workspace(work, sizes, keep);
   memory.runtime = work.on_gpu ? kGpuRuntime : kCpuRuntime;
   return memory;
 }
@@ -140,18 +158,15 @@ StagePlan plan_stage(const Workload& work, const Stage& stage, double in_flight,
   return plan;
 }
 
-// Of a buffer that all ranks of a group gather, reduce or exchange, each sends all but its own part.
-double others_part(int ranks) { return 1 - 1.0 / ranks; }
-
 }  // namespace
 
 Tuning Workload::tuning() const {
-  Tuning tuning = tuning_of(run);
+  Tuning tuning = tuning_of(run, model);
   tuning.trains_nothing = evaluates_only;
   return tuning;
 }
 
-int64_t Workload::trained_parameters() const { return trained_share(model, tuning(), {0, model.layers}).total(); }
+int64_t Workload::trained_parameters() const { return trained_share(model, tuning()).total; }
 
 int64_t Workload::mlp_tile_tokens() const { return on_gpu ? 8192 : 1024; }
 
@@ -188,25 +203,20 @@ std::string describe_recomputation(const StagePlan& plan) {
 Traffic bytes_sent(const Workload& work, const StagePlan& plan) {
   const Mesh& mesh = work.mesh;
   const Sizes sizes(work, plan.stage);
-  const double tensor = sizes.gathered * others_part(mesh.size(Axis::tensor));
-  const double ulysses = (2 * sizes.queries + sizes.keys_values) * others_part(mesh.size(Axis::ulysses));
-  const int ring = mesh.size(Axis::ring);
-  const double circling = sizes.keys_values * (ring - 1);
-  const double circling_gradients = ring > 1 ? sizes.keys_values / sizes.element * 4 * ring : 0;
+  const Extent& extent = sizes.extent;
 
+  // An end of the model crosses the tensor split once each way.
   const int neighbours = !plan.stage.is_first + !plan.stage.is_last;
-  double each_micro = neighbours * sizes.hidden + 2 * (2 - neighbours) * tensor;
-  for (const Keep keep : plan.keep) {
-    each_micro += 10 * tensor + 2 * ulysses + 2 * circling + circling_gradients;
-    if (keep != Keep::everything) each_micro += 2 * tensor + ulysses + (keep == Keep::input ? circling : 0);
-  }
+  double each_micro = neighbours * (extent.hidden() + sizes.layer_inputs) +
+                      2 * (2 - neighbours) * extent.gathered() * sent_share(extent.tensor_ranks);
+  for (size_t layer = 0; layer < plan.keep.size(); ++layer) each_micro += sizes.blocks[layer].sent[plan.keep[layer]];
   const int64_t zero = work.zero_stage();
   const double micros = work.batch.accumulation;
-  const double reduced = sizes.trained * (zero == 0 ? 2 : zero == 1 ? 1 : micros);
-  const double gathered = zero == 0 ? 0 : zero < 3 ? sizes.trained : 2 * micros * sizes.parameters;
+  const double reduced = sizes.held.trained * (zero == 0 ? 2 : zero == 1 ? 1 : micros);
+  const double gathered = zero == 0 ? 0 : zero < 3 ? sizes.held.trained : 2 * micros * sizes.held.all;
   const bool shares_table = work.model.tied_embeddings && neighbours == 1;
-  const double table = shares_table ? sizes.trained_in_table * 4 / (zero > 0 ? mesh.shard_size() : 1) : 0;
-  return {micros * each_micro, others_part(mesh.shard_size()) * (4 * reduced + sizes.element * gathered) + table};
+  const double table = shares_table ? sizes.end_table.trained * 4 / (zero > 0 ? mesh.shard_size() : 1) : 0;
+  return {micros * each_micro, sent_share(mesh.shard_size()) * (4 * reduced + extent.element * gathered) + table};
 }
 
 std::string memory_advice(const Workload& work) {

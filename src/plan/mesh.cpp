@@ -4,7 +4,6 @@
 #include <numeric>
 #include <vector>
 
-#include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
 
 namespace longhaul {
@@ -14,17 +13,34 @@ int stride_of(const Mesh& mesh, Axis axis) {
   return std::accumulate(mesh.sizes.begin() + static_cast<int>(axis) + 1, mesh.sizes.end(), 1, std::multiplies<>());
 }
 
-void check_model_split(const ModelConfig& model, int64_t tensor, int64_t pipeline) {
-  if (model.heads % tensor != 0 || (model.kv_heads % tensor != 0 && tensor % model.kv_heads != 0)) {
-    refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the model's ", model.heads,
-           " attention heads, and divide or be a multiple of its ", model.kv_heads, " key/value heads");
+void check_tensor_split(const SplitLimits& limits, int64_t tensor) {
+  for (const auto& [heads, kv_heads, head_size] : limits.attention) {
+    if (heads % tensor == 0 && (kv_heads % tensor == 0 || tensor % kv_heads == 0)) continue;
+    refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the model's ", heads,
+           " attention heads, and divide or be a multiple of its ", kv_heads, " key/value heads");
   }
-  if (tensor > std::min(model.vocab_size, model.intermediate_size)) {
+  if (tensor > limits.narrowest) {
     refuse("tensor_model_parallel_size is ", tensor, ", more than the model's vocabulary or intermediate size");
   }
-  if (pipeline > model.layers) {
-    refuse("pipeline_model_parallel_size is ", pipeline, ", but the model has only ", counted(model.layers, "layer"));
+}
+
+void check_pipeline(const ModelSpec& model, int64_t pipeline) {
+  if (pipeline > model.layers()) {
+    refuse("pipeline_model_parallel_size is ", pipeline, ", but the model has only ", counted(model.layers(), "layer"));
   }
+  if (const int64_t most = std::ranges::count(model.stage_starts(), true); pipeline > most) {
+    refuse("pipeline_model_parallel_size is ", pipeline, ", but layers that share keys and values must be on one ",
+           "stage, which leaves this model at most ", counted(most, "stage"));
+  }
+}
+
+// The most Ulysses ranks that can share every layer's key/value heads on a tensor rank.
+int64_t shared_kv_heads(const SplitLimits& limits, int64_t tensor) {
+  int64_t count = 0;
+  for (const SplitLimits::Heads& kind : limits.attention) {
+    count = std::gcd(count, kv_share_of(kind.kv_heads, 0, static_cast<int>(tensor)).count);
+  }
+  return count;
 }
 
 }  // namespace
@@ -46,12 +62,14 @@ std::string Mesh::describe() const {
   return parts.empty() ? "data 1" : join(parts, " x ");
 }
 
-Mesh plan_mesh(const RunConfig& run, const ModelConfig& model, int ranks) {
+Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks) {
   const int64_t tensor = run.tensor_model_parallel_size, pipeline = run.pipeline_model_parallel_size;
-  check_model_split(model, tensor, pipeline);
+  const SplitLimits limits = model.split_limits();
+  check_tensor_split(limits, tensor);
+  check_pipeline(model, pipeline);
 
   const int64_t sequence = run.sequence_parallel_size.value_or(run.context_parallel_size.value_or(1));
-  const int64_t kv_heads = kv_share_of(model.kv_heads, 0, static_cast<int>(tensor)).count;
+  const int64_t kv_heads = shared_kv_heads(limits, tensor);
   const int64_t ring = run.context_parallel_size.value_or(sequence / std::gcd(kv_heads, sequence));
   if (sequence % ring != 0)
     refuse("context_parallel_size (", ring, ") must divide sequence_parallel_size (", sequence, ")");
@@ -72,15 +90,6 @@ Mesh plan_mesh(const RunConfig& run, const ModelConfig& model, int ranks) {
   const int64_t data = ranks / sequence / tensor / pipeline;
   return {{static_cast<int>(pipeline), static_cast<int>(data), static_cast<int>(ring),
            static_cast<int>(sequence / ring), static_cast<int>(tensor)}};
-}
-
-Share share_of(int64_t total, int rank, int ranks) {
-  const int64_t first = total * rank / ranks;
-  return {first, total * (rank + 1) / ranks - first, divide_up(total, ranks)};
-}
-
-Share kv_share_of(int64_t kv_heads, int rank, int ranks) {
-  return kv_heads >= ranks ? share_of(kv_heads, rank, ranks) : Share{kv_heads * rank / ranks, 1, 1};
 }
 
 }  // namespace longhaul

@@ -7,25 +7,37 @@
 
 namespace longhaul {
 
-std::vector<Stage> plan_stages(const ModelConfig& model, int stages, int64_t length) {
+std::vector<Stage> plan_stages(const ModelSpec& model, int stages, int64_t length) {
   const RowSize row{length, length, length * length};
   const double head = head_flops(model, row);
-  const auto cost = [&](int64_t layer) { return layer_flops(model, layer, row); };
 
-  // Fills the stages from the last, up to `limit` each, leaving a layer for each earlier one. Early stages hold the
+  // The runs of layers that no stage may part.
+  std::vector<Stage> runs;
+  const std::vector<bool> starts = model.stage_starts();
+  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+    if (starts[layer]) runs.push_back({.first_layer = layer});
+    runs.back().flops += layer_flops(model, layer, row);
+  }
+
+  // Fills the stages from the last, up to `limit` each, leaving a run for each earlier one. Early stages hold the
   // most micro-batches at once, so any slack goes to them.
   const auto fill = [&](double limit) {
     std::vector<Stage> result(stages);
-    int64_t next = model.layers;
+    int64_t left = std::ssize(runs), end = model.layers();
     for (int index = stages - 1; index >= 0; --index) {
-      Stage& stage = result[index] = {next, next, index == 0, index == stages - 1, index == stages - 1 ? head : 0};
-      while (next > index && (index == 0 || stage.flops + cost(next - 1) <= limit)) stage.flops += cost(--next);
-      stage.first_layer = next;
+      Stage& stage = result[index] = {.first_layer = end,
+                                      .end_layer = end,
+                                      .is_first = index == 0,
+                                      .is_last = index == stages - 1,
+                                      .flops = index == stages - 1 ? head : 0};
+      while (left > index && (index == 0 || stage.flops + runs[left - 1].flops <= limit)) {
+        stage.flops += runs[--left].flops;
+        end = stage.first_layer = runs[left].first_layer;
+      }
     }
     return result;
   };
-  double low = 0, high = model_flops(model, row) * 1.001;
-  for (int64_t layer = 0; layer < model.layers; ++layer) low = std::max(low, cost(layer));
+  double low = std::ranges::max(runs, {}, &Stage::flops).flops, high = model_flops(model, row) * 1.001;
   for (int round = 0; round < 50; ++round) {
     const double middle = (low + high) / 2;
     (fill(middle).front().flops <= middle ? high : low) = middle;

@@ -28,6 +28,7 @@ void append_token(const Document& document, int64_t position, double scale, Toke
   }
   shard.tokens.push_back(position < document.length ? document.row->tokens[at] : kPaddingToken);
   shard.positions.push_back(position);
+  shard.document_lengths.push_back(static_cast<int32_t>(document.length));
 }
 
 void append_range(std::vector<int64_t>& list, int64_t first, int64_t count) {

@@ -1,48 +1,31 @@
 #include "longhaul/plan/trained_share.hpp"
 
-#include "longhaul/base/text.hpp"
+#include "longhaul/arch/stage_params.hpp"
 #include "longhaul/plan/batch.hpp"
 
 namespace longhaul {
 
-TrainedShare trained_share(const ModelConfig& model, const Tuning& tuning, const Stage& stage) {
-  const auto trained = [&](const std::string& tensor, int64_t size) { return tuning.trains(tensor) ? size : 0; };
-  const int64_t hidden = model.hidden_size, wide = model.intermediate_size;
-  const int64_t queries = model.heads * model.head_size, keys = model.kv_heads * model.head_size;
-  TrainedShare share;
-  for (int64_t index = stage.first_layer; index < stage.end_layer; ++index) {
-    const std::string layer = str("model.layers.", index, '.');
-    const auto linear = [&](const char* name, int64_t outputs, int64_t inputs, bool bias) {
-      const std::string module = layer + name;
-      share.in_layers += trained(module + ".weight", outputs * inputs) + trained(module + ".bias", bias ? outputs : 0);
-      if (tuning.adapts(module) && !tuning.trains_nothing) share.adapters += tuning.rank * (outputs + inputs);
-    };
-    const auto norm = [&](const char* name, int64_t size) {
-      share.in_layers += trained(layer + name + ".weight", size);
-    };
-    linear("self_attn.q_proj", queries, hidden, model.qkv_bias);
-    linear("self_attn.k_proj", keys, hidden, model.qkv_bias);
-    linear("self_attn.v_proj", keys, hidden, model.qkv_bias);
-    linear("self_attn.o_proj", hidden, queries, model.output_bias);
-    linear("mlp.gate_proj", wide, hidden, model.mlp_bias);
-    linear("mlp.up_proj", wide, hidden, model.mlp_bias);
-    linear("mlp.down_proj", hidden, wide, model.mlp_bias);
-    for (const char* name : {"input_layernorm", "post_attention_layernorm"}) norm(name, hidden);
-    for (const char* name : {"self_attn.q_norm", "self_attn.k_norm"}) norm(name, model.qk_norm ? model.head_size : 0);
+TrainedShare trained_share(const ModelSpec& model, const Tuning& tuning) {
+  const StageParams whole(model, whole_model(model), {}, tuning);
+  TrainedShare share{.trains_head = whole.units[whole.head_unit].params[whole.head_table.weight].trains};
+  for (size_t unit = 0; unit < whole.units.size(); ++unit) {
+    const bool is_layer = unit >= whole.first_layer_unit && unit < whole.norm_unit;
+    for (const ParamSpec& param : whole.units[unit].params) {
+      if (param.trains) share.total += param.size();
+      if (!is_layer || param.role() == TensorRole::buffer) continue;
+      if (param.role() == TensorRole::adapter) {
+        share.adapters += param.trains ? param.size() : 0;
+      } else {
+        share.frozen_in_layers += param.trains ? 0 : param.size();
+      }
+    }
   }
-  const std::string embedding = "model.embed_tokens.weight";
-  if (stage.is_first) share.embedding = trained(embedding, model.vocab_size * hidden);
-  if (!stage.is_last) return share;
-  share.last_norm = trained("model.norm.weight", hidden);
-  share.trains_head = tuning.trains(model.tied_embeddings ? embedding : "lm_head.weight");
-  if (share.trains_head && !(model.tied_embeddings && stage.is_first)) share.head = model.vocab_size * hidden;
   return share;
 }
 
-double tuned_flops(const ModelConfig& model, const TrainedShare& whole, const RowSize& size) {
-  const int64_t frozen = model.layers * model.layer_parameters() - whole.in_layers;
-  return model_flops(model, size) - (whole.trains_head ? 0 : head_flops(model, size) / 3) +
-         static_cast<double>(size.tokens) * static_cast<double>(6 * whole.adapters - 2 * frozen);
+double tuned_flops(const ModelSpec& model, const TrainedShare& share, const RowSize& size) {
+  return model_flops(model, size) - (share.trains_head ? 0 : head_flops(model, size) / 3) +
+         static_cast<double>(size.tokens) * static_cast<double>(6 * share.adapters - 2 * share.frozen_in_layers);
 }
 
 }  // namespace longhaul

@@ -1,1 +1,1 @@
-longhaul_layer(state ATEN USES nn comm store)
+longhaul_layer(state ATEN USES nn comm weights)

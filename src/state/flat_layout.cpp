@@ -29,11 +29,11 @@ std::vector<Box> boxes_of(Range run, int64_t columns) {
 
 }  // namespace
 
-FlatLayout::FlatLayout(nn::UnitSpec spec, int shards, bool trained)
+FlatLayout::FlatLayout(UnitSpec spec, int shards, bool trained)
     : spec_(std::move(spec)), params_(spec_.params.size()), shards_(shards) {
   for (const bool vectors : {false, true}) {
     for (size_t id = 0; id < params_.size(); ++id) {
-      const nn::ParamSpec& param = spec_.params[id];
+      const ParamSpec& param = spec_.params[id];
       if (param.is_vector() != vectors || param.trains != trained) continue;
       params_[id] = {size_, param.shape()[0] * param.padded_columns};
       size_ = round_up(params_[id].end(), kAlignment);
@@ -55,12 +55,12 @@ nn::Params FlatLayout::views(const Tensor& weights, const Tensor& grads) const {
 }
 
 void FlatLayout::for_each_part(const Range& within,
-                               const std::function<void(const nn::Part&, Range, int64_t)>& visit) const {
+                               const std::function<void(const Part&, Range, int64_t)>& visit) const {
   for (size_t id = 0; id < params_.size(); ++id) {
-    const nn::ParamSpec& param = spec_.params[id];
+    const ParamSpec& param = spec_.params[id];
     if (params_[id].count == 0) continue;
     Range range{params_[id].first, 0};
-    for (const nn::Part& part : param.parts) {
+    for (const Part& part : param.parts) {
       range = {range.end(), part.padded_rows * param.padded_columns};
       if (overlap(range, within).count > 0) visit(part, range, param.padded_columns);
     }
@@ -69,7 +69,7 @@ void FlatLayout::for_each_part(const Range& within,
 
 std::vector<Piece> FlatLayout::pieces(const Range& within) const {
   std::vector<Piece> pieces;
-  for_each_part(within, [&](const nn::Part& part, Range range, int64_t columns) {
+  for_each_part(within, [&](const Part& part, Range range, int64_t columns) {
     const Range held = overlap(range, within);
     for (const Box& padded : boxes_of({held.first - range.first, held.count}, columns)) {
       const Box box = intersect(padded, {0, part.box.rows, 0, part.box.columns});
@@ -83,9 +83,9 @@ std::vector<Piece> FlatLayout::pieces(const Range& within) const {
   return pieces;
 }
 
-std::vector<Range> FlatLayout::ranges(const Range& within, const std::function<bool(const nn::Part&)>& wanted) const {
+std::vector<Range> FlatLayout::ranges(const Range& within, const std::function<bool(const Part&)>& wanted) const {
   std::vector<Range> found, joined;
-  for_each_part(within, [&](const nn::Part& part, Range range, int64_t) {
+  for_each_part(within, [&](const Part& part, Range range, int64_t) {
     const Range held = overlap(range, within);
     if (wanted(part)) found.push_back({held.first - within.first, held.count});
   });

@@ -3,13 +3,15 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
+
 namespace longhaul::state {
 
-ParamStore::ParamStore(const std::vector<nn::UnitSpec>& specs, const StoreGroups& groups, int64_t zero_stage,
+ParamStore::ParamStore(const std::vector<UnitSpec>& specs, const StoreGroups& groups, int64_t zero_stage,
                        const at::TensorOptions& options)
     : groups_(groups), stage_(zero_stage) {
   units_.reserve(specs.size());
-  for (const nn::UnitSpec& spec : specs) {
+  for (const UnitSpec& spec : specs) {
     const int shards = groups.shards->size();
     Unit& unit = units_.emplace_back(Unit{{FlatLayout(spec, shards, true)}, {FlatLayout(spec, shards, false)}});
     const size_t index = units_.size() - 1;
@@ -99,20 +101,16 @@ void ParamStore::settle() {
 
 void ParamStore::finish_gradients() {
   settle();
-  for (const nn::Sharing sharing :
-       {nn::Sharing::tensor_ranks, nn::Sharing::kv_head_ranks, nn::Sharing::pipeline_ends}) {
-    sum_shared_gradients(sharing);
-  }
+  for (const auto& [sharing, holders] : groups_.sharers) sum_shared_gradients(sharing, *holders);
 }
 
 // The holders of a part have the same layout and the same shard of it, so their ranges line up.
-void ParamStore::sum_shared_gradients(nn::Sharing sharing) {
-  comm::Group& holders = *groups_.sharers[static_cast<size_t>(sharing)];
+void ParamStore::sum_shared_gradients(Sharing sharing, comm::Group& holders) {
   if (holders.size() == 1) return;
   std::vector<Tensor> grads;
   for (const Unit& unit : units_) {
     for (const Range& range :
-         unit.trained.layout.ranges(unit.own, [&](const nn::Part& part) { return part.sharing == sharing; })) {
+         unit.trained.layout.ranges(unit.own, [&](const Part& part) { return part.sharing == sharing; })) {
       grads.push_back(range.of(unit.own_grads));
     }
   }
@@ -137,9 +135,10 @@ Range ParamStore::saved_range(size_t unit) const {
   return {own.first, last.first + last.count - own.first};
 }
 
-bool ParamStore::answers_for(const nn::Part& part) const {
-  const comm::Group* holders = groups_.sharers[static_cast<size_t>(part.sharing)];
-  return holders == nullptr || holders->rank() == 0;
+bool ParamStore::answers_for(const Part& part) const {
+  return std::ranges::none_of(groups_.sharers, [&](const auto& holders) {
+    return holders.first == part.sharing && holders.second->rank() > 0;
+  });
 }
 
 void ParamStore::add_gradient_squares(const kernels::Kernels& kernels, const Tensor& total) const {
@@ -147,8 +146,7 @@ void ParamStore::add_gradient_squares(const kernels::Kernels& kernels, const Ten
     const Unit& unit = units_[index];
     const Range shard = shard_range(index);
     const Tensor grads = unit.own_grads.narrow(0, shard.first - unit.own.first, shard.count);
-    for (const Range& range :
-         unit.trained.layout.ranges(shard, [&](const nn::Part& part) { return answers_for(part); })) {
+    for (const Range& range : unit.trained.layout.ranges(shard, [&](const Part& part) { return answers_for(part); })) {
       kernels.add_squares(range.of(grads), total);
     }
   }

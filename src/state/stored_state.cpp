@@ -10,6 +10,7 @@ namespace longhaul::state {
 namespace {
 
 using store::Slot;
+using weights::Source;
 
 std::vector<Slot> slots(bool with_moments) {
   if (with_moments) return {Slot::weight, Slot::first_moment, Slot::second_moment};
@@ -45,7 +46,7 @@ void load_state(const Source& source, const ParamStore& store, const AdamW& opti
 
 uint64_t load_frozen(const Source& source, const ParamStore& store) {
   store::WeightsDigest digest;
-  const Source digesting{false, [&](const nn::Part& part, Slot slot, const Box& box, float* out) {
+  const Source digesting{false, [&](const Part& part, Slot slot, const Box& box, float* out) {
                            source.read(part, slot, box, out);
                            if (store.answers_for(part)) digest.add(part.tensor, box, out);
                          }};

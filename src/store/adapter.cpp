@@ -88,7 +88,7 @@ std::vector<std::string> adapted_modules(const std::vector<TensorInfo>& tensors,
 // By the end of their module's name. A plain list is for the embedding, under PEFT's name for it.
 std::map<std::string, std::vector<int64_t>> token_lists(const Json& value) {
   if (is_off(value)) return {};
-  if (value.is_array()) return {{"embed_tokens", value.get<std::vector<int64_t>>()}};
+  if (value.is_array()) return {{usual_embedding_name(), value.get<std::vector<int64_t>>()}};
   return value.get<std::map<std::string, std::vector<int64_t>>>();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iomanip>
 
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
@@ -24,19 +25,23 @@ constexpr int64_t piece_values = 1 << 21;
 struct Shard {
   std::string name;
   std::vector<TensorInfo> tensors;
+  std::vector<io::StoredTensor> copied;
   int64_t bytes = 0;
 };
 
 // In the model's order. A tensor above the limit gets a file to itself.
 std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const std::string& dtype,
-                               int64_t max_shard_size) {
+                               const std::vector<io::StoredTensor>& copied, int64_t max_shard_size) {
   std::vector<Shard> shards{{"model.safetensors"}};
-  for (const TensorInfo& tensor : tensors) {
-    const int64_t bytes = tensor.whole().size() * io::dtype_bytes(dtype);
-    if (!shards.back().tensors.empty() && shards.back().bytes + bytes > max_shard_size) shards.emplace_back();
-    shards.back().tensors.push_back(tensor);
+  const auto shard_for = [&](int64_t bytes) -> Shard& {
+    if (shards.back().bytes > 0 && shards.back().bytes + bytes > max_shard_size) shards.emplace_back();
     shards.back().bytes += bytes;
+    return shards.back();
+  };
+  for (const TensorInfo& tensor : tensors) {
+    shard_for(tensor.whole().size() * io::dtype_bytes(dtype)).tensors.push_back(tensor);
   }
+  for (const io::StoredTensor& tensor : copied) shard_for(tensor.end - tensor.begin).copied.push_back(tensor);
   for (size_t index = 0; shards.size() > 1 && index < shards.size(); ++index) {
     shards[index].name =
         str("model-", std::setfill('0'), std::setw(5), index + 1, "-of-", std::setw(5), shards.size(), ".safetensors");
@@ -44,13 +49,14 @@ std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const std
   return shards;
 }
 
-std::string index_text(const std::vector<Shard>& shards) {
+std::string index_text(const std::vector<Shard>& shards, const ModelSource& source) {
   Json index;
   int64_t total = 0;
   for (const Shard& shard : shards) total += shard.bytes;
   index["metadata"]["total_size"] = total;
   for (const Shard& shard : shards) {
-    for (const TensorInfo& tensor : shard.tensors) index["weight_map"][tensor.name] = shard.name;
+    for (const TensorInfo& tensor : shard.tensors) index["weight_map"][stored_name(source, tensor.name)] = shard.name;
+    for (const io::StoredTensor& tensor : shard.copied) index["weight_map"][tensor.info.name] = shard.name;
   }
   return index.dump(2) + '\n';
 }
@@ -58,11 +64,11 @@ std::string index_text(const std::vector<Shard>& shards) {
 // One process's files of an export.
 class ShareWriter {
  public:
-  ShareWriter(const Checkpoint& checkpoint, const std::optional<std::string>& dtype, const ReadTensor& frozen)
+  ShareWriter(const Checkpoint& checkpoint, const std::optional<std::string>& dtype, const Untrained& untrained)
       : checkpoint_(checkpoint),
         manifest_(checkpoint.manifest()),
         source_(manifest_.source),
-        frozen_(frozen),
+        untrained_(untrained),
         tuning_(has_adapters() ? parse_adapter_config(manifest_.adapter_config, checkpoint.directory()).tuning
                                : Tuning()),
         merge_(tuning_, all_tensors(),
@@ -72,13 +78,14 @@ class ShareWriter {
 
   // Returns this share's term of the frozen weights' digest.
   WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
-    const std::vector<Shard> shards = is_adapter() ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
-                                                   : plan_shards(model_tensors(), source_.dtype, max_shard_size);
+    const std::vector<Shard> shards =
+        is_adapter() ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
+                     : plan_shards(model_tensors(), source_.dtype, copied_tensors(), max_shard_size);
     fs::create_directory(directory);
     for (size_t index = share; index < shards.size(); index += shares) write_shard(shards[index], directory);
     if (share != 0) return digest_;
-    ModelFiles files = exported_model_files(source_, tuning_.unties_embeddings());
-    if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
+    ModelFiles files = exported_model_files(source_, is_untied());
+    if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards, source_);
     if (is_adapter()) make_adapter_files(files, source_, manifest_.adapter_config);
     if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
       files[kRecordedKeysName] = std::move(keys);
@@ -93,7 +100,11 @@ class ShareWriter {
 
  private:
   bool has_adapters() const { return !manifest_.adapter_config.empty(); }
-  bool is_adapter() const { return has_adapters() && !frozen_; }
+  bool is_untied() const {
+    return !tuning_.modules_to_save.empty() &&
+           unties_embeddings(tuning_, describe_model(source_.config, "the checkpoint's config.json"));
+  }
+  bool is_adapter() const { return has_adapters() && !untrained_.frozen; }
 
   std::vector<TensorInfo> all_tensors() const {
     std::vector<TensorInfo> tensors = manifest_.base.tensors;
@@ -104,6 +115,13 @@ class ShareWriter {
   std::vector<TensorInfo> model_tensors() const {
     std::vector<TensorInfo> tensors = all_tensors();
     std::erase_if(tensors, [](const TensorInfo& tensor) { return is_adapter_tensor(tensor.name); });
+    return tensors;
+  }
+
+  std::vector<io::StoredTensor> copied_tensors() const {
+    std::vector<io::StoredTensor> tensors;
+    tensors.reserve(manifest_.base.copied.size());
+    for (const std::string& name : manifest_.base.copied) tensors.push_back(untrained_.copied->stored(name));
     return tensors;
   }
 
@@ -124,7 +142,7 @@ class ShareWriter {
     if (std::ranges::count(manifest_.base.tensors, tensor) == 0) {
       read_trained(tensor.name, piece, values);
     } else {
-      frozen_(tensor.name, piece, values);
+      untrained_.frozen(tensor.name, piece, values);
       digest_.add(tensor, piece, values);
       if (!merge_.changes(tensor.name)) return;
       merge_.apply(tensor.name, piece, values);
@@ -135,8 +153,10 @@ class ShareWriter {
 
   void write_shard(const Shard& shard, const fs::path& directory) {
     std::vector<TensorInfo> renamed = shard.tensors;
-    for (TensorInfo& tensor : renamed) tensor.name.insert(0, is_adapter() ? kAdapterPrefix : "");
-    io::SafetensorsWriter writer(directory / shard.name, renamed, source_.dtype);
+    for (TensorInfo& tensor : renamed) {
+      tensor.name = is_adapter() ? kAdapterPrefix + tensor.name : stored_name(source_, tensor.name);
+    }
+    io::SafetensorsWriter writer(directory / shard.name, renamed, source_.dtype, shard.copied);
     std::vector<float> values;
     for (const TensorInfo& tensor : shard.tensors) {
       const Box whole = tensor.whole();
@@ -154,7 +174,7 @@ class ShareWriter {
   const Checkpoint& checkpoint_;
   const Manifest& manifest_;
   ModelSource source_;
-  const ReadTensor& frozen_;
+  const Untrained& untrained_;
   Tuning tuning_;
   AdapterMerge merge_;
   WeightsDigest digest_;
@@ -169,8 +189,8 @@ fs::path destination(const fs::path& to) {
 }  // namespace
 
 void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size,
-                  const std::optional<std::string>& dtype, const ReadTensor& frozen) {
-  ShareWriter writer(checkpoint, dtype, frozen);
+                  const std::optional<std::string>& dtype, const Untrained& untrained) {
+  ShareWriter writer(checkpoint, dtype, untrained);
   const fs::path temporary = io::temporary_beside(destination(to));
   try {
     writer.check(writer.write(temporary, max_shard_size, 0, 1));
@@ -182,8 +202,8 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
 }
 
 void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size,
-                  const cluster::Communicator& ranks, const ReadTensor& frozen) {
-  ShareWriter writer(checkpoint, std::nullopt, frozen);
+                  const cluster::Communicator& ranks, const Untrained& untrained) {
+  ShareWriter writer(checkpoint, std::nullopt, untrained);
   const std::string operation = str("writing ", to.string());
   std::string temporary;
   cluster::agree(ranks, operation, [&] {

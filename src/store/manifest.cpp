@@ -120,10 +120,12 @@ Json contents_json(const Contents& contents) {
             {"dtype", source.dtype},
             {"stop_tokens", source.stop_tokens},
             {"chat_template", source.chat_template},
-            {"compute_dtype", source.compute_dtype}}},
+            {"compute_dtype", source.compute_dtype},
+            {"spellings", source.spellings}}},
           {"adapter_config", manifest.adapter_config},
           {"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
           {"frozen_tensors", std::move(frozen)},
+          {"copied_tensors", manifest.base.copied},
           {"files", std::move(files)},
           {"tensors", std::move(tensors)}};
 }
@@ -159,6 +161,8 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
   contents.manifest.adapter_config = json.at("adapter_config");
   FrozenBase& base = contents.manifest.base = {json.at("base_model").at("model"), json.at("base_model").at("digest")};
   for (const Json& tensor : json.at("frozen_tensors")) base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
+  base.copied = json.value("copied_tensors", base.copied);
+  contents.manifest.source.spellings = model.value("spellings", contents.manifest.source.spellings);
   for (const Json& file : json.at("files")) contents.files.push_back(parse_file(file));
   for (const Json& tensor : json.at("tensors")) {
     contents.manifest.tensors.push_back({tensor.at("name"), tensor.at("shape")});

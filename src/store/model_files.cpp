@@ -9,8 +9,8 @@
 #include "longhaul/store/adapter.hpp"
 #include "longhaul/text/chat_encoder.hpp"
 
+#include "arch/rope_config.hpp"
 #include "base/json.hpp"
-#include "config/rope_config.hpp"
 #include "store/folders.hpp"
 
 namespace longhaul::store {
@@ -28,7 +28,8 @@ bool belongs_with_the_model(const std::string& name) {
   constexpr std::array<std::string_view, 10> names{
       generation_name, tokenizer_config_name, "tokenizer.json", token_map_name, "added_tokens.json",
       "vocab.json",    "merges.txt",          "tekken.json",    template_name,  "chat_template.json"};
-  return std::ranges::count(names, name) > 0 || name.starts_with("tokenizer.model") || name.ends_with(".tiktoken");
+  return std::ranges::count(names, name) > 0 || name.starts_with("tokenizer.model") || name.ends_with(".tiktoken") ||
+         name.ends_with("processor_config.json");
 }
 
 std::string pretty(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
@@ -54,7 +55,10 @@ Json generation_config(Json generation, const Json& config, const std::vector<in
   if (generation.is_null()) generation = Json::object();
   generation.erase("_from_model_config");  // it lets transformers put config.json's ids back
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (generation.value(key, Json()).is_null() && !config.value(key, Json()).is_null()) generation[key] = config[key];
+    for (const Json& part : {config, config.value("text_config", Json())}) {
+      if (generation.value(key, Json()).is_null() && part.contains(key) && !part[key].is_null())
+        generation[key] = part[key];
+    }
   }
   Json ids = Json::array();
   for (const Json& id : generation.value("eos_token_id", Json())) ids.push_back(id);  // none, one, or a list
@@ -171,6 +175,11 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   Json config = json_from(source.config);
   set_dtype(config, io::writable_dtype(source.dtype));
   if (untied) config["tie_word_embeddings"] = false;
+  if (config.value("text_config", Json()).is_object()) {
+    Json& text = config["text_config"];
+    if (text.contains("dtype") || text.contains("torch_dtype")) set_dtype(text, io::writable_dtype(source.dtype));
+    if (untied) text["tie_word_embeddings"] = false;
+  }
   spell_rope_both_ways(config);
   files["config.json"] = pretty(config);
   files[generation_name] = pretty(generation_config(parsed(files, generation_name), config, source.stop_tokens));

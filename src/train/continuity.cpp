@@ -1,8 +1,8 @@
 #include "train/continuity.hpp"
 
+#include "longhaul/arch/stage_params.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/model/decoder.hpp"
 #include "longhaul/store/adapter.hpp"
 #include "longhaul/store/begun.hpp"
 #include "longhaul/store/resume.hpp"
@@ -57,14 +57,16 @@ void describe_tuning(const Workload& work, store::Manifest& manifest) {
   const Tuning tuning = work.tuning();
   manifest.tensors.clear();
   manifest.base.tensors.clear();
-  for (const TensorInfo& tensor : model::model_tensors(work.model, tuning)) {
-    (tuning.trains(tensor.name) ? manifest.tensors : manifest.base.tensors).push_back(tensor);
+  for (const Part& part : model_parts(work.model, tuning)) {
+    (tuning.trains(part) ? manifest.tensors : manifest.base.tensors).push_back(part.tensor);
   }
   if (manifest.base.tensors.empty()) return;
   const std::string& named = work.run.model;
   manifest.base.model =
       std::filesystem::is_directory(named) ? std::filesystem::absolute(named).lexically_normal().string() : named;
-  if (tuning.rank > 0) manifest.adapter_config = store::to_json(store::AdapterConfig{tuning, manifest.base.model});
+  if (tuning.rank > 0)
+    manifest.adapter_config =
+        store::to_json(store::AdapterConfig{without_towers(tuning, work.model), manifest.base.model});
 }
 
 void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run) {

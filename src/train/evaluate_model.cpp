@@ -22,7 +22,7 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
     if (config.val_dataset.empty() && config.split_dataset_ratio == 0) {
       refuse("val_dataset is not set; give the data to evaluate on, or a dataset and split_dataset_ratio");
     }
-    inputs.emplace(as_it_was_trained(config), world.size());
+    inputs.emplace(weights::as_it_was_trained(config), world.size());
   });
   const Hardware hardware(config, cluster);
   inputs->take_hardware(hardware, cluster);

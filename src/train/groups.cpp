@@ -1,10 +1,8 @@
 #include "longhaul/train/groups.hpp"
 
-#include <algorithm>
-
 namespace longhaul::train {
 
-Groups::Groups(const Mesh& mesh, const ModelConfig& model, int64_t zero_stage, const cluster::Communicator& ranks,
+Groups::Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, const cluster::Communicator& ranks,
                comm::Transport& transport) {
   const int rank = ranks.rank();
   const auto carve = [&](const char* label, int leader) {
@@ -18,10 +16,23 @@ Groups::Groups(const Mesh& mesh, const ModelConfig& model, int64_t zero_stage, c
   ring = carve("ring", mesh.leader(rank, {Axis::ring}));
   ulysses = carve("Ulysses", mesh.leader(rank, {Axis::ulysses}));
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));
-  const int copies = std::max(1, mesh.size(Axis::tensor) / static_cast<int>(model.kv_heads));
-  kv_head = carve("key/value head", rank - rank % copies);
+  const SplitLimits limits = model.split_limits();
+  for (const SplitLimits::Heads& kind : limits.attention) {
+    const int copies = mesh.size(Axis::tensor) / static_cast<int>(kind.kv_heads);
+    if (copies > 1 && !kv_heads.contains(copies)) kv_heads[copies] = carve("key/value head", rank - rank % copies);
+  }
   const bool joins_first = model.tied_embeddings && pipeline->rank() == pipeline->size() - 1;
   pipeline_ends = carve("tied embedding", joins_first ? mesh.leader(rank, {Axis::pipeline}) : rank);
+}
+
+state::StoreGroups Groups::for_store() const {
+  state::StoreGroups groups{.shards = shards.get(), .gathers = gathers.get()};
+  groups.sharers.emplace_back(Sharing{.holders = Sharing::tensor_ranks}, tensor.get());
+  for (const auto& [copies, group] : kv_heads) {
+    groups.sharers.emplace_back(Sharing{.holders = Sharing::kv_head_ranks, .copies = copies}, group.get());
+  }
+  groups.sharers.emplace_back(Sharing{.holders = Sharing::pipeline_ends}, pipeline_ends.get());
+  return groups;
 }
 
 }  // namespace longhaul::train

@@ -8,19 +8,19 @@
 
 namespace longhaul::train {
 
-Inputs::Inputs(const RunConfig& config, int ranks) : work{resolve_adapter_base(config)} {
+Inputs::Inputs(const RunConfig& config, int ranks) : work{weights::resolve_adapter_base(config)} {
   RunConfig& run = work.run;
   directory = io::find_model(run.model);
-  work.model = load_model_config(directory, run);
+  work.model = load_model_spec(directory, run);
   work.mesh = plan_mesh(run, work.model, ranks);
   work.batch = plan_batch(run, work.mesh.size(Axis::data));
   run.max_length = max_length_of(run, work.model);
-  weights = open_initial_weights(directory, work.model, run);
+  weights = weights::open_initial_weights(directory, work.model, run);
 }
 
 void Inputs::check_new_run() const {
   ms_swift::check_tuner_is_meant(work.run);
-  load_model_config(directory, work.run);  // for its check of rope_scaling
+  load_model_spec(directory, work.run);  // for its check of rope_scaling
 }
 
 void Inputs::take_hardware(const Hardware& hardware, const cluster::Cluster& cluster) {

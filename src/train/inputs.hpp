@@ -5,7 +5,7 @@
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/plan/memory.hpp"
 #include "longhaul/train/hardware.hpp"
-#include "longhaul/train/sources.hpp"
+#include "longhaul/weights/initial.hpp"
 
 namespace longhaul::train {
 
@@ -23,7 +23,7 @@ struct Inputs {
 
   Workload work;
   std::filesystem::path directory;
-  InitialWeights weights;
+  weights::InitialWeights weights;
 };
 
 }  // namespace longhaul::train

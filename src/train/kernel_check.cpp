@@ -5,14 +5,15 @@
 #include "longhaul/train/stage_runner.hpp"
 
 namespace longhaul::train {
+namespace {
 
-void check_kernels(const kernels::Device& device, const Workload& work) {
+void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, const Workload& work) {
   // Attention sees the heads that the tensor split and Ulysses leave.
   const int tensor = work.mesh.size(Axis::tensor), ulysses = work.mesh.size(Axis::ulysses);
   const kernels::ComparedSizes sizes{.hidden = work.model.hidden_size,
-                                     .heads = work.model.heads / tensor / ulysses,
-                                     .kv_heads = kv_share_of(work.model.kv_heads, 0, tensor).count / ulysses,
-                                     .head_size = work.model.head_size,
+                                     .heads = kind.heads / tensor / ulysses,
+                                     .kv_heads = kv_share_of(kind.kv_heads, 0, tensor).count / ulysses,
+                                     .head_size = kind.head_size,
                                      .longest_row = max_length_of(work.run, work.model)};
   for (const kernels::Comparison& comparison :
        compare_kernels(device.kernels(), device.place(), compute_type(work), sizes)) {
@@ -22,6 +23,13 @@ void check_kernels(const kernels::Device& device, const Workload& work) {
   }
   const kernels::WithShortcuts* faster = kernels::shortcuts_of(device.kernels());
   if (faster != nullptr) faster->check_shortcuts(compute_type(work), sizes);
+}
+
+}  // namespace
+
+void check_kernels(const kernels::Device& device, const Workload& work) {
+  const SplitLimits limits = work.model.split_limits();
+  for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work);
 }
 
 }  // namespace longhaul::train

@@ -147,6 +147,8 @@ class Launcher {
     manifest_.source.directory = inputs_.directory;
     manifest_.source.config = work_.model.json;
     manifest_.source.dtype = inputs_.weights.dtype;
+    manifest_.source.spellings = inputs_.weights.spellings;
+    manifest_.base.copied = inputs_.weights.copied;
     manifest_.source.compute_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     feed->describe(manifest_);
 
@@ -179,8 +181,10 @@ class Launcher {
     }
     Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());
+    const auto resumed = checkpoint ? std::optional(checkpoint->directory().parent_path()) : std::nullopt;
     checkpoint.reset();  // open files would outlive its pruning
     begin(timeline, *feed, validation);
+    keep_untrained(resumed);
     const std::optional<LastStep> last = run_steps(
         {cluster_, work_, timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
     if (!last) return ExitCode::stopped;
@@ -190,8 +194,9 @@ class Launcher {
   }
 
   void load(Trainer& trainer, const store::Checkpoint* checkpoint) {
-    const state::Source& initial = inputs_.weights.source;
-    const std::string digest = trainer.load(checkpoint != nullptr ? checkpoint_source(*checkpoint) : initial, initial);
+    const weights::Source& initial = inputs_.weights.source;
+    const std::string digest =
+        trainer.load(checkpoint != nullptr ? weights::checkpoint_source(*checkpoint) : initial, initial);
     if (manifest_.base.tensors.empty()) return;
     manifest_.base.digest = digest;
     if (checkpoint == nullptr || std::ranges::count(work_.run.resume_allow_changes, "model") > 0) return;
@@ -215,10 +220,19 @@ class Launcher {
 
   std::filesystem::path final_path() const { return directory_.path() / "final"; }
 
-  // Null where final/ needs none of them.
-  store::ReadTensor frozen_weights(const store::Manifest& manifest) const {
-    if (!manifest.adapter_config.empty() || manifest.base.tensors.empty()) return nullptr;
-    return open_frozen_weights(manifest, work_.run.model);
+  // Empty where final/ needs none of them.
+  store::Untrained untrained_of(const store::Manifest& manifest) const {
+    if (!manifest.adapter_config.empty() || !store::has_untrained(manifest)) return {};
+    return weights::open_untrained(manifest, directory_.path(), work_.run.model);
+  }
+
+  // A run that trains every parameter is to need its base model no more. `resumed` is its checkpoint's directory.
+  void keep_untrained(const std::optional<std::filesystem::path>& resumed) const {
+    const bool trains_all = manifest_.adapter_config.empty() && work_.run.freeze_parameters.empty();
+    if (!trains_all || work_.run.model_init == "random" || !store::has_untrained(manifest_)) return;
+    cluster::agree_patiently(cluster_.world(), "copying the tensors that do not train", [&] {
+      if (cluster_.world().is_root()) store::keep_untrained(manifest_, directory_.path(), resumed);
+    });
   }
 
   ExitCode finish(const std::filesystem::path& last_checkpoint, const Validation& validation) {
@@ -227,10 +241,10 @@ class Launcher {
   }
 
   void export_checkpoint(const store::Checkpoint& checkpoint) {
-    store::ReadTensor frozen;
+    store::Untrained untrained;
     cluster::agree(cluster_.world(), "opening the frozen weights",
-                   [&] { frozen = frozen_weights(checkpoint.manifest()); });
-    store::export_model(checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), frozen);
+                   [&] { untrained = untrained_of(checkpoint.manifest()); });
+    store::export_model(checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), untrained);
   }
 
   // False where final/ is to be made of the last step.
@@ -257,7 +271,7 @@ class Launcher {
     if (!earlier_checkpoint.empty()) manifest.source.directory = earlier_checkpoint / "model";
     store::with_unsaved_weights(
         manifest, trainer.regions(false, false), cluster_.world(), [&](const store::Checkpoint& weights) {
-          store::export_model(weights, final_path(), work_.run.max_shard_size, std::nullopt, frozen_weights(manifest));
+          store::export_model(weights, final_path(), work_.run.max_shard_size, std::nullopt, untrained_of(manifest));
         });
   }
 

@@ -7,7 +7,7 @@ namespace longhaul::train {
 
 using state::Use;
 
-StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const model::Decoder& decoder,
+StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder,
                          state::ParamStore& store, const Groups& groups, const kernels::Device& device, Timers& timers)
     : work_(work),
       keep_(std::move(keep)),
@@ -17,9 +17,10 @@ StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const mod
       device_(device),
       timers_(timers),
       split_(*groups.tensor) {
-  if (!decoder.embedding || store.trains(decoder.embedding_unit)) return;
+  if (!decoder.embedding || store.trains(decoder.params.embedding_unit)) return;
+  if (decoder.layer_inputs && store.trains(decoder.params.layer_inputs_unit)) return;
   while (first_backward_layer_ < decoder.layers.size() &&
-         !store.trains(decoder.first_layer_unit + first_backward_layer_)) {
+         !store.trains(decoder.params.first_layer_unit + first_backward_layer_)) {
     ++first_backward_layer_;
   }
 }
@@ -50,12 +51,12 @@ void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatch
     forward(micro, decoder_.layers.size());
     if (!decoder_.head) continue;
     {
-      const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::weights),
-                       table = store_.acquire(decoder_.head_unit, Use::weights);
+      const nn::Params norm = store_.acquire(decoder_.params.norm_unit, Use::weights),
+                       table = store_.acquire(decoder_.params.head_unit, Use::weights);
       decoder_.head->measure(context_of(micro), norm, table, micro.hidden, batches.totals);
     }
-    store_.release(decoder_.norm_unit, false);
-    store_.release(decoder_.head_unit, false);
+    store_.release(decoder_.params.norm_unit, false);
+    store_.release(decoder_.params.head_unit, false);
     in_flight_.erase(*action.forward);
   }
 }
@@ -70,21 +71,36 @@ void StageRunner::start(int64_t index, const TokenShard& shard) {
   }
   if (groups_.ulysses->size() > 1)
     attention = std::make_unique<parallel::Ulysses>(*groups_.ulysses, std::move(attention));
-  in_flight_.emplace(index, InFlight{nn::MicroBatch(shard, work_.model.rope, device_, compute_type(work_)),
+  in_flight_.emplace(index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)),
                                      std::move(attention), ActivationStack(device_, work_.run.offload_activations)});
 }
 
+// With the hidden states go the own inputs of the layers past the cut, if the model has such, or their gradients.
 void StageRunner::transfer(const Action& action) {
   const int next = groups_.pipeline->rank() + 1, previous = next - 2;
+  const ModelSpec& model = work_.model;
+  const auto add_layer_inputs = [&](std::vector<comm::Message>& messages, int peer, InFlight& micro, bool gradients) {
+    const int64_t cut = peer == next ? decoder_.stage.end_layer : decoder_.stage.first_layer;
+    if (!model.layer_inputs || cut == model.layers()) return;
+    nn::Carried& carried = micro.carried;
+    if (!carried.layer_inputs.defined()) {
+      carried.layer_inputs =
+          micro.hidden.new_empty({model.layers(), micro.hidden.size(0), model.layer_inputs->norm.size});
+    }
+    messages.push_back({peer, (gradients ? carried.layer_input_gradients() : carried.layer_inputs).slice(0, cut)});
+  };
   std::vector<comm::Message> sends, receives;
   const auto send = [&](int peer, int64_t index) {
-    sends.push_back({peer, std::exchange(in_flight_.at(index).hidden, {})});
+    InFlight& micro = in_flight_.at(index);
+    sends.push_back({peer, std::exchange(micro.hidden, {})});
+    add_layer_inputs(sends, peer, micro, peer == previous);
   };
   const auto receive = [&](int peer, int64_t index) {
     InFlight& micro = in_flight_.at(index);
     const at::Tensor& tokens = micro.batch.tokens;
-    micro.hidden = tokens.new_empty({tokens.size(0) / split_.size(), work_.model.hidden_size}, compute_type(work_));
+    micro.hidden = tokens.new_empty({tokens.size(0) / split_.size(), model.hidden_size}, compute_type(work_));
     receives.push_back({peer, micro.hidden});
+    add_layer_inputs(receives, peer, micro, peer == next);
   };
   if (action.send_output) send(next, *action.send_output);
   if (action.send_gradient) send(previous, *action.send_gradient);
@@ -94,11 +110,13 @@ void StageRunner::transfer(const Action& action) {
   if (action.send_gradient) in_flight_.erase(*action.send_gradient);
 }
 
-nn::Context StageRunner::context_of(const InFlight& micro, std::optional<size_t> layer) const {
-  nn::Context context{device_.kernels(),        split_, *micro.attention, micro.batch, work_.mlp_tile_tokens(),
-                      work_.loss_chunk_tokens()};
+nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer) const {
+  nn::Context context{
+      device_.kernels(),        split_, *micro.attention, micro.batch, micro.carried, work_.mlp_tile_tokens(),
+      work_.loss_chunk_tokens()};
   context.dft_loss = work_.run.enable_dft_loss;
-  context.only_labelled = layer && decoder_.first_layer + static_cast<int64_t>(*layer) == work_.model.layers - 1;
+  context.only_labelled =
+      layer && decoder_.stage.first_layer + static_cast<int64_t>(*layer) == work_.model.layers() - 1;
   return context;
 }
 
@@ -106,20 +124,25 @@ void StageRunner::forward(InFlight& micro, size_t first_kept_layer) {
   const auto use = [&](size_t unit, const std::function<void(const nn::Params&)>& work) {
     const nn::Params params = store_.acquire(unit, Use::weights);
     if (unit + 1 < store_.units()) store_.prefetch(unit + 1);
-    if (decoder_.head && unit + 1 == decoder_.norm_unit) store_.prefetch(decoder_.head_unit);
+    if (decoder_.head && unit + 1 == decoder_.params.norm_unit) store_.prefetch(decoder_.params.head_unit);
     work(params);
     store_.release(unit, false);
   };
   if (decoder_.embedding) {
-    use(decoder_.embedding_unit,
+    use(decoder_.params.embedding_unit,
         [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context_of(micro), params); });
   }
+  if (decoder_.layer_inputs) {
+    micro.embedded = micro.hidden;
+    use(decoder_.params.layer_inputs_unit,
+        [&](const nn::Params& params) { decoder_.layer_inputs->forward(context_of(micro), params, micro.embedded); });
+  }
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
-    use(decoder_.first_layer_unit + layer, [&](const nn::Params& params) {
-      nn::Saved saved;
+    use(decoder_.params.first_layer_unit + layer, [&](const nn::Params& params) {
+      nn::Tapes saved;
       const bool is_kept = layer >= first_kept_layer;
-      micro.hidden = decoder_.layers[layer]->forward(context_of(micro, layer), params, micro.hidden,
-                                                     is_kept ? keep_[layer] : Keep::input, saved);
+      micro.hidden = decoder_.layers[layer].forward(context_of(micro, layer), params, micro.hidden,
+                                                    is_kept ? keep_[layer] : Keep::input, saved);
       if (is_kept) micro.saved.push(std::move(saved));
     });
   }
@@ -127,28 +150,35 @@ void StageRunner::forward(InFlight& micro, size_t first_kept_layer) {
 
 void StageRunner::run_head(InFlight& micro, const at::Tensor& totals, bool is_last) {
   {
-    const nn::Params norm = store_.acquire(decoder_.norm_unit, Use::both),
-                     table = store_.acquire(decoder_.head_unit, Use::both);
-    if (decoder_.layers.size() > first_backward_layer_) store_.prefetch(decoder_.norm_unit - 1);
+    const nn::Params norm = store_.acquire(decoder_.params.norm_unit, Use::both),
+                     table = store_.acquire(decoder_.params.head_unit, Use::both);
+    if (decoder_.layers.size() > first_backward_layer_) store_.prefetch(decoder_.params.norm_unit - 1);
     micro.hidden = decoder_.head->run(context_of(micro), norm, table, micro.hidden, totals);
   }
-  const bool embedding_adds_more = decoder_.embedding && decoder_.head_unit == decoder_.embedding_unit;
-  store_.release(decoder_.norm_unit, is_last);
-  store_.release(decoder_.head_unit, is_last && !embedding_adds_more);
+  const bool embedding_adds_more = decoder_.embedding && decoder_.params.head_unit == decoder_.params.embedding_unit;
+  store_.release(decoder_.params.norm_unit, is_last);
+  store_.release(decoder_.params.head_unit, is_last && !embedding_adds_more);
 }
 
 void StageRunner::backward(InFlight& micro, bool is_last) {
   for (size_t layer = decoder_.layers.size(); layer-- > first_backward_layer_;) {
-    const size_t unit = decoder_.first_layer_unit + layer;
+    const size_t unit = decoder_.params.first_layer_unit + layer;
     const nn::Params params = store_.acquire(unit, Use::both);
     if (layer > first_backward_layer_) store_.prefetch(unit - 1);
-    micro.hidden = decoder_.layers[layer]->backward(context_of(micro, layer), params, micro.hidden, micro.saved.pop());
+    micro.hidden = decoder_.layers[layer].backward(context_of(micro, layer), params, micro.hidden, micro.saved.pop());
     store_.release(unit, is_last);
   }
-  if (!decoder_.embedding || !store_.trains(decoder_.embedding_unit)) return;
-  decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.embedding_unit, Use::gradients),
+  const bool embedding_trains = decoder_.embedding && store_.trains(decoder_.params.embedding_unit);
+  const size_t inputs_unit = decoder_.params.layer_inputs_unit;
+  if (decoder_.layer_inputs && (embedding_trains || store_.trains(inputs_unit))) {
+    micro.hidden.add_(
+        decoder_.layer_inputs->backward(context_of(micro), store_.acquire(inputs_unit, Use::both), micro.embedded));
+    store_.release(inputs_unit, is_last);
+  }
+  if (!embedding_trains) return;
+  decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.params.embedding_unit, Use::gradients),
                                micro.hidden);
-  store_.release(decoder_.embedding_unit, is_last);
+  store_.release(decoder_.params.embedding_unit, is_last);
 }
 
 }  // namespace longhaul::train

@@ -34,16 +34,16 @@ Trainer::Trainer(const Workload& work, double budget, const cluster::Communicato
       transport_(transport),
       groups_(work.mesh, work.model, work.zero_stage(), ranks, transport),
       plan_(plan_memory(work, budget)[groups_.pipeline->rank()]),
-      trained_(trained_share(work.model, work.tuning(), {0, work.model.layers})),
+      trained_(trained_share(work.model, work.tuning())),
       decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning()),
-      store_(decoder_.units, groups_.for_store(), work.zero_stage(),
+      store_(decoder_.params.units, groups_.for_store(), work.zero_stage(),
              at::device(device.place()).dtype(compute_type(work))),
       optimizer_(store_, device, work.run.offload_optimizer, work.offload_piece_values),
       share_(store_, optimizer_, device),
       timers_(device),
       runner_(work, plan_.keep, decoder_, store_, groups_, device, timers_) {}
 
-std::string Trainer::load(const state::Source& trained, const state::Source& frozen) {
+std::string Trainer::load(const weights::Source& trained, const weights::Source& frozen) {
   store::WeightsDigest digest;
   cluster::agree_patiently(ranks_, "loading the weights", [&] {
     state::load_state(trained, store_, optimizer_);

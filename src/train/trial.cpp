@@ -1,11 +1,15 @@
 #include "longhaul/train/trial.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "longhaul/base/random.hpp"
-#include "longhaul/train/sources.hpp"
+#include "longhaul/weights/source.hpp"
+
+#include "base/json.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -14,10 +18,27 @@ constexpr int64_t kLongestTrialRow = 140;
 
 }  // namespace
 
-ModelConfig trial_model() {
-  ModelConfig model{"trial", 101, 48, 77, 4, 8, 2, 8, true, true, true, true, true, 1e-6, {0, 9, 0, 40}};
-  model.rope = {{1, 0.1F, 0.01F, 0.001F}, 1.1F};
-  model.padding_token = 3;
+ModelSpec trial_model(const std::string& changes) {
+  Json config = Json::parse(R"({
+      "model_type": "qwen3", "vocab_size": 101, "hidden_size": 48, "intermediate_size": 77, "num_hidden_layers": 4,
+      "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 8, "tie_word_embeddings": true,
+      "attention_bias": true, "pad_token_id": 3})");
+  config.merge_patch(Json::parse(changes));
+  ModelSpec model = describe_model(config.dump(), "the trial model");
+  model.ropes.front().amplitude = 1.1F;
+  // No family has all of this: a bias wherever one can be, and windows shorter and longer than the ring's chunks.
+  constexpr std::array kWindows{0, 9, 0, 40};
+  for (BlockSpec& block : std::exchange(model.blocks, {})) {
+    for (SublayerSpec& sublayer : block.sublayers) {
+      if (auto* attention = std::get_if<AttentionSpec>(&sublayer.op)) {
+        attention->window = kWindows[model.blocks.size() % kWindows.size()];
+      } else if (auto* mlp = std::get_if<MlpSpec>(&sublayer.op)) {
+        for (LinearSpec& linear : mlp->inputs) linear.bias = true;
+        mlp->output.bias = true;
+      }
+    }
+    model.add_block(std::move(block));
+  }
   return model;
 }
 
@@ -30,7 +51,7 @@ RunConfig trial_config() {
   return run;
 }
 
-std::vector<Row> trial_rows(const ModelConfig& model, int64_t count, int64_t step) {
+std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step) {
   const std::vector<std::vector<int32_t>> shapes{{53, 2, 17, 1, 31}, {127}, {2}, {3, 64, 5}, {29, 29}, {7, 11, 13, 97}};
   std::vector<Row> rows(count);
   uint64_t draws = 0;
@@ -50,12 +71,12 @@ std::vector<Row> trial_rows(const ModelConfig& model, int64_t count, int64_t ste
   return rows;
 }
 
-Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const cluster::Communicator& ranks,
+Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period) {
   Workload work{run, model, plan_mesh(run, model, ranks.size()), {}, kLongestTrialRow, device.place().is_cuda(), 4096};
   work.batch = plan_batch(run, work.mesh.size(Axis::data));
   Trainer trainer(work, static_cast<double>(run.device_memory.value_or(INT64_MAX)), ranks, device, transport);
-  const state::Source weights = random_source(run.seed, 0.15, true);
+  const weights::Source weights = weights::random_source(run.seed, 0.15, true);
 
   Trial trial{.frozen_digest = trainer.load(weights, weights)};
   for (int step = 0; step < steps; ++step) {

@@ -12,7 +12,6 @@
 #include "longhaul/text/tokenizer.hpp"
 
 #include "base/json.hpp"
-#include "train/tables.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -30,7 +29,9 @@ constexpr int64_t kSampledRows = 4096, kLastRows = 16;
 class HeadSample {
  public:
   HeadSample(const Inputs& inputs, const std::vector<int32_t>& added, std::set<int32_t> listed_stops)
-      : source_(inputs.weights.source), head_(tables_of(inputs.work.model).head), listed_(std::move(listed_stops)) {
+      : source_(inputs.weights.source),
+        head_(inputs.work.model.head_table().weight()),
+        listed_(std::move(listed_stops)) {
     const int64_t size = head_.shape[0];
     std::set<int32_t> sampled;
     for (int64_t index = 0; index < kSampledRows; ++index)
@@ -67,7 +68,7 @@ class HeadSample {
     return rows;
   }
 
-  const state::Source& source_;
+  const weights::Source& source_;
   TensorInfo head_;
   std::set<int32_t> listed_;
   std::vector<int32_t> tokens_;
@@ -107,7 +108,7 @@ void set_trained_tokens(Inputs& inputs, const TrainedTokens& tokens) {
   RunConfig& run = inputs.work.run;
   if (run.trained_tokens == tokens) return;
   run.trained_tokens = tokens;
-  inputs.weights = open_initial_weights(inputs.directory, inputs.work.model, run);
+  inputs.weights = weights::open_initial_weights(inputs.directory, inputs.work.model, run);
 }
 
 }  // namespace
@@ -115,9 +116,9 @@ void set_trained_tokens(Inputs& inputs, const TrainedTokens& tokens) {
 void train_unseen_tokens(Inputs& inputs, const store::ModelSource& data, const cluster::Communicator& ranks) {
   const Workload& work = inputs.work;
   const Tuning tuning = work.tuning();
-  const Tables tables = tables_of(work.model);
+  const TableSpec &embedding = work.model.embedding.table, &head = work.model.head_table();
   if (tuning.rank == 0 || !work.run.train_unseen_tokens || data.stop_tokens.empty()) return;
-  if (tuning.trains(tables.head.name) || !tuning.trained_tokens.empty()) return;
+  if (tuning.trains(head.weight().name) || !tuning.trained_tokens.empty()) return;
 
   constexpr std::string_view operation = "looking for tokens that the model never learned";
   std::string found;
@@ -127,9 +128,8 @@ void train_unseen_tokens(Inputs& inputs, const store::ModelSource& data, const c
   ranks.broadcast(operation, found);
   const auto tokens = Json::parse(found).get<std::vector<int64_t>>();
   if (tokens.empty()) return;
-  cluster::agree(ranks, operation, [&] {
-    set_trained_tokens(inputs, {{module_of(tables.embedding.name), tokens}, {module_of(tables.head.name), tokens}});
-  });
+  cluster::agree(ranks, operation,
+                 [&] { set_trained_tokens(inputs, {{embedding.module, tokens}, {head.module, tokens}}); });
 }
 
 void keep_trained_tokens(Inputs& inputs, const store::Manifest& stored, const cluster::Communicator& ranks) {

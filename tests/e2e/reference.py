@@ -6,8 +6,15 @@ import transformers
 from harness import logged
 
 
+def model_class(config):
+    has_tower = getattr(config, "vision_config", None) is not None
+    return transformers.AutoModelForImageTextToText if has_tower else transformers.AutoModelForCausalLM
+
+
 def load(directory):
-    return transformers.AutoModelForCausalLM.from_pretrained(directory, dtype=torch.float32)
+    return model_class(transformers.AutoConfig.from_pretrained(directory)).from_pretrained(
+        directory, dtype=torch.float32
+    )
 
 
 def batch_loss(model, samples, dft=False):

@@ -6,7 +6,7 @@ from harness import ROOT
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
 FOLDERS = re.findall(r"^\| `(\w+)` \|", PAGE[PAGE.index("## Folders") : PAGE.index("## Core types")], re.MULTILINE)
-PEERS = {"model", "parallel", "state"}
+PEERS = ({"parallel", "state"}, {"train", "generate"})  # neither of a pair uses the other
 
 
 def test_the_page_lists_the_folders_in_the_order_of_the_build():
@@ -17,13 +17,28 @@ def test_the_page_lists_the_folders_in_the_order_of_the_build():
 
 def test_a_folder_includes_only_folders_above_it():
     for place, folder in enumerate(FOLDERS):
-        allowed = {folder, *FOLDERS[:place]} - (PEERS - {folder} if folder in PEERS else set())
+        allowed = set(FOLDERS[:place]).difference(*(pair for pair in PEERS if folder in pair)) | {folder}
         for file in (file for parent in ("src", "include/longhaul") for file in (ROOT / parent / folder).rglob("*.*")):
             text = file.read_text()
             assert set(re.findall(r'#include "(?:longhaul/)?([^/"]+)/', text)) <= allowed, file
             assert place >= FOLDERS.index("kernels") or not re.search(
                 "#include <(ATen|c10|torch)/(?!headeronly/)", text
             ), file
+
+
+def test_only_the_families_spell_a_tensors_name():
+    names = re.compile(
+        r'"[^"\n]*(_proj\b|lm_head|embed_tokens|layernorm|self_attn|\bmlp\.|model\.(layers|norm)\b)[^"\n]*"'
+    )
+    users_words = ("src/config/keys.cpp", "src/config/ms_swift_keys.cpp")  # examples, and Megatron's names for modules
+    spelling = {
+        str(file.relative_to(ROOT))
+        for parent in ("src", "include")
+        for file in (ROOT / parent).rglob("*.*")
+        if any(names.fullmatch(text) for text in re.findall(r'"(?:\\.|[^"\\\n])*"', file.read_text()))
+    }
+    assert "src/arch/families/builder.cpp" in spelling
+    assert [file for file in spelling if not file.startswith(("src/arch/families/", *users_words))] == []
 
 
 def test_the_troubleshooting_page_quotes_real_messages():

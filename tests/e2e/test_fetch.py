@@ -18,7 +18,9 @@ TEMPLATES = "additional_chat_templates"
 MODEL, COMMIT = "acme/tiny", "c0ffee" + "0" * 34
 WEIGHTS = random.Random(0).randbytes(300_000)
 DIGEST = hashlib.sha256(WEIGHTS).hexdigest()
-NEEDED = {"config.json": b"{}", "tokenizer.json": b"{ }", "chat_template.jinja": b"", "model.safetensors": WEIGHTS}
+CONFIG = b"""{"model_type": "llama", "vocab_size": 8, "hidden_size": 4, "intermediate_size": 4,
+    "num_hidden_layers": 1, "num_attention_heads": 2}"""
+NEEDED = {"config.json": CONFIG, "tokenizer.json": b"{ }", "chat_template.jinja": b"", "model.safetensors": WEIGHTS}
 UNNEEDED = {"README.md": b"hello", "pytorch_model.bin": b"pickle", "consolidated.safetensors": b"twin"}
 
 
@@ -297,6 +299,13 @@ def test_models_that_cannot_be_had_are_bad_input(hub):
     assert "pickled" in fetch(code=2).stderr
     del hub.files["config.json"]
     assert "no config.json" in fetch(code=2).stderr
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
+    hub.files |= {"config.json": CONFIG.replace(b"llama", b"mamba"), "preprocessor_config.json": b"{}"}
+    assert 'model_type is "mamba"' in fetch(code=2).stderr
+    assert not hub.sent("Host")
+    assert (Path(fetch("--weights", "false").stdout.strip()) / "preprocessor_config.json").exists()
 
 
 def test_a_hub_out_of_reach_is_a_failure(hub):

@@ -45,15 +45,15 @@ TEST(Mesh, NamesGroupsByTheirLowestRank) {
 }
 
 TEST(Pipeline, StagesCoverTheLayersAndSpareTheHead) {
-  const ModelConfig model = test::eight_billion();
-  for (int count = 1; count <= model.layers; ++count) {
+  const ModelSpec model = test::eight_billion();
+  for (int count = 1; count <= model.layers(); ++count) {
     int64_t next = 0;
     for (const Stage& stage : plan_stages(model, count, 4096)) {
       EXPECT_EQ(stage.first_layer, next);
       EXPECT_TRUE(stage.is_last || stage.layers() > 0);
       next = stage.end_layer;
     }
-    EXPECT_EQ(next, model.layers);
+    EXPECT_EQ(next, model.layers());
   }
   const std::vector<Stage> two = plan_stages(model, 2, 4096);
   EXPECT_EQ(two[0].layers(), 17);

@@ -22,8 +22,8 @@ using Words = std::vector<std::string>;
 
 RunConfig flags(const Words& words) { return load_config(split_command_line(words)); }
 
-ModelConfig long_model() {
-  ModelConfig model = test::eight_billion();
+ModelSpec long_model() {
+  ModelSpec model = test::eight_billion();
   model.max_positions = 131072;
   return model;
 }

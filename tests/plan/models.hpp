@@ -1,13 +1,14 @@
 #pragma once
 
-#include "longhaul/config/model_config.hpp"
+#include "longhaul/arch/model_spec.hpp"
 
 namespace longhaul::test {
 
-inline ModelConfig eight_billion() {
-  ModelConfig model{"llama", 128256, 4096, 14336, 32, 32, 8, 128};
-  model.windows.resize(model.layers);
-  return model;
+inline ModelSpec eight_billion() {
+  return describe_model(
+      R"({"model_type": "llama", "vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336,
+      "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8})",
+      "config.json");
 }
 
 }  // namespace longhaul::test

@@ -27,8 +27,6 @@ struct DeviceWith : kernels::CpuDevice {
 class GpuStep : public testing::Test {
  protected:
   GpuStep() {
-    model.layers = 1;
-    model.kv_heads = 4;
     run.global_batch_size = 1;
     run.torch_dtype = "bfloat16";
     run.max_length = 140;
@@ -49,7 +47,7 @@ class GpuStep : public testing::Test {
 
   const cluster::Communicator& world = test::mpi_cluster().world();
   test::CudnnStandIn& cudnn = test::cudnn_stand_in();
-  ModelConfig model = trial_model();
+  ModelSpec model = trial_model(R"({"num_hidden_layers": 1, "num_key_value_heads": 4})");
   RunConfig run = trial_config();
 };
 
@@ -75,7 +73,7 @@ TEST_F(GpuStep, ANonFiniteStepIsTriedOnceMoreWithoutCudnn) {
 
 TEST_F(GpuStep, CudnnStaysIfItWasNotTheCause) {
   const DeviceWith gpu = checked_hopper();
-  model.rope.amplitude = NAN;
+  model.ropes[0].amplitude = NAN;
   EXPECT_FALSE(trial_on(gpu).steps[0].is_finite());
   EXPECT_EQ(cudnn.calls, world.rank() == 0 ? 9 : 0);  // the evaluation takes it again
 }

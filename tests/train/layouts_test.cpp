@@ -1,6 +1,7 @@
 // No layout, memory option or back end changes a training's result.
 #include <gmock/gmock.h>
 
+#include "longhaul/base/text.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
 #include "longhaul/train/trial.hpp"
 
@@ -58,8 +59,6 @@ struct EmulatedGpu : LateDevice {
 
 class Layouts : public testing::Test {
  protected:
-  Layouts() { model.kv_heads = 4; }
-
   Trial alone(const RunConfig& run, int steps = kSteps, int period = INT32_MAX) {
     return run_trial(run, model, steps, world.split(world.rank(), 0), device, *mpi, period);
   }
@@ -100,7 +99,7 @@ class Layouts : public testing::Test {
   const cluster::Communicator& world = test::mpi_cluster().world();
   LateDevice device;
   std::unique_ptr<comm::Transport> mpi = comm::open_transport("mpi", test::mpi_cluster(), device, 60);
-  ModelConfig model = trial_model();
+  ModelSpec model = trial_model(R"({"num_key_value_heads": 4})");
 };
 
 TEST_F(Layouts, EveryPairOfFeaturesEqualsOneRank) { check_pairs(*mpi, kFeatures.size()); }
@@ -122,12 +121,40 @@ RunConfig lora_config() {
 TEST_F(Layouts, LoraWithDropoutOnEveryAxisWithEveryFeature) { check_pairs(*mpi, 5, lora_config()); }
 
 TEST_F(Layouts, LoraWithCopiesOfOneKeyValueHeadOverNccl) {
-  model.kv_heads = 1;
+  model = trial_model(R"({"num_key_value_heads": 1})");
   const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), device);
   const RunConfig run = lora_config();
   const Trial wanted = alone(run);
   for (const RunConfig& layout : {with(1, 4, 1, 1, run), with(1, 2, 1, 3, run), with(2, 1, 2, 0, run)})
     expect_as(wanted, layout, 4, *nccl, device);
+}
+
+// Gemma 4 has most of what Llama lacks: heads of two sizes, keys as values, shared keys, and inputs for each layer.
+ModelSpec gemma4(int sliding_kv_heads, int full_kv_heads) {
+  return describe_model(str(R"({"model_type": "gemma4_text", "vocab_size": 101, "hidden_size": 24,
+      "intermediate_size": 21, "num_hidden_layers": 5, "num_attention_heads": 8, "head_dim": 4, "global_head_dim": 8,
+      "layer_types": ["full_attention", "sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+      "sliding_window": 9, "attention_k_eq_v": true, "num_kv_shared_layers": 2, "final_logit_softcapping": 3,
+      "hidden_size_per_layer_input": 6, "vocab_size_per_layer_input": 101, "num_key_value_heads": )",
+                            sliding_kv_heads, R"(, "num_global_key_value_heads": )", full_kv_heads, "}"),
+                        "config.json");
+}
+
+TEST_F(Layouts, Gemma4OnEveryAxisWithEveryFeature) {
+  model = gemma4(8, 4);
+  check_pairs(*mpi, 5);
+}
+
+TEST_F(Layouts, Gemma4WithUnequalCopiesOfItsKeyValueHeads) {
+  model = gemma4(2, 1);
+  RunConfig lora = lora_config();
+  lora.modules_to_save.clear();
+  for (const RunConfig& run : {trial_config(), lora}) {
+    const Trial wanted = alone(run);
+    for (const RunConfig& layout : {with(1, 4, 1, 1, run), with(2, 2, 1, 3, run), with(1, 2, 2, 0, run)}) {
+      expect_as(wanted, layout, 4, *mpi, device);
+    }
+  }
 }
 
 TEST_F(Layouts, AStageThatIsAllFrozenJoinsIn) {
@@ -140,8 +167,7 @@ TEST_F(Layouts, AStageThatIsAllFrozenJoinsIn) {
 }
 
 TEST_F(Layouts, OddRankCountsAndOneKeyValueHead) {
-  model.kv_heads = 1;
-  model.tied_embeddings = false;
+  model = trial_model(R"({"num_key_value_heads": 1, "tie_word_embeddings": false})");
   RunConfig dft = trial_config();
   dft.enable_dft_loss = true;
   const Trial wanted = alone(dft);
@@ -180,8 +206,7 @@ TEST_F(Layouts, TheComparisonNoticesAWrongScale) {
 TEST_F(Layouts, TheCudaKernelsTrainAsTheCpusDo) {
   const EmulatedGpu gpu;
   const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), gpu);
-  model.kv_heads = 2;
-  model.layers = 2;
+  model = trial_model(R"({"num_hidden_layers": 2})");
   RunConfig run = trial_config();
   run.global_batch_size = 2;
   expect_as(alone(run, 1), with(1, 2, 1, 3, run), 4, *nccl, gpu);
@@ -206,7 +231,7 @@ TEST_F(Layouts, Bfloat16LayoutsDifferOnlyInRounding) {
 TEST_F(Layouts, Bfloat16TracksFloat32Over200Steps) {
   if (world.rank() > 1) return void(world.split(1, 0));
   const cluster::Communicator pair = world.split(0, world.rank());
-  model.layers = 2;
+  model = trial_model(R"({"num_hidden_layers": 2, "num_key_value_heads": 4})");
   RunConfig run = trial_config();
   run.global_batch_size = 2;
   run.adam_epsilon = 1e-8;

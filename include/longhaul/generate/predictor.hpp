@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "longhaul/model/decoder.hpp"
-#include "longhaul/state/stored_state.hpp"
+#include "longhaul/nn/decoder.hpp"
+#include "longhaul/weights/source.hpp"
 
 namespace longhaul::generate {
 
@@ -15,21 +15,23 @@ class Predictor {
   static constexpr int64_t kTokensAtOnce = 2048;  // bounds the activations of a long prompt
 
   // `device` must outlive it.
-  Predictor(const ModelConfig& model, const state::Source& weights, const kernels::Device& device, at::ScalarType type);
+  Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type);
 
   // Appends tokens, at least one, and returns the logits of the token after them.
   std::vector<float> append(std::span<const int32_t> tokens);
 
  private:
+  void forget();
   at::Tensor advance(std::span<const int32_t> tokens);
 
-  RopeConfig rope_;
+  std::vector<RopeSpec> ropes_;
   const kernels::Device& device_;
   at::ScalarType type_;
-  model::Decoder decoder_;
+  nn::Decoder decoder_;
   std::vector<nn::Params> params_;                          // one a unit
   std::vector<std::unique_ptr<nn::AttentionCore>> caches_;  // one a layer
-  int64_t length_ = 0;
+  std::vector<int32_t> text_;
+  int64_t length_ = 0;  // of the part of it that the caches hold
 };
 
 }  // namespace longhaul::generate

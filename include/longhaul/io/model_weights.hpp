@@ -9,6 +9,14 @@
 
 namespace longhaul::io {
 
+// Where a tensor's bytes lie.
+struct StoredTensor {
+  TensorInfo info;
+  std::filesystem::path file;
+  std::string code;            // safetensors' word for its type
+  int64_t begin = 0, end = 0;  // bytes of the file
+};
+
 // The safetensors files of a model directory, single or sharded, in any float type.
 class ModelWeights {
  public:
@@ -18,6 +26,9 @@ class ModelWeights {
 
   // All of them, of any rank and type; only vectors and matrices of floats can be read.
   const std::vector<TensorInfo>& tensors() const;
+
+  bool has(const std::string& name) const;
+  const StoredTensor& stored(const std::string& name) const;  // refuses one that is not there
 
   // The type that holds most of the values, as config.json spells it: "bfloat16".
   std::string dtype() const;

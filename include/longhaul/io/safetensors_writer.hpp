@@ -9,6 +9,7 @@
 
 #include "longhaul/base/box.hpp"
 #include "longhaul/io/files.hpp"
+#include "longhaul/io/model_weights.hpp"
 
 namespace longhaul::io {
 
@@ -30,8 +31,9 @@ void round_at_random(const std::string& dtype, std::string_view seed, const Tens
 // Streams one safetensors file. Values are rounded to nearest, ties to even.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors,
-                    const std::string& dtype);
+  // The file also gets the `copied` tensors, byte for byte.
+  SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors, const std::string& dtype,
+                    std::vector<StoredTensor> copied = {});
 
   // The next values of the tensors, taken in order, in pieces of any size.
   void append(std::span<const float> values);

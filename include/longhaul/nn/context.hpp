@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
-#include "longhaul/config/model_config.hpp"
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/kernels/device.hpp"
 #include "longhaul/plan/token_shard.hpp"
 
@@ -24,6 +25,10 @@ class TensorSplit {
   virtual Tensor scatter_sum(const Tensor& partial) const { return partial; }  // [T,C] to [T/P,C]
 };
 
+struct AttentionOptions {
+  int64_t window = 0;  // 0 for none
+};
+
 // What a core needs for its backward pass, in whatever layout it computed.
 struct AttentionSaved {
   kernels::Qkv qkv;
@@ -35,17 +40,18 @@ class AttentionCore {
  public:
   virtual ~AttentionCore() = default;
 
-  // Returns [T,H,D]. Where `saved` still has a result, that is reused. `window` is 0 for none.
-  virtual Tensor forward(const kernels::Qkv& qkv, int64_t window, AttentionSaved& saved) = 0;
-  virtual kernels::Qkv backward(const Tensor& grad_out, int64_t window, const AttentionSaved& saved) = 0;
+  // Returns [T,H,D]. Where `saved` still has a result, that is reused.
+  virtual Tensor forward(const kernels::Qkv& qkv, const AttentionOptions& options, AttentionSaved& saved) = 0;
+  virtual kernels::Qkv backward(const Tensor& grad_out, const AttentionOptions& options,
+                                const AttentionSaved& saved) = 0;
 };
 
 // All of each document is on this rank.
 class LocalAttention final : public AttentionCore {
  public:
   LocalAttention(const kernels::Device& device, const std::vector<int32_t>& lengths);
-  Tensor forward(const kernels::Qkv& qkv, int64_t window, AttentionSaved& saved) override;
-  kernels::Qkv backward(const Tensor& grad_out, int64_t window, const AttentionSaved& saved) override;
+  Tensor forward(const kernels::Qkv& qkv, const AttentionOptions& options, AttentionSaved& saved) override;
+  kernels::Qkv backward(const Tensor& grad_out, const AttentionOptions& options, const AttentionSaved& saved) override;
 
  private:
   const kernels::Kernels& kernels_;
@@ -57,12 +63,32 @@ Tensor upload_indices(const kernels::Device& device, const std::vector<int64_t>&
 
 // A TokenShard on the device.
 struct MicroBatch {
-  MicroBatch(const TokenShard& shard, const RopeConfig& rope, const kernels::Device& device, at::ScalarType type);
+  // A RoPE at each token; all wide.
+  struct Turns {
+    Tensor cos, sin;      // [T,frequencies]
+    Tensor query_scales;  // [T], or undefined
+  };
+
+  MicroBatch(const TokenShard& shard, const std::vector<RopeSpec>& specs, const kernels::Device& device,
+             at::ScalarType type);
 
   Tensor tokens;                      // [T] int64
   Tensor labelled, targets, weights;  // [N] int64, int64 and wide
-  Tensor cos, sin;                    // [T,D/2] wide
-  Tensor dropout_keys;                // [T] int64; undefined without dropout
+  std::vector<Turns> ropes;
+  Tensor dropout_keys;  // [T] int64; undefined without dropout
+};
+
+// What a micro-batch's layers hand to later ones besides the hidden states, and the gradients that come back.
+struct Carried {
+  struct Keys {
+    Tensor k, v;            // [T,K,D]
+    Tensor grad_k, grad_v;  // wide; undefined until a layer has added to them
+  };
+
+  std::map<size_t, Keys> keys;             // by AttentionSpec::shared_keys
+  Tensor layer_inputs, grad_layer_inputs;  // [layers,T/P,size]
+
+  const Tensor& layer_input_gradients();  // zeros at first
 };
 
 struct Context {
@@ -70,6 +96,7 @@ struct Context {
   const TensorSplit& split;
   AttentionCore& attention;
   const MicroBatch& batch;
+  Carried& carried;
   int64_t mlp_tile_tokens = 0, loss_chunk_tokens = 0;
   bool dft_loss = false;
   bool only_labelled = false;  // nothing will read the output at other tokens

@@ -1,23 +1,18 @@
 #pragma once
 
-#include <string>
-
-#include "longhaul/config/tuning.hpp"
+#include "longhaul/arch/modules.hpp"
 #include "longhaul/nn/context.hpp"
 #include "longhaul/nn/param.hpp"
 
 namespace longhaul::nn {
 
-// A low-rank adapter beside one projection. Where the tensor ranks split that by its outputs they split the up matrix
-// and share the down matrix, and the other way round, so the adapter needs no communication of its own.
+// A low-rank adapter beside one projection.
 //
 // `keys` are the tokens' dropout keys, or undefined. `output` and `grad` are the projection's columns. Nothing is kept
 // from the forward pass: the mask and the thin product are cheap to redo.
 class Lora {
  public:
-  // `weight` is this rank's part of the projection, whose rows are padded to `padded_inputs`.
-  Lora(UnitSpec& unit, const std::string& module, const Part& weight, int64_t padded_inputs, bool splits_inputs,
-       const Tuning& tuning);
+  explicit Lora(const LinearParams::Adapter& params) : held_(params) {}
 
   void add_output(const Context& context, const Params& params, const Tensor& input, const Tensor& keys,
                   const Tensor& output) const;
@@ -32,10 +27,7 @@ class Lora {
   // The scaled product of [T,N] and [N,rank].
   Tensor thin(const Context& context, const Tensor& left, const Tensor& right, const Tensor& keys) const;
 
-  ParamId down_ = 0, up_ = 0;
-  double scale_, dropout_;
-  uint64_t key_;
-  int64_t first_input_;
+  LinearParams::Adapter held_;
 };
 
 }  // namespace longhaul::nn

@@ -1,23 +1,20 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <utility>
 
-#include "longhaul/config/tuning.hpp"
+#include "longhaul/arch/modules.hpp"
 #include "longhaul/nn/context.hpp"
 #include "longhaul/nn/param.hpp"
-#include "longhaul/plan/mesh.hpp"
 
 namespace longhaul::nn {
 
-// This tensor rank's rows of a [vocabulary, C] table. Where the table is frozen, an adapter may have rows of its own
-// for a few tokens, which take the place of the table's. The `params` of each call are those of unit().
+// This tensor rank's rows of a [vocabulary, C] table, with any rows that an adapter has in place of them.
 class TokenTable {
  public:
-  TokenTable(const TensorInfo& table, const Share& rows, Sharing sharing, const Tuning& tuning);
+  explicit TokenTable(TableParams params) : held_(std::move(params)) {}
 
-  const UnitSpec& unit() const { return unit_; }
-  const Share& rows() const { return rows_; }
+  const Share& rows() const { return held_.rows; }
+  bool trains(const Params& params) const { return params[held_.weight].grad.defined() || held_.adapter.has_value(); }
 
   // [rows().count,C]. It writes the adapter's rows over the frozen ones, which nothing reads otherwise.
   Tensor weights(const Params& params) const;
@@ -31,14 +28,7 @@ class TokenTable {
                             const Tensor& input) const;
 
  private:
-  // Consecutive tokens of the adapter, and where they start among this rank's rows of the table and of the adapter.
-  struct Stretch {
-    int64_t in_table = 0, in_adapter = 0, count = 0;
-  };
-
-  UnitSpec unit_;
-  Share rows_;
-  std::vector<Stretch> stretches_;
+  TableParams held_;
 };
 
 }  // namespace longhaul::nn

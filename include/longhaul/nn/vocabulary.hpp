@@ -1,8 +1,6 @@
 #pragma once
 
-#include <string>
-
-#include "longhaul/nn/layer.hpp"
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/nn/norm.hpp"
 #include "longhaul/nn/token_table.hpp"
 
@@ -11,14 +9,16 @@ namespace longhaul::nn {
 
 class Embedding {
  public:
-  Embedding(TokenTable table, const ModelConfig& model);
+  Embedding(EmbeddingSpec spec, const TableParams& table);
 
   Tensor forward(const Context& context, const Params& table) const;
   void backward(const Context& context, const Params& table, const Tensor& grad) const;
 
  private:
+  double scale(at::ScalarType type) const;
+
+  EmbeddingSpec spec_;
   TokenTable table_;
-  int64_t padding_token_;
 };
 
 // The last norm, the logits and the loss, forward and backward at once: a chunk of labelled tokens at a time, so that
@@ -27,7 +27,7 @@ class LossHead {
  public:
   enum Total : int64_t { kLoss, kCorrect, kTotals };
 
-  LossHead(UnitSpec& norm_unit, const std::string& norm_module, const ModelConfig& model, TokenTable table);
+  LossHead(const HeadSpec& spec, const NormParams& norm, const TableParams& table);
 
   // Adds to `totals` (float64, on one of the tensor ranks) and to the gradients, and returns the input's gradient.
   Tensor run(const Context& context, const Params& norm_params, const Params& table, const Tensor& input,
@@ -41,11 +41,14 @@ class LossHead {
   Tensor logits(const Context& context, const Params& norm_params, const Params& table, const Tensor& input) const;
 
  private:
+  // Normed, times the scale of the logits, and gathered.
+  Tensor scaled_input(const Context& context, const Params& norm_params, const Tensor& input) const;
   Tensor own_logits(const Context& context, const Tensor& weights, const Tensor& normed) const;
   Tensor summarize(const Context& context, const Tensor& logits, const Tensor& targets) const;
 
   Norm norm_;
   TokenTable table_;
+  double scale_, cap_;
 };
 
 }  // namespace longhaul::nn

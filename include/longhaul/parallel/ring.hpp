@@ -14,8 +14,9 @@ class Ring final : public nn::AttentionCore {
  public:
   Ring(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans);
 
-  at::Tensor forward(const kernels::Qkv& qkv, int64_t window, nn::AttentionSaved& saved) override;
-  kernels::Qkv backward(const at::Tensor& grad_out, int64_t window, const nn::AttentionSaved& saved) override;
+  at::Tensor forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& saved) override;
+  kernels::Qkv backward(const at::Tensor& grad_out, const nn::AttentionOptions& options,
+                        const nn::AttentionSaved& saved) override;
 
  private:
   kernels::Attended attend(const kernels::Qkv& qkv);

@@ -13,8 +13,9 @@ class Ulysses final : public nn::AttentionCore {
  public:
   Ulysses(comm::Group& group, std::unique_ptr<nn::AttentionCore> inner) : group_(group), inner_(std::move(inner)) {}
 
-  at::Tensor forward(const kernels::Qkv& qkv, int64_t window, nn::AttentionSaved& saved) override;
-  kernels::Qkv backward(const at::Tensor& grad_out, int64_t window, const nn::AttentionSaved& saved) override;
+  at::Tensor forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& saved) override;
+  kernels::Qkv backward(const at::Tensor& grad_out, const nn::AttentionOptions& options,
+                        const nn::AttentionSaved& saved) override;
 
  private:
   // Each is one all-to-all for all the tensors: [T/U,heads,D] to [T,heads/U,D], and back.

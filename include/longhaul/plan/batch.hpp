@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "longhaul/config/model_config.hpp"
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/config/run_config.hpp"
 #include "longhaul/plan/row.hpp"
 
@@ -26,9 +26,9 @@ std::optional<int64_t> rows_per_device(const RunConfig& run);
 BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t> first_global = {});
 
 // Floating-point operations of the forward and backward passes, without recomputation.
-double layer_flops(const ModelConfig& model, int64_t layer, const RowSize& size);
-double head_flops(const ModelConfig& model, const RowSize& size);
-double model_flops(const ModelConfig& model, const RowSize& size);
+double layer_flops(const ModelSpec& model, int64_t layer, const RowSize& size);
+double head_flops(const ModelSpec& model, const RowSize& size);
+double model_flops(const ModelSpec& model, const RowSize& size);
 
 // Deals rows to ranks, the costliest first, each to the least loaded. Returns each rank's indices into `costs`.
 std::vector<std::vector<int64_t>> deal_rows(const std::vector<double>& costs, int ranks);

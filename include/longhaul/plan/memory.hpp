@@ -4,22 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "longhaul/config/model_config.hpp"
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/config/run_config.hpp"
-#include "longhaul/config/tuning.hpp"
 #include "longhaul/plan/batch.hpp"
 #include "longhaul/plan/mesh.hpp"
 #include "longhaul/plan/pipeline.hpp"
 
 namespace longhaul {
 
-// What a layer keeps from its forward pass. The backward pass recomputes the rest, to the same bits.
-enum class Keep { input, attention, everything };
-
 // Everything that sizes a rank's work.
 struct Workload {
   RunConfig run;
-  ModelConfig model;
+  ModelSpec model;
   Mesh mesh;
   BatchSize batch;
   int64_t row_tokens = 0;  // of the longest row

@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "longhaul/config/model_config.hpp"
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/config/run_config.hpp"
 
 namespace longhaul {
@@ -30,16 +30,6 @@ struct Mesh {
 };
 
 // Refuses a layout that the ranks or the model do not allow.
-Mesh plan_mesh(const RunConfig& run, const ModelConfig& model, int ranks);
-
-// One rank's share of a dimension that `ranks` tensor ranks split.
-struct Share {
-  int64_t first = 0, count = 0;
-  int64_t padded = 0;  // the same on every rank
-};
-Share share_of(int64_t total, int rank, int ranks);
-
-// In heads. With fewer key/value heads than ranks, neighbouring ranks hold copies of one.
-Share kv_share_of(int64_t kv_heads, int rank, int ranks);
+Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks);
 
 }  // namespace longhaul

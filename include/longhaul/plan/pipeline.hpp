@@ -4,21 +4,12 @@
 #include <optional>
 #include <vector>
 
-#include "longhaul/config/model_config.hpp"
+#include "longhaul/arch/stage_params.hpp"
 
 namespace longhaul {
 
-// The layers [first, end) of one pipeline stage. The first stage also has the embedding, and the last the head.
-struct Stage {
-  int64_t first_layer = 0, end_layer = 0;
-  bool is_first = true, is_last = true;
-  double flops = 0;  // of one full row
-
-  int64_t layers() const { return end_layer - first_layer; }
-};
-
 // Balanced by cost on rows of `length` tokens. The last stage may be left with the head alone.
-std::vector<Stage> plan_stages(const ModelConfig& model, int stages, int64_t length);
+std::vector<Stage> plan_stages(const ModelSpec& model, int stages, int64_t length);
 
 // Each field names a micro-batch. The transfers of an action happen together, before its computation.
 struct Action {

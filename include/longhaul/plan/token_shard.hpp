@@ -18,6 +18,7 @@ constexpr int64_t kPaddingToken = -1;
 struct TokenShard {
   std::vector<int32_t> spans;  // each document's length, or with a ring its chunks' length; the same on all ranks
   std::vector<int64_t> tokens, positions;
+  std::vector<int32_t> document_lengths;  // one a token
   std::vector<int64_t> keys;  // for dropout: one a token, from its row's key and its place in the row; or none
 
   // Only the tokens that have a target. Targets are shifted before any split.

@@ -2,26 +2,22 @@
 
 #include <cstdint>
 
-#include "longhaul/config/model_config.hpp"
-#include "longhaul/config/tuning.hpp"
-#include "longhaul/plan/pipeline.hpp"
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/plan/row.hpp"
 
 namespace longhaul {
 
-// Parameters of a stage, before any tensor split.
+// Counts of the whole model's parameters.
 struct TrainedShare {
+  int64_t total = 0;  // that train, as do the adapters'
   int64_t adapters = 0;
-  int64_t in_layers = 0;  // of the model's own that train, as are the rest
-  int64_t embedding = 0, last_norm = 0, head = 0;
-  bool trains_head = false;  // also where that is counted as the embedding
-
-  int64_t total() const { return adapters + in_layers + embedding + last_norm + head; }
+  int64_t frozen_in_layers = 0;
+  bool trains_head = false;
 };
 
-TrainedShare trained_share(const ModelConfig& model, const Tuning& tuning, const Stage& stage);
+TrainedShare trained_share(const ModelSpec& model, const Tuning& tuning);
 
-// model_flops, less the weight gradients that are not computed. `whole` is the share of all layers as one stage.
-double tuned_flops(const ModelConfig& model, const TrainedShare& whole, const RowSize& size);
+// model_flops, less the weight gradients that are not computed.
+double tuned_flops(const ModelSpec& model, const TrainedShare& share, const RowSize& size);
 
 }  // namespace longhaul

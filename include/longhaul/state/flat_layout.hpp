@@ -20,7 +20,7 @@ struct Range {
 
 // A box of a Hugging Face tensor, and where it lies in a flat buffer.
 struct Piece {
-  const nn::Part* part = nullptr;
+  const Part* part = nullptr;
   Box box;
   int64_t offset = 0, row_stride = 0;
 
@@ -34,7 +34,7 @@ struct Piece {
 class FlatLayout {
  public:
   // It holds the parameters that train, or else those that don't. It may be empty.
-  FlatLayout(nn::UnitSpec spec, int shards, bool trained = true);
+  FlatLayout(UnitSpec spec, int shards, bool trained = true);
 
   int64_t size() const { return size_; }
   int64_t matrices_end() const { return matrices_end_; }
@@ -45,13 +45,13 @@ class FlatLayout {
 
   // Both list what lies `within` a range, with offsets from its start.
   std::vector<Piece> pieces(const Range& within) const;
-  std::vector<Range> ranges(const Range& within, const std::function<bool(const nn::Part&)>& wanted) const;
+  std::vector<Range> ranges(const Range& within, const std::function<bool(const Part&)>& wanted) const;
 
  private:
   // Calls `visit` with each part that overlaps `within`, its whole range, and its row length.
-  void for_each_part(const Range& within, const std::function<void(const nn::Part&, Range, int64_t)>& visit) const;
+  void for_each_part(const Range& within, const std::function<void(const Part&, Range, int64_t)>& visit) const;
 
-  nn::UnitSpec spec_;
+  UnitSpec spec_;
   std::vector<Range> params_;  // empty for those not held
   int shards_;
   int64_t size_ = 0, matrices_end_ = 0;

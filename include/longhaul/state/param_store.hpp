@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "longhaul/comm/group.hpp"
@@ -11,7 +11,7 @@ namespace longhaul::state {
 
 struct StoreGroups {
   comm::Group* shards = nullptr;                          // the data and sequence ranks
-  std::array<comm::Group*, nn::kSharingKinds> sharers{};  // by nn::Sharing; null for nobody
+  std::vector<std::pair<Sharing, comm::Group*>> sharers;  // the holders of each kind of shared part
   comm::Group* gathers = nullptr;  // the same ranks as `shards`, if weights are to travel apart from gradients
 };
 
@@ -24,7 +24,7 @@ enum class Use { weights, gradients, both };
 // then for each unit, change own_weights and publish. From stage 2, all shard ranks make the same uses.
 class ParamStore {
  public:
-  ParamStore(const std::vector<nn::UnitSpec>& specs, const StoreGroups& groups, int64_t zero_stage,
+  ParamStore(const std::vector<UnitSpec>& specs, const StoreGroups& groups, int64_t zero_stage,
              const at::TensorOptions& options);
 
   void zero_gradients();
@@ -63,7 +63,7 @@ class ParamStore {
 
   // What this rank alone answers for: the parts of its shard of which it is the first holder.
   Range shard_range(size_t unit) const { return layout(unit).shard(groups_.shards->rank()); }
-  bool answers_for(const nn::Part& part) const;
+  bool answers_for(const Part& part) const;
 
   // What this rank writes to a checkpoint: its shard. At stage 0 every rank reads every file, so only a few write.
   Range saved_range(size_t unit) const;
@@ -92,7 +92,7 @@ class ParamStore {
 
   void gather(Weights& weights);
   void finish_reduction();
-  void sum_shared_gradients(nn::Sharing sharing);
+  void sum_shared_gradients(Sharing sharing, comm::Group& holders);
 
   StoreGroups groups_;
   int64_t stage_;

@@ -1,24 +1,19 @@
 #pragma once
 
-#include <functional>
+#include <array>
 #include <vector>
 
 #include "longhaul/state/adamw.hpp"
 #include "longhaul/store/saver.hpp"
+#include "longhaul/weights/source.hpp"
 
 namespace longhaul::state {
 
-// Where a run's values come from: a model, a checkpoint or a random generator.
-struct Source {
-  bool has_moments = false;
-  std::function<void(const nn::Part&, store::Slot, const Box&, float* out)> read;  // box.size() contiguous floats
-};
-
 // Reads just what this rank updates. It does not communicate: publish every unit afterwards.
-void load_state(const Source& source, const ParamStore& store, const AdamW& optimizer);
+void load_state(const weights::Source& source, const ParamStore& store, const AdamW& optimizer);
 
 // The same for the frozen weights. Returns this rank's term of their store::WeightsDigest.
-uint64_t load_frozen(const Source& source, const ParamStore& store);
+uint64_t load_frozen(const weights::Source& source, const ParamStore& store);
 
 // This rank's share of a checkpoint, in the coordinates of the whole model.
 class SavedShare {

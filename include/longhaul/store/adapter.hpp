@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "longhaul/config/tuning.hpp"
+#include "longhaul/arch/tuning.hpp"
 #include "longhaul/io/model_weights.hpp"
 
 // LoRA adapters as PEFT stores them.

@@ -45,6 +45,8 @@ struct ModelSource {
   std::vector<int32_t> stop_tokens;
   std::string chat_template;  // the one trained with; empty to keep the directory's
   std::string compute_dtype;  // in which the run computed at this step; empty where that was not recorded
+  // For the start of a tensor's name, how the model's files spell it, where that differs.
+  std::map<std::string, std::string> spellings;
 };
 
 // The weights that a run does not train, and so does not store.
@@ -52,6 +54,7 @@ struct FrozenBase {
   std::string model;                // as the key gave it, a path made absolute
   std::string digest;               // of its tensors
   std::vector<TensorInfo> tensors;  // those that are frozen; none where all train
+  std::vector<std::string> copied;  // tensors that only its files have, such as a tower's; by their names there
 };
 
 struct Manifest {

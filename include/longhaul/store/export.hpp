@@ -8,21 +8,22 @@
 #include "longhaul/cluster/communicator.hpp"
 #include "longhaul/store/adapter.hpp"
 #include "longhaul/store/checkpoint.hpp"
+#include "longhaul/store/untrained.hpp"
 
 namespace longhaul::store {
 
 // Writes the model directory that transformers loads, a few megabytes at a time. It appears whole or not at all, in a
 // parent that exists. Another model at `to` is moved aside. `dtype` replaces the base model's type.
 //
-// `frozen` reads the weights that the checkpoint does not hold, which are refused unless they have its digest. With it,
-// adapters are merged in; without it, a LoRA checkpoint gives the adapter directory that PEFT loads.
+// `untrained` has the tensors that the checkpoint lacks; the frozen ones are refused unless they have its digest. With
+// it, adapters are merged in; without it, a LoRA checkpoint gives the adapter directory that PEFT loads.
 void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to, int64_t max_shard_size,
-                  const std::optional<std::string>& dtype, const ReadTensor& frozen = nullptr);
+                  const std::optional<std::string>& dtype, const Untrained& untrained = {});
 
 // The same, collectively, with the files dealt among the ranks. A stop request does not interrupt it.
 // A failure is a cluster::Agreed.
 void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to, int64_t max_shard_size,
-                  const cluster::Communicator& ranks, const ReadTensor& frozen = nullptr);
+                  const cluster::Communicator& ranks, const Untrained& untrained = {});
 
 // Refuses frozen weights other than those that the run was trained on.
 void check_frozen_digest(const FrozenBase& base, const std::string& digest);

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "longhaul/nn/layer.hpp"
+#include "longhaul/kernels/device.hpp"
+#include "longhaul/nn/tape.hpp"
 
 namespace longhaul::train {
 
@@ -12,12 +13,12 @@ class ActivationStack {
  public:
   ActivationStack(const kernels::Device& device, bool offload) : device_(device), offload_(offload) {}
 
-  void push(nn::Saved saved);
-  nn::Saved pop();
+  void push(nn::Tapes saved);
+  nn::Tapes pop();
 
  private:
   struct Entry {
-    nn::Saved saved;
+    nn::Tapes saved;
     bool on_host = false;
     std::vector<kernels::Pending> copies;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "longhaul/comm/group.hpp"
@@ -10,18 +11,17 @@ namespace longhaul::train {
 
 // The groups that the mesh carves from the world. Making them is collective.
 struct Groups {
-  Groups(const Mesh& mesh, const ModelConfig& model, int64_t zero_stage, const cluster::Communicator& ranks,
+  Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, const cluster::Communicator& ranks,
          comm::Transport& transport);
 
-  state::StoreGroups for_store() const {
-    return {shards.get(), {nullptr, tensor.get(), kv_head.get(), pipeline_ends.get()}, gathers.get()};
-  }
+  state::StoreGroups for_store() const;
 
   std::unique_ptr<comm::Group> pipeline, shards, ring, ulysses, tensor;
   // Under ZeRO-3, the shard ranks again. NCCL starts collectives in the order of the calls, so a gather that queued
   // behind a layer's reduction would hold up every other group until that had ended.
   std::unique_ptr<comm::Group> gathers;
-  std::unique_ptr<comm::Group> kv_head;        // tensor ranks with copies of the same key/value head
+  // Tensor ranks with copies of the same key/value head, by their number. Layers may differ in it.
+  std::map<int, std::unique_ptr<comm::Group>> kv_heads;
   std::unique_ptr<comm::Group> pipeline_ends;  // the first and last stage, if tied; other stages are alone
 };
 

@@ -6,8 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "longhaul/model/decoder.hpp"
+#include "longhaul/nn/decoder.hpp"
 #include "longhaul/parallel/tensor_split.hpp"
+#include "longhaul/plan/memory.hpp"
 #include "longhaul/train/activation_stack.hpp"
 #include "longhaul/train/groups.hpp"
 #include "longhaul/train/timers.hpp"
@@ -24,7 +25,7 @@ struct MicroBatches {
 // Carries out a schedule on this rank's stage of the model, adding to the store's gradients.
 class StageRunner {
  public:
-  StageRunner(const Workload& work, std::vector<Keep> keep, const model::Decoder& decoder, state::ParamStore& store,
+  StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder, state::ParamStore& store,
               const Groups& groups, const kernels::Device& device, Timers& timers);
 
   void run(const std::vector<Action>& schedule, const MicroBatches& batches);
@@ -37,7 +38,9 @@ class StageRunner {
     nn::MicroBatch batch;
     std::unique_ptr<nn::AttentionCore> attention;
     ActivationStack saved;
-    at::Tensor hidden;  // between this stage and its neighbours: its input, its output, then their gradients
+    at::Tensor hidden;    // between this stage and its neighbours: its input, its output, then their gradients
+    at::Tensor embedded;  // kept where the layers' own inputs are made of it
+    nn::Carried carried;
   };
 
   void start(int64_t index, const TokenShard& shard);
@@ -45,11 +48,11 @@ class StageRunner {
   void forward(InFlight& micro, size_t first_kept_layer);
   void run_head(InFlight& micro, const at::Tensor& totals, bool is_last);
   void backward(InFlight& micro, bool is_last);
-  nn::Context context_of(const InFlight& micro, std::optional<size_t> layer = std::nullopt) const;
+  nn::Context context_of(InFlight& micro, std::optional<size_t> layer = std::nullopt) const;
 
   const Workload& work_;
   std::vector<Keep> keep_;
-  const model::Decoder& decoder_;
+  const nn::Decoder& decoder_;
   state::ParamStore& store_;
   const Groups& groups_;
   const kernels::Device& device_;

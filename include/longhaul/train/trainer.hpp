@@ -40,7 +40,7 @@ class Trainer {
           comm::Transport& transport);
 
   // Failures, and a request to stop, are thrown as cluster::Agreed. Returns the frozen weights' digest.
-  std::string load(const state::Source& trained, const state::Source& frozen);
+  std::string load(const weights::Source& trained, const weights::Source& frozen);
 
   // Nothing if it was given up. This is the one time in a step that the host waits for the device.
   // A result that is not finite is computed once more without the kernels' shortcuts, if any rank took one.
@@ -74,7 +74,7 @@ class Trainer {
   Groups groups_;
   StagePlan plan_;
   TrainedShare trained_;
-  model::Decoder decoder_;
+  nn::Decoder decoder_;
   state::ParamStore store_;
   state::AdamW optimizer_;
   state::SavedShare share_;

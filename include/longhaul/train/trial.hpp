@@ -9,14 +9,14 @@
 // Short trainings of a tiny model on made-up rows, to show that a layout or a back end changes nothing.
 namespace longhaul::train {
 
-// It has every feature of the supported families, and sizes that divide unevenly.
-ModelConfig trial_model();
+// It has biases, norms of heads, windows, and sizes that divide unevenly. `changes` is a JSON patch to its config.
+ModelSpec trial_model(const std::string& changes = "{}");
 
 // Five rows a step, and an optimizer whose update stays close to linear in the gradient.
 RunConfig trial_config();
 
 // Packed rows with documents of awkward lengths, sparse labels and weights.
-std::vector<Row> trial_rows(const ModelConfig& model, int64_t count, int64_t step);
+std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step);
 
 struct Trial {
   struct Values {
@@ -31,7 +31,7 @@ struct Trial {
 };
 
 // Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps.
-Trial run_trial(const RunConfig& run, const ModelConfig& model, int steps, const cluster::Communicator& ranks,
+Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX);
 
 // The worst relative difference from a trial on one rank: in any loss, a gradient norm, or a tensor's weights or

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "longhaul/arch/block_spec.hpp"
+#include "longhaul/config/run_config.hpp"
+
+namespace longhaul {
+
+// Rotary positions, reduced to what every variant comes down to. With n frequencies, channel i of a head turns with
+// channel i + n, and the channels from 2n on do not turn.
+struct RopeSpec {
+  std::vector<float> frequencies;  // radians a position
+  float amplitude = 1;             // multiplies cos and sin
+
+  // LongRoPE: a document of more than original_length tokens takes these frequencies instead.
+  std::vector<float> long_frequencies;
+  // A query is multiplied by 1 + query_growth * ln(1 + floor(its position / original_length)).
+  double query_growth = 0;
+  int64_t original_length = 0;
+};
+
+struct EmbeddingSpec {
+  TableSpec table;
+  double scale = 1;
+  bool rounds_scale = false;   // to the compute type, before multiplying
+  int64_t padding_token = -1;  // looking it up gives the table no gradient, as in transformers; -1 for none
+};
+
+// A small input for each layer, from each token: (its slice of the token's row + norm(its slice of the projected
+// embedding / sqrt(hidden_size))) / sqrt(2). A slice has norm.size values.
+struct LayerInputsSpec {
+  EmbeddingSpec embedding;
+  LinearSpec projection;
+  NormSpec norm;
+};
+
+struct HeadSpec {
+  NormSpec norm;
+  TableSpec table;   // unused where the embeddings are tied
+  double scale = 1;  // of the logits
+  double cap = 0;    // then they become cap * tanh(logit / cap); 0 for none
+};
+
+// What a model's files hold besides the tensors that it computes with, by the start of their names.
+struct StoredForm {
+  // The files may spell the start of a name otherwise than transformers does once they are loaded.
+  struct Spelling {
+    std::string loaded, stored;
+  };
+
+  std::vector<Spelling> spellings;
+  std::vector<std::string> copied;  // these reach the export untouched
+  std::string layers;               // followed by a layer's number
+  bool has_tower = false;
+
+  const Spelling* spelling_of(const std::string& stored_name) const;  // null if it is spelled as it is loaded
+  std::string loaded_name(const std::string& stored_name) const;
+  bool is_copied(const std::string& name) const;
+  static bool is_derived(const std::string& name);  // from the config, so that its stored copy is not needed
+};
+
+// A model's whole structure. Everything else derives from it.
+struct ModelSpec {
+  std::string family;
+  int64_t vocab_size = 0, hidden_size = 0, max_positions = 0;
+  EmbeddingSpec embedding;
+  std::optional<LayerInputsSpec> layer_inputs;
+  std::vector<RopeSpec> ropes;
+  std::vector<BlockSpec> blocks;
+  HeadSpec head;
+  bool tied_embeddings = false;
+  StoredForm stored;
+
+  double initializer_range = 0;
+  std::string dtype;  // as config.json states it; float32 where it does not
+  std::string json;   // config.json, with the run's rope_scaling
+
+  void add_block(BlockSpec block);
+
+  int64_t layers() const { return std::ssize(blocks); }
+  int64_t parameters() const;
+  const TableSpec& head_table() const { return tied_embeddings ? embedding.table : head.table; }
+  SplitLimits split_limits() const;
+
+  // Whether a pipeline stage may begin with this layer: not between a layer that lends keys and one that borrows them.
+  std::vector<bool> stage_starts() const;
+
+  // One line that differs between any two configs whose mathematics differ.
+  std::string signature() const;
+
+  // A few matrices, whose values tell this model's weights from another's.
+  std::vector<TensorInfo> telling_tensors() const;
+};
+
+// From the text of config.json, which `where` names. Refuses, by name, whatever would make transformers compute
+// something else than longhaul does.
+ModelSpec describe_model(const std::string& config, const std::string& where);
+
+// The model as the run trains it.
+ModelSpec load_model_spec(const std::filesystem::path& directory, const RunConfig& run);
+
+constexpr int64_t kLongestDefaultRow = 8192;  // only a key, or a single longer sample, makes a row longer
+
+// The key max_length, resolved.
+int64_t max_length_of(const RunConfig& run, const ModelSpec& model);
+
+}  // namespace longhaul

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "longhaul/arch/params.hpp"
+#include "longhaul/arch/tuning.hpp"
+
+// The modules that hold parameters. A `...Spec` is what a family says of one, and a `...Params` is where one rank's
+// share of it lies in its unit.
+namespace longhaul {
+
+// torch.nn.Linear.
+struct LinearSpec {
+  std::string module;
+  int64_t outputs = 0, inputs = 0;
+  bool bias = false;
+
+  TensorInfo weight() const { return {module + ".weight", {outputs, inputs}}; }
+};
+
+// RMSNorm.
+struct NormSpec {
+  std::string module;
+  int64_t size = 0;
+  double epsilon = 0;
+  double weight_offset = 0;  // added to the stored weight: 1 in Gemma 3
+};
+
+// torch.nn.Embedding, or the head: one row a token.
+struct TableSpec {
+  std::string module;
+  int64_t rows = 0, columns = 0;
+
+  TensorInfo weight() const { return {module + ".weight", {rows, columns}}; }
+};
+
+// Consecutive outputs of one kind, such as the keys, and this rank's share of them.
+struct OutputGroup {
+  int64_t size = 0;
+  Share share;
+  Sharing sharing;
+};
+
+// Projections of one input, side by side.
+struct LinearParams {
+  // Neighbouring projections take one GEMM, unless only some of them train.
+  struct Product {
+    int64_t first_output = 0, outputs = 0;
+    ParamId weight = 0;
+    std::optional<ParamId> bias;
+  };
+
+  // Where the tensor ranks split a projection by its outputs they split the up matrix and share the down matrix, and
+  // the other way round, so an adapter needs no communication of its own.
+  struct Adapter {
+    int64_t first_output = 0, outputs = 0;
+    ParamId down = 0, up = 0;
+    double scale = 0, dropout = 0;
+    uint64_t dropout_key = 0;
+    int64_t first_input = 0;  // of this rank's, among all the module's
+  };
+
+  std::vector<Product> products;
+  std::vector<Adapter> adapters;
+  int64_t inputs = 0, outputs = 0;  // on this rank, with padding
+  bool is_partial = false;          // the ranks' results must be summed, and only the first adds the bias
+};
+
+struct NormParams {
+  ParamId weight = 0;
+  double epsilon = 0, weight_offset = 0;
+};
+
+// Where the table is frozen, an adapter may have rows of its own for a few tokens, in place of the table's.
+struct TableParams {
+  // Consecutive tokens of the adapter, and where they start among this rank's rows of the table and of the adapter.
+  struct Stretch {
+    int64_t in_table = 0, in_adapter = 0, count = 0;
+  };
+
+  ParamId weight = 0;
+  std::optional<ParamId> adapter;
+  Share rows;
+  std::vector<Stretch> stretches;
+};
+
+// Adds modules to a unit, with the adapters that the tuning gives them.
+class UnitBuilder {
+ public:
+  UnitBuilder(UnitSpec& unit, TensorRank tensor, const Tuning& tuning)
+      : unit_(unit), tensor_(tensor), tuning_(tuning) {}
+
+  TensorRank tensor() const { return tensor_; }
+  Share own_share(int64_t total) const { return share_of(total, tensor_.rank, tensor_.size); }
+
+  // Enters a tensor-parallel region. The groups cover the linears' outputs in order; a fused linear has several.
+  LinearParams split_outputs(const std::vector<LinearSpec>& linears, const std::vector<OutputGroup>& groups);
+
+  // Leaves one.
+  LinearParams split_inputs(const LinearSpec& linear, const Share& columns);
+
+  // Every tensor rank holds these whole.
+  LinearParams whole(const LinearSpec& linear);
+  NormParams norm(const NormSpec& norm);
+  std::optional<NormParams> norm(const std::optional<NormSpec>& spec);
+  ParamId scalar_buffer(const std::string& name);
+
+  // Split by its rows.
+  TableParams table(const TableSpec& table, Sharing sharing = {});
+
+ private:
+  ParamId add(std::vector<Part> parts, int64_t padded_columns = 1);
+  ParamId shared_vector(const std::string& name, int64_t size, TensorRole role, Init init);
+
+  // `weight` is this rank's parts of the linear's.
+  void adapt(const LinearSpec& linear, const std::vector<Part>& weight, int64_t first_output, LinearParams& params);
+
+  UnitSpec& unit_;
+  TensorRank tensor_;
+  const Tuning& tuning_;
+};
+
+}  // namespace longhaul

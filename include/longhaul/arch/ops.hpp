@@ -1,0 +1,109 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "longhaul/arch/cost.hpp"
+#include "longhaul/arch/modules.hpp"
+
+// The kinds of op. Each declares here, once, its parameters, its cost, what a layout must divide, and those of its
+// settings in which it differs from Llama's. nn/ has an Op for each.
+namespace longhaul {
+
+// How the block runs an op.
+struct OpTraits {
+  bool is_split = true;  // it takes all tokens and gives a partial sum; else each tensor rank takes its own tokens
+  bool replays = false;  // its backward pass needs its forward pass run again, unless everything was kept
+};
+
+enum class Activation { silu, gelu };  // GELU by its tanh formula
+
+struct AttentionSpec {
+  enum class Keys {
+    projected,    // the inputs give [queries | keys | values]
+    also_values,  // [queries | keys]; the values start as the keys do
+    borrowed      // [queries]; keys and values are an earlier layer's
+  };
+
+  struct Params {
+    LinearParams inputs, output;
+    std::optional<NormParams> q_norm, k_norm;
+    int64_t heads = 0, kv_heads = 0;  // of this rank
+  };
+
+  static constexpr OpTraits kTraits{.replays = true};
+
+  int64_t heads = 0, kv_heads = 0, head_size = 0;
+  std::vector<LinearSpec> inputs;
+  LinearSpec output;
+  Keys keys = Keys::projected;
+  std::optional<size_t> shared_keys;       // names the keys and values that this layer lends, or borrows
+  std::optional<NormSpec> q_norm, k_norm;  // of each head, before RoPE
+  std::optional<double> value_epsilon;     // with it, each head of values gets an RMSNorm without a weight
+  size_t rope = 0;                         // among the model's
+  std::optional<double> scale;             // of the scores, if not one over the root of head_size
+  int64_t window = 0;                      // 0 for full attention
+
+  bool lends_keys() const { return shared_keys && keys != Keys::borrowed; }
+
+  Params declare(UnitBuilder& unit) const;
+  Cost cost(const Extent& extent) const;
+  double mixing_flops(double tokens, double squared_lengths) const;
+  void limit(SplitLimits& limits) const;
+  std::string settings() const;
+};
+
+// down(activation(gate) * up).
+struct MlpSpec {
+  struct Params {
+    LinearParams inputs, output;
+  };
+
+  static constexpr OpTraits kTraits{};
+
+  std::vector<LinearSpec> inputs;  // they give [gate | up]
+  LinearSpec output;
+  Activation activation = Activation::silu;
+
+  Params declare(UnitBuilder& unit) const;
+  Cost cost(const Extent& extent) const;
+  static double mixing_flops(double /*tokens*/, double /*squared_lengths*/) { return 0; }
+  void limit(SplitLimits& limits) const;
+  std::string settings() const;
+};
+
+// output(activation(gate) * this layer's own input); see LayerInputsSpec.
+struct LayerInputGateSpec {
+  struct Params {
+    LinearParams gate, output;
+  };
+
+  static constexpr OpTraits kTraits{.is_split = false};
+
+  LinearSpec gate, output;
+  Activation activation = Activation::gelu;
+  int64_t layer = 0;
+
+  Params declare(UnitBuilder& unit) const;
+  Cost cost(const Extent& extent) const;
+  static double mixing_flops(double /*tokens*/, double /*squared_lengths*/) { return 0; }
+  static void limit(SplitLimits& /*limits*/) {}
+  std::string settings() const;
+};
+
+template <class... Specs>
+struct OpKinds {
+  using Spec = std::variant<Specs...>;
+  using Params = std::variant<typename Specs::Params...>;
+};
+using Ops = OpKinds<AttentionSpec, MlpSpec, LayerInputGateSpec>;
+using OpSpec = Ops::Spec;
+using OpParams = Ops::Params;
+
+inline OpTraits traits_of(const OpSpec& op) {
+  return std::visit([](const auto& kind) { return kind.kTraits; }, op);
+}
+
+}  // namespace longhaul

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "longhaul/base/box.hpp"
+
+// The parameters that one rank holds. Loading, sharding, clipping, saving and the memory estimate derive from these.
+namespace longhaul {
+
+// Which tensor rank the parameters are declared for.
+struct TensorRank {
+  int rank = 0, size = 1;
+};
+
+// One rank's share of a dimension that the tensor ranks split.
+struct Share {
+  int64_t first = 0, count = 0;
+  int64_t padded = 0;  // the same on every rank
+};
+Share share_of(int64_t total, int rank, int ranks);
+
+// In heads. With fewer key/value heads than ranks, neighbouring ranks hold copies of one.
+Share kv_share_of(int64_t kv_heads, int rank, int ranks);
+
+// Besides the data and sequence ranks, who else holds the same values. Each holder's gradient is partial.
+struct Sharing {
+  enum Holders { nobody, tensor_ranks, kv_head_ranks, pipeline_ends };
+
+  Holders holders = nobody;
+  int copies = 0;  // for kv_head_ranks: how many neighbouring tensor ranks hold the head
+
+  bool operator==(const Sharing&) const = default;
+};
+
+enum class TensorRole { linear, bias, norm, table, adapter, buffer };  // a buffer never trains
+
+enum class Init { normal, zeros, ones, uniform };  // uniform: within one over the root of the inputs, as PEFT's
+
+// This rank's box of one Hugging Face tensor.
+struct Part {
+  TensorInfo tensor;
+  TensorRole role = TensorRole::linear;
+  Box box;
+  int64_t padded_rows = 0;
+  Sharing sharing;
+  Init init = Init::normal;
+};
+
+// A matrix or vector that layers compute with: parts stacked by rows, so that Q, K and V take one GEMM.
+// Zeros pad each part to the same size on every tensor rank.
+struct ParamSpec {
+  std::vector<Part> parts;
+  int64_t padded_columns = 1;
+  bool trains = true;
+
+  TensorRole role() const { return parts.front().role; }
+  bool is_vector() const { return parts.front().tensor.shape.size() == 1; }
+  int64_t padded_rows() const;
+  int64_t size() const { return padded_rows() * padded_columns; }
+  std::vector<int64_t> shape() const;
+};
+
+using ParamId = size_t;
+
+// Parameters that are gathered, used and released together.
+struct UnitSpec {
+  std::vector<ParamSpec> params;
+};
+
+}  // namespace longhaul

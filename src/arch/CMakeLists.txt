@@ -1,0 +1,1 @@
+longhaul_layer(arch USES config LINKS nlohmann_json::nlohmann_json)

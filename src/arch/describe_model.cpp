@@ -1,0 +1,186 @@
+// From config.json to its family's description, with nothing that matters left unread.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "longhaul/arch/model_spec.hpp"
+#include "longhaul/base/error.hpp"
+
+#include "arch/families/family.hpp"
+#include "arch/rope_config.hpp"
+
+namespace longhaul {
+namespace {
+
+using families::Family;
+
+const Family& family_named(const std::string& type) {
+  return *std::ranges::find(families::table(), type, &Family::type);
+}
+
+const Family& family_of(const Fields& config) {
+  std::vector<std::string> types;
+  for (const Family& family : families::table()) types.push_back(family.type);
+  const std::string type = config.word("model_type");
+  if (std::ranges::count(types, type) == 0) config.reject("model_type", str("only ", join(types), " are supported"));
+  const Family& family = family_named(type);
+  if (config.has("architectures") && config.raw("architectures") != Json::array({family.architecture})) {
+    config.reject("architectures", str("only ", family.architecture, " is supported"));
+  }
+  return family;
+}
+
+const Family& text_family_of(const Fields& config, const Family::Towers& towers) {
+  if (!config.has("text_config") || !config.raw("text_config").is_object()) {
+    config.reject("text_config", "it must be a mapping");
+  }
+  const Fields text(config.raw("text_config"), config.where() + ", text_config");
+  const std::string type = text.word("model_type", towers.text_types.front());
+  if (std::ranges::count(towers.text_types, type) == 0) {
+    text.reject("model_type", str("it must be ", join(towers.text_types, " or ")));
+  }
+  return family_named(type);
+}
+
+// Fields with which models change the mathematics, each with the value that changes nothing.
+const std::map<std::string, Json>& neutral_values() {
+  static const std::map<std::string, Json> values = Json::parse(R"({
+      "attention_dropout": 0, "resid_pdrop": 0, "embd_pdrop": 0,
+      "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
+      "embedding_multiplier": 1, "residual_multiplier": 1, "logits_scaling": 1, "logit_scale": 1,
+      "rope_interleaved": false, "alibi": false, "use_qk_norm": false, "use_bidirectional_attention": false,
+      "is_causal": true, "quantization_config": null, "attn_logit_softcapping": null, "final_logit_softcapping": null,
+      "attention_multiplier": null, "query_pre_attn_scalar": null, "clip_qkv": null, "no_rope_layers": null,
+      "attention_chunk_size": null, "dual_chunk_attention_config": null})");
+  return values;
+}
+
+// What concerns saving, generating or another program, and whatever is switched off.
+bool is_harmless(const std::string& name, const Json& value) {
+  static const std::set<std::string> names{"architectures",
+                                           "attn_implementation",
+                                           "auto_map",
+                                           "cache_implementation",
+                                           "chunk_size_feed_forward",
+                                           "dtype",
+                                           "id2label",
+                                           "label2id",
+                                           "model_name",
+                                           "model_type",
+                                           "output_attentions",
+                                           "output_hidden_states",
+                                           "pretraining_tp",
+                                           "problem_type",
+                                           "return_dict",
+                                           "tokenizer_class",
+                                           "torch_dtype",
+                                           "transformers.js_config",
+                                           "use_cache",
+                                           "do_sample",
+                                           "length_penalty",
+                                           "max_length",
+                                           "num_beam_groups",
+                                           "num_beams",
+                                           "num_return_sequences",
+                                           "repetition_penalty",
+                                           "temperature",
+                                           "top_k",
+                                           "top_p",
+                                           "typical_p",
+                                           "tie_word_embeddings"};
+  return value.empty() || value == false || value == 0 || value == "" || names.contains(name) ||
+         name.starts_with('_') || name.starts_with("unsloth") || name.ends_with("_version") ||
+         name.ends_with("_token_id");
+}
+
+void refuse_unread(const Fields& config, const std::optional<std::vector<std::string>>& harmless) {
+  for (const std::string& name : config.unread()) {
+    if (harmless && std::ranges::count(*harmless, name) > 0) continue;
+    const Json& value = config.raw(name);
+    if (name == "auto_map" && value.contains("AutoModelForCausalLM")) {
+      config.reject(name, "a model's own Python code cannot be run; remove it if the model is a plain one");
+    }
+    if (const auto neutral = neutral_values().find(name); neutral != neutral_values().end()) {
+      if (value == neutral->second) continue;
+      config.reject(name, neutral->second.is_null() ? "that is not supported"
+                                                    : str("only ", neutral->second.dump(), " is supported"));
+    }
+    if (!harmless || is_harmless(name, value)) continue;
+    config.reject(name, "this model_type has no such field; remove it if it changes nothing");
+  }
+}
+
+// Null, too, stands for the default, but where it has a meaning of its own.
+Json with_defaults(Json config, const Json& defaults) {
+  for (const auto& [name, value] : defaults.items()) {
+    const bool takes_null = name == "num_key_value_heads" || name == "sliding_window" || name == "pad_token_id";
+    if (!config.contains(name) || (config[name].is_null() && !takes_null)) config[name] = value;
+  }
+  return config;
+}
+
+// Changes the positions of the layers that see the whole document.
+void apply_rope_scaling(Json& text, const Json& defaults, const std::string& where, const RunConfig& run) {
+  const Json full = with_defaults(text, defaults);
+  const int64_t max_positions = Fields(full, where).whole("max_position_embeddings", 1);
+  const bool by_layer = full.contains("rope_parameters") && full["rope_parameters"].contains(kFullLayers);
+  if (full.contains("rope_parameters")) text["rope_parameters"] = full["rope_parameters"];
+  if (!text.contains("rope_parameters") && full.contains("rope_theta")) text["rope_theta"] = full["rope_theta"];
+  if (by_layer) {
+    text["rope_parameters"] = rope_section(Fields(full, where), kFullLayers, full.value("rope_theta", 1e6));
+    text.erase("rope_scaling");
+  }
+  override_rope(text, where, run, max_positions);
+  if (!by_layer) return;
+  Json sections = full["rope_parameters"];
+  sections[kFullLayers] = text["rope_parameters"];
+  text["rope_parameters"] = sections;
+}
+
+ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
+  const Fields outer(json, file);
+  const Family& family = family_of(outer);
+  const Family& text_family = family.towers ? text_family_of(outer, *family.towers) : family;
+  const Json defaults = Json::parse(text_family.defaults);
+  Json& stated = family.towers ? json["text_config"] : json;
+  std::string where = family.towers ? file + ", text_config" : file;
+  if (!run.rope_scaling.empty()) {
+    apply_rope_scaling(stated, defaults, where, run);
+    where += " with the key rope_scaling";
+  }
+
+  Json text = with_defaults(stated, defaults);
+  if (family.towers) {
+    for (const std::string& name : family.towers->unused_fields) text.erase(name);
+    if (outer.has("tie_word_embeddings")) text["tie_word_embeddings"] = outer.flag("tie_word_embeddings", false);
+    refuse_unread(outer, std::nullopt);  // the rest describes the towers
+  }
+  const Fields config(text, where);
+  families::Builder build(config, families::root_name(family.towers.has_value()));
+  text_family.describe(build);
+  refuse_unread(config, text_family.harmless);
+
+  ModelSpec model = std::move(build.model);
+  if (family.towers) families::add_towers(*family.towers, model.stored);
+  model.family = family.type;
+  model.dtype = outer.word("dtype", outer.word("torch_dtype", config.word("dtype", "float32")));
+  model.json = json.dump(2);
+  return model;
+}
+
+}  // namespace
+
+ModelSpec describe_model(const std::string& config, const std::string& where) {
+  Json json = json_or_null_from(config);
+  if (!json.is_object()) refuse(where, " is not a JSON object");
+  return describe(std::move(json), where, RunConfig());
+}
+
+ModelSpec load_model_spec(const std::filesystem::path& directory, const RunConfig& run) {
+  const std::string file = directory / "config.json";
+  ModelSpec model = describe(read_json_object(file), file, run);
+  if (unties_embeddings(tuning_of(run, model), model)) model.tied_embeddings = false;
+  return model;
+}
+
+}  // namespace longhaul

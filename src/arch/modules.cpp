@@ -1,0 +1,169 @@
+#include "longhaul/arch/modules.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "longhaul/base/hash.hpp"
+
+namespace longhaul {
+namespace {
+
+constexpr Sharing kEveryTensorRank{Sharing::tensor_ranks};
+
+std::vector<Part> bias_parts(const LinearSpec& linear, std::vector<Part> parts) {
+  for (Part& part : parts) {
+    part.tensor = {linear.module + ".bias", {linear.outputs}};
+    part.role = TensorRole::bias;
+    part.box.columns = 1;
+    part.init = Init::zeros;
+  }
+  return parts;
+}
+
+}  // namespace
+
+ParamId UnitBuilder::add(std::vector<Part> parts, int64_t padded_columns) {
+  const bool trains = tuning_.trains(parts.front());
+  unit_.params.push_back({.parts = std::move(parts), .padded_columns = padded_columns, .trains = trains});
+  return unit_.params.size() - 1;
+}
+
+ParamId UnitBuilder::shared_vector(const std::string& name, int64_t size, TensorRole role, Init init) {
+  return add({{.tensor = {name, {size}},
+               .role = role,
+               .box = {0, size, 0, 1},
+               .padded_rows = size,
+               .sharing = kEveryTensorRank,
+               .init = init}});
+}
+
+void UnitBuilder::adapt(const LinearSpec& linear, const std::vector<Part>& weight, int64_t first_output,
+                        LinearParams& params) {
+  if (!tuning_.adapts(linear.module)) return;
+  const int64_t rank = tuning_.rank;
+  const Box& inputs = weight.front().box;
+  const Part down{.tensor = {linear.module + std::string(kLoraDown), {rank, linear.inputs}},
+                  .role = TensorRole::adapter,
+                  .box = {0, rank, inputs.column, inputs.columns},
+                  .padded_rows = rank,
+                  .sharing = params.is_partial ? Sharing{} : kEveryTensorRank,
+                  .init = Init::uniform};
+  std::vector<Part> up;
+  up.reserve(weight.size());
+  for (const Part& part : weight) {
+    up.push_back({.tensor = {linear.module + std::string(kLoraUp), {linear.outputs, rank}},
+                  .role = TensorRole::adapter,
+                  .box = {part.box.row, part.box.rows, 0, rank},
+                  .padded_rows = part.padded_rows,
+                  .sharing = params.is_partial ? kEveryTensorRank : part.sharing,
+                  .init = Init::zeros});
+  }
+  params.adapters.push_back({.first_output = first_output,
+                             .outputs = params.outputs - first_output,
+                             .down = add({down}, params.inputs),
+                             .up = add(std::move(up), rank),
+                             .scale = tuning_.scale(),
+                             .dropout = tuning_.dropout,
+                             .dropout_key = hash64(linear.module),
+                             .first_input = inputs.column});
+}
+
+LinearParams UnitBuilder::split_outputs(const std::vector<LinearSpec>& linears,
+                                        const std::vector<OutputGroup>& groups) {
+  LinearParams params{.inputs = linears.front().inputs};
+  const auto append = [&](ParamId id, const std::vector<Part>& more) {
+    unit_.params[id].parts.insert(unit_.params[id].parts.end(), more.begin(), more.end());
+  };
+  size_t next_group = 0;
+  std::array<bool, 3> last_kind{};
+  for (const LinearSpec& linear : linears) {
+    const int64_t first_output = params.outputs;
+    std::vector<Part> weight;
+    for (int64_t row = 0; row < linear.outputs;) {
+      const auto& [size, share, sharing] = groups.at(next_group++);
+      weight.push_back({.tensor = linear.weight(),
+                        .box = {row + share.first, share.count, 0, linear.inputs},
+                        .padded_rows = share.padded,
+                        .sharing = sharing});
+      row += size;
+      params.outputs += share.padded;
+    }
+    const std::array kind{tuning_.trains(linear.weight().name), linear.bias,
+                          linear.bias && tuning_.trains(linear.module + ".bias")};
+    if (params.products.empty() || kind != last_kind) {
+      params.products.push_back({.first_output = first_output, .weight = add(weight, linear.inputs)});
+      if (linear.bias) params.products.back().bias = add(bias_parts(linear, weight));
+    } else {
+      append(params.products.back().weight, weight);
+      if (linear.bias) append(*params.products.back().bias, bias_parts(linear, weight));
+    }
+    last_kind = kind;
+    params.products.back().outputs += params.outputs - first_output;
+    adapt(linear, weight, first_output, params);
+  }
+  return params;
+}
+
+LinearParams UnitBuilder::split_inputs(const LinearSpec& linear, const Share& columns) {
+  const Part weight{.tensor = linear.weight(),
+                    .box = {0, linear.outputs, columns.first, columns.count},
+                    .padded_rows = linear.outputs};
+  LinearParams params{.inputs = columns.padded, .outputs = linear.outputs, .is_partial = true};
+  params.products.push_back({.outputs = linear.outputs, .weight = add({weight}, columns.padded)});
+  if (linear.bias) {
+    params.products.back().bias = shared_vector(linear.module + ".bias", linear.outputs, TensorRole::bias, Init::zeros);
+  }
+  adapt(linear, {weight}, 0, params);
+  return params;
+}
+
+LinearParams UnitBuilder::whole(const LinearSpec& linear) {
+  return split_outputs({linear}, {{linear.outputs, share_of(linear.outputs, 0, 1), kEveryTensorRank}});
+}
+
+NormParams UnitBuilder::norm(const NormSpec& norm) {
+  const Init init = norm.weight_offset == 0 ? Init::ones : Init::zeros;
+  return {.weight = shared_vector(norm.module + ".weight", norm.size, TensorRole::norm, init),
+          .epsilon = norm.epsilon,
+          .weight_offset = norm.weight_offset};
+}
+
+std::optional<NormParams> UnitBuilder::norm(const std::optional<NormSpec>& spec) {
+  return spec ? std::optional(norm(*spec)) : std::nullopt;
+}
+
+ParamId UnitBuilder::scalar_buffer(const std::string& name) {
+  return shared_vector(name, 1, TensorRole::buffer, Init::ones);
+}
+
+TableParams UnitBuilder::table(const TableSpec& table, Sharing sharing) {
+  const auto add_rows = [&](TensorInfo tensor, TensorRole role, const Share& share) {
+    return add({{.tensor = std::move(tensor),
+                 .role = role,
+                 .box = {share.first, share.count, 0, table.columns},
+                 .padded_rows = share.padded,
+                 .sharing = sharing}},
+               table.columns);
+  };
+  const Share rows = own_share(table.rows);
+  TableParams params{.weight = add_rows(table.weight(), TensorRole::table, rows), .rows = rows};
+  const std::vector<int64_t> tokens = tuning_.tokens_of(table.weight().name);
+  if (tokens.empty()) return params;
+
+  // A token's row of the adapter is on the rank that has its row of the table.
+  const auto begin = std::ranges::lower_bound(tokens, rows.first);
+  const auto end = std::ranges::lower_bound(tokens, rows.first + rows.count);
+  params.adapter =
+      add_rows({table.module + std::string(kTokenRows), {std::ssize(tokens), table.columns}}, TensorRole::adapter,
+               {.first = begin - tokens.begin(), .count = end - begin, .padded = std::ssize(tokens)});
+  for (auto token = begin; token != end; ++token) {
+    if (token == begin || *token != *(token - 1) + 1) {
+      params.stretches.push_back({.in_table = *token - rows.first, .in_adapter = token - begin});
+    }
+    ++params.stretches.back().count;
+  }
+  return params;
+}
+
+}  // namespace longhaul

@@ -1,0 +1,54 @@
+#include "longhaul/arch/stage_params.hpp"
+
+namespace longhaul {
+
+StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning) {
+  const auto new_unit = [&] { return UnitBuilder(units.emplace_back(), tensor, tuning); };
+  const Sharing tables{model.tied_embeddings ? Sharing::pipeline_ends : Sharing::nobody};
+  if (stage.is_first) embedding_table = new_unit().table(model.embedding.table, tables);
+  if (stage.is_first && model.layer_inputs) {
+    layer_inputs_unit = units.size();
+    UnitBuilder unit = new_unit();
+    layer_inputs = {.table = unit.table(model.layer_inputs->embedding.table),
+                    .projection = unit.whole(model.layer_inputs->projection),
+                    .norm = unit.norm(model.layer_inputs->norm)};
+  }
+  first_layer_unit = units.size();
+  for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+    UnitBuilder unit = new_unit();
+    blocks.push_back(model.blocks[layer].declare(unit));
+  }
+  if (!stage.is_last) return;
+  norm_unit = units.size();
+  last_norm = new_unit().norm(model.head.norm);
+  if (model.tied_embeddings && stage.is_first) {
+    head_table = embedding_table;
+    return;
+  }
+  head_unit = units.size();
+  head_table = new_unit().table(model.head_table(), tables);
+}
+
+std::vector<Part> model_parts(const ModelSpec& model, const Tuning& tuning) {
+  const StageParams all(model, whole_model(model), {}, tuning);
+  std::vector<Part> parts;
+  for (const UnitSpec& unit : all.units) {
+    for (const ParamSpec& param : unit.params) {
+      for (Part part : param.parts) {
+        if (part.box.row > 0) continue;  // a fused tensor's later part
+        part.box = part.tensor.whole();
+        part.padded_rows = part.box.rows;
+        parts.push_back(std::move(part));
+      }
+    }
+  }
+  return parts;
+}
+
+std::vector<TensorInfo> model_tensors(const ModelSpec& model, const Tuning& tuning) {
+  std::vector<TensorInfo> tensors;
+  for (Part& part : model_parts(model, tuning)) tensors.push_back(std::move(part.tensor));
+  return tensors;
+}
+
+}  // namespace longhaul

@@ -1,0 +1,149 @@
+#include "longhaul/arch/tuning.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "longhaul/arch/stage_params.hpp"
+#include "longhaul/base/error.hpp"
+
+namespace longhaul {
+namespace {
+
+bool is_target(const std::string& module, const std::string& entry) {
+  return module == entry || module.ends_with("." + entry);
+}
+
+// The entry may end the name of any module around the tensor, even within a word: "norm" saves every norm.
+bool is_saved(const std::string& tensor, const std::string& entry) {
+  return !entry.empty() && tensor.find(entry + ".") != std::string::npos;
+}
+
+std::string last_word(const std::string& module) { return module.substr(module.rfind('.') + 1); }
+
+// The last words of the modules whose weights have this role.
+std::set<std::string> short_names(const ModelSpec& model, TensorRole role) {
+  std::set<std::string> names;
+  for (const Part& part : model_parts(model)) {
+    if (part.role == role) names.insert(last_word(module_of(part.tensor.name)));
+  }
+  return names;
+}
+
+// With ms-swift's words for whole kinds spelled out. The last norm's short name ends that of every other.
+std::vector<std::string> spelled_out(const std::vector<std::string>& entries, const ModelSpec& model) {
+  std::set<std::string> names;
+  for (const std::string& entry : entries) {
+    if (entry == "all-linear") {
+      names.merge(short_names(model, TensorRole::linear));
+    } else if (entry == "all-embedding") {
+      names.insert(last_word(model.embedding.table.module));
+      if (model.layer_inputs) names.insert(last_word(model.layer_inputs->embedding.table.module));
+    } else {
+      names.insert(entry == "all-norm" ? last_word(model.head.norm.module) : entry);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+bool is_lora_tensor(std::string_view name) { return name.ends_with(kLoraDown) || name.ends_with(kLoraUp); }
+
+bool is_adapter_tensor(std::string_view name) { return is_lora_tensor(name) || name.ends_with(kTokenRows); }
+
+std::string module_of(std::string_view tensor) {
+  for (const std::string_view ending : {kLoraDown, kLoraUp, kTokenRows}) {
+    if (tensor.ends_with(ending)) return std::string(tensor.substr(0, tensor.size() - ending.size()));
+  }
+  return std::string(tensor.substr(0, tensor.rfind('.')));
+}
+
+double Tuning::scale() const {
+  const auto size = static_cast<double>(rank);
+  return alpha / (rslora ? std::sqrt(size) : size);
+}
+
+bool Tuning::adapts(const std::string& linear_module) const {
+  return rank > 0 &&
+         std::ranges::any_of(target_modules, [&](const auto& entry) { return is_target(linear_module, entry); }) &&
+         std::ranges::none_of(modules_to_save, [&](const auto& entry) { return is_saved(linear_module + ".", entry); });
+}
+
+bool Tuning::trains(const std::string& tensor) const {
+  if (trains_nothing) return false;
+  if (rank == 0)
+    return std::ranges::none_of(frozen_prefixes, [&](const auto& entry) { return tensor.starts_with(entry); });
+  return is_adapter_tensor(tensor) ||
+         std::ranges::any_of(modules_to_save, [&](const auto& entry) { return is_saved(tensor, entry); });
+}
+
+std::vector<int64_t> Tuning::tokens_of(const std::string& table) const {
+  const auto found = trained_tokens.find(module_of(table));
+  const bool is_whole = std::ranges::any_of(modules_to_save, [&](const auto& entry) { return is_saved(table, entry); });
+  return found == trained_tokens.end() || is_whole ? std::vector<int64_t>() : found->second;
+}
+
+bool unties_embeddings(const Tuning& tuning, const ModelSpec& model) {
+  return std::ranges::any_of(tuning.modules_to_save, [&](const std::string& entry) {
+    return is_saved(model.embedding.table.module + '.', entry) || is_saved(model.head.table.module + '.', entry);
+  });
+}
+
+Tuning without_towers(Tuning tuning, const ModelSpec& model) {
+  if (!model.stored.has_tower) return tuning;
+  std::set<std::string> adapted, saved;
+  for (const Part& part : model_parts(model, tuning)) {
+    const std::string& name = part.tensor.name;
+    if (is_lora_tensor(name)) adapted.insert(module_of(name));
+    if (part.role != TensorRole::adapter && tuning.trains(part)) saved.insert(module_of(name));
+  }
+  tuning.target_modules.assign(adapted.begin(), adapted.end());
+  tuning.modules_to_save.assign(saved.begin(), saved.end());
+  return tuning;
+}
+
+Tuning tuning_of(const RunConfig& run, const ModelSpec& model) {
+  if (run.tuner_type != "lora") return {.frozen_prefixes = run.freeze_parameters};
+  return {.rank = run.lora_rank,
+          .alpha = run.lora_alpha,
+          .dropout = run.lora_dropout,
+          .rslora = run.use_rslora,
+          .target_modules = spelled_out(run.target_modules, model),
+          .modules_to_save = spelled_out(run.modules_to_save, model),
+          .trained_tokens = run.trained_tokens};
+}
+
+void check_tuning(const Tuning& tuning, const ModelSpec& model) {
+  const std::vector<Part> parts = model_parts(model, tuning);
+  const auto some = [&](const auto& matches) { return std::ranges::any_of(parts, matches); };
+  const std::string &embedding = model.embedding.table.module, &head = model.head.table.module;
+  for (const std::string& entry : tuning.target_modules) {
+    const auto is_its_weight = [&](const Part& part) {
+      return part.role == TensorRole::linear && is_target(module_of(part.tensor.name), entry);
+    };
+    if (some(is_its_weight)) continue;
+    refuse("target_modules: ", entry, " is no linear module of the layers; give all-linear, or some of ",
+           join(short_names(model, TensorRole::linear)), ". To train ", last_word(embedding), " or ", head,
+           ", put it in modules_to_save");
+  }
+  for (const std::string& entry : tuning.modules_to_save) {
+    if (some([&](const Part& part) { return part.role != TensorRole::adapter && is_saved(part.tensor.name, entry); })) {
+      continue;
+    }
+    refuse("modules_to_save: the model has no module ", entry, "; give names such as ", last_word(embedding), ", ",
+           head, " or ", last_word(model.head.norm.module));
+  }
+  for (const std::string& prefix : tuning.frozen_prefixes) {
+    if (some([&](const Part& part) { return part.tensor.name.starts_with(prefix); })) continue;
+    refuse("freeze_parameters: no tensor's name starts with ", prefix,
+           prefix.starts_with(head) ? "; this model's head is its embedding, " + embedding
+                                    : str("; give prefixes such as ", embedding, " or ", model.stored.layers, "0."));
+  }
+  if (tuning.rank > 0 && !some([](const Part& part) { return is_lora_tensor(part.tensor.name); })) {
+    refuse("target_modules leaves no module with an adapter");
+  }
+  if (!some([&](const Part& part) { return tuning.trains(part); })) refuse("freeze_parameters leaves nothing to train");
+}
+
+}  // namespace longhaul

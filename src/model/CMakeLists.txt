@@ -1,1 +1,0 @@
-longhaul_layer(model ATEN USES nn)

@@ -1,0 +1,56 @@
+#include "longhaul/weights/source.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "longhaul/base/arithmetic.hpp"
+#include "longhaul/base/hash.hpp"
+#include "longhaul/base/random.hpp"
+#include "longhaul/cluster/cluster.hpp"
+
+#include "data/in_parallel.hpp"
+
+namespace longhaul::weights {
+namespace {
+
+constexpr int64_t kValuesPerTask = 1 << 16;
+
+// Fills a box of a tensor with value(its place in the whole tensor), on all threads.
+template <class Value>
+void fill(const TensorInfo& tensor, const Box& box, float* out, const Value& value) {
+  static const int threads = cluster::threads_when_alone();
+  if (box.size() == 0) return;
+  const int64_t width = tensor.whole().columns, task_rows = divide_up(kValuesPerTask, box.columns);
+  data::in_parallel(divide_up(box.rows, task_rows), threads, [&](size_t task) {
+    const int64_t first = static_cast<int64_t>(task) * task_rows;
+    for (int64_t row = first; row < std::min(box.rows, first + task_rows); ++row) {
+      for (int64_t column = 0; column < box.columns; ++column) {
+        out[row * box.columns + column] = static_cast<float>(value((box.row + row) * width + box.column + column));
+      }
+    }
+    return true;
+  });
+}
+
+}  // namespace
+
+Source random_source(int64_t seed, double deviation, bool everywhere) {
+  const auto read = [=](const Part& part, store::Slot, const Box& box, float* out) {
+    const uint64_t key = random_bits(seed, hash64(part.tensor.name));
+    const double mean = part.init == Init::ones ? 1 : 0, root_of_width = std::sqrt(part.tensor.whole().columns);
+    fill(part.tensor, box, out, [&](uint64_t place) {
+      if (part.init == Init::uniform)
+        return (static_cast<double>(random_bits(key, place)) * 0x1p-63 - 1) / root_of_width;
+      return everywhere || part.init == Init::normal ? mean + deviation * random_normal(key, place) : mean;
+    });
+  };
+  return {.read = read};
+}
+
+Source checkpoint_source(const store::Checkpoint& checkpoint) {
+  return {.has_moments = true, .read = [&checkpoint](const Part& part, store::Slot slot, const Box& box, float* out) {
+            checkpoint.read(part.tensor.name, slot, box, out);
+          }};
+}
+
+}  // namespace longhaul::weights

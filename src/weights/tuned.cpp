@@ -1,0 +1,214 @@
+// The weights of runs that have adapters or frozen tensors.
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "longhaul/arch/stage_params.hpp"
+#include "longhaul/base/error.hpp"
+#include "longhaul/base/hash.hpp"
+#include "longhaul/base/log.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/io/safetensors_writer.hpp"
+#include "longhaul/store/recorded_keys.hpp"
+#include "longhaul/text/chat_encoder.hpp"
+#include "longhaul/weights/initial.hpp"
+
+#include "weights/adapter_tables.hpp"
+
+namespace longhaul::weights {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The run may save modules that the adapter does not have; those start from the model's weights.
+void check_adapter(const store::Adapter& adapter, const std::string& where, const Tuning& tuning,
+                   const std::vector<TensorInfo>& wanted, const AdapterTables* tables) {
+  for (const TensorInfo& tensor : adapter.tensors()) {
+    if (tables != nullptr && tables->accounts_for(tensor.name, tuning)) continue;
+    const auto found = std::ranges::find(wanted, tensor.name, &TensorInfo::name);
+    if (found == wanted.end() || !tuning.trains(tensor.name)) {
+      refuse("adapters: ", where, " has ", tensor.name,
+             ", for which this model, target_modules and modules_to_save have no place. Check the model, and leave "
+             "those keys out");
+    }
+    if (found->shape != tensor.shape) {
+      refuse("adapters: in ", where, ", ", tensor.name, " has shape [", join(tensor.shape),
+             "], but this model calls for [", join(found->shape), "]; is it the adapter's base?");
+    }
+  }
+  for (const TensorInfo& tensor : wanted) {
+    if (!is_lora_tensor(tensor.name) || adapter.has(tensor.name)) continue;
+    refuse("adapters: ", where, " lacks ", tensor.name, "; check the model, and leave target_modules out");
+  }
+}
+
+std::string fingerprint_of(const store::Adapter& adapter) {
+  Hasher hasher;
+  for (const TensorInfo& tensor : adapter.tensors()) {
+    std::vector<float> row(tensor.whole().columns);
+    adapter.read(tensor.name, {0, 1, 0, tensor.whole().columns}, row.data());
+    hasher.bytes(row.data(), row.size() * sizeof(float));
+  }
+  return hasher.hex().substr(0, 8);
+}
+
+store::ReadTensor by_name(const Source& source, const ModelSpec& model, const Tuning& tuning) {
+  std::map<std::string, Part> parts;
+  for (const Part& part : model_parts(model, tuning)) parts[part.tensor.name] = part;
+  return [read = source.read, parts](const std::string& name, const Box& box, float* out) {
+    read(parts.at(name), store::Slot::weight, box, out);
+  };
+}
+
+// Naming the model's own template would turn off the one that it may have for tools.
+void take_adapter_template(RunConfig& run) {
+  const fs::path trained = fs::path(run.adapters.front()) / "chat_template.jinja";
+  if (!run.use_chat_template || !run.chat_template.empty() || !fs::exists(trained)) return;
+  if (text::read_chat_template(trained.parent_path()) == text::read_chat_template(io::find_model(run.model))) return;
+  run.chat_template = trained;
+}
+
+// Null for the usual adapter, which has no tensor for the embedding or the head.
+std::shared_ptr<const AdapterTables> open_tables(const std::shared_ptr<const store::Adapter>& adapter,
+                                                 const ModelSpec& model, const RunConfig& run) {
+  const auto is_a_tables = [&](const TensorInfo& tensor) { return belongs_to_a_table(tensor.name, model); };
+  if (std::ranges::none_of(adapter->tensors(), is_a_tables)) return nullptr;
+  return std::make_shared<AdapterTables>(adapter, run.adapters.front(), io::find_model(run.model), run);
+}
+
+// longhaul gives these two no LoRA matrices, so what the adapter did to them becomes part of their weights.
+void save_changed_tables(const std::shared_ptr<const store::Adapter>& adapter, RunConfig& run) {
+  const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
+  const std::shared_ptr<const AdapterTables> tables = open_tables(adapter, model, run);
+  if (!tables) return;
+  std::erase_if(run.target_modules, [&](const std::string& entry) { return tables->has_product(entry); });
+  for (const std::string& module : tables->modules_to_save(tuning_of(run, model))) {
+    log::info("note: the adapter changes ", module, ", which therefore joins modules_to_save");
+    run.modules_to_save.push_back(module);
+  }
+}
+
+// New token rows start as the model's.
+void read_token_rows(const Source& base, const Tuning& tuning, const Part& part, const Box& box, float* out) {
+  const TensorInfo table{module_of(part.tensor.name) + ".weight", part.tensor.shape};
+  const std::vector<int64_t> tokens = tuning.tokens_of(table.name);
+  for (int64_t row = 0; row < box.rows; ++row) {
+    base.read({.tensor = table}, store::Slot::weight, {tokens.at(box.row + row), 1, box.column, box.columns},
+              out + row * box.columns);
+  }
+}
+
+}  // namespace
+
+InitialWeights open_initial_weights(const fs::path& directory, const ModelSpec& model, const RunConfig& run) {
+  const Tuning tuning = tuning_of(run, model);
+  const std::vector<TensorInfo> tensors = model_tensors(model, tuning);
+  check_tuning(tuning, model);
+  InitialWeights weights = open_base_weights(directory, model, run);
+  if (tuning.rank == 0) return weights;
+
+  std::shared_ptr<const store::Adapter> adapter;
+  std::shared_ptr<const AdapterTables> tables;
+  if (!run.adapters.empty()) {
+    adapter = std::make_shared<store::Adapter>(run.adapters.front());
+    tables = open_tables(adapter, model, run);
+    check_adapter(*adapter, run.adapters.front(), tuning, tensors, tables.get());
+    weights.fingerprint += ", adapter " + fingerprint_of(*adapter);
+  }
+  weights.source.read = [adapter, tables, tuning, base = weights.source, fresh = random_source(run.seed, 0)](
+                            const Part& part, store::Slot slot, const Box& box, float* out) {
+    const std::string& name = part.tensor.name;
+    if (!tuning.trains(name)) return base.read(part, slot, box, out);
+    if (tables && tables->is_table(name)) return tables->read(name, box, out);
+    if (adapter && adapter->has(name)) return adapter->read(name, box, out);
+    if (name.ends_with(kTokenRows)) return read_token_rows(base, tuning, part, box, out);
+    (is_lora_tensor(name) ? fresh : base).read(part, slot, box, out);
+  };
+  return weights;
+}
+
+InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& model, const RunConfig& run,
+                                   const std::string& dtype) {
+  InitialWeights weights = open_initial_weights(directory, model, run);
+  if (run.adapters.empty()) return weights;
+  const Tuning tuning = tuning_of(run, model);
+  const store::ReadTensor read = by_name(weights.source, model, tuning);
+  const store::AdapterMerge merge(tuning, model_tensors(model, tuning), read);
+  weights.source.read = [=, seed = weights.fingerprint](const Part& part, store::Slot, const Box& box, float* out) {
+    read(part.tensor.name, box, out);
+    merge.apply(part.tensor.name, box, out);
+    if (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name)) {
+      io::round_at_random(dtype, seed, part.tensor, box, out);
+    }
+  };
+  return weights;
+}
+
+RunConfig resolve_adapter_base(RunConfig run) {
+  const fs::path named = run.model;
+  if (!run.model.empty() && fs::exists(named / store::kAdapterConfigName) && !fs::exists(named / "config.json")) {
+    run.adapters = {std::exchange(run.model, {})};
+  }
+  if (run.adapters.empty()) return run;
+  const std::string where = run.adapters.front();
+  const auto adapter = std::make_shared<const store::Adapter>(where);
+  const auto& [tuning, base_model] = adapter->config();
+  if (run.model.empty()) {
+    if (!io::look_for_model(base_model)) {
+      refuse("the adapter in ", where, " was trained on '", base_model, "', which is not here; give --adapters ", where,
+             " --model BASE");
+    }
+    run.model = base_model;
+  }
+  const auto take = [&](const char* key, auto& value, const auto& stored) {
+    if (run.given.contains(key) && run.tuner_type == "lora" && value != stored) {
+      refuse(key, " is ", std::boolalpha, value, ", but the adapter in ", where, " has ", stored,
+             "; leave the key out");
+    }
+    value = stored;
+  };
+  take("lora_rank", run.lora_rank, tuning.rank);
+  take("lora_alpha", run.lora_alpha, tuning.alpha);
+  take("use_rslora", run.use_rslora, tuning.rslora);
+  const auto is_free = [&](const char* key) { return run.tuner_type != "lora" || !run.given.contains(key); };
+  if (is_free("lora_dropout")) run.lora_dropout = tuning.dropout;
+  if (is_free("target_modules")) run.target_modules = tuning.target_modules;
+  if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
+  run.tuner_type = "lora";
+  run.trained_tokens = tuning.trained_tokens;
+  save_changed_tables(adapter, run);
+  take_adapter_template(run);
+  return store::with_recorded_keys(run, where);
+}
+
+RunConfig as_it_was_trained(const RunConfig& run) {
+  const std::optional<fs::path> directory = run.adapters.empty() ? io::look_for_model(run.model) : std::nullopt;
+  return directory ? store::with_recorded_keys(run, *directory) : run;
+}
+
+store::Untrained open_untrained(const store::Manifest& manifest, const fs::path& run_directory,
+                                const std::optional<std::string>& model) {
+  if (std::optional<store::Untrained> kept = store::open_kept_untrained(manifest, run_directory)) return *kept;
+  if (!model && !io::look_for_model(manifest.base.model)) {
+    refuse("the checkpoint leaves out the frozen weights of ", manifest.base.model,
+           ", which is not here; give a copy with --model");
+  }
+  RunConfig run = default_config();
+  if (manifest.defining_keys.at("model_init") == "\"random\"") run.model_init = "random";
+  run.seed = std::stoll(manifest.defining_keys.at("seed"));
+  const fs::path directory = io::find_model(model.value_or(manifest.base.model));
+  ModelSpec config = load_model_spec(directory, run);
+  const Source source = open_base_weights(directory, config, run).source;
+
+  config.tied_embeddings = false;  // the run may have untied them
+  const std::vector<TensorInfo> present = model_tensors(config);
+  for (const TensorInfo& tensor : manifest.base.tensors) {
+    if (std::ranges::count(present, tensor) > 0) continue;
+    refuse("model: ", directory.string(), " has no ", tensor.name, " of shape [", join(tensor.shape),
+           "]; the run's was ", manifest.base.model);
+  }
+  return {.frozen = by_name(source, config, {}),
+          .copied = manifest.base.copied.empty() ? nullptr : std::make_shared<const io::ModelWeights>(directory)};
+}
+
+}  // namespace longhaul::weights

@@ -1,0 +1,192 @@
+"""Every row of the table of families against transformers. A new row needs no entry here to be tested."""
+
+import json
+import re
+import shutil
+
+import peft
+import pytest
+import torch
+import transformers
+from harness import ROOT, edit_config, logged, longhaul, save_samples, weights
+from launches import PP, SP, TP, train
+from reference import assert_trained_as_transformers, batch_loss, load, model_class
+from safetensors.torch import save_file
+from test_generate import QUESTION, TINY, as_read, greedy_reply
+
+S, F = "sliding_attention", "full_attention"
+SIZES = dict(vocab_size=384, hidden_size=48, intermediate_size=70, num_hidden_layers=4, max_position_embeddings=256)
+SIZES |= dict(num_attention_heads=4, num_key_value_heads=2, pad_token_id=5, bos_token_id=1, eos_token_id=2)
+SHORT = dict(original_max_position_embeddings=60)
+YARN = dict(rope_type="yarn", rope_theta=3e4, factor=4.0) | SHORT
+GEMMA = dict(head_dim=8, sliding_window=13, layer_types=[S, F, S, F], final_logit_softcapping=4.0)
+GEMMA3 = GEMMA | dict(query_pre_attn_scalar=20)
+GEMMA4 = GEMMA | dict(global_head_dim=16, vocab_size_per_layer_input=384, hidden_size_per_layer_input=6)
+MINISTRAL3 = dict(head_dim=8, rope_parameters=YARN | dict(llama_4_scaling_beta=0.3, mscale=1.0, mscale_all_dim=0.5))
+LONGROPE = dict(rope_type="longrope", short_factor=[1.0, 1.5, 2.0], long_factor=[2.0, 5.0, 9.0], rope_theta=100.0)
+TOWER = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2, patch_size=4)
+
+# What makes a family's own features show in a tiny model.
+FEATURES = dict(
+    gemma3_text=GEMMA3 | dict(rope_parameters={S: dict(rope_theta=90.0), F: dict(rope_type="linear", factor=8.0)}),
+    gemma3=GEMMA3,
+    gemma4_text=GEMMA4 | dict(attention_k_eq_v=True, num_global_key_value_heads=1),
+    gemma4=GEMMA4
+    | dict(layer_types=[S, S, F, S, F], num_hidden_layers=5, num_kv_shared_layers=2, use_double_wide_mlp=True),
+    granite=dict(embedding_multiplier=2.0, attention_multiplier=0.1, residual_multiplier=0.6, logits_scaling=1.5),
+    ministral3=MINISTRAL3,
+    mistral3=MINISTRAL3 | dict(model_type="ministral3"),
+    mistral=dict(sliding_window=13),
+    phi3=SHORT | dict(rope_parameters=LONGROPE | dict(partial_rotary_factor=0.5), sliding_window=70),
+    qwen3=dict(head_dim=8),
+    smollm3=dict(no_rope_layers=[1, 0, 0, 1], use_sliding_window=True, sliding_window=13),
+)
+TOWERS = dict(
+    gemma3=dict(vision_config=TOWER | dict(image_size=8), mm_tokens_per_image=4),
+    gemma4=dict(vision_config=TOWER | dict(num_key_value_heads=2, head_dim=4, position_embedding_size=4)),
+    mistral3=dict(vision_config=TOWER | dict(image_size=8, head_dim=4), tie_word_embeddings=False),
+)
+
+
+def table():
+    """Each family's file has its rows, as `.type = "name"`."""
+    text = "".join(file.read_text() for file in (ROOT / "src/arch/families").glob("*.cpp"))
+    return sorted(re.findall(r'\.type = "(\w+)"', text))
+
+
+def config_of(family, **sizes):
+    text = json.loads(json.dumps(SIZES | FEATURES.get(family, {}) | sizes))
+    return transformers.AutoConfig.for_model(
+        family, **TOWERS[family] | dict(text_config=text) if family in TOWERS else text
+    )
+
+
+@pytest.fixture(scope="module", params=table())
+def published(request, tmp_path_factory):
+    """A model's directory. No tensor has its usual value."""
+    directory, config = tmp_path_factory.mktemp(request.param), config_of(request.param)
+    torch.manual_seed(0)
+    model = model_class(config).from_config(config)
+    for tensor in model.state_dict().values():
+        tensor.normal_(float((tensor == 1).all()), 0.15)
+    model.generation_config.repetition_penalty = 3.0  # a tied model would only repeat its last token
+    model.save_pretrained(directory)
+    for file in TINY.iterdir():
+        if not (directory / file.name).exists():
+            shutil.copy(file, directory)
+    return directory
+
+
+def job(model, folder):
+    """Each step packs all samples, which lie on both sides of the original length."""
+    samples = save_samples(folder / "data.jsonl", [60, 2, 97, 13, 61, 7])
+    keys = dict(model=model, dataset=folder / "data.jsonl", output_dir=folder / "run", cache_dir=folder / "cache")
+    keys |= dict(device="cpu", packing=True, max_length=128, global_batch_size=6, max_steps=3, logging_steps=1)
+    return keys | dict(learning_rate=2e-3, adam_epsilon=0.02, warmup_steps=1), samples
+
+
+def test_the_program_knows_these_families(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(dict(model_type="unheard_of")))
+    said = longhaul("plan --ranks 1", dict(model=tmp_path), code=2).stderr
+    assert sorted(re.search("only (.*) are supported", said)[1].split(", ")) == table()
+
+
+def test_training_equals_transformers_across_a_restart(published, tmp_path):
+    keys, samples = job(published, tmp_path)
+    train(keys | {SP: 2, "zero_stage": 3, "gradient_checkpointing": True, "exit_interval": 2}, 2, code=75)
+    train(keys | {TP: 2}, 2)
+    assert_trained_as_transformers(keys, samples)
+    assert weights(keys["output_dir"] / "final").keys() == weights(published).keys()
+
+
+def test_lora_and_its_merge_equal_peft(published, tmp_path):
+    keys, samples = job(published, tmp_path)
+    keys |= dict(tuner_type="lora", lora_dropout=0, learning_rate=1e-2)
+    train(keys | {PP: 2, "save_steps": 1, "save_total_limit": 3}, 2)
+    longhaul(f"export {keys['output_dir']}/checkpoint-1", dict(to=tmp_path / "start"))  # its learning rate was 0
+
+    def adapted(adapter):
+        return peft.PeftModel.from_pretrained(load(published), adapter, is_trainable=True)
+
+    reference = adapted(tmp_path / "start")
+    linears = [
+        name for name, module in load(published).get_decoder().named_modules() if type(module) is torch.nn.Linear
+    ]
+    assert len(weights(tmp_path / "start")) == 2 * len(linears)
+    assert_trained_as_transformers(keys, samples, reference, adapted)
+
+    longhaul(f"export {keys['output_dir']}/checkpoint-3", dict(to=tmp_path / "merged", merge_lora=True))
+    assert weights(tmp_path / "merged").keys() == weights(published).keys()
+    wanted = pytest.approx(batch_loss(reference, samples).item(), rel=2e-5)
+    assert batch_loss(load(published), samples).item() != wanted
+    assert batch_loss(load(tmp_path / "merged"), samples).item() == wanted
+    evaluation = dict(model=keys["output_dir"] / "final", val_dataset=keys["dataset"], cache_dir=keys["cache_dir"])
+    assert json.loads(longhaul("eval", evaluation).stdout)["eval_loss"] == wanted
+
+
+def test_a_greedy_reply_is_that_of_transformers(published):
+    keys = dict(model=published, device="cpu", prompt=QUESTION, max_new_tokens=45)
+    model = load(published)
+    model.generation_config.use_cache = False  # its cache would keep keys of LongRoPE's other frequencies
+    assert longhaul("generate", keys).stdout == as_read(greedy_reply(model, keys))
+
+
+@pytest.mark.parametrize("family", table())
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_the_plan_foresees_the_memory(family, recomputes, tmp_path):
+    config_of(family, max_position_embeddings=2048).save_pretrained(tmp_path)
+    (tmp_path / "data.jsonl").write_text(json.dumps(dict(input_ids=[7] * 2048)))
+    keys = dict(model=tmp_path, model_init="random", dataset=tmp_path / "data.jsonl", device="cpu", max_steps=1)
+    keys |= dict(output_dir=tmp_path / "run", cache_dir=tmp_path / "cache", gradient_checkpointing=recomputes)
+    memory = json.loads(longhaul("plan --ranks 1 --json", keys).stdout)["memory"]
+    longhaul("train", keys)
+    measured = logged(keys["output_dir"])[-1]["peak_device_bytes"]
+    assert memory["total"] - memory["runtime"] == pytest.approx(measured, rel=0.15)
+
+
+@pytest.mark.parametrize("published", ["gemma4"], indirect=True)
+def test_what_does_not_train_is_kept_once_and_exported_untouched(published, tmp_path):
+    base = shutil.copytree(published, tmp_path / "base")
+    tensors = {name: value.bfloat16() for name, value in weights(base).items()}
+    tensors["model.vision_tower.odd"] = torch.arange(3, dtype=torch.int8)
+    tensors["model.vision_tower.wide"] = torch.rand(1, 3, 1, dtype=torch.float64)
+    tensors["model.audio_tower.scalar"] = torch.tensor(0.1)
+    tensors["model.language_model.layers.4.self_attn.k_proj.weight"] = torch.rand(32, 48)  # the layer borrows its keys
+    save_file(tensors, base / "model.safetensors")
+    (base / "preprocessor_config.json").write_text("{}")
+    keys, _ = job(base, tmp_path)
+    keys |= dict(add_version=True, learning_rate=0.1, max_shard_size="100KB")
+    assert "share keys and values" in train(keys | {PP: 3}, 3, code=2)
+    train(keys | dict(exit_interval=1), code=75)
+    train(keys)
+    kept = list(keys["output_dir"].glob("*/untrained-*.safetensors"))
+    assert len(kept) == 2 and kept[0].samefile(kept[1])
+
+    shutil.rmtree(base)
+    (last,) = keys["output_dir"].glob("*/checkpoint-3")
+    longhaul(f"export {last}", dict(to=tmp_path / "exported"))
+    for model in (last.with_name("final"), tmp_path / "exported"):
+        exported = weights(model)
+        assert exported.keys() == tensors.keys() and (model / "preprocessor_config.json").exists()
+        for name, value in tensors.items():
+            if "language_model" not in name or re.search(r"layer_scalar|4.self_attn.k_proj", name):
+                assert exported[name].dtype == value.dtype and torch.equal(exported[name], value), name
+    kept[-1].unlink()
+    kept[0].unlink()
+    assert "give a copy with --model" in longhaul(f"export {last}", dict(to=tmp_path / "other"), code=2).stderr
+
+
+@pytest.mark.parametrize("published", ["gemma3"], indirect=True)
+def test_the_hubs_older_spelling_of_a_nested_model(published, tmp_path):
+    base = shutil.copytree(published, tmp_path / "base")
+    renamed = {
+        re.sub(r"^(model\.)?language_model\.(model\.)?", "language_model.model.", name): value
+        for name, value in weights(base).items()
+    }
+    save_file(renamed, base / "model.safetensors", dict(format="pt"))
+    text = SIZES | dict(model_type="gemma3_text", head_dim=8, sliding_window=13, sliding_window_pattern=3)
+    edit_config(base, text_config=text | dict(rope_scaling=dict(rope_type="linear", factor=8.0)))
+    keys, samples = job(base, tmp_path)
+    train(keys)
+    assert_trained_as_transformers(keys, samples)
+    assert weights(keys["output_dir"] / "final").keys() == renamed.keys()
