@@ -49,8 +49,9 @@ class FlashAttention : public test::OnEachBackend {
     EXPECT_TRUE(close_by_token(got.out, wanted.out, 0.03));
     EXPECT_TRUE(test::close(got.lse, wanted.lse, 1e-4));
 
-    // As in a ring: the result covers further keys, and is a slice of a longer one.
-    const Attended merged{wanted.out, (wanted.lse + 0.5).repeat({1, 2}).narrow(1, 0, qkv.q.size(0))};
+    // As in a ring: the result covers further keys, and is a slice of a longer one. With its own output, a query that
+    // sees one key would have only rounding for a gradient.
+    const Attended merged{wanted.out * 0.75, (wanted.lse + 0.5).repeat({1, 2}).narrow(1, 0, qkv.q.size(0))};
     const Tensor grad_out = test::misaligned(normal(qkv.q.sizes(), qkv.q.scalar_type()));
     const Qkv grads = kernels->attention_backward(grad_out, qkv, merged, mask);
     const Qkv wanted_grads = ReferenceKernels().attention_backward(grad_out, qkv, merged, mask);
@@ -330,9 +331,9 @@ TEST_P(CudnnCheck, PassesASoundOneAtTheHeadsOfRealModels) {
 TEST_P(CudnnCheck, ResultsAreTheSameWhereCallsEndEarly) {
   constexpr int64_t kQueriesACall = 18, kPaddedValues = int64_t{4} * 32;
   kernels = (own = test::emulated_hopper_kernels(16, kQueriesACall * kPaddedValues)).get();
-  expect_calls({units({7, 7, 7, 40, 2}), units({7, 9, 7, 45, 2}), true, 11}, 0, 5);
+  expect_calls({units({7, 7, 7, 40, 2}), units({7, 9, 7, 45, 2}), true, 11}, 0, 7);
   for (const int64_t to_cudnn : {0, 1}) {
-    expect_calls({units({3, 55, 2}), units({3, 55, 2})}, to_cudnn, 5 - to_cudnn);
+    expect_calls({units({3, 55, 2}), units({3, 55, 2})}, to_cudnn, 6 - to_cudnn);
     expect_calls({units({3, 54, 2}), units({4, 21, 2}), false}, to_cudnn, 5);
     shortcuts_of(*kernels)->check_shortcuts(at::kBFloat16, {});
   }
@@ -357,6 +358,17 @@ TEST(AttentionCalls, EndBeforeThirtyTwoBitsOverflow) {
       done += call.queries.count;
     }
     EXPECT_EQ(done, row.offsets.back());
+  }
+}
+
+TEST(AttentionCalls, CountThePaddingBetweenManyShortSpansAndALongOne) {
+  constexpr int64_t kValuesPerToken = int64_t{64} * 128;
+  Segments row;
+  for (int32_t offset = 0; offset <= 2000; offset += 2) row.offsets.push_back(offset);
+  row.offsets.push_back(250'000);
+  for (const nvidia::AttentionCall& call : nvidia::plan_calls({row, row}, {}, nvidia::most_queries(64, 128))) {
+    const int64_t last = call.end_span - 1, length = row.offsets[last + 1] - row.offsets[last];
+    EXPECT_LE((length + 128 * (last - call.first_span)) * kValuesPerToken, INT32_MAX);
   }
 }
 

@@ -8,8 +8,11 @@
 namespace longhaul::kernels::nvidia {
 namespace {
 
-// Flash attention puts spans on a grid axis that ends at 65,535, and its backward allocates 128 float32 tokens of query
-// gradient for each span. More spans than this take several calls.
+// Flash attention's backward leaves so many tokens between spans in its float32 query gradient. It adds those before a
+// span to a query's place within the span, and that is a second offset of 32 bits.
+constexpr int64_t kPaddingPerSpan = 128;
+
+// That padding takes memory, and spans lie on a grid axis that ends at 65,535. More than this take several calls.
 constexpr int64_t kSpansPerCall = 1024;
 
 // cuDNN builds a plan for each new length, which takes a good part of a second, and LibTorch keeps them all. So it gets
@@ -43,7 +46,10 @@ std::vector<AttentionCall> plan_calls(const AttentionMask& mask, CudnnLengths cu
   const int64_t spans = std::ssize(queries) - 1;
   for (int64_t span = 0; span < spans; ++span) {
     const int64_t end = queries[span + 1], height = end - queries[span], width = keys[span + 1] - keys[span];
-    if (span - first_span == kSpansPerCall || end - first_query > most) flash_until(span);
+    const int64_t earlier = span - first_span;
+    if (earlier == kSpansPerCall || std::max(end - first_query, earlier * kPaddingPerSpan + height) > most) {
+      flash_until(span);
+    }
 
     // cuDNN lines the first query up with the first key, and LibTorch gives it no window.
     const bool plain = !mask.causal || (height == width && (mask.window == 0 || mask.window >= width));
