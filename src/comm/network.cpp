@@ -66,6 +66,7 @@ Network find_network(std::string_view topology, const fs::path& sysfs) {
   std::istringstream lines{std::string(topology)};
   for (std::string line; std::getline(lines, line);) {  // one element a line
     if (line.find("<net ") == std::string::npos) continue;
+    if (attribute(line, "net") == "0") continue;  // NCCL 2.30 also lists cards that it does not send through
     names.insert(attribute(line, "name"));
     gigabits = std::max(gigabits, std::strtod(attribute(line, "speed").c_str(), nullptr) / 1000);
     // Not by its name, which an RDMA card may share with its IP interface. The ports of a card count from 1.

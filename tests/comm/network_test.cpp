@@ -63,6 +63,15 @@ TEST_F(NcclNetwork, SocketsAreAFaultOnlyBetweenNodesWithAFasterCard) {
   EXPECT_THAT(network_with(kEthernet).fault, HasSubstr("NCCL_IB_DISABLE, which is set to 1"));
 }
 
+TEST_F(NcclNetwork, ACardThatIsListedButNotUsedHidesNoSockets) {
+  add_card("mlx5_0", "4: ACTIVE", "200 Gb/sec (4X HDR)");
+  const Network network =
+      network_with(str(R"(<net name="mlx5_0" dev="0" speed="200000" port="1" gdr="1" net="0" gin="1"/>)", '\n',
+                       R"(<net name="eth0" dev="0" speed="25000" port="0" gdr="0" net="1"/>)"));
+  EXPECT_EQ(network.name, "sockets on eth0");
+  EXPECT_THAT(network.fault, HasSubstr("and not mlx5_0. "));
+}
+
 TEST_F(NcclNetwork, EveryRankHearsOfTheOneOnSockets) {
   add_card("ibp5s0", "4: ACTIVE", "200 Gb/sec (4X HDR)");
   const Network network = network_with(cluster.world().rank() == 2 ? kEthernet : kInfiniBand);
