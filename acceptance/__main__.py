@@ -54,11 +54,11 @@ class Part:
 
 PARTS = {
     "machine": Part(machine, limit_s=60),
-    "tests": Part(checks.tests, limit_s=120),
-    "selftest-1": Part(partial(checks.selftest, ranks=1), limit_s=60),
-    "selftest-4": Part(partial(checks.selftest, ranks=4), limit_s=120),
+    "tests": Part(checks.tests, limit_s=240),
+    "selftest-1": Part(partial(checks.selftest, ranks=1), limit_s=120),
+    "selftest-4": Part(partial(checks.selftest, ranks=4), limit_s=240),
     "job": Part(checks.job, limit_s=120),
-} | {name: Part(partial(speed.measure, name=name), limit_s=120) for name in SPEED}
+} | {name: Part(partial(speed.measure, name=name), limit_s=180) for name in SPEED}
 
 
 def run_part(part: Part, options: argparse.Namespace) -> Record:

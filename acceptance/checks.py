@@ -18,7 +18,8 @@ def tests(commands: Commands) -> str:
     suites = json.loads((commands.folder / "own.json").read_text())["testsuites"]
     results = [test["result"] for suite in suites for test in suite["testsuite"]]
     require("COMPLETED" in results, "every test of the kernels was skipped")
-    said = commands.on_ranks(4, ["comm_test", f"--gtest_filter={collectives}"])
+    # mpirun gives each rank a terminal, where the counts would come in colour.
+    said = commands.on_ranks(4, ["comm_test", f"--gtest_filter={collectives}", "--gtest_color=no"])
     passed = min(map(int, re.findall(r"\[  PASSED  \] (\d+)", said)), default=0)
     require(passed, "every test of the collectives was skipped")
     return f"{results.count('COMPLETED')} of the kernels and {passed} of the collectives pass"

@@ -15,7 +15,7 @@ BUILD = Path(shutil.which("longhaul")).parents[1]
 
 def acceptance(out, *words, first_on_path="", code=0):
     folders = [first_on_path or BUILD / "tests/cuda", BUILD / "tests/comm", os.environ["PATH"]]
-    env = os.environ | dict(PATH=":".join(map(str, folders)), OMP_NUM_THREADS="1")
+    env = os.environ | dict(PATH=":".join(map(str, folders)), OMP_NUM_THREADS="1", TERM="xterm")
     line = [sys.executable, ROOT / "acceptance", out, "--device", "cpu", *words]
     done = subprocess.run(line, env=env, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr
@@ -41,7 +41,7 @@ def test_every_part_passes_and_is_compared_with_transformers(tmp_path):
 def test_a_part_that_fails_or_hangs_is_told_and_stops_no_other(tmp_path):
     program(tmp_path / "bin/cuda_kernels_test", f"echo $$ >{tmp_path}/pid; echo so far; exec sleep 600")
     program(tmp_path / "bin/mpirun", "echo 'ok   kernel norm'; echo 'FAIL kernel rope'; echo more; exit 1")
-    only = ("--only", "tests", "selftest-1", "--patience", "0.04")
+    only = ("--only", "tests", "selftest-1", "--patience", "0.02")
     table, parts = acceptance(tmp_path / "out", *only, first_on_path=tmp_path / "bin", code=1)
     assert [part["summary"] for part in parts.values()] == ["out of time", "exit code 1: FAIL kernel rope"]
     assert "so far" in parts["tests"]["commands"][0]["output"] and "0 passed, 2 failed" in table
