@@ -216,6 +216,18 @@ TEST_F(Layouts, TheCudaKernelsTrainAsTheCpusDo) {
   expect_as(wanted, with(3, 1, 1, 1, run), 3, *nccl, gpu, 0.1);
 }
 
+// A full and a sliding layer, under Ulysses on two ranks within a ring of two.
+TEST_F(Layouts, HeadsTooLargeForFlashAttentionTrainAsTheCpusDo) {
+  const EmulatedGpu gpu;
+  const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), gpu);
+  model = trial_model(R"({"num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 512})");
+  RunConfig run = trial_config();
+  run.global_batch_size = 1;
+  RunConfig layout = with(4, 1, 1, 1, run);
+  layout.context_parallel_size = 2;
+  expect_as(alone(run, 1), layout, 4, *nccl, gpu);
+}
+
 // As `selftest` runs them on GPUs, but within half of its tolerance.
 TEST_F(Layouts, Bfloat16LayoutsDifferOnlyInRounding) {
   model = trial_model();
