@@ -3,6 +3,7 @@ target_link_libraries(longhaul_faults PRIVATE longhaul_options ${CMAKE_DL_LIBS})
 set_target_properties(longhaul_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 longhaul_test(store SOURCES checkpoint_test.cpp run_test.cpp RANKS 4 LINKS longhaul_store longhaul_faults)
+longhaul_test(adapter_merge SOURCES adapter_merge_test.cpp LINKS longhaul_store)
 
 # For tests/e2e/test_store.py.
 add_executable(store_driver store_driver.cpp)
