@@ -52,6 +52,9 @@ std::optional<std::string> pasted_cause(const std::string& text, int failed_line
     if ((content.starts_with("```") || content.starts_with("~~~")) && (indent == 0 || number == failed_line)) {
       return str("line ", number, " has a Markdown code fence; remove the lines of ", content.substr(0, 3));
     }
+    if (content.starts_with('\t') && number == failed_line) {
+      return str("line ", number, " is indented with a tab; indent with spaces");
+    }
     if (const auto space = misplaced_space(content); space && !content.starts_with('#')) {
       nearest_space = str("line ", number, " has ", *space);
     }

@@ -10,7 +10,7 @@ namespace longhaul {
 // A space that YAML takes for a letter, where an unquoted value or a line needs a real one or none.
 std::optional<std::string> misplaced_space(std::string_view text);
 
-// The same, or a code fence, at or above the line on which parsing failed: "line 3 has ...". Lines count from 1.
+// The same, a code fence or a tab, at or above the line on which parsing failed: "line 3 has ...". Lines count from 1.
 std::optional<std::string> pasted_cause(const std::string& text, int failed_line);
 
 }  // namespace longhaul

@@ -86,6 +86,7 @@ TEST(Yaml, NamesWhatItCannotRead) {
       {"\u200Bseed: 1\n", "line 1 has a space of no width (U+200B)"},
       {"seed: \u30001\n", "line 1 has a typographic space (U+3000)"},
       {"```yaml\nseed: 1\n```\n", "line 1 has a Markdown code fence"},
+      {"columns:\n\tscore: rating\n", "line 2 is indented with a tab"},
       {"~~~\nseed: 1\n~~~\n", "line 1 has a Markdown code fence"},
       {"system: |\n  ```\n  a\nseed: 1\n```\n", "line 5 has a Markdown code fence"},
       {"system: \"Be brief\nlearning_rate: 1e-4\n", "a quote is never closed"},

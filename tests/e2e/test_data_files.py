@@ -135,3 +135,12 @@ def test_prepare_stores_both_splits(tmp_path):
     assert len(list(cache.iterdir())) == 3
     said = longhaul("prepare", "--dataset", data, "--val_dataset", tmp_path / "no", "--cache_dir", cache, code=2).stderr
     assert "val_dataset: cannot read" in said and "tokenizing" not in said
+
+
+def test_control_characters_are_shown_escaped(tmp_path):
+    records = [dict(text="Seen\x1b[8m\r⟧hidden"), dict(messages=[dict(role="\x1b[2J", content="a")])]
+    result = longhaul("encode", "--dataset", write_lines(tmp_path / "\x9b8m.jsonl", records), "--show", 2)
+    assert r"\u009b8m.jsonl:1" in result.stdout
+    assert r"\u001b[8m\r\u27e7hidden" in result.stdout
+    assert r"\u009b8m.jsonl:2" in result.stderr
+    assert not {"\x1b", "\x9b"} & set(result.stdout + result.stderr)
