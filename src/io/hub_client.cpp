@@ -8,6 +8,7 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "longhaul/base/error.hpp"
@@ -22,7 +23,8 @@ namespace {
 constexpr long connect_seconds = 5, default_stall_seconds = 20;
 constexpr int max_redirects = 10;
 constexpr int max_failures = 5;  // in a row, with no new byte between them
-constexpr double first_pause_seconds = 0.25, max_pause_seconds = 60;
+constexpr double first_pause_seconds = 0.25;
+constexpr double max_pause_seconds = 900;  // the hub counts requests in windows of five minutes
 
 std::string trimmed(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
@@ -30,6 +32,9 @@ std::string trimmed(std::string_view text) {
              ? ""
              : std::string(text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1));
 }
+
+// Scheme, host and port.
+std::string origin_of(const std::string& url) { return url.substr(0, url.find_first_of("/?", url.find("//") + 2)); }
 
 std::string read_endpoint() {
   std::string endpoint = environment({"HF_ENDPOINT"});
@@ -41,7 +46,10 @@ std::string read_endpoint() {
   return endpoint;
 }
 
+bool withholds_token() { return is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}); }
+
 std::string read_token() {
+  if (withholds_token()) return "";
   std::string token = trimmed(environment({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}));
   if (token.empty()) {
     const std::string file = environment({"HF_TOKEN_PATH"});
@@ -63,6 +71,25 @@ long read_stall_seconds() {
   return std::min(seconds, 30'000L);  // libcurl keeps it in 16 bits
 }
 
+// RateLimit lists quotas as `"api";r=0;t=55`: none remains, for 55 seconds. Gives the wait for all that are used up.
+double seconds_until_reset(const std::string& header) {
+  double longest = 0;
+  std::istringstream quotas(header);
+  for (std::string quota; std::getline(quotas, quota, ',');) {
+    std::erase(quota, ' ');
+    const auto parameter = [&](std::string_view name) {
+      const size_t at = quota.find(name);
+      return at == std::string::npos ? 0 : std::strtod(&quota[at + name.size()], nullptr);
+    };
+    if (parameter(";r=") == 0) longest = std::max(longest, parameter(";t="));
+  }
+  return longest > 0 ? longest + 1 : 0;  // the header's seconds are whole
+}
+
+std::string token_advice(const char* usual) {
+  return withholds_token() ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps your token from being sent" : usual;
+}
+
 }  // namespace
 
 // One request, and its answer.
@@ -71,6 +98,7 @@ struct HubClient::Transfer {
   const Sink& sink;
   int64_t from = 0, received = 0;
   bool at_hub = true;  // rather than at a host that it redirected to
+  std::string origin;  // of the latest URL
   CURLcode result = CURLE_OK;
   std::array<char, CURL_ERROR_SIZE> error{};
   Headers headers;
@@ -86,6 +114,11 @@ struct HubClient::Transfer {
   bool is_transient() const { return result != CURLE_OK || status() == 408 || status() == 429 || status() >= 500; }
   int64_t position() const { return received == 0 ? from : (status() == 206 ? from : 0) + received; }
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
+
+  double asked_pause() const {
+    const double retry_after = std::max(0.0, std::strtod(header("retry-after").c_str(), nullptr));
+    return status() == 429 ? std::max(retry_after, seconds_until_reset(header("ratelimit"))) : retry_after;
+  }
 
   std::string problem() const {
     if (result == CURLE_OK) return str("HTTP status ", status());
@@ -119,7 +152,7 @@ struct HubClient::Transfer {
 HubClient::HubClient(std::string model)
     : model_(std::move(model)),
       endpoint_(read_endpoint()),
-      origin_(endpoint_.substr(0, endpoint_.find('/', endpoint_.find("//") + 2)) + '/'),
+      origin_(origin_of(endpoint_) + '/'),
       token_(read_token()),
       curl_(curl_easy_init(), curl_easy_cleanup) {
   CURL* curl = curl_.get();
@@ -144,6 +177,7 @@ HubClient::HubClient(std::string model)
 
 void HubClient::send(const std::string& url, Transfer& transfer) {
   transfer.at_hub = url.starts_with(origin_);
+  transfer.origin = origin_of(url);
   transfer.headers.clear();
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(nullptr, curl_slist_free_all);
   const auto add = [&](const std::string& line) { headers.reset(curl_slist_append(headers.release(), line.c_str())); };
@@ -180,8 +214,8 @@ void HubClient::follow(std::string url, Transfer& transfer) {
 }
 
 void HubClient::refuse_gated() const {
-  refuse(model_, " is gated: accept its terms at ", endpoint_, '/', model_,
-         ", then set HF_TOKEN to a token of that account");
+  refuse(model_, " is gated: accept its terms at ", endpoint_, '/', model_, ", then ",
+         token_advice("set HF_TOKEN to a token of that account"));
 }
 
 void HubClient::refuse_if_denied(const Transfer& transfer) const {
@@ -191,7 +225,8 @@ void HubClient::refuse_if_denied(const Transfer& transfer) const {
   if (transfer.status() == 401 || transfer.status() == 404 || (transfer.status() == 403 && !reason.empty())) {
     refuse(endpoint_, " has no model ", model_, " that you may read (", transfer.problem(),
            "): check the spelling, and ",
-           token_.empty() ? "set HF_TOKEN if the model is private" : "that your token is valid and has access");
+           token_.empty() ? "if the model is private, " + token_advice("set HF_TOKEN")
+                          : "that your token is valid and has access");
   }
 }
 
@@ -208,13 +243,21 @@ HubClient::Headers HubClient::get(const std::string& path, int64_t from, const S
 
     // A hub that has never answered gets one try: on a node without internet access, more would only waste time.
     if (!has_answered_) throw HubUnreachable(str("cannot reach ", endpoint_, ": ", transfer.problem()));
-    if (!transfer.is_transient() || failures == max_failures) {
-      throw HubUnreachable(
-          str("cannot download ", endpoint_, path, ": ", transfer.problem(), "; the same command resumes"));
+    const auto give_up = [&](const std::string& advice) {
+      throw HubUnreachable(str("cannot download ", endpoint_, path, ": ", transfer.problem(), advice));
+    };
+    if (transfer.status() == 403) {
+      give_up(str(". A firewall, a proxy or the server forbids it; ask for access to ", transfer.origin,
+                  ", or set HF_ENDPOINT to a mirror"));
     }
-    const double asked = std::strtod(transfer.header("retry-after").c_str(), nullptr);
-    const double pause = std::min(max_pause_seconds, std::max(first_pause_seconds * (1 << (failures - 1)), asked));
-    log::warn(transfer.problem(), "; trying again");
+    if (!transfer.is_transient()) give_up("");
+    if (failures == max_failures) give_up("; the same command resumes");
+    const double pause = std::max(first_pause_seconds * (1 << (failures - 1)), transfer.asked_pause());
+    if (pause > max_pause_seconds) {
+      give_up(str("; the hub asks for a wait of ", format_duration(std::min(pause, 1e9)),
+                  ", after which the same command resumes"));
+    }
+    log::warn(transfer.problem(), "; trying again", pause >= 1 ? " in " + format_duration(pause) : "");
     std::this_thread::sleep_for(std::chrono::duration<double>(pause));
   }
 }

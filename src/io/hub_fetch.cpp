@@ -74,12 +74,6 @@ bool has_small_files(const fs::path& snapshot) {
   });
 }
 
-bool offline() {
-  std::string value = environment({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
-  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return value == "1" || value == "on" || value == "yes" || value == "true";
-}
-
 // Also gives the query that asks for the next page, or an empty one.
 Json get_json(HubClient& hub, const std::string& path, std::string& next_page) {
   constexpr int64_t max_size = 64 << 20;
@@ -136,7 +130,8 @@ void require_safetensors(const std::string& id, const Listing& listing) {
 }
 
 fs::path download_model(const std::string& id, bool with_weights, const CheckConfig& check) {
-  if (offline()) throw HubUnreachable(id + " is not wholly in the cache, and HF_HUB_OFFLINE forbids downloading it");
+  if (is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}))
+    throw HubUnreachable(id + " is not wholly in the cache, and HF_HUB_OFFLINE forbids downloading it");
   HubClient hub(id);
   const Listing listing = list_files(hub, id);
   if (!listing.files.contains("config.json")) refuse(id, " has no config.json; choose a model in transformers' format");

@@ -8,6 +8,7 @@ import random
 import socket
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -199,6 +200,47 @@ def test_the_token_goes_to_the_hub_alone(hub, tmp_path, from_file):
         assert fetched(fetch(HF_TOKEN="" if from_file else "from-variable")) == NEEDED
     assert hub.sent("Authorization") == ["Bearer from-file" if from_file else "Bearer from-variable"] * 2
     assert storage.sent("Authorization") == [None]
+
+
+def test_an_implicit_token_can_be_withheld(hub, tmp_path):
+    (tmp_path / "token").write_text("from-file\n")
+    variables = dict(HF_HUB_DISABLE_IMPLICIT_TOKEN="1", HF_TOKEN="from-variable")
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in fetch(model="acme/private", code=2, **variables).stderr
+    assert fetched(fetch(**variables)) == NEEDED
+    assert {headers["Authorization"] for _, headers in hub.requests} == {None}
+
+
+def test_a_rate_limit_is_waited_out(hub):
+    asked_at = []
+
+    def limit(request):
+        asked_at.append(time.monotonic())
+        answer(429, RateLimit='"api";r=40;t=3000, "resolvers"; r=0; t=1')(request)
+
+    def serve(request):
+        asked_at.append(time.monotonic())
+        request.serve(WEIGHTS)
+
+    hub.faults["model.safetensors"] = [limit, serve]
+    assert fetched(fetch()) == NEEDED
+    assert asked_at[1] - asked_at[0] >= 1
+
+
+@pytest.mark.parametrize("headers", [dict(RateLimit='"api";r=0;t=7200'), dict(Retry_After="1e999")])
+def test_a_wait_of_hours_is_left_to_the_user(hub, headers):
+    hub.faults["main"] = [answer(429, **headers)]
+    assert "asks for a wait of" in fetch(code=1).stderr
+    assert len(hub.requests) == 1
+
+
+def test_a_403_is_final_and_names_who_gave_it(hub):
+    with Hub() as storage:
+        hub.faults["model.safetensors"] = [answer(302, Location=f"{storage.url}/blob?signature=secret")]
+        storage.faults["blob"] = [answer(403)]
+        said = fetch(code=1).stderr
+    assert f"ask for access to {storage.url}," in said
+    assert not any(word in said for word in ("again", "resumes", "secret"))
+    assert len(storage.requests) == 1
 
 
 def test_a_redirect_off_the_web_is_not_followed(hub, tmp_path):
