@@ -3,6 +3,8 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/io/files.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/store/begun_model.hpp"
 #include "longhaul/weights/initial.hpp"
 
 #include "app/arguments.hpp"
@@ -25,6 +27,12 @@ void check_replaceable(const fs::path& to) {
   fs::rename(resolved, aside, error);
   if (error) refuse("--to: ", to.string(), " cannot be replaced (", error.message(), ")", advice);
   fs::rename(aside, resolved);
+}
+
+// The revision that the run was trained on, wherever the main branch is now.
+std::optional<std::string> pinned_base(const store::Manifest& manifest) {
+  const std::optional<fs::path> found = io::look_for_model(manifest.base.model, store::revision_in(manifest));
+  return found ? std::optional(found->string()) : std::nullopt;
 }
 
 }  // namespace
@@ -57,8 +65,9 @@ ExitCode export_checkpoint(CommandLine line) {
   if (model && !needs_base) {
     refuse("--model: this export reads no base model", has_adapters ? " without --merge_lora true" : "");
   }
-  const store::Untrained untrained =
-      needs_base ? weights::open_untrained(manifest, fs::canonical(source).parent_path(), model) : store::Untrained();
+  const store::Untrained untrained = needs_base ? weights::open_untrained(manifest, fs::canonical(source).parent_path(),
+                                                                          model ? model : pinned_base(manifest))
+                                                : store::Untrained();
   checkpoint.verify();
   fs::create_directories(fs::weakly_canonical(fs::absolute(to) / ".."));
   store::export_model(checkpoint, to, max_shard_size, dtype, untrained);

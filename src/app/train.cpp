@@ -1,13 +1,67 @@
+#include <exception>
+#include <filesystem>
+#include <optional>
+#include <string>
+
 #include "longhaul/app/commands.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/store/refusal.hpp"
 #include "longhaul/train/run.hpp"
 
+#include "app/missing_mount.hpp"
+#include "base/paths.hpp"
+#include "config/settings.hpp"
+
 namespace longhaul::app {
+namespace {
+
+// As far as a config that does not load still tells it.
+std::string output_dir_named_by(const CommandLine& line) try {
+  if (const std::optional<std::string> flag = CommandLine(line).take("output_dir")) return expand_home(*flag);
+  if (line.positional.empty() || !std::filesystem::is_regular_file(line.positional[0])) return "";
+  for (const Setting& setting : read_settings(line.positional[0])) {
+    if (setting.name == "output_dir" && setting.value.is_string()) return expand_home(setting.value.get<std::string>());
+  }
+  return "";
+} catch (const std::exception&) {
+  return "";
+}
+
+// `config` is null if that is what could not be read.
+[[noreturn]] void end_before_training(const cluster::Agreed& agreed, const CommandLine& line, const RunConfig* config,
+                                      const cluster::Cluster& cluster) {
+  ExitCode code = agreed.code();
+  std::string message = agreed.what();
+  if (code == ExitCode::bad_input) {
+    const auto blame =
+        config != nullptr ? missing_mount(*config, message, cluster) : missing_mount(line, message, cluster);
+    if (blame) code = ExitCode::failed;
+    message = blame.value_or(message);
+  }
+  if (cluster.world().is_root() && code != ExitCode::stopped) {
+    store::record_refusal(config != nullptr ? config->output_dir : output_dir_named_by(line), code, message);
+  }
+  throw cluster::Agreed(code, message);
+}
+
+}  // namespace
 
 ExitCode train(CommandLine line, const cluster::Cluster& cluster) {
   RunConfig config;
-  cluster::agree(cluster.world(), "reading the config", [&] { config = load_config(line); });
-  return longhaul::train::run(config, cluster);
+  try {
+    cluster::agree(cluster.world(), "reading the config", [&] { config = load_config(line); });
+  } catch (const cluster::Agreed& agreed) {
+    end_before_training(agreed, line, nullptr, cluster);
+  }
+  try {
+    const ExitCode code = longhaul::train::run(config, cluster);
+    if (cluster.world().is_root()) store::clear_refusal(config.output_dir);
+    return code;
+  } catch (const longhaul::train::FailedUnderWay&) {
+    throw;
+  } catch (const cluster::Agreed& agreed) {
+    end_before_training(agreed, line, &config, cluster);
+  }
 }
 
 }  // namespace longhaul::app

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <sstream>
+#include <string_view>
 #include <vector>
 
 #include "longhaul/base/log.hpp"
@@ -37,6 +38,17 @@ std::string read_until_closed(int descriptor, double timeout_s) {
   return "";
 }
 
+// A user's SQUEUE_PARTITION, SQUEUE_STATES or SLURM_CLUSTERS would hide the job, even with --jobs.
+std::vector<char*> environment_without_filters() {
+  std::vector<char*> kept;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (!text.starts_with("SQUEUE_") && !text.starts_with("SLURM_CLUSTERS=")) kept.push_back(*entry);
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
+
 // Empty if the command is missing or too slow.
 std::string output_of(std::vector<std::string> command, double timeout_s) {
   std::vector<char*> arguments(command.size() + 1);
@@ -49,7 +61,8 @@ std::string output_of(std::vector<std::string> command, double timeout_s) {
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
   pid_t child = 0;
-  const bool started = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ) == 0;
+  const bool started = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(),
+                                    environment_without_filters().data()) == 0;
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
 

@@ -69,18 +69,25 @@ fs::path hub_repository(const std::string& id) {
          ("models--" + replaced(id, '/', "--"));
 }
 
-std::optional<fs::path> look_for_model(const std::string& model) {
+std::optional<fs::path> look_for_model(const std::string& model, const std::string& revision) {
   if (!model.empty() && holds_config(expand_home(model))) return expand_home(model);
   if (!is_model_id(model)) return std::nullopt;
+  const fs::path pinned = hub_repository(model) / "snapshots" / revision;
+  if (!revision.empty() && holds_config(pinned)) return pinned;
   for (const fs::path& place : cached_places(model)) {
     if (holds_config(place)) return place;
   }
   return std::nullopt;
 }
 
-fs::path find_model(const std::string& model) {
+std::string revision_of(const std::string& model, const fs::path& directory) {
+  const bool is_snapshot = is_model_id(model) && directory.parent_path() == hub_repository(model) / "snapshots";
+  return is_snapshot ? directory.filename().string() : "";
+}
+
+fs::path find_model(const std::string& model, const std::string& revision) {
   if (model.empty()) refuse("model is not set; give a model directory or the id of a fetched model");
-  if (const auto found = look_for_model(model)) return *found;
+  if (const auto found = look_for_model(model, revision)) return *found;
   if (fs::exists(examine_path(expand_home(model)))) {
     refuse("model: ", model, " holds no config.json; name the directory of a Hugging Face model");
   }

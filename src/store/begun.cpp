@@ -1,5 +1,7 @@
 #include "longhaul/store/begun.hpp"
 
+#include <stdexcept>
+
 #include "longhaul/store/checkpoint.hpp"
 
 #include "base/json.hpp"
@@ -48,6 +50,19 @@ RunConfig as_continued(const RunConfig& config) {
   }
   const std::optional<Definition> begun = begun_definition(config, checkpoints, is_finished);
   return begun ? keep_begun_values(config, *begun) : config;
+}
+
+bool holds_a_run(const fs::path& output_dir) {
+  const std::vector<Folder> folders = list_folders(output_dir);
+  return latest_folder(folders).launch.has_value();
+}
+
+bool was_launched_with(const fs::path& output_dir, const std::string& key, const std::string& value) try {
+  const std::vector<Folder> folders = list_folders(output_dir);
+  const std::optional<Launch>& launch = latest_folder(folders).launch;
+  return launch && launch->keys.contains(key) && launch->keys.at(key) == value;
+} catch (const std::runtime_error&) {
+  return false;
 }
 
 }  // namespace longhaul::store

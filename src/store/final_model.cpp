@@ -72,7 +72,7 @@ std::optional<std::string> flaw_of_model(const fs::path& model, const fs::path& 
   if (auto flaw = flaw_of_file(model / "generation_config.json", std::nullopt)) return flaw;
   for (const auto& [name, content] : read_model_files(source)) {
     const bool may_be_left_out = name == "chat_template.json" || fs::path(name).has_parent_path();  // other templates
-    if (may_be_left_out) continue;
+    if (may_be_left_out || name == "config.json") continue;
     if (auto flaw = flaw_of_file(model / name, content)) return flaw;
   }
   try {

@@ -28,6 +28,7 @@ bool belongs_with_the_model(const std::string& name) {
   constexpr std::array<std::string_view, 10> names{
       generation_name, tokenizer_config_name, "tokenizer.json", token_map_name, "added_tokens.json",
       "vocab.json",    "merges.txt",          "tekken.json",    template_name,  "chat_template.json"};
+  if (name == "config.json") return true;
   return std::ranges::count(names, name) > 0 || name.starts_with("tokenizer.model") || name.ends_with(".tiktoken") ||
          name.ends_with("processor_config.json");
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "longhaul/io/files.hpp"
+#include "longhaul/store/refusal.hpp"
 
 #include "store/final_model.hpp"
 #include "store/folders.hpp"
@@ -103,7 +104,8 @@ RunOverview read_run_status(const fs::path& directory) {
   // Asked first, so that a run which ends in order meanwhile is not taken for killed.
   std::optional<Holder> holder = live_holder(locate(directory).output_dir);
   const Place place = locate(directory);
-  if (place.folder.version != latest_folder(place.folders).version) holder.reset();
+  const bool is_latest = place.folder.version == latest_folder(place.folders).version;
+  if (!is_latest) holder.reset();
 
   RunOverview run{read_status(place.folder.path)};
   if (holder) {
@@ -117,6 +119,11 @@ RunOverview read_run_status(const fs::path& directory) {
   }
   const std::vector<fs::path> checkpoints = trace_lineage(place.folders, place.folder.version).checkpoints;
   if (run.state == "finished") check_final(run, place.folder.path / final_name, checkpoints);
+  if (const std::string refusal = read_refusal(place.output_dir); !refusal.empty() && !holder && is_latest) {
+    if (run.state != "finished") run.state = "failed";
+    run.reason = refusal;
+    run.was_killed = false;
+  }
   for (const fs::path& checkpoint : checkpoints) {
     if (condition_of(checkpoint) != Condition::resumable) continue;
     run.checkpoint = checkpoint;

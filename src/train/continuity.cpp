@@ -23,6 +23,19 @@ int64_t length_of(const std::string& text) { return text == kNoLength ? Timeline
 
 }  // namespace
 
+store::BegunModel share_begun_model(const RunConfig& config, const cluster::Communicator& ranks) {
+  constexpr std::string_view kOperation = "reading which model the run began with";
+  store::BegunModel begun;
+  cluster::agree(ranks, kOperation, [&] {
+    if (ranks.is_root()) begun = store::begun_model(config);
+  });
+  std::string copy = begun.copy;
+  ranks.broadcast(kOperation, begun.revision);
+  ranks.broadcast(kOperation, copy);
+  begun.copy = copy;
+  return begun;
+}
+
 void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, const cluster::Communicator& ranks) {
   constexpr std::string_view kOperation = "reading what the run began with";
   std::string text;
@@ -71,7 +84,8 @@ void describe_tuning(const Workload& work, store::Manifest& manifest) {
 
 void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run) {
   std::map<std::string, std::string> keys = present.defining_keys;
-  keys.erase(kDeviceRows);  // only the global batch that comes of it matters
+  keys.erase(store::kRevisionKey);  // the model's fingerprint decides
+  keys.erase(kDeviceRows);          // only the global batch that comes of it matters
   if (may_change(run, "packing_length")) keys.erase("packing_length");
   const auto length = stored.defining_keys.find(kLength);
   const bool grows = length != stored.defining_keys.end() && length_of(keys[kLength]) > length_of(length->second);

@@ -6,11 +6,15 @@
 
 #include "longhaul/plan/memory.hpp"
 #include "longhaul/plan/timeline.hpp"
+#include "longhaul/store/begun_model.hpp"
 #include "longhaul/store/checkpoint.hpp"
 #include "longhaul/store/run_directory.hpp"
 
 // What must stay the same for a launch to be a part of the run before it.
 namespace longhaul::train {
+
+// Collective: rank 0 reads it for all.
+store::BegunModel share_begun_model(const RunConfig& config, const cluster::Communicator& ranks);
 
 // Collective. Gives `run` the values that the run in `directory` began with, if this launch continues one.
 void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, const cluster::Communicator& ranks);

@@ -1,21 +1,69 @@
 #include "train/inputs.hpp"
 
+#include <algorithm>
+#include <optional>
+
+#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/hub_cache.hpp"
+#include "longhaul/store/untrained.hpp"
 
 #include "config/ms_swift.hpp"
 #include "train/kernel_check.hpp"
 
 namespace longhaul::train {
+namespace {
 
-Inputs::Inputs(const RunConfig& config, int ranks) : work{weights::resolve_adapter_base(config)} {
+namespace fs = std::filesystem;
+
+// Checkpoints of the first release have no config.json, and so can stand in for the weights only.
+bool is_purged_but_copied(const std::string& model, const store::BegunModel& begun) {
+  if (begun.copy.empty() || !fs::exists(begun.copy / "config.json")) return false;
+  const std::optional<fs::path> found = io::look_for_model(model, begun.revision);
+  if (!found || !store::has_files_of(*found, begun.copy)) return true;
+  return !begun.revision.empty() && io::revision_of(model, *found) != begun.revision;
+}
+
+}  // namespace
+
+Inputs::Inputs(const RunConfig& config, int ranks, const store::BegunModel& begun)
+    : work{weights::resolve_adapter_base(config)} {
   RunConfig& run = work.run;
-  directory = io::find_model(run.model);
+  const bool is_purged = is_purged_but_copied(run.model, begun);
+  directory = is_purged ? begun.copy : io::find_model(run.model, begun.revision);
+  revision = is_purged ? begun.revision : io::revision_of(run.model, directory);
   work.model = load_model_spec(directory, run);
   work.mesh = plan_mesh(run, work.model, ranks);
   work.batch = plan_batch(run, work.mesh.size(Axis::data));
   run.max_length = max_length_of(run, work.model);
-  weights = weights::open_initial_weights(directory, work.model, run);
+  if (is_purged) {
+    lack_of_weights = str("model: ", run.model, " is no longer there as the run began with it");
+    return;
+  }
+  try {
+    weights = weights::open_initial_weights(directory, work.model, run);
+  } catch (const InputError& error) {
+    if (begun.copy.empty() || run.tuner_type != "full") throw;
+    lack_of_weights = error.what();
+  }
+}
+
+void Inputs::rely_on(const store::Checkpoint* checkpoint) {
+  if (checkpoint == nullptr) refuse(lack_of_weights);
+  const store::Manifest& stored = checkpoint->manifest();
+  if (store::has_untrained(stored)) {
+    const std::optional<store::Untrained> kept =
+        store::open_kept_untrained(stored, checkpoint->directory().parent_path());
+    if (!kept) refuse(lack_of_weights);
+    weights.source.read = [read = kept->frozen](const Part& part, store::Slot, const Box& box, float* out) {
+      read(part.tensor.name, box, out);
+    };
+  }
+  log::info("note: the base model is not whole, but the run has kept all that it needs");
+  if (fs::exists(stored.source.directory / "config.json")) directory = stored.source.directory;
+  // The config is still compared; what the fingerprint says of the weights is taken on trust.
+  const std::string& begun = stored.defining_keys.at("model");
+  weights.fingerprint = work.model.signature() + begun.substr(std::min(begun.find(", weights "), begun.size()));
 }
 
 void Inputs::check_new_run() const {

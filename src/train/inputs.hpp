@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/plan/memory.hpp"
+#include "longhaul/store/begun_model.hpp"
 #include "longhaul/train/hardware.hpp"
 #include "longhaul/weights/initial.hpp"
 
@@ -11,7 +13,10 @@ namespace longhaul::train {
 
 // The inputs that are quick to check, so that a mistake in them costs no time.
 struct Inputs {
-  Inputs(const RunConfig& config, int ranks);
+  Inputs(const RunConfig& config, int ranks, const store::BegunModel& begun = {});
+
+  // For a launch without base weights. Takes all from the checkpoint and what is kept beside it, or refuses.
+  void rely_on(const store::Checkpoint* checkpoint);
 
   // Refuses what only a run that has begun may keep.
   void check_new_run() const;
@@ -23,6 +28,8 @@ struct Inputs {
 
   Workload work;
   std::filesystem::path directory;
+  std::string revision;         // in the Hugging Face cache
+  std::string lack_of_weights;  // why `weights` is empty, if it is
   weights::InitialWeights weights;
 };
 

@@ -6,6 +6,7 @@
 #include "longhaul/config/definition.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/plan/micro_batches.hpp"
+#include "longhaul/store/begun_model.hpp"
 #include "longhaul/store/export.hpp"
 #include "longhaul/store/resume.hpp"
 #include "longhaul/store/unsaved_weights.hpp"
@@ -70,6 +71,7 @@ class Launcher {
     } catch (const cluster::Agreed& agreed) {
       const bool is_stop = agreed.code() == ExitCode::stopped;
       directory_.set_status(is_stop ? "stopped" : "failed", manifest_.progress.step, agreed.what());
+      if (!is_stop && (has_begun_ || directory_.has_moved())) throw FailedUnderWay(agreed.code(), agreed.what());
       if (!is_stop) throw;
       log::info("stopped before training (", agreed.what(), "); the same command resumes");
       return ExitCode::stopped;
@@ -143,12 +145,18 @@ class Launcher {
     const Timeline timeline(run, feed->rows(), work_.batch.global);
     if (checkpoint) keep_trained_tokens(inputs_, manifest_, world);
     describe_tuning(work_, manifest_);
+    cluster::agree(world, "reading the model", [&] {
+      if (!inputs_.lack_of_weights.empty()) inputs_.rely_on(checkpoint.get());
+    });
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
+    if (!inputs_.revision.empty()) manifest_.defining_keys[store::kRevisionKey] = inputs_.revision;
     manifest_.source.directory = inputs_.directory;
     manifest_.source.config = work_.model.json;
-    manifest_.source.dtype = inputs_.weights.dtype;
-    manifest_.source.spellings = inputs_.weights.spellings;
-    manifest_.base.copied = inputs_.weights.copied;
+    if (inputs_.lack_of_weights.empty()) {  // else the checkpoint's facts stay
+      manifest_.source.dtype = inputs_.weights.dtype;
+      manifest_.source.spellings = inputs_.weights.spellings;
+      manifest_.base.copied = inputs_.weights.copied;
+    }
     manifest_.source.compute_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     feed->describe(manifest_);
 
@@ -213,8 +221,11 @@ class Launcher {
         str(work_.run.model, ": ", work_.model.family, ", ", with_commas(work_.model.parameters()), " parameters, ",
             work_.run.torch_dtype, work_.run.tuner_type == "lora" ? str(", LoRA of rank ", work_.run.lora_rank) : ""),
         data_summary(feed, validation)};
-    cluster::agree_patiently(cluster_.world(), "writing the run directory",
-                             [&] { directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject); });
+    cluster::agree_patiently(cluster_.world(), "writing the run directory", [&] {
+      directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject);
+      if (cluster_.world().is_root()) store::pin_revision(directory_.path(), inputs_.revision);
+    });
+    has_begun_ = true;
     release_cached_rows(data::Claims::of_earlier_launches);
   }
 
@@ -223,7 +234,7 @@ class Launcher {
   // Empty where final/ needs none of them.
   store::Untrained untrained_of(const store::Manifest& manifest) const {
     if (!manifest.adapter_config.empty() || !store::has_untrained(manifest)) return {};
-    return weights::open_untrained(manifest, directory_.path(), work_.run.model);
+    return weights::open_untrained(manifest, directory_.path(), inputs_.directory.string());
   }
 
   // A run that trains every parameter is to need its base model no more. `resumed` is its checkpoint's directory.
@@ -336,16 +347,18 @@ class Launcher {
   store::RunDirectory directory_;
   cluster::StopVote stop_vote_;
   store::Manifest manifest_;
+  bool has_begun_ = false;
 };
 
 }  // namespace
 
 ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
   const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, config.output_dir);
+  const store::BegunModel begun = share_begun_model(config, cluster.world());
   std::optional<Inputs> inputs;
   cluster::agree(cluster.world(), "reading the model", [&] {
     if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");
-    inputs.emplace(as_if_begun(config), cluster.world().size());
+    inputs.emplace(as_if_begun(config), cluster.world().size(), begun);
     if (inputs->work.run.tuner_type == config.tuner_type) return;
     refuse("adapters: ", inputs->work.run.adapters.front(),
            " is a LoRA adapter. Set tuner_type: lora to train it further, ",

@@ -106,6 +106,13 @@ TEST_F(SlurmJob, AsksSqueueForItsOwnLimit) {
   EXPECT_FALSE(limit.is_within(3000));  // as when a save proves quicker than was guessed
 }
 
+TEST_F(SlurmJob, IgnoresTheUsersFilters) {
+  squeue_does(R"([ -n "$SQUEUE_PARTITION" ] || echo 7 1:00)");
+  setenv("SQUEUE_PARTITION", "another", 1);
+  EXPECT_TRUE(TimeLimit().is_within(100));
+  unsetenv("SQUEUE_PARTITION");
+}
+
 TEST_F(SlurmJob, NoticesAnExtension) {
   setenv("SLURM_JOB_END_TIME", str(std::time(nullptr) + 100).c_str(), 1);
   squeue_does("echo 7 1-00:00:00");

@@ -29,7 +29,7 @@ def keys(whole, run):
 
 
 def files_of(run):
-    return {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+    return {file: file.read_bytes() for file in run.rglob("*") if file.is_file() and file.name != "refusal.json"}
 
 
 def test_a_stop_after_every_step_changes_no_bit(keys, run):

@@ -7,11 +7,15 @@
 namespace longhaul::io {
 
 // The directory of `model`: itself, or an id's snapshot in the Hugging Face or ModelScope cache. Never uses the
-// network. Refuses a model that is not there, saying how to fetch it.
-std::filesystem::path find_model(const std::string& model);
+// network. Refuses a model that is not there, saying how to fetch it. The snapshot of `revision`, while it is
+// in the cache, comes before that of the main branch.
+std::filesystem::path find_model(const std::string& model, const std::string& revision = "");
 
 // The same, but empty where the model is not there.
-std::optional<std::filesystem::path> look_for_model(const std::string& model);
+std::optional<std::filesystem::path> look_for_model(const std::string& model, const std::string& revision = "");
+
+// The commit of which `directory` is the snapshot; empty if it is none of `model` in the Hugging Face cache.
+std::string revision_of(const std::string& model, const std::filesystem::path& directory);
 
 // "name" or "owner/name", by the hub's rules. Such an id is safe in a path and in a URL.
 bool is_model_id(const std::string& text);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "longhaul/config/definition.hpp"
@@ -15,5 +16,11 @@ std::optional<Definition> begun_definition(const RunConfig& config,
 
 // The config as `train` would take it, for a command that does not hold the run directory. max_length is resolved.
 RunConfig as_continued(const RunConfig& config);
+
+// Whether a launch has begun to train in output_dir.
+bool holds_a_run(const std::filesystem::path& output_dir);
+
+// Whether the latest such launch had this value for `model`, `dataset` or a defining key. False if that cannot be read.
+bool was_launched_with(const std::filesystem::path& output_dir, const std::string& key, const std::string& value);
 
 }  // namespace longhaul::store
