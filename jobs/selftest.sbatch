@@ -11,9 +11,12 @@
 #SBATCH --output=%x-%j.out
 
 # sbatch runs a copy of this file. The library is beside the original, or installed with the longhaul on PATH.
-original=$(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o)
-program=$(command -v longhaul)
-# shellcheck source-path=SCRIPTDIR
-PATH=$(dirname "${original%%.sbatch*}"):${program%/*}/../share/longhaul/jobs source longhaul-job.sh || exit 2
+unset "${!SQUEUE_@}" SLURM_CLUSTERS
+read -r original < <(squeue --noheader --jobs="${SLURM_JOB_ID:?submit this script with sbatch}" --format=%o)
+while [[ ! -f $original && $original == *" "* ]]; do original=${original% *}; done # an older Slurm adds the arguments
+library=$(dirname "$original")/longhaul-job.sh
+[[ -f $library ]] || library=$(dirname "$(command -v longhaul)")/../share/longhaul/jobs/longhaul-job.sh
+# shellcheck source-path=SCRIPTDIR source=longhaul-job.sh
+source "$library" || exit 2
 
 selftest_with_srun "$@"

@@ -13,10 +13,28 @@ echo "${0##*/} $*" >>calls
 while [[ $1 != */longhaul ]]; do shift; done
 exec "$@"
 """
+# A variable JOB_field overrides a field.
+SQUEUE = """
+[[ -z ${SQUEUE_PARTITION:-} ]] || exit 0
+field=${*: -1} field=${field#*=} field=JOB_${field//[%:-]/}
+JOB_o=$SUBMITTED
+: "${JOB_State:=RUNNING}" "${JOB_TimeLeft:=4:10}" "${JOB_TimeLimit:=4:00:00}" "${JOB_Requeue:=1}"
+: "${JOB_RestartCnt:=$SLURM_RESTART_COUNT}"
+echo "${!field:-N/A}"
+"""
+SBATCH = """
+[[ $* != *--test-only* ]] || exit "${TEST_ONLY_CODE:-0}"
+echo "sbatch $*" >>calls
+echo "$LONGHAUL_HANDOVER" >handover
+echo 8
+exit "${SBATCH_CODE:-0}"
+"""
 COMMANDS = {
     "srun": LAUNCHER,
     "mpirun": LAUNCHER,
-    "squeue": 'case $* in *%o) echo "$SUBMITTED";; *%L) echo "${LEFT:-4:10}";; *) echo "${JOB_STATE:-RUNNING}";; esac',
+    "squeue": SQUEUE,
+    "sbatch": SBATCH,
+    "sinfo": "echo n1 host1.example; echo n2 host2.example",
     "scontrol": 'echo "scontrol $*" >>calls; exit "${SCONTROL_CODE:-0}"',
     "sleep": "exec /bin/sleep 0.01",
 }
@@ -38,40 +56,39 @@ class FakeJob:
     """Job 7, with the scripts and longhaul installed under one prefix that is not on PATH."""
 
     def __init__(self, home):
-        self.home, self.prefix, self.restarts = home, home / "the prefix", 0
+        self.home, self.prefix, self.restarts = home, home / "the prefix:1.sbatch", 0
+        (home / "run.yaml").touch()
         self.jobs = shutil.copytree(JOBS, self.prefix / "share/longhaul/jobs")
         write_program(self.prefix / "bin/longhaul", LONGHAUL)
         for name, body in COMMANDS.items():
             write_program(home / "slurm" / name, body)
-        for tool in ("cat", "dirname", "rm", "setsid"):
+        for tool in ("cat", "dirname", "env", "grep", "readlink", "rm", "setsid", "stat", "tail"):
             (home / "slurm" / tool).symlink_to(shutil.which(tool))
 
     def start(self, launch, script="train-cpu.sbatch", arguments=("run.yaml",), **variables):
         """`launch` is the shell code of this launch. `stands STATE STEP REASON` sets what `status` prints."""
-        (self.home / "calls").write_text("")
+        for file in ("calls", "log"):
+            (self.home / file).write_text("")
         spooled = shutil.copy(self.jobs / script, self.home / "slurm_script")
         env = {
             "PATH": str(self.home / "slurm"),
             "SUBMITTED": str(self.jobs / script),
             "SLURM_JOB_ID": "7",
+            "SLURMD_NODENAME": "n1",
             "SLURM_RESTART_COUNT": str(self.restarts),
             "LAUNCH": launch,
         }
         self.restarts += 1
-        return subprocess.Popen(
-            [spooled, *arguments],
-            cwd=self.home,
-            env=env | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
+        with (self.home / "log").open("a") as log:
+            streams = dict(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True)
+            return subprocess.Popen(
+                [spooled, *arguments], cwd=self.home, env=env | variables, start_new_session=True, **streams
+            )
 
     def finish(self, process):
         """Returns the exit code, and whether the job requeued itself."""
-        self.log = process.communicate(timeout=60)[1]
+        process.communicate(timeout=60)
+        self.log = (self.home / "log").read_text()
         self.calls = (self.home / "calls").read_text().splitlines()
         return process.returncode, any(call.startswith("scontrol requeue") for call in self.calls)
 

@@ -1,4 +1,4 @@
-"""A real Slurm of one node, with its own config, munge key and loopback ports."""
+"""A real Slurm of two nodes on this machine, with its own config, munge key and loopback ports."""
 
 import contextlib
 import getpass
@@ -19,7 +19,6 @@ CONFIG = """
 ClusterName=test
 SlurmctldHost={host}({address})
 SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
@@ -27,9 +26,9 @@ SlurmdUser={user}
 AuthInfo=socket={home}/munge.socket,cred_expire=12
 KillWait=10
 StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool
+SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/slurmctld.pid
-SlurmdPidFile={home}/slurmd.pid
+SlurmdPidFile={home}/slurmd-%n.pid
 TmpFS={home}
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
@@ -38,8 +37,14 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
-NodeName={host} NodeAddr={address} CPUs=16 RealMemory=65536
-PartitionName=all Nodes=ALL Default=YES
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+NodeName=DEFAULT NodeAddr={address} CPUs=16 RealMemory=65536
+NodeName={host} Port={ports[1]} Weight=1
+NodeName=spare Port={ports[2]} Weight=2
+PartitionName=main Nodes={host} Default=YES
+PartitionName=urgent Nodes={host} PriorityTier=2
+PartitionName=both Nodes=ALL
 """
 
 
@@ -62,14 +67,18 @@ def wait_until(condition, explain):
 
 
 def free_ports(address):
-    with socket.create_server((address, 0)) as first, socket.create_server((address, 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((address, 0))).getsockname()[1] for _ in range(3)]
 
 
 class Slurm:
     def __init__(self, home):
         self.home = home
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "SBATCH"))}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("SLURM", "SBATCH", "SQUEUE", "SINFO"))
+        }
         self.env = inherited | {"SLURM_CONF": str(home / "slurm.conf"), "PATH": SEARCH_PATH, "OMP_NUM_THREADS": "1"}
 
     def run(self, *command, cwd=None):
@@ -117,6 +126,11 @@ class Job:
         wait_until(lambda: condition() or self.has_ended(), self.log)
         assert condition(), self.log()
 
+    def preempt(self, grace_s):
+        """By a job that takes the whole node for a moment."""
+        self.slurm.run("scontrol", "update", "PartitionName=main", f"GraceTime={grace_s}")
+        self.slurm.submit(self.slurm.home, "--partition=urgent", "--ntasks=16", "--output=/dev/null", "--wrap=true")
+
     def has_ended(self):
         return self.facts()["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
 
@@ -132,7 +146,7 @@ def private_slurm():
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))  # a socket's path must be short
         home.chmod(0o755)
-        for folder in ("state", "spool"):
+        for folder in ("state", f"spool-{HOST}", "spool-spare"):
             (home / folder).mkdir()
         (home / "munge.key").touch(0o600)
         (home / "munge.key").write_bytes(os.urandom(128))
@@ -146,10 +160,11 @@ def private_slurm():
         stack.enter_context(slurm.daemon("munged", "--foreground", f"--socket={home}/munge.socket", *files))
         slurm.wait_until((home / "munge.socket").exists)
         stack.enter_context(slurm.daemon("slurmctld", "-D"))
-        stack.enter_context(slurm.daemon("slurmd", "-D"))
+        for node in (HOST, "spare"):
+            stack.enter_context(slurm.daemon("slurmd", "-D", "-N", node))
         slurm.wait_until(lambda: slurm.run("sinfo", "--noheader", "--format=%T") == "idle")
         try:
             yield slurm
         finally:
-            slurm.run("scancel", "--partition=all")
+            slurm.run("scancel", f"--user={user}")
             slurm.wait_until(lambda: not slurm.run("squeue", "--noheader"))

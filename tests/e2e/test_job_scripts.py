@@ -49,14 +49,31 @@ def test_preparing_passes_the_exit_code_on(job):
 
 
 def test_a_copied_script_finds_the_installed_library(job):
-    assert job.run(FINISHED, SUBMITTED="/elsewhere/mine.sh", PATH=f"{job.home}/slurm:{job.prefix}/bin") == (0, False)
+    (job.home / "linked").symlink_to(job.prefix)  # PATH cannot hold the prefix's colon
+    assert job.run(FINISHED, SUBMITTED="/elsewhere/mine.sh", PATH=f"{job.home}/slurm:{job.home}/linked/bin") == (
+        0,
+        False,
+    )
+
+
+def test_arguments_after_the_scripts_name_do_not_hide_the_library(job):
+    assert job.run(FINISHED, SUBMITTED=f"{job.jobs}/train-cpu.sbatch a/b.yaml --system x/ y.sbatch ") == (0, False)
+
+
+@pytest.mark.parametrize("script", ["train-cpu.sbatch", "prepare.sbatch"])
+@pytest.mark.parametrize("flag", [["--hub_token", "hf_secret"], ["--hub-token=hf_secret"]])
+def test_the_hub_token_is_not_passed_on(job, script, flag):
+    job.run(WARNED.format(5), script=script, arguments=["run.yaml", *flag, "--seed", "3"], JOB_Requeue="0")
+    passed = (job.home / "arguments").read_text()
+    assert passed.endswith("--seed\n3\n")
+    assert "secret" not in job.log + passed + "".join(job.calls)
 
 
 def test_a_missing_config_or_program_is_bad_input(job):
     assert job.run("", arguments=()) == (2, False)
     assert "usage" in job.log
     (job.prefix / "bin/longhaul").unlink()
-    assert job.run("") == (2, False)
+    assert job.run("", SLURM_RESTART_COUNT="0") == (2, False)
     assert "not on PATH" in job.log
 
 
@@ -89,18 +106,84 @@ def test_a_launcher_that_started_nothing_has_not_finished_the_run(job):
 
 
 def test_a_cancelled_job_is_not_revived_before_its_signal_comes(job):
-    assert job.run(WARNED.format(5), JOB_STATE="COMPLETING") == (75, False)
+    assert job.run(WARNED.format(5), JOB_State="COMPLETING") == (75, False)
 
 
 def test_one_job_of_an_array_requeues_only_itself(job):
     job.run(WARNED.format(5), SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="2")
-    assert job.calls[-1] == "scontrol requeue 7_2"
+    assert job.calls[-1] == "scontrol requeue Incomplete 7_2"
 
 
 def test_a_refused_requeue_is_retried_and_reported(job):
-    job.run(WARNED.format(5), SCONTROL_CODE="1")
-    assert job.calls[1:] == 3 * ["scontrol requeue 7"]
+    job.run(WARNED.format(5), SCONTROL_CODE="1", SBATCH_CODE="1")
+    assert [call.split()[0] for call in job.calls[1:]] == 3 * ["scontrol", "sbatch"]
     assert "submit the same command again" in job.log
+
+
+def test_a_successor_asks_for_the_same_and_goes_on_counting(job):
+    given = dict(
+        SLURM_JOB_PARTITION="gpu", SLURM_JOB_NUM_NODES="4", SLURM_GPUS_PER_NODE="8", JOB_x="n7", JOB_Feature="a&b"
+    )
+    job.run("exit 1", SCONTROL_CODE="1", **given)
+    asked = "--partition=gpu --nodes=4 --gpus-per-node=8 --exclude=n7 --constraint=a&b"
+    asked += " --time=4:00:00 --dependency=afterany:7"
+    assert set(asked.split()) < set(job.calls[-1].split())
+    assert job.calls[-1].endswith(f"{job.jobs}/train-cpu.sbatch run.yaml")
+    assert "job 8 will resume" in job.log
+    for _ in range(2):
+        handover = (job.home / "handover").read_text()
+        job.run("exit 1", JOB_Requeue="0", SLURM_RESTART_COUNT="0", LONGHAUL_HANDOVER=handover)
+    assert "giving up after 3 launch" in job.log
+
+
+def test_preemptions_never_count_as_idle_launches(job):
+    stopped = 'stands stopped 5 "SIGTERM on rank 0"; exit 75'
+    assert [job.run(stopped, JOB_PreemptTime="100", SQUEUE_PARTITION="other") for _ in range(5)] == 5 * [(75, True)]
+
+
+def test_a_job_that_must_end_in_its_grace_time_keeps_slurm_from_requeueing_it(job):
+    assert job.run('stands stopped 5 "longhaul stop"; exit 75', JOB_PreemptTime="100") == (75, False)
+    assert job.calls[-1] == "scontrol update JobId=7 Requeue=0"
+
+
+@pytest.mark.parametrize(("preempted", "succeeded"), [("100", True), ("90", False), ("", False)])
+def test_without_requeueing_preemption_is_told_from_scancel(job, preempted, succeeded):
+    facts = dict(JOB_Requeue="0", JOB_State="COMPLETING", JOB_PreemptTime=preempted, JOB_EndTime="100")
+    assert job.finish(job.signal_when_running(WARNED.format(5), signal.SIGTERM, **facts)) == (75, False)
+    assert sum(call.startswith("sbatch") for call in job.calls) == succeeded
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "excluded"),
+    [
+        ("error: rank 3 on host2: opening the device failed: CUDA does not start", 1, "n7,n2"),
+        ("error: rank 0 on host1: a vote stalled for more than 9 s. Never arrived: ranks 8-15 on host2", 1, "n7,n2"),
+        ("error: rank 0 on host1: a vote stalled for more than 9 s", 1, None),
+        ("srun: error: n2: task 9: Segmentation fault", 139, "n7,n2"),
+        ("error: execve(): longhaul: No such file\\nsrun: error: n2: tasks 8-15: Exited with exit code 2", 2, "n7,n2"),
+        ("error: rank 3 on elsewhere: a line of some record", 1, None),
+    ],
+)
+def test_a_node_is_excluded_at_its_second_failure(job, line, code, excluded):
+    for expected in (None, excluded):
+        assert job.run(f"printf '{line}\\n' >&2; exit {code}", JOB_x="n7")[1]
+        assert job.calls[2:] == ([f"scontrol update JobId=7 ExcNodeList={expected}"] if expected else [])
+
+
+def test_a_node_that_the_job_cannot_do_without_is_kept(job):
+    for _ in range(2):
+        assert job.run("echo 'error: rank 0 on host1: failed' >&2; exit 1", TEST_ONLY_CODE="1") == (1, True)
+    assert "cannot run this job without it" in job.log
+    assert job.calls[2:] == []
+
+
+@pytest.mark.parametrize("lost", ["run.yaml", "status"])
+def test_a_node_that_does_not_see_the_run_launches_nothing(job, lost):
+    job.run(WARNED.format(5))
+    (job.home / lost).unlink()
+    (job.home / "status").write_text('{"state": "none", "checkpoint_step": 0}' if lost == "status" else "")
+    assert [job.run("exit 2") for _ in range(2)] == 2 * [(1, True)]
+    assert job.calls == ["scontrol requeue Incomplete 7", "scontrol update JobId=7 ExcNodeList=n1"]
 
 
 def test_it_gives_up_after_three_launches_in_a_row_without_progress(job):
@@ -113,7 +196,7 @@ def test_launches_that_take_the_script_down_count_too(job):
     for _ in range(2):
         assert job.run("kill -KILL $PPID") == (-signal.SIGKILL, False)
     assert job.run("", LONGHAUL_MAX_IDLE_LAUNCHES="2") == (1, False)
-    assert job.calls == []
+    assert not any(call.startswith("srun") for call in job.calls)
 
 
 def test_a_new_job_ignores_the_count_of_an_old_one_with_its_id(job):
@@ -130,7 +213,7 @@ def test_signals_are_relayed_as_usr1(job, sent, requeued):
 
 
 def test_ranks_that_hang_are_given_up_in_time_to_requeue(job):
-    assert job.finish(job.signal_when_running(":", signal.SIGUSR1, LEFT="0:12")) == (1, True)
+    assert job.finish(job.signal_when_running(":", signal.SIGUSR1, JOB_TimeLeft="0:12")) == (1, True)
     assert "the time is up" in job.log
 
 

@@ -1,11 +1,15 @@
 """The scripts in jobs/ on a real Slurm."""
 
 import json
+import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
-from private_slurm import obstacle, private_slurm
+from fake_slurm import write_program
+from launches import fault_variables
+from private_slurm import HOST, Job, obstacle, private_slurm
 
 ROOT = Path(__file__).parents[2]
 STEPS = 500  # enough that the run is still going when the test sees its first step
@@ -25,13 +29,31 @@ class Run:
 
     def __init__(self, slurm, home):
         self.slurm, self.home, self.output = slurm, home, home / "out"
+        self.held, self.jobs = home / "held", shutil.copytree(ROOT / "jobs", home / "a:b.sbatch c")
         shutil.copytree(ROOT / "inputs", home / "inputs")
 
     def arguments(self, steps):
         return ["inputs/tiny.yaml", "--output_dir", "out", "--cache_dir", "cache", "--max_steps", steps]
 
-    def submit(self, script, steps, *flags, options=()):
-        return self.slurm.submit(self.home, *options, ROOT / "jobs" / script, *self.arguments(steps), *flags)
+    def submit(self, script, steps, *flags, options=(), **variables):
+        exported = ",".join(["--export=ALL", *(f"{name}={value}" for name, value in variables.items())])
+        return self.slurm.submit(self.home, exported, *options, self.jobs / script, *self.arguments(steps), *flags)
+
+    def holding(self):
+        """The variables with which each launch waits at its third step, for as long as `held` exists."""
+        return fault_variables(f"hold={self.held} path=logging.jsonl call=pwrite at=3 rank=0")
+
+    def preempt(self, job, grace_s):
+        """Lets the launch go on only when Slurm has acted."""
+        job.wait_until(self.held.exists)
+        signals = job.log().count("signalled")
+        job.preempt(grace_s)
+        if grace_s:
+            job.wait_until(lambda: job.facts()["PreemptTime"] != "None")
+            time.sleep(1)  # for the signal to reach the ranks
+        else:
+            job.wait_until(lambda: job.log().count("signalled") > signals)
+        self.held.unlink()
 
     def has_begun(self):
         log = self.output / "logging.jsonl"
@@ -84,6 +106,63 @@ def test_mpirun_passes_a_warning_on(slurm, run, uninterrupted):
     assert run.result() == uninterrupted
 
 
+def test_a_job_that_is_preempted_seven_times_ends_with_the_same_weights(run, uninterrupted):
+    job = run.submit("train-cpu.sbatch", STEPS, "--hub_token", "hf_secret", SQUEUE_PARTITION="urgent", **run.holding())
+    for grace_s in (120, 0, 120, 120, 0, 120, 120):
+        run.preempt(job, grace_s)
+    job.wait_until(run.held.exists)
+    run.held.unlink()
+
+    state, restarts = job.ending()
+    assert (state, restarts >= 7) == ("COMPLETED", True), job.log()  # from 24.05 Slurm adds an empty launch
+    assert len(run.status()["allocations"]) == 8, job.log()
+    assert run.result() == uninterrupted
+    assert "secret" not in job.log()
+    assert "squeue did not say" not in job.log()
+
+
+def test_scancel_in_a_grace_time_does_not_requeue(slurm, run):
+    job = run.submit("train-cpu.sbatch", ENDLESS, **run.holding())
+    job.wait_until(run.held.exists)
+    job.preempt(120)
+    job.wait_until(lambda: job.facts()["PreemptTime"] != "None")
+    slurm.run("scancel", job.number)
+    run.held.unlink()
+    assert job.ending() == ("CANCELLED", 0), job.log()
+    assert not slurm.run("squeue", "--noheader", "--name=longhaul")
+
+
+def test_a_job_that_may_not_requeue_has_successors(slurm, run):
+    options = ["--no-requeue", "--time=50", "--cpus-per-task=3", "--mem=3G", "--comment=my run", "--exclude=spare"]
+    job = run.submit("train-cpu.sbatch", ENDLESS, options=options, **run.holding())
+    kept = ("TimeLimit", "NumTasks", "CPUs/Task", "MinMemoryNode", "Comment", "ExcNodeList", "Requeue", "JobName")
+    asked, log = [job.facts()[name] for name in kept], run.home / f"longhaul-{job.number}.out"
+    for number, grace_s in enumerate((120, 0)):
+        run.preempt(job, grace_s)
+        job.ending()
+        successors = re.findall(r"job (\d+) will resume", log.read_text())
+        assert len(successors) == number + 1, log.read_text()
+        job = Job(slurm, successors[-1])
+        assert [job.facts()[name] for name in kept] == asked
+    job.wait_until(run.held.exists)
+    slurm.run("scancel", job.number)
+    run.held.unlink()
+    assert job.ending() == ("CANCELLED", 0), job.log()
+    assert not slurm.run("squeue", "--noheader", "--name=longhaul")
+    steps = [(launch["start_step"], launch["end_step"]) for launch in run.status()["allocations"]]
+    assert [start for start, _ in steps] == [0, steps[0][1], steps[1][1]], job.log()
+
+
+def test_the_job_keeps_off_a_node_that_failed_twice(slurm, run):
+    fault = " ".join(f"{name}='{value}'" for name, value in fault_variables("unreadable path=config.json").items())
+    program = f'[[ $SLURMD_NODENAME == spare ]] || export {fault}\nexec {shutil.which("longhaul")} "$@"'
+    write_program(run.home / "bin/longhaul", program)
+    job = run.submit("train-cpu.sbatch", 2, options=["--partition=both"], PATH=f"{run.home}/bin:{slurm.env['PATH']}")
+    assert job.ending() == ("COMPLETED", 2), job.log()
+    assert (job.facts()["ExcNodeList"], job.facts()["NodeList"]) == (HOST, "spare")
+    assert len(re.findall(f"error: rank 0 on {HOST}.*Input/output error", job.log())) == 2, job.log()
+
+
 def test_scancel_saves_and_does_not_requeue(slurm, run):
     job = run.submit("train-cpu.sbatch", ENDLESS)
     job.wait_until(run.has_begun)
@@ -116,6 +195,13 @@ def test_bad_input_does_not_requeue(run, flags, options, message):
     assert job.ending() == ("FAILED", 0), job.log()
     assert job.facts()["ExitCode"] == "2:0"
     assert sum(line.startswith("error: ") and message in line for line in job.log().splitlines()) == 1
+
+
+def test_status_tells_of_a_refused_job(run):
+    job = run.submit("train-cpu.sbatch", STEPS, "--dataset", "missing.jsonl")
+    assert job.ending() == ("FAILED", 0), job.log()
+    assert run.status()["state"] == "failed"
+    assert re.match(f"job {job.number} on {HOST}.* was refused: .*missing.jsonl", run.status()["reason"])
 
 
 def test_training_uses_what_the_prepare_job_cached(run):
