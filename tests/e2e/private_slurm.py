@@ -39,9 +39,9 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=DEFAULT NodeAddr={address} CPUs=16 RealMemory=65536
-NodeName={host} Port={ports[1]} Weight=1
-NodeName=spare Port={ports[2]} Weight=2
+NodeName=DEFAULT CPUs=16 RealMemory=65536
+NodeName={host} NodeAddr={address} Port={ports[1]} Weight=1
+NodeName=spare NodeAddr={address} Port={ports[2]} Weight=2
 PartitionName=main Nodes={host} Default=YES
 PartitionName=urgent Nodes={host} PriorityTier=2
 PartitionName=both Nodes=ALL
