@@ -158,11 +158,11 @@ def test_what_does_not_train_is_kept_once_and_exported_untouched(published, tmp_
     keys |= dict(add_version=True, learning_rate=0.1, max_shard_size="100KB")
     assert "share keys and values" in train(keys | {PP: 3}, 3, code=2)
     train(keys | dict(exit_interval=1), code=75)
+    shutil.rmtree(base)
     train(keys)
     kept = list(keys["output_dir"].glob("*/untrained-*.safetensors"))
     assert len(kept) == 2 and kept[0].samefile(kept[1])
 
-    shutil.rmtree(base)
     (last,) = keys["output_dir"].glob("*/checkpoint-3")
     longhaul(f"export {last}", dict(to=tmp_path / "exported"))
     for model in (last.with_name("final"), tmp_path / "exported"):
