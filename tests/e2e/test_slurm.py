@@ -157,7 +157,11 @@ def test_the_job_keeps_off_a_node_that_failed_twice(slurm, run):
     fault = " ".join(f"{name}='{value}'" for name, value in fault_variables("unreadable path=config.json").items())
     program = f'[[ $SLURMD_NODENAME == spare ]] || export {fault}\nexec {shutil.which("longhaul")} "$@"'
     write_program(run.home / "bin/longhaul", program)
-    job = run.submit("train-cpu.sbatch", 2, options=["--partition=both"], PATH=f"{run.home}/bin:{slurm.env['PATH']}")
+    options = [
+        "--partition=both",
+        "--ntasks-per-node=1",
+    ]  # MPI shares no memory on a node that is not named as its host
+    job = run.submit("train-cpu.sbatch", 2, options=options, PATH=f"{run.home}/bin:{slurm.env['PATH']}")
     assert job.ending() == ("COMPLETED", 2), job.log()
     assert (job.facts()["ExcNodeList"], job.facts()["NodeList"]) == (HOST, "spare")
     assert len(re.findall(f"error: rank 0 on {HOST}.*Input/output error", job.log())) == 2, job.log()
