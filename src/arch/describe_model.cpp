@@ -119,22 +119,38 @@ Json with_defaults(Json config, const Json& defaults) {
   return config;
 }
 
-// Changes the positions of the layers that see the whole document.
-void apply_rope_scaling(Json& text, const Json& defaults, const std::string& where, const RunConfig& run) {
-  const Json full = with_defaults(text, defaults);
-  const int64_t max_positions = Fields(full, where).whole("max_position_embeddings", 1);
-  const bool by_layer = full.contains("rope_parameters") && full["rope_parameters"].contains(kFullLayers);
+// Where each type of layer has its own RoPE, the key changes that of the layers that see the whole document, and
+// max_position_embeddings is the scaled length even for the linear type.
+void override_full_layers_rope(Json& text, const Json& full, const std::string& where, const RunConfig& run) {
+  const Fields config(full, where);
+  const Json own = rope_section(config, kFullLayers, config.positive("rope_theta", 1e6));
+  const Fields rope(own, where);
+  const double applied = rope.word("rope_type", rope.word("type", "")) == "linear" ? rope.positive("factor") : 1;
+  const auto unscaled = static_cast<int64_t>(static_cast<double>(config.whole("max_position_embeddings", 1)) / applied);
+  Json alone{{"rope_parameters", own}};
+  override_rope(alone, where, run, unscaled);
+  const Fields changed(alone, where);
+  text["max_position_embeddings"] = position_limit(changed, changed.whole("max_position_embeddings", 1));
+  Json& section = alone["rope_parameters"];
+  if (config.has("rope_parameters") && full["rope_parameters"].contains(kFullLayers)) {
+    text["rope_parameters"] = full["rope_parameters"];
+    text["rope_parameters"][kFullLayers] = section;
+    text.erase("rope_scaling");
+    return;
+  }
+  text["rope_theta"] = section["rope_theta"];
+  section.erase("rope_theta");
+  text["rope_scaling"] = section;
+  text.erase("rope_parameters");
+}
+
+// `full` is `text` with the family's defaults.
+void apply_rope_scaling(Json& text, const Json& full, const Family& family, const std::string& where,
+                        const RunConfig& run) {
+  if (family.has_ropes_by_layer) return override_full_layers_rope(text, full, where, run);
   if (full.contains("rope_parameters")) text["rope_parameters"] = full["rope_parameters"];
   if (!text.contains("rope_parameters") && full.contains("rope_theta")) text["rope_theta"] = full["rope_theta"];
-  if (by_layer) {
-    text["rope_parameters"] = rope_section(Fields(full, where), kFullLayers, full.value("rope_theta", 1e6));
-    text.erase("rope_scaling");
-  }
-  override_rope(text, where, run, max_positions);
-  if (!by_layer) return;
-  Json sections = full["rope_parameters"];
-  sections[kFullLayers] = text["rope_parameters"];
-  text["rope_parameters"] = sections;
+  override_rope(text, where, run, Fields(full, where).whole("max_position_embeddings", 1));
 }
 
 ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
@@ -145,7 +161,7 @@ ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
   Json& stated = family.towers ? json["text_config"] : json;
   std::string where = family.towers ? file + ", text_config" : file;
   if (!run.rope_scaling.empty()) {
-    apply_rope_scaling(stated, defaults, where, run);
+    apply_rope_scaling(stated, with_defaults(stated, defaults), text_family, where, run);
     where += " with the key rope_scaling";
   }
 

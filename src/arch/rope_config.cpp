@@ -171,10 +171,11 @@ bool has_kinds_of_layers(const Fields& config) {
 
 Json rope_section(const Fields& config) {
   const std::string name = section_name(config);
+  config.pass_over("rope_parameters");
   if (config.has(name) && !config.raw(name).is_object()) config.reject(name, "it must be a mapping");
   Json section = config.has(name) ? config.raw(name) : Json::object();
   for (const char* field : {"rope_theta", "partial_rotary_factor"}) {
-    if (!section.contains(field) && config.has(field)) section[field] = config.raw(field);
+    if (config.has(field) && !section.contains(field)) section[field] = config.raw(field);
   }
   if (config.has(kOriginalLength)) section[kOriginalLength] = config.raw(kOriginalLength);
   return section;

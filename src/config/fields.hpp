@@ -27,6 +27,7 @@ class Fields {
   bool flag(const std::string& name, bool fallback) const;
   std::string word(const std::string& name, const std::optional<std::string>& fallback = {}) const;
 
+  void pass_over(const std::string& name) const { read_.insert(name); }  // another field takes its place
   std::vector<std::string> unread() const;  // of those that it has
   void allow_only(const std::vector<std::string>& names) const;
   [[noreturn]] void reject(const std::string& name, const std::string& because) const;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "arch/families/family.hpp"
 #include "arch/rope_config.hpp"
 #include "support/refusal.hpp"
 #include "support/scratch.hpp"
@@ -118,6 +119,39 @@ TEST(ModelSpec, AnExportsTwoRopeSpellingsEachSufficeAlone) {
   }
 }
 
+TEST(ModelSpec, EveryFamilyCanBeExtendedAndReadsItsOwnExport) {
+  for (const families::Family& family : families::table()) {
+    if (family.towers) continue;
+    SCOPED_TRACE(family.type);
+    const std::string fields = R"("pad_token_id": 0, "model_type": ")" + family.type + '"';
+    const std::string setting = family.type == "gemma4_text" || family.type == "ministral3" ? R"({"factor": 32})" : R"({"rope_type": "linear", "factor": 32})";
+    const ModelSpec plain = load(fields), extended = load(fields, setting);
+    EXPECT_EQ(extended.max_positions, 32 * (family.type == "ministral3" ? 16384 : 256));
+    EXPECT_NE(extended.signature(), plain.signature());
+    for (const ModelSpec& model : {plain, extended}) {
+      Json exported = Json::parse(model.json);
+      spell_rope_both_ways(exported);
+      const ModelSpec reread = describe_model(exported.dump(), "config.json");
+      EXPECT_EQ(reread.signature(), model.signature());
+      EXPECT_EQ(reread.max_positions, model.max_positions);
+    }
+  }
+}
+
+TEST(ModelSpec, Gemma3StatesItsScaledLengthAndScalesOnlyItsFullLayers) {
+  for (const std::string own : {R"("rope_scaling": {"rope_type": "linear", "factor": 8})",
+                                R"("rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 8}})"}) {
+    const std::string fields = R"("model_type": "gemma3_text", )" + own;
+    const ModelSpec plain = load(fields), extended = load(fields, R"({"factor": 16})");
+    EXPECT_EQ(plain.max_positions, 256);
+    EXPECT_EQ(extended.max_positions, 512);
+    EXPECT_FLOAT_EQ(extended.ropes[0].frequencies[1], plain.ropes[0].frequencies[1] / 2);
+    EXPECT_EQ(extended.ropes[1].frequencies, plain.ropes[1].frequencies);
+    EXPECT_THAT(test::refusal([&] { load(fields, R"({"rope_type": "yarn", "factor": 4})"); }),
+                HasSubstr("For 1,024 positions, set rope_scaling: {rope_type: linear, factor: 32}"));
+  }
+}
+
 TEST(ModelSpec, OnlyGemma3HasAnOlderSpellingOfRopesByLayer) {
   const Json source = Json::parse(R"({"text_config": {"model_type": "gemma3_text", "rope_parameters": {
       "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 7}, "sliding_attention": {"rope_theta": 5}}}})");
@@ -168,7 +202,13 @@ TEST(ModelSpec, RefusesOtherMathematicsByName) {
       {R"("num_key_value_heads": 3)", "num_key_value_heads"},
       {R"("hidden_size": "wide")", "hidden_size"},
       {R"("head_dim": 7)", "head_dim"},
-      {R"("pad_token_id": 100)", "pad_token_id"}};
+      {R"("pad_token_id": 100)", "pad_token_id"},
+      {R"("model_type": "granite", "new_multiplier": 2)", "new_multiplier"},
+      {R"("model_type": "gemma4_text", "enable_moe_block": true)", "enable_moe_block"},
+      {R"("model_type": "gemma4_text", "num_kv_shared_layers": 1)", "num_kv_shared_layers"},
+      {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {R"("model_type": "gemma3", "text_config": {"model_type": "llama"})", "text_config: model_type"},
+      {R"("model_type": "mistral3", "text_config": {}, "quantization_config": {"bits": 8})", "quantization_config"}};
   for (const auto& [fields, name] : cases) EXPECT_THAT(test::refusal([&] { load(fields); }), HasSubstr(name));
 }
 

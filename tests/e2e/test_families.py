@@ -85,6 +85,11 @@ def job(model, folder):
     return keys | dict(learning_rate=2e-3, adam_epsilon=0.02, warmup_steps=1), samples
 
 
+def evaluate(model, keys):
+    shown = longhaul("eval", dict(model=model, val_dataset=keys["dataset"], cache_dir=keys["cache_dir"]))
+    return json.loads(shown.stdout)["eval_loss"]
+
+
 def test_the_program_knows_these_families(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(dict(model_type="unheard_of")))
     said = longhaul("plan --ranks 1", dict(model=tmp_path), code=2).stderr
@@ -96,7 +101,9 @@ def test_training_equals_transformers_across_a_restart(published, tmp_path):
     train(keys | {SP: 2, "zero_stage": 3, "gradient_checkpointing": True, "exit_interval": 2}, 2, code=75)
     train(keys | {TP: 2}, 2)
     assert_trained_as_transformers(keys, samples)
-    assert weights(keys["output_dir"] / "final").keys() == weights(published).keys()
+    final = keys["output_dir"] / "final"
+    assert weights(final).keys() == weights(published).keys()
+    assert evaluate(final, keys) == pytest.approx(batch_loss(load(final), samples).item(), rel=2e-5)
 
 
 def test_lora_and_its_merge_equal_peft(published, tmp_path):
@@ -120,8 +127,7 @@ def test_lora_and_its_merge_equal_peft(published, tmp_path):
     wanted = pytest.approx(batch_loss(reference, samples).item(), rel=2e-5)
     assert batch_loss(load(published), samples).item() != wanted
     assert batch_loss(load(tmp_path / "merged"), samples).item() == wanted
-    evaluation = dict(model=keys["output_dir"] / "final", val_dataset=keys["dataset"], cache_dir=keys["cache_dir"])
-    assert json.loads(longhaul("eval", evaluation).stdout)["eval_loss"] == wanted
+    assert evaluate(keys["output_dir"] / "final", keys) == wanted
 
 
 def test_a_greedy_reply_is_that_of_transformers(published):
@@ -171,8 +177,8 @@ def test_what_does_not_train_is_kept_once_and_exported_untouched(published, tmp_
         for name, value in tensors.items():
             if "language_model" not in name or re.search(r"layer_scalar|4.self_attn.k_proj", name):
                 assert exported[name].dtype == value.dtype and torch.equal(exported[name], value), name
-    kept[-1].unlink()
-    kept[0].unlink()
+    for file in kept:
+        file.unlink()
     assert "give a copy with --model" in longhaul(f"export {last}", dict(to=tmp_path / "other"), code=2).stderr
 
 

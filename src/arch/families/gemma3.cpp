@@ -44,6 +44,7 @@ Family gemma3_text() {
                           "sliding_window": 4096, "sliding_window_pattern": 6,
                           "rope_theta": 1e6, "rope_local_base_freq": 1e4})",
           .describe = describe,
+          .has_ropes_by_layer = true,
           .harmless = std::vector<std::string>{"attn_logit_softcapping", "hidden_act"}};
 }
 

@@ -150,6 +150,7 @@ Family gemma4_text() {
                           "rope_parameters": {"sliding_attention": {"rope_theta": 1e4}, "full_attention":
                               {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}})",
           .describe = describe,
+          .has_ropes_by_layer = true,
           .harmless = std::vector<std::string>{"num_experts", "top_k_experts", "moe_intermediate_size",
                                                "expert_intermediate_size"}};
 }
