@@ -27,7 +27,9 @@ AttentionSpec::Params AttentionSpec::declare(UnitBuilder& unit) const {
           .q_norm = unit.norm(q_norm),
           .k_norm = unit.norm(k_norm),
           .heads = own_heads.count,
-          .kv_heads = own_kv_heads.count};
+          .kv_heads = own_kv_heads.count,
+          .first_query_channel = queries.share.first,
+          .first_key_channel = keys_or_values.share.first};
 }
 
 Cost AttentionSpec::cost(const Extent& extent) const {
@@ -75,6 +77,7 @@ std::string AttentionSpec::settings() const {
   if (keys != Keys::projected) text += str(" keys ", static_cast<int>(keys), ' ', kv_heads, ' ', head_size);
   if (shared_keys) text += str(" shared ", *shared_keys);
   if (rope != 0) text += str(" rope ", rope, ' ', kv_heads, ' ', head_size);
+  if (norms_span_heads) text += " wide norms";
   if (scale) text += str(" scale ", *scale);
   return text;
 }

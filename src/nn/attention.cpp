@@ -4,6 +4,8 @@
 #include "longhaul/nn/linear.hpp"
 #include "longhaul/nn/op.hpp"
 
+#include "nn/split_norm.hpp"
+
 namespace longhaul::nn {
 namespace {
 
@@ -21,7 +23,10 @@ class Attention final : public Op {
         inputs_(params.inputs),
         output_(params.output),
         q_norm_(params.q_norm),
-        k_norm_(params.k_norm) {}
+        k_norm_(params.k_norm) {
+    if (!spec_.norms_span_heads || !q_norm_ || !k_norm_) return;
+    spanning_norms_ = {{*q_norm_, params.first_query_channel}, {*k_norm_, params.first_key_channel}};
+  }
 
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const override {
     Qkv qkv = project(context, params, input, tape);
@@ -71,6 +76,11 @@ class Attention final : public Op {
     return fused.narrow(1, 0, (heads_ + kv_heads_) * spec_.head_size);
   }
 
+  // Part 0 is the queries, and 1 the keys.
+  Tensor columns_of(size_t part, const Tensor& fused) const {
+    return queries_and_keys(fused).split_with_sizes({heads_ * spec_.head_size, kv_heads_ * spec_.head_size}, 1)[part];
+  }
+
   // The kernels scale scores by one over the root of the head size, so any other scale goes into the queries.
   kernels::Rope rope(const Context& context, const Params& params) const {
     const MicroBatch::Turns& turns = context.batch.ropes[spec_.rope];
@@ -82,7 +92,7 @@ class Attention final : public Op {
                        .query_scale = spec_.scale ? *spec_.scale * std::sqrt(spec_.head_size) : 1,
                        .query_scales = turns.query_scales,
                        .value_epsilon = spec_.value_epsilon};
-    if (!q_norm_) return rope;
+    if (!q_norm_ || spec_.norms_span_heads) return rope;
     rope.q_norm = params[q_norm_->weight].value;
     rope.k_norm = params[k_norm_.value_or(*q_norm_).weight].value;
     rope.norm = {.epsilon = q_norm_->epsilon, .weight_offset = q_norm_->weight_offset};
@@ -98,6 +108,9 @@ class Attention final : public Op {
     if ((q_norm_ || spec_.value_epsilon) && tape.keeps(Keep::everything)) {
       tape.offer(kBeforeNorms, copy_of(spec_.value_epsilon ? fused : queries_and_keys(fused)), Keep::everything);
     }
+    for (size_t part = 0; part < spanning_norms_.size(); ++part) {
+      spanning_norms_[part].forward(context, params, columns_of(part, fused));
+    }
     context.kernels.rope(fused, rope(context, params));
     return qkv;
   }
@@ -105,10 +118,14 @@ class Attention final : public Op {
   // Its adjoint, up to the gradient of the projections' output.
   Tensor unproject(const Context& context, const Params& params, const Qkv& grads, Tape& tape) const {
     const auto grad_of = [&](const std::optional<NormParams>& norm) {
-      return norm ? params[norm->weight].grad : Tensor();
+      return norm && !spec_.norms_span_heads ? params[norm->weight].grad : Tensor();
     };
-    Tensor fused = context.kernels.rope_backward(grads, rope(context, params), tape.take(kBeforeNorms),
-                                                 grad_of(q_norm_), grad_of(k_norm_));
+    const Tensor before = tape.take(kBeforeNorms);
+    Tensor fused =
+        context.kernels.rope_backward(grads, rope(context, params), before, grad_of(q_norm_), grad_of(k_norm_));
+    for (size_t part = 0; part < spanning_norms_.size(); ++part) {
+      spanning_norms_[part].backward(context, params, columns_of(part, fused), columns_of(part, before));
+    }
     if (!has_keys_as_values()) return fused;
     const Qkv projected = heads_of(fused);
     projected.k.add_(projected.v);
@@ -136,6 +153,7 @@ class Attention final : public Op {
   int64_t heads_, kv_heads_;  // that this rank projects
   Linear inputs_, output_;
   std::optional<NormParams> q_norm_, k_norm_;
+  std::vector<SplitNorm> spanning_norms_;  // the same two, where they span the heads
 };
 
 }  // namespace

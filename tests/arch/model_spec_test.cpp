@@ -124,7 +124,9 @@ TEST(ModelSpec, EveryFamilyCanBeExtendedAndReadsItsOwnExport) {
     if (family.towers) continue;
     SCOPED_TRACE(family.type);
     const std::string fields = R"("pad_token_id": 0, "model_type": ")" + family.type + '"';
-    const std::string setting = family.type == "gemma4_text" || family.type == "ministral3" ? R"({"factor": 32})" : R"({"rope_type": "linear", "factor": 32})";
+    const std::string setting = family.type == "gemma4_text" || family.type == "ministral3"
+                                    ? R"({"factor": 32})"
+                                    : R"({"rope_type": "linear", "factor": 32})";
     const ModelSpec plain = load(fields), extended = load(fields, setting);
     EXPECT_EQ(extended.max_positions, 32 * (family.type == "ministral3" ? 16384 : 256));
     EXPECT_NE(extended.signature(), plain.signature());

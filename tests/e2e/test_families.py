@@ -37,6 +37,7 @@ FEATURES = dict(
     ministral3=MINISTRAL3,
     mistral3=MINISTRAL3 | dict(model_type="ministral3"),
     mistral=dict(sliding_window=13),
+    olmo3=dict(num_key_value_heads=1, sliding_window=13, rope_parameters={S: dict(rope_theta=90.0), F: YARN}),
     phi3=SHORT | dict(rope_parameters=LONGROPE | dict(partial_rotary_factor=0.5), sliding_window=70),
     qwen3=dict(head_dim=8),
     smollm3=dict(no_rope_layers=[1, 0, 0, 1], use_sliding_window=True, sliding_window=13),

@@ -31,6 +31,7 @@ struct AttentionSpec {
     LinearParams inputs, output;
     std::optional<NormParams> q_norm, k_norm;
     int64_t heads = 0, kv_heads = 0;  // of this rank
+    int64_t first_query_channel = 0, first_key_channel = 0;
   };
 
   static constexpr OpTraits kTraits{.replays = true};
@@ -41,6 +42,7 @@ struct AttentionSpec {
   Keys keys = Keys::projected;
   std::optional<size_t> shared_keys;       // names the keys and values that this layer lends, or borrows
   std::optional<NormSpec> q_norm, k_norm;  // of each head, before RoPE
+  bool norms_span_heads = false;           // those two take all heads as one vector instead
   std::optional<double> value_epsilon;     // with it, each head of values gets an RMSNorm without a weight
   size_t rope = 0;                         // among the model's
   std::optional<double> scale;             // of the scores, if not one over the root of head_size

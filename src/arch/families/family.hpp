@@ -93,6 +93,7 @@ std::string root_name(bool has_towers);
 void add_towers(const Family::Towers& towers, StoredForm& stored);
 
 Family llama(), qwen2(), qwen3(), mistral();
-Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3(), mistral3(), phi3(), smollm3();
+Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3(), mistral3(), olmo3(), phi3(),
+    smollm3();
 
 }  // namespace longhaul::families
