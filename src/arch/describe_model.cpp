@@ -150,7 +150,12 @@ void apply_rope_scaling(Json& text, const Json& full, const Family& family, cons
   if (family.has_ropes_by_layer) return override_full_layers_rope(text, full, where, run);
   if (full.contains("rope_parameters")) text["rope_parameters"] = full["rope_parameters"];
   if (!text.contains("rope_parameters") && full.contains("rope_theta")) text["rope_theta"] = full["rope_theta"];
+  if (full.contains(kOriginalLength)) text[kOriginalLength] = full[kOriginalLength];
   override_rope(text, where, run, Fields(full, where).whole("max_position_embeddings", 1));
+  // A family's default for it would win over the scaling's own.
+  const Json section = rope_section(Fields(text, where));
+  if (full.contains(kOriginalLength) && section.contains(kOriginalLength))
+    text[kOriginalLength] = section[kOriginalLength];
 }
 
 ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {

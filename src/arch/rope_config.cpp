@@ -7,11 +7,12 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "arch/families/family.hpp"
+
 namespace longhaul {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr const char* kOriginalLength = "original_max_position_embeddings";
 
 // rope_scaling wins where both are there, as in transformers.
 std::string section_name(const Fields& config) {
@@ -162,6 +163,8 @@ void spell_layer_ropes(Json& config) {
 }
 
 bool has_kinds_of_layers(const Fields& config) {
+  const auto family = std::ranges::find(families::table(), config.word("model_type", ""), &families::Family::type);
+  if (family != families::table().end() && family->has_ropes_by_layer) return true;
   if (config.has("rope_local_base_freq") || config.has("sliding_window_pattern")) return true;
   const Json types = config.has("layer_types") ? config.raw("layer_types") : Json::array();
   return std::adjacent_find(types.begin(), types.end(), std::not_equal_to()) != types.end();

@@ -8,6 +8,7 @@
 namespace longhaul {
 
 constexpr const char *kFullLayers = "full_attention", *kSlidingLayers = "sliding_attention";
+constexpr const char* kOriginalLength = "original_max_position_embeddings";
 
 // From config.json, in the rope_scaling or the rope_parameters spelling, with the fields that older configs keep at the
 // top level.

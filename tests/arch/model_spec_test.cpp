@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <map>
 
 #include "arch/families/family.hpp"
 #include "arch/rope_config.hpp"
@@ -120,15 +121,23 @@ TEST(ModelSpec, AnExportsTwoRopeSpellingsEachSufficeAlone) {
 }
 
 TEST(ModelSpec, EveryFamilyCanBeExtendedAndReadsItsOwnExport) {
+  using Scaling = std::pair<std::string, int64_t>;  // the key, and the length that its factor multiplies
+  const std::map<std::string, Scaling> own_scalings{
+      {"gemma4_text", {R"({"factor": 32})", 256}},
+      {"ministral3", {R"({"factor": 32})", 16384}},
+      {"phi3",
+       {R"({"rope_type": "longrope", "factor": 32, "original_max_position_embeddings": 128,
+                    "short_factor": [1, 1, 1, 1], "long_factor": [1, 2, 4, 8]})",
+        128}}};
   for (const families::Family& family : families::table()) {
     if (family.towers) continue;
     SCOPED_TRACE(family.type);
     const std::string fields = R"("pad_token_id": 0, "model_type": ")" + family.type + '"';
-    const std::string setting = family.type == "gemma4_text" || family.type == "ministral3"
-                                    ? R"({"factor": 32})"
-                                    : R"({"rope_type": "linear", "factor": 32})";
+    const auto own = own_scalings.find(family.type);
+    const auto [setting, original] =
+        own != own_scalings.end() ? own->second : Scaling{R"({"rope_type": "linear", "factor": 32})", 256};
     const ModelSpec plain = load(fields), extended = load(fields, setting);
-    EXPECT_EQ(extended.max_positions, 32 * (family.type == "ministral3" ? 16384 : 256));
+    EXPECT_EQ(extended.max_positions, 32 * original);
     EXPECT_NE(extended.signature(), plain.signature());
     for (const ModelSpec& model : {plain, extended}) {
       Json exported = Json::parse(model.json);
@@ -205,6 +214,7 @@ TEST(ModelSpec, RefusesOtherMathematicsByName) {
       {R"("hidden_size": "wide")", "hidden_size"},
       {R"("head_dim": 7)", "head_dim"},
       {R"("pad_token_id": 100)", "pad_token_id"},
+      {R"("model_type": "phi3", "pad_token_id": 0, "rope_scaling": {"type": "linear", "factor": 2})", "longrope"},
       {R"("model_type": "granite", "new_multiplier": 2)", "new_multiplier"},
       {R"("model_type": "gemma4_text", "enable_moe_block": true)", "enable_moe_block"},
       {R"("model_type": "gemma4_text", "num_kv_shared_layers": 1)", "num_kv_shared_layers"},

@@ -16,6 +16,8 @@ void describe(Builder& build) {
   for (const char* field : {"type", "rope_type"}) {  // LongRoPE's earlier names
     const Json type = section.value(field, Json());
     if (type == "su" || type == "yarn") section[field] = "longrope";
+    if (section.value(field, Json("default")) == "default" || section[field] == "longrope") continue;
+    Fields(section, build.config.where()).reject(field, "Phi has only the default RoPE and longrope");
   }
   build.add_rope(
       read_rope(build.config, section,
