@@ -44,6 +44,8 @@ KeyArea data_keys() {
        {"columns", "none", object(&C::columns), kFree, "Renames fields, as in `{question: query}`"},
        {"system", "", text(&C::system), kDefining, "The system message of chats that have none, or a .txt file"},
        {"chat_template", "", text(&C::chat_template), kFree, "A Jinja file or source to use instead of the model's"},
+       {"chat_template_kwargs", "none", object(&C::chat_template_kwargs), kDefining,
+        "Variables for the template, as in `{enable_thinking: false}`"},
        {"use_chat_template", "true", boolean(&C::use_chat_template), kDefining, "`false` trains on plain text"},
        {"max_length", "auto", whole(&C::max_length, 2), kSettled,
         "The longest sample; `auto` is the model's limit, and at most 8192 for a stream or `concat`"},

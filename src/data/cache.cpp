@@ -93,7 +93,7 @@ Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, 
                                          config.streaming && split == Split::training, static_cast<int64_t>(split),
                                          std::bit_cast<int64_t>(config.split_dataset_ratio)}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.system.value_or(""));
-  hasher.field(config.columns).field(config.loss_scale);
+  hasher.field(config.columns).field(config.loss_scale).field(config.chat_template_kwargs);
   hasher.field(str(packing_length_of(config, model.max_length), ' ', lowers(config, split), ' ',
                    config.given.contains("truncation_strategy")));
   hasher.field(contents.dataset).field(contents.reading);
@@ -109,7 +109,7 @@ fs::path row_file_in(const fs::path& directory, const Contents& contents, Hasher
 
 // A system message or a template may have come from a file that is no longer known, the config among them.
 Origins origins_of(const RunConfig& config, const ModelFacts& model, const std::vector<DataSource>& sources) {
-  if (config.system || !config.chat_template.empty()) return std::nullopt;
+  if (config.system || !config.chat_template.empty() || !config.chat_template_kwargs.empty()) return std::nullopt;
   std::vector<fs::path> files = files_of(sources);
   for (const char* name : kTextFiles) {
     if (std::error_code ignored; fs::is_regular_file(model.directory / name, ignored)) {

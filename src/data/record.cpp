@@ -1,7 +1,11 @@
 #include "longhaul/data/record.hpp"
 
+#include <algorithm>
+#include <memory>
+
 #include "data/readers/raw_row.hpp"
 #include "data/records/conversation.hpp"
+#include "data/records/marks.hpp"
 #include "data/records/pairs.hpp"
 #include "data/records/tokens.hpp"
 #include "data/records/tools.hpp"
@@ -16,38 +20,59 @@ PlainText plain_text(std::string text, std::vector<Remark> remarks) {
 }
 
 // The contents, a line each.
-PlainText without_template(const Json& messages, Chat chat) {
+PlainText without_template(Chat chat) {
   if (!chat.needs.empty()) throw BadRecord("needs a chat template", str("plain text cannot hold ", join(chat.needs)));
   for (const MessageLoss& loss : chat.losses) {
     const bool usual = loss.is_answer();
-    if (loss.trained.value_or(usual) == usual && loss.weight.value_or(usual) == static_cast<float>(usual)) continue;
+    const auto is_usual = [&](const Mark& mark) {
+      return mark.trained.value_or(usual) == usual && mark.weight.value_or(usual) == static_cast<float>(usual);
+    };
+    if (is_usual(loss.mark) && std::ranges::all_of(loss.parts, is_usual, &MarkedPart::mark)) continue;
     refuse("loss or loss_scale on a message does not go with use_chat_template: false, which trains every token; ",
            "set chat_template: raw instead");
   }
-  if (chat.has_reasoning) chat.remarks.push_back({"its reasoning is left out", "plain text has no place for it"});
   std::vector<std::string> contents;
-  for (const Json& message : messages) {
+  for (const Json& message : *chat.request.messages) {
     if (!is_blank(message["content"])) contents.push_back(as_text(message["content"], "content"));
   }
   return plain_text(join(contents, "\n"), std::move(chat.remarks));
 }
 
+// A table has a null for each variable that only other records set.
+text::ChatRequest::Part with_variables(const text::ChatRequest::Part& given, const Json& more) {
+  if (!more.is_object()) malformed("chat_template_kwargs must be an object, not ", more.type_name());
+  std::vector<JsonMember> members;
+  for (const Json* object : {given.get(), &more}) {
+    if (object == nullptr) continue;
+    for (const auto& [name, value] : object->get_ref<const Json::object_t&>()) {
+      if (!value.is_null()) members.emplace_back(name, value);
+    }
+  }
+  const Json variables = json_object_of(members);
+  for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
+    if (variables.contains(name)) refuse("chat_template_kwargs cannot set ", name, ", which comes from the record");
+  }
+  return variables.empty() ? nullptr : std::make_shared<const Json>(variables);
+}
+
 Record parse_chat(const Json& record, Conversation conversation, const RecordRules& rules) {
   refuse_preferences(record);
-  refuse_fields(record, {"chat_template_kwargs"}, "set the variables in a chat_template of your own");
+  check_marks_of_chat(record);
   if (conversation.messages().empty()) throw BadRecord("empty", "the conversation has no message");
   if (const Json* system = filled_field(record, {"system", "system_prompt"})) {
     conversation.default_system(*system);
   } else if (rules.system) {
     conversation.default_system(*rules.system);
   }
-  Chat chat = conversation.as_chat();
+  Chat chat = std::move(conversation).as_chat();
   if (const std::optional<Json> tools = unquoted_field(record, {"tools", "functions"})) {
-    chat.tools = listed_tools(*tools).dump();
+    chat.request.tools = std::make_shared<const Json>(listed_tools(*tools));
     chat.needs.insert("tools");
   }
+  const std::optional<Json> own = unquoted_field(record, {"chat_template_kwargs"});
+  chat.request.variables = own ? with_variables(rules.variables, *own) : rules.variables;
   if (rules.use_chat_template) return chat;
-  return without_template(conversation.messages(), std::move(chat));
+  return without_template(std::move(chat));
 }
 
 [[noreturn]] void reject_unknown_kind(const Json& record) {
@@ -76,9 +101,14 @@ Record parse_object(const Json& record, const RecordRules& rules) {
   refuse_fields(record, {"loss_scale"}, "it goes with input_ids, or on a message");
   if (const Json* turns = filled_field(record, {"messages", "conversations", "conversation"})) {
     Conversation conversation;
-    conversation.add_turns(as_list(*turns, "messages"));
+    if (turns->is_array()) {
+      conversation.add_turns(*turns);
+    } else {
+      conversation.add_turns(as_list(*turns, "messages"));
+    }
     return parse_chat(record, std::move(conversation), rules);
   }
+  refuse_segments(record);
   if (is_alpaca(record)) return parse_chat(record, alpaca_conversation(record), rules);
   if (const Json* text = text_field(record, rules); text != nullptr && !filled_field(record, {"instruction"})) {
     std::vector<Remark> remarks;
@@ -95,6 +125,10 @@ Record parse_object(const Json& record, const RecordRules& rules) {
 
 }  // namespace
 }  // namespace records
+
+text::ChatRequest::Part template_variables(const std::string& json) {
+  return json.empty() ? nullptr : records::with_variables(nullptr, json_from(json));
+}
 
 void check_token(double id, std::string_view field, int64_t vocab_size) {
   if (id >= 0 && id < static_cast<double>(vocab_size)) return;

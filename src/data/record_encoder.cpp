@@ -8,6 +8,7 @@
 
 #include "base/json.hpp"
 #include "base/paths.hpp"
+#include "base/utf8.hpp"
 #include "data/targets.hpp"
 
 namespace longhaul::data {
@@ -23,30 +24,53 @@ std::vector<int32_t> encode_with_prefix(const text::Tokenizer& tokenizer, std::s
   return ids;
 }
 
+std::vector<Sample> only(Sample sample) {
+  std::vector<Sample> samples;
+  samples.push_back(std::move(sample));
+  return samples;
+}
+
 std::string template_of_model(const std::filesystem::path& directory) {
   std::optional<std::string> source = text::read_chat_template(directory);
   if (!source) refuse("chat_template: the directory ", directory.string(), " holds no chat template");
   return std::move(*source);
 }
 
-[[noreturn]] void reject_left_out(const std::string& name) {
-  throw BadRecord("the chat template leaves out " + name,
-                  "set chat_template to one that renders the field, as the built-in chatml, llama3 and plain do");
+// A chat goes to the template as it was written, and in a stricter form only if the template will not have it so.
+std::vector<text::EncodedChat> apply_template(const text::ChatEncoder& encoder, const Chat& chat,
+                                              const Targets& targets) {
+  const auto encode = [&](const text::ChatRequest& request) {
+    return encoder.encode(request, targets.wanted(), targets.excerpts());
+  };
+  if (chat.needs.contains("tool_calls") && encoder.matches_results_by_id(chat.request)) {
+    return encode(with_strict_tools(chat).value());
+  }
+  try {
+    return encode(chat.request);
+  } catch (const InputError&) {
+    const std::optional<text::ChatRequest> strict = with_strict_tools(chat);
+    if (!strict) throw;
+    return encode(*strict);
+  }
 }
 
-// A chat goes to the template as it was written, and in a stricter form only if the template will not have it so.
-text::EncodedChat apply_template(const text::ChatEncoder& encoder, const Chat& chat) {
-  try {
-    try {
-      return encoder.encode(chat.messages, chat.tools);
-    } catch (const InputError&) {
-      const std::optional<Chat> strict = with_strict_tools(chat);
-      if (!strict) throw;
-      return encoder.encode(strict->messages, strict->tools);
-    }
-  } catch (const InputError& error) {
-    throw BadRecord("rejected by the chat template", error.what());
+[[noreturn]] void reject_without_target(const Chat& chat) {
+  const auto is_masked = [](const MessageLoss& loss) {
+    return loss.is_answer() && (loss.mark.masks() || std::ranges::any_of(loss.parts, &Mark::masks, &MarkedPart::mark));
+  };
+  if (std::ranges::any_of(chat.losses, is_masked)) throw MaskedRecord("no target", "its answers are masked");
+  const bool has_answer = std::ranges::any_of(chat.losses, &MessageLoss::is_answer);
+  throw BadRecord("no target", has_answer ? "its answers are all in its prompt" : "it has no assistant message");
+}
+
+std::vector<Remark> unread_variables(const text::ChatRequest::Part& variables, const std::string& source) {
+  std::vector<Remark> remarks;
+  if (!variables) return remarks;
+  for (const auto& [name, value] : variables->get_ref<const Json::object_t&>()) {
+    if (source.find(name) != std::string::npos) continue;
+    remarks.push_back({str("the chat template has no variable ", name), "check chat_template_kwargs"});
   }
+  return remarks;
 }
 
 }  // namespace
@@ -86,12 +110,16 @@ RecordEncoder::ChatParts::ChatParts(const TextParts& parts, std::string jinja,
 
 RecordEncoder::RecordEncoder(const RunConfig& config, const ModelFacts& model)
     : model_(model),
-      rules_{model.vocab_size, config.system, config.use_chat_template},
+      rules_{model.vocab_size, config.system, config.use_chat_template,
+             template_variables(config.chat_template_kwargs)},
       loss_scale_(config.loss_scale),
       given_template_(given_chat_template(config)) {
   if (!config.use_chat_template && loss_scale_ != "default" && loss_scale_ != "all") {
     refuse("loss_scale: ", loss_scale_, " does not go with use_chat_template: false, which trains every token; ",
            "remove one of them, or set chat_template: raw for text without roles");
+  }
+  if (!config.use_chat_template && rules_.variables && config.given.contains("chat_template_kwargs")) {
+    refuse("chat_template_kwargs does not go with use_chat_template: false; remove one of them");
   }
 }
 
@@ -124,8 +152,10 @@ const RecordEncoder::ChatParts& RecordEncoder::chat_parts() const {
   const TextParts& parts = text_parts();
   const std::scoped_lock lock(chat_loading_);
   if (!chat_parts_) {
-    chat_parts_ = std::make_unique<ChatParts>(
+    auto loaded = std::make_unique<ChatParts>(
         parts, template_source(parts), given_template_ ? std::nullopt : text::read_tool_use_template(model_.directory));
+    loaded->remarks = unread_variables(rules_.variables, loaded->source + loaded->tool_use_source.value_or(""));
+    chat_parts_ = std::move(loaded);
   }
   return *chat_parts_;
 }
@@ -141,52 +171,45 @@ EncodedRecord RecordEncoder::encode_text(PlainText plain) const {
   if (ids.size() == 1) throw BadRecord("no target", "the text is a single token");
   Sample sample{ids, ids};
   sample.labels.front() = kNoLabel;
-  return {std::move(sample), RecordKind::text, std::move(plain.remarks)};
+  return {only(std::move(sample)), RecordKind::text, std::move(plain.remarks)};
 }
 
 EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   const ChatParts& parts = chat_parts();
-  const std::string& source = !chat.tools.empty() && parts.tool_use_source ? *parts.tool_use_source : parts.source;
-  const auto mentions = [&](std::string_view name) { return source.find(name) != std::string::npos; };
-  for (const std::string& name : chat.needs) {
-    if (!mentions(name)) reject_left_out(name);
+  const Targets targets(chat.losses, loss_scale_);
+  if (std::ranges::count(targets.wanted(), true) == 0) reject_without_target(chat);
+  std::vector<text::EncodedChat> encoded;
+  try {
+    encoded = apply_template(parts.encoder, chat, targets);
+  } catch (const text::LeftOut& lost) {
+    throw BadRecord("the chat template leaves out " + lost.part(), lost.what());
+  } catch (const InputError& error) {
+    throw BadRecord("rejected by the chat template", error.what());
   }
-  const text::EncodedChat encoded = apply_template(parts.encoder, chat);
-  if (encoded.ids.empty()) throw BadRecord("rejected by the chat template", "it renders nothing");
-  if (!chat.tools.empty() && !encoded.shows_tools) reject_left_out("tools");
 
-  Sample sample = mark_targets(encoded, chat.losses, loss_scale_);
-  if (sample.targets() == 0) {
-    const auto is_masked = [](const MessageLoss& loss) { return loss.trained == false || loss.weight == 0.0F; };
-    if (std::ranges::any_of(chat.losses,
-                            [&](const MessageLoss& loss) { return loss.is_answer() && is_masked(loss); })) {
-      throw MaskedRecord("no target", "its answers are masked");
-    }
-    const bool has_answer = std::ranges::any_of(chat.losses, &MessageLoss::is_answer);
-    throw BadRecord("no target", has_answer ? "its answers are masked or empty" : "it has no assistant message");
+  EncodedRecord record{.kind = RecordKind::chat, .remarks = std::move(chat.remarks)};
+  for (text::EncodedChat& one : encoded) {
+    record.stops.insert(record.stops.end(), one.stops.begin(), one.stops.end());
+    if (Sample sample = targets.mark(std::move(one)); sample.targets() > 0) record.samples.push_back(std::move(sample));
   }
-  std::vector<Remark> remarks = std::move(chat.remarks);
-  if (!encoded.left_out.empty()) {
-    remarks.push_back({str("the chat template leaves out a ", chat.losses[encoded.left_out.front()].role, " message"),
-                       "to train with it, move its text into another message, or set chat_template"});
+  if (record.samples.empty()) throw BadRecord("no target", "what it trains is empty");
+  record.remarks.insert(record.remarks.end(), parts.remarks.begin(), parts.remarks.end());
+  if (!parts.encoder.closes_turns(chat.request)) {
+    record.remarks.push_back({"the chat template ends its answers with no token",
+                              "each is a sample that ends with EOS; check that the template fits the tokenizer"});
   }
-  if (chat.has_reasoning && !mentions("reasoning") && !mentions("thinking")) {
-    remarks.push_back({"its reasoning is left out", "set chat_template to one that renders reasoning_content"});
-  }
-  if (!parts.encoder.end_of_turn()) {
-    remarks.push_back({"no single token ends its answers",
-                       "the model will have no token to stop at; check that the chat template fits the tokenizer"});
-  }
-  return {std::move(sample), RecordKind::chat, std::move(remarks)};
+  return record;
 }
 
 EncodedRecord RecordEncoder::encode(const RawRecord& raw) const {
   Record record = parse_record(raw, rules_);
-  if (Sample* sample = std::get_if<Sample>(&record)) return {std::move(*sample), RecordKind::tokens};
+  if (Sample* sample = std::get_if<Sample>(&record)) return {only(std::move(*sample)), RecordKind::tokens};
   Chat* chat = std::get_if<Chat>(&record);
   EncodedRecord encoded =
       chat != nullptr ? encode_chat(std::move(*chat)) : encode_text(std::get<PlainText>(std::move(record)));
-  check_token(std::ranges::max(encoded.sample.tokens), "the tokenized text", model_.vocab_size);
+  for (const Sample& sample : encoded.samples) {
+    check_token(std::ranges::max(sample.tokens), "the tokenized text", model_.vocab_size);
+  }
   return encoded;
 }
 
@@ -195,9 +218,9 @@ std::vector<int32_t> RecordEncoder::encode_prompt(const std::string& prompt) con
   if (rules_.use_chat_template) {
     Json messages = Json::array();
     if (rules_.system) messages.push_back({{"role", "system"}, {"content", *rules_.system}});
-    messages.push_back({{"role", "user"}, {"content", prompt}});
-    const std::string json = messages.dump(-1, ' ', false, Json::error_handler_t::replace);
-    ids = tokenizer().encode(chat_parts().encoder.render(json, "", true)).ids;
+    messages.push_back({{"role", "user"}, {"content", with_replacement_characters(prompt)}});
+    ids = chat_parts().encoder.encode_prompt(
+        {std::make_shared<const Json>(std::move(messages)), nullptr, rules_.variables});
   } else {
     ids = encode_with_prefix(tokenizer(), prompt);
   }
@@ -206,9 +229,10 @@ std::vector<int32_t> RecordEncoder::encode_prompt(const std::string& prompt) con
   return ids;
 }
 
-std::optional<int32_t> RecordEncoder::stop_token(RecordKind kind) const {
-  if (kind == RecordKind::chat) return chat_parts().encoder.end_of_turn();
-  return kind == RecordKind::text ? text_parts().eos : std::nullopt;
+std::vector<int32_t> RecordEncoder::stop_tokens(RecordKind kind) const {
+  if (kind == RecordKind::chat) return chat_parts().encoder.stop_tokens(rules_.variables);
+  const std::optional<int32_t> eos = kind == RecordKind::text ? text_parts().eos : std::nullopt;
+  return eos ? std::vector{*eos} : std::vector<int32_t>();
 }
 
 }  // namespace longhaul::data

@@ -1,6 +1,7 @@
 #include "longhaul/data/sample_maker.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <new>
 #include <utility>
 
@@ -28,7 +29,7 @@ std::vector<Sample> with_targets(std::vector<Sample> parts) {
 std::vector<Sample> cut_to_length(const Sample& sample, int64_t limit, const std::string& strategy) {
   if (strategy == "left") return {sample.slice(sample.size() - limit, sample.size())};
   if (strategy == "right") return {sample.slice(0, limit)};
-  return strategy == "split" ? split_up(sample, limit, 0) : std::vector<Sample>();
+  return split_up(sample, limit, 0);
 }
 
 }  // namespace
@@ -70,43 +71,50 @@ std::vector<Sample> SampleMaker::keep(Attempt&& attempt, const std::string& plac
   } catch (const std::bad_alloc&) {
     fail(place, ": there is not enough memory to tokenize this record; split it, or allow more memory");
   }
-  const RecordKind kind = attempt.encoded.kind;
-  const std::vector<Remark> remarks = std::move(attempt.encoded.remarks);
-  std::vector<Sample> samples = fit(std::move(attempt.encoded), place);
+  EncodedRecord record = std::move(attempt.encoded);
+  std::vector<Sample> samples = fit(std::move(record.samples), record.kind, place);
   if (samples.empty()) return samples;
-  for (const Remark& remark : remarks) tally_.note(Fate::kept, remark.reason, place, remark.detail);
+  for (const Remark& remark : record.remarks) tally_.note(Fate::kept, remark.reason, place, remark.detail);
   for (const Sample& sample : samples) tally_.add(sample);
-  kinds_.insert(kind);
+  kinds_.insert(record.kind);
+  stops_.insert(record.stops.begin(), record.stops.end());
   return samples;
 }
 
-std::vector<Sample> SampleMaker::fit(EncodedRecord&& record, const std::string& place) {
-  Sample& sample = record.sample;
-  const bool is_chat = record.kind == RecordKind::chat, any_length = concatenates(config_) && !is_chat;
+std::vector<Sample> SampleMaker::fit(std::vector<Sample> samples, RecordKind kind, const std::string& place) {
+  const bool is_chat = kind == RecordKind::chat, any_length = concatenates(config_) && !is_chat;
   if (concatenates(config_) && is_chat && split_ == Split::training) {
     refuse(place, ": packing_strategy: concat would cut this chat's answers off from their questions; use binpack, ",
            "or use_chat_template: false to train on it as plain text");
   }
-  if (sample.size() > max_length_) {
-    if (!any_length) return truncate(sample, place);
+  if (const int64_t longest = std::ranges::max_element(samples, {}, &Sample::size)->size(); longest > max_length_) {
+    if (!any_length) return truncate(std::move(samples), longest, place);
     // Validation rows are not concatenated, but every target of a text counts there too.
-    if (split_ == Split::validation) return with_targets(split_up(sample, max_length_, 1));
+    if (split_ == Split::validation) return with_targets(split_up(samples.front(), max_length_, 1));
   }
   // Pre-tokenized rows are the user's to arrange: dropping one would shift every later batch.
-  if (sample.targets() == 0) tally_.note(Fate::kept, "no target", place, "no label after the first token");
-  std::vector<Sample> whole;
-  whole.push_back(std::move(sample));
-  return whole;
+  if (samples.front().targets() == 0) tally_.note(Fate::kept, "no target", place, "no label after the first token");
+  return samples;
 }
 
-std::vector<Sample> SampleMaker::truncate(const Sample& sample, const std::string& place) {
+// A record's samples are dropped together.
+std::vector<Sample> SampleMaker::truncate(std::vector<Sample> samples, int64_t longest, const std::string& place) {
   const std::string& strategy = config_.truncation_strategy;
-  const std::string reason = str("longer than max_length ", max_length_), length = counted(sample.size(), "token");
-  std::vector<Sample> parts = with_targets(cut_to_length(sample, max_length_, strategy));
+  const std::string reason = str("longer than max_length ", max_length_), length = counted(longest, "token");
   const Fate dropped = config_.given.contains("truncation_strategy") ? Fate::dropped_as_asked : Fate::dropped;
   if (strategy == "delete") {
     note(dropped, reason, place, length + "; raise max_length, or set truncation_strategy");
-  } else if (parts.empty()) {
+    return {};
+  }
+  std::vector<Sample> parts;
+  for (Sample& sample : samples) {
+    if (sample.size() <= max_length_) {
+      parts.push_back(std::move(sample));
+    } else {
+      std::ranges::move(with_targets(cut_to_length(sample, max_length_, strategy)), std::back_inserter(parts));
+    }
+  }
+  if (parts.empty()) {
     note(dropped, reason, place, str(length, ", and truncation_strategy: ", strategy, " leaves no target"));
   } else {
     note(Fate::cut, reason, place, length);
@@ -128,9 +136,9 @@ void SampleMaker::warn_of_unmatched_columns(Tally& tally) const {
 }
 
 SampleReport SampleMaker::report() const {
-  std::set<int32_t> stops;
+  std::set<int32_t> stops = stops_;
   for (const RecordKind kind : kinds_) {
-    if (const std::optional<int32_t> token = encoder_.stop_token(kind)) stops.insert(*token);
+    if (const std::vector<int32_t> usual = encoder_.stop_tokens(kind); !usual.empty()) stops.insert(usual.front());
   }
   return {tally_, {stops.begin(), stops.end()}, kinds_.contains(RecordKind::chat) ? encoder_.chat_template() : ""};
 }

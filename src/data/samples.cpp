@@ -91,7 +91,7 @@ class Collector {
       if (attempt.fatal)
         maker_.keep(std::move(attempt), place);  // which throws
       else if (!attempt.failure)
-        held_out_.insert(digest_of(attempt.encoded.sample));
+        held_out_.insert(digest_of(attempt.encoded.samples.back()));
       return true;
     };
     for (const DataSource& source : sources_) {
@@ -101,7 +101,7 @@ class Collector {
 
   bool repeats_held_out(const Attempt& attempt) {
     if (config_.split_dataset_ratio == 0 || attempt.failure) return false;
-    const uint64_t digest = digest_of(attempt.encoded.sample);
+    const uint64_t digest = digest_of(attempt.encoded.samples.back());
     return split_ == Split::training ? held_out_.contains(digest) : !held_out_.insert(digest).second;
   }
 

@@ -63,7 +63,7 @@ bool write_reply(const RunConfig& config, const Request& request, std::ostream& 
   const std::filesystem::path adapter = run.adapters.empty() ? "" : run.adapters.front();
   Habits habits = read_habits(!adapter.empty() && exists(adapter / "generation_config.json") ? adapter : directory);
   const data::RecordKind kind = run.use_chat_template ? data::RecordKind::chat : data::RecordKind::text;
-  if (const std::optional<int32_t> end = encoder.stop_token(kind)) habits.stop_tokens.insert(*end);
+  for (const int32_t stop : encoder.stop_tokens(kind)) habits.stop_tokens.insert(stop);
   const Sampling sampling = sampling_of(request, habits.sampling, run.seed);
 
   Predictor predictor(work.model, weights.source, *device, work.bfloat16() ? at::kBFloat16 : at::kFloat);

@@ -124,13 +124,23 @@ void set_chat_templates(ModelFiles& files, const std::string& trained) {
   set_tokenizer_field(files, "chat_template", named);
 }
 
+// Calls, and answers before the last, may end with other tokens.
+std::vector<int32_t> usual_stop_token(const ModelSource& source) {
+  if (source.stop_tokens.size() < 2 || source.chat_template.empty()) return source.stop_tokens;
+  const text::Tokenizer tokenizer(source.directory);
+  const text::ChatEncoder encoder(tokenizer, source.chat_template, text::read_special_tokens(source.directory));
+  const std::vector<int32_t> stops = encoder.stop_tokens();
+  return stops.empty() ? source.stop_tokens : std::vector{stops.front()};
+}
+
 // The text of the trained stop token that the template spells out; empty if there is none.
 std::string end_of_turn(const ModelFiles& files, const ModelSource& source) {
   const Json tokenizer = parsed(files, "tokenizer.json");
   if (!tokenizer.contains("added_tokens")) return "";
+  const std::vector<int32_t> stops = usual_stop_token(source);
   for (const Json& token : tokenizer["added_tokens"]) {
     std::string text = token.value("content", "");
-    const bool is_trained = std::ranges::count(source.stop_tokens, token.value("id", -1)) > 0;
+    const bool is_trained = std::ranges::count(stops, token.value("id", -1)) > 0;
     if (is_trained && source.chat_template.find(text) != std::string::npos) return text;
   }
   return "";

@@ -2,8 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <memory>
 #include <thread>
 
+#include "base/json.hpp"
 #include "support/refusal.hpp"
 #include "support/scratch.hpp"
 
@@ -45,28 +48,41 @@ std::string each_message(const std::string& body) { return "{% for m in messages
 
 const std::string turn = "{{ '<go>' + m.role + '\\n' + m.content + '<end>\\n' }}";
 
+ChatRequest request(const std::string& messages, const std::string& tools = "null") {
+  return {std::make_shared<const Json>(Json::parse(messages)), std::make_shared<const Json>(Json::parse(tools))};
+}
+
+std::vector<EncodedChat> encode_answers(const ChatEncoder& encoder, const ChatRequest& chat) {
+  std::vector<bool> wanted;
+  for (const Json& message : *chat.messages)
+    wanted.push_back(message.contains("role") && message["role"] == "assistant");
+  return encoder.encode(chat, wanted);
+}
+
 class Chat : public testing::Test {
  protected:
   ChatEncoder encoder(const std::string& source) const { return {tokenizer_, source, {"<s>", "</s>", "</s>"}}; }
 
-  // The text, with each message's targets in braces.
-  std::string marked(const std::string& source, const std::string& messages, const std::string& tools = "") const {
-    const EncodedChat encoded = encoder(source).encode(messages, tools);
-    EXPECT_EQ(encoded.ids, tokenizer_.encode(encoder(source).render(messages, tools, false)).ids);
-    std::string text;
-    int32_t open = -1;
-    for (size_t at = 0; at < encoded.ids.size(); ++at) {
-      const int32_t message = encoded.message_of[at];
-      if (message != open) text += str(open >= 0 ? "}" : "", message >= 0 ? str(message, "{") : "");
-      text += tokenizer_.decode({&encoded.ids[at], 1});
-      open = message;
+  // The samples, with each message's targets in braces.
+  std::string marked(const std::string& source, const std::string& messages, const std::string& tools = "null") const {
+    std::vector<std::string> texts;
+    for (const EncodedChat& sample : encode_answers(encoder(source), request(messages, tools))) {
+      std::vector<std::string> tokens;
+      for (const int32_t& id : sample.ids) tokens.push_back(tokenizer_.decode({&id, 1}));
+      for (const TokenSpan& span : sample.answers) {
+        tokens.at(span.begin).insert(0, str(span.owner, "{"));
+        tokens.at(span.end - 1) += "}";
+      }
+      texts.push_back(join(tokens, ""));
     }
-    return open >= 0 ? text + "}" : text;
+    return join(texts, " // ");
   }
 
   std::string refusal_of(const std::string& source, const std::string& messages) const {
-    return test::refusal([&] { encoder(source).encode(messages, ""); });
+    return test::refusal([&] { encode_answers(encoder(source), request(messages)); });
   }
+
+  std::string stops_of(const std::string& source) const { return tokenizer_.decode(encoder(source).stop_tokens()); }
 
   test::Scratch directory_;
   Tokenizer tokenizer_{directory_.write("tokenizer.json", tokenizer_json()).parent_path()};
@@ -83,7 +99,7 @@ TEST_F(Chat, TrainsContentAndEndOfTurnHoweverTheTemplateIsWritten) {
     EXPECT_EQ(marked(source, chat({"q", "a", "r", ""})),
               "<go>user\nq<end>\n<go>assistant\n1{a<end>}\n<go>user\nr<end>\n<go>assistant\n3{<end>}\n")
         << source;
-    EXPECT_EQ(encoder(source).end_of_turn(), tokenizer_.id_of("<end>"));
+    EXPECT_EQ(stops_of(source), "<end>");
   }
 }
 
@@ -103,25 +119,58 @@ TEST_F(Chat, NeedsNoHeaderOrGenerationPrompt) {
       "{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content }} [/INST]"
       "{% else %}{{ ' ' + m.content.strip() + ' ' + eos_token }}{% endif %}");
   EXPECT_EQ(marked(source, chat({"q", "  A ", "r", " "})), "<s>[INST] q [/INST]1{ A </s>}<s>[INST] r [/INST]3{  </s>}");
-  EXPECT_EQ(encoder(source).end_of_turn(), tokenizer_.id_of("</s>"));
+  EXPECT_EQ(stops_of(source), "</s>");
 }
 
-TEST_F(Chat, FindsOtherEndsOfTurns) {
-  const std::string lines = each_message("{{ m.role }}: {{ m.content }}\n\n"), messages = chat({"q", "a", "r", "A"});
-  EXPECT_EQ(marked(lines, messages), "user: q\n\nassistant: 1{a}\n\nuser: r\n\nassistant:3{ A}\n\n");
-  EXPECT_EQ(encoder(lines).end_of_turn(), std::nullopt);
+TEST_F(Chat, EveryAnswerEndsInAStopToken) {
+  const std::string lines = each_message("{{ m.role[0] }}: {{ m.content }}\n\n"), messages = chat({"q", "a", "r", "A"});
+  EXPECT_EQ(marked(lines, messages), "u: q\n\na: 1{a</s>} // u: q\n\na: a\n\nu: r\n\na:3{ A</s>}");
   EXPECT_EQ(marked(lines + "{{ eos_token }}", messages),
-            "user: q\n\nassistant: 1{a}\n\nuser: r\n\nassistant:3{ A\n\n</s>}");
+            "u: q\n\na: 1{a\n\n</s>} // u: q\n\na: a\n\nu: r\n\na:3{ A\n\n</s>}");
   EXPECT_EQ(marked(each_message("{{ m.content }}<end>-") + "{{ eos_token }}", chat({"q", "a"})),
             "q<end>-1{a<end>}-</s>");
   EXPECT_EQ(marked(each_message("{{ m.content }}<plain>-"), chat({"q", "a"})), "q<plain>-1{a<plain>}-");
-  EXPECT_EQ(marked(each_message("{{ m.content }}[stop] "), chat({"q", "a"})), "q[stop] 1{a[stop]} ");
+  EXPECT_EQ(marked(each_message("{{ m.content }}{{ '<end>' if not loop.last }}"), messages),
+            "q<end>1{a<end>}r<end>3{A<end>}");
+  const std::string next_role = each_message("{{ '<go>' if m.role == 'user' else '<bot>' }}{{ m.content }}");
+  EXPECT_EQ(marked(next_role, messages), "<go>q<bot>1{a<go>}r<bot>3{A<go>}");
+  EXPECT_EQ(stops_of(next_role), "<go>");
+}
+
+TEST_F(Chat, ATurnsTokenInAMessageStaysText) {
+  const std::string spelled = "<go><end></s><bot>";
+  const std::vector<int32_t> ids =
+      encode_answers(encoder(each_message(turn)), request(chat({spelled, spelled}))).at(0).ids;
+  const auto count = [&](const char* token) { return std::ranges::count(ids, tokenizer_.id_of(token).value()); };
+  EXPECT_THAT((std::vector{count("<go>"), count("<end>"), count("</s>"), count("<bot>")}),
+              testing::ElementsAre(2, 2, 0, 2));
+}
+
+TEST_F(Chat, NoticesEveryByteThatIsLost) {
+  const auto writing = [](const std::string& body) { return each_message("<go>{{ " + body + " }}<end>"); };
+  const std::string text = R"(Some \"long\"\ntext, and more)";
+  for (const std::string body : {"m.content[:15]", "m.content[:15] * 3", "m.content[:20] | tojson",
+                                 "m.content.replace(',', '')", "m.content.split('\\n')[-1]"}) {
+    EXPECT_EQ(refusal_of(writing(body), chat({text, "a"})).substr(0, 20), "message 1 is not all") << body;
+    EXPECT_EQ(refusal_of(writing(body), chat({"q", text})).substr(0, 20), "message 2 is not all") << body;
+  }
+  for (const std::string body :
+       {"m.content | tojson", "m.content | upper", "m.content.split() | join", "m.content | e"}) {
+    EXPECT_THAT(marked(writing(body), chat({text, text})), HasSubstr("1{")) << body;
+  }
+}
+
+TEST_F(Chat, ARunawayTemplateGetsStepsInProportionToTheChat) {
+  const std::string runaway = "{% for i in range(9999) %}{% for j in range(9999) %}{% endfor %}{% endfor %}";
+  const std::string source = each_message("{% if m.content == 'odd' %}" + runaway + "{% endif %}" + turn);
+  EXPECT_THAT(refusal_of(source, chat({"odd", "a"})), testing::ContainsRegex("limit of 25.,... steps"));
+  EXPECT_THAT(refusal_of(runaway + source, chat({"q", "a"})), HasSubstr("in a plain conversation"));
 }
 
 TEST_F(Chat, TrainsReasoningAndToolCallsAsRendered) {
   const std::string source = each_message(
       "{{ tools | tojson if loop.first }}<go>{{ m.role }}:{% if m.role == 'assistant' %}"
-      "<think>{{ m.reasoning if loop.last }}</think>{% endif %}{{ m.content or '' }}"
+      "<think>{{ m.reasoning if loop.last and m.reasoning }}</think>{% endif %}{{ m.content or '' }}"
       "{% for call in m.tool_calls %}<call>{{ call | tojson }}{% endfor %}<end>");
   const std::string messages = R"([{"role": "assistant", "reasoning": "x", "tool_calls": [{"a": "<end>"}, 1]},
                                    {"role": "assistant", "reasoning": "y", "content": null}])";
@@ -135,7 +184,7 @@ TEST_F(Chat, RefusesRatherThanGuesses) {
     return refusal_of(each_message("{% if m.content != 'odd' %}" + turn + "{% else %}" + odd + "{% endif %}"),
                       chat({"q", "odd"}));
   };
-  EXPECT_THAT(unless_odd(""), HasSubstr("message 2 to train: the chat template gives it no turn"));
+  EXPECT_THAT(unless_odd(""), HasSubstr("message 2 is not all in the text"));
   EXPECT_THAT(unless_odd("{{ m.content }}<end>"), HasSubstr("usual header"));
   EXPECT_THAT(unless_odd("<go>assistant\n{{ messages[0].content }}{{ m.content }}<end>"), HasSubstr("mixes it"));
   EXPECT_THAT(refusal_of("{{ messages[1].content }}", chat({"q", "a"})), HasSubstr("in a loop over `messages`"));
@@ -143,25 +192,25 @@ TEST_F(Chat, RefusesRatherThanGuesses) {
 
 TEST_F(Chat, RefusesMalformedConversations) {
   const std::string source = each_message(turn);
-  EXPECT_THAT(refusal_of(source, "[{"), HasSubstr("`messages` is not valid JSON"));
   EXPECT_EQ(refusal_of(source, "[1]"), "`messages` must be a list of objects");
   EXPECT_EQ(refusal_of(source, "[]"), "`messages` is empty");
-  EXPECT_THAT(refusal_of(source, std::string(9999, '[')), HasSubstr("nests deeper"));
+  EXPECT_THAT(refusal_of(source, R"([{"a": )" + std::string(300, '[') + std::string(300, ']') + "}]"),
+              HasSubstr("nest deeper"));
   EXPECT_EQ(refusal_of(source, R"([{"role": "user"}])"), "line 1 of the chat template: 'content' is undefined");
 }
 
 TEST_F(Chat, EncodesLongConversationsOnManyThreads) {
   const ChatEncoder shared = encoder(each_message(turn));
-  const std::string messages = chat(std::vector<std::string>(20000, "a"));
+  const ChatRequest messages = request(chat(std::vector<std::string>(20000, "a")));
   std::vector<EncodedChat> results(4);
   {
     std::vector<std::jthread> threads;
     threads.reserve(results.size());
-    for (EncodedChat& result : results) threads.emplace_back([&] { result = shared.encode(messages, ""); });
+    for (EncodedChat& result : results) threads.emplace_back([&] { result = encode_answers(shared, messages).at(0); });
   }
   for (const EncodedChat& result : results) {
-    EXPECT_EQ(std::ranges::count_if(result.message_of, [](int32_t message) { return message >= 0; }), 20000);
-    EXPECT_EQ(result.message_of.end()[-2], 19999);
+    ASSERT_EQ(result.answers.size(), 10000U);
+    EXPECT_EQ(result.answers.back().owner, 19999);
   }
 }
 

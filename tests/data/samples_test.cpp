@@ -133,7 +133,7 @@ TEST(Samples, ToolsGoToTheModelsTemplateForThem) {
 
 TEST(Samples, WhatCannotBeTrainedAsWrittenIsNamed) {
   Job calls(R"({"messages": [{"role": "assistant", "tool_calls": [{"name": "f"}]}]})");
-  EXPECT_THAT(refusal_of(calls), HasSubstr("the chat template leaves out tool_calls"));
+  EXPECT_THAT(refusal_of(calls), HasSubstr("the chat template leaves out a call"));
 
   Job job(kChat);
   job.config.packing_strategy = "concat";

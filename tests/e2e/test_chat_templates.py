@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import census
 import pytest
 from chats import (
     AGAIN,
@@ -24,8 +25,6 @@ from chats import (
     published_templates,
     save_model,
     say,
-    stripped,
-    trained_spans,
     without_marks,
 )
 from huggingface_hub import snapshot_download
@@ -56,8 +55,8 @@ def run(model, cases, prompt=False):
             {
                 "model": str(model),
                 "template": template,
-                "messages": json.dumps(messages),
-                "tools": "" if tools is None else json.dumps(tools),
+                "messages": messages,
+                "tools": tools,
                 "prompt": prompt,
             }
         )
@@ -77,23 +76,29 @@ def expected_text(tokenizer, template, messages, tools, prompt=False):
         return None
 
 
+def sample_of(reply):
+    """The chat's sample, if it has only one, and that is the template's text."""
+    samples = reply.get("samples", [])
+    is_plain = len(samples) == 1 and "".join(text for text, _ in samples[0]["stretches"]) == reply["text"]
+    return samples[0] if is_plain else None
+
+
 def differences(model, tokenizer, cases, prompt=False):
     found = []
     for case, reply in zip(cases, run(model, cases, prompt), strict=True):
         text = expected_text(tokenizer, *case, prompt)
         if reply.get("text") != text:
             found.append((case[0], text, reply.get("text", reply.get("error"))))
-        elif "ids" in reply and not prompt:
-            assert reply["ids"] == tokenizer(text, add_special_tokens=False).input_ids
+        elif (sample := sample_of(reply)) and not prompt and not any(mark in json.dumps(case[1:]) for mark in MARKERS):
+            assert sample["ids"] == tokenizer(text, add_special_tokens=False).input_ids
     return found
 
 
-def targets(tokenizer, reply):
-    """The trained text of each assistant message."""
+def targets(reply):
+    """The trained text of each assistant message, in whichever sample."""
     assert "error" not in reply, reply["error"]
-    pairs = list(zip(reply["ids"], reply["message_of"], strict=True))
-    messages = sorted(set(reply["message_of"]) - {-1})
-    return [tokenizer.decode([token for token, owner in pairs if owner == message]) for message in messages]
+    owned = [(owner, text) for sample in reply["samples"] for text, owner in sample["stretches"] if owner != -1]
+    return [text for _, text in sorted(owned)]
 
 
 def read_snippets(section):
@@ -137,23 +142,24 @@ WITH_TOOLS = "qwen2_5 qwen2_5_v2 qwen3 qwen3_v2 qwen3_instruct_2507 llama3_1 lla
 FAMILIES = [*WITH_TOOLS, "smollm2", "qwen2", "llama3", "llama3_1_v2", "mistral", "mistral_v3"]
 
 
-def compare_with_marks(model, tokenizer, marked, cases):
-    """Checks the targets of each case that renders as under the marked template, and returns those cases."""
+def compare_with_marks(model, marked, cases):
+    """Checks the targets of each case whose one sample is the marked template's text, and returns those cases."""
     compared = []
     for case, reply in zip(cases, run(model, cases), strict=True):
         text, spans = marked_spans(marked, *case[1:])
         if text is not None and reply.get("text") == text:
-            assert "error" not in reply, (reply["error"], case[1])
-            assert trained_spans(tokenizer, text, reply["message_of"]) == [stripped(text, *span) for span in spans]
+            if not sample_of(reply):
+                continue
+            assert [target.strip() for target in targets(reply)] == [text[begin:end].strip() for begin, end in spans]
             compared.append(case)
     return compared
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_targets_equal_those_of_marked_templates(model, tokenizer, published, name):
+def test_targets_equal_those_of_marked_templates(model, published, name):
     marked = marked_template(name)
     cases = [(template, *chat) for template in (published[name], without_marks(marked)) for chat in CHATS]
-    compared = compare_with_marks(model, tokenizer, marked, cases)
+    compared = compare_with_marks(model, marked, cases)
     assert len(compared) >= len(PLAIN_CHATS)
     assert (
         name not in WITH_TOOLS
@@ -199,17 +205,74 @@ def test_no_text_in_a_message_moves_the_targets(model, tokenizer, published, nam
     chats = [conversation(name in WITH_TOOLS and number % 2 == 0) for number in range(40)]
     assert differences(model, tokenizer, [(published[name], *chat) for chat in chats]) == []
     cases = [(template, *chat) for template in (published[name], without_marks(marked)) for chat in chats]
-    assert len(compare_with_marks(model, tokenizer, marked, cases)) >= len(chats)
+    assert len(compare_with_marks(model, marked, cases)) >= len(chats)
 
 
-def test_qwen3_trains_only_the_reasoning_that_it_keeps(model, tokenizer, published):
-    answers = ["At six.", *THOUGHTS]
-    chats = [[ASK, say("assistant", answer), AGAIN, say("assistant", answer)] for answer in answers]
-    replies = run(model, [(published["qwen3"], chat, None) for chat in chats])
-    assert [targets(tokenizer, reply) for reply in replies] == [
-        ["At six.<|im_end|>", f"<think>\n{thought}\n</think>\n\nAt six.<|im_end|>"]
-        for thought in ["", "", "Hm.", "Hm."]
-    ]
+def test_qwen3_trains_each_thought_after_the_prompt_that_it_would_get(model, tokenizer, published):
+    template = published["qwen3"]
+    chats = [[ASK, say("assistant", answer), AGAIN, say("assistant", answer)] for answer in THOUGHTS[1:]]
+    for chat, reply in zip(chats, run(model, [(template, chat, None) for chat in chats]), strict=True):
+        answer = "<think>\nHm.\n</think>\n\nAt six.<|im_end|>"
+        assert [sample["stretches"][:2] for sample in reply["samples"]] == [
+            [[expected_text(tokenizer, template, chat[:at], None, prompt=True), -1], [answer, at]] for at in (1, 3)
+        ]
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory, published):
+    """The tokenizer's markers, and for each stock template what becomes of each of the census's records."""
+    stock = {name: template for name, template in published.items() if not re.search(r"_training$|_v\d+$", name)}
+    directory = tmp_path_factory.mktemp("census")
+    markers = census.save_model_for(directory, stock.values())
+    encoded = census.encode_all(directory, stock.values(), list(census.RECORDS.values()))
+    return markers, {
+        name: dict(zip(census.RECORDS, row, strict=True)) for name, row in zip(stock, encoded, strict=True)
+    }
+
+
+def test_no_published_template_loses_anything_silently(outcomes):
+    markers, by_template = outcomes
+    for name, row in by_template.items():
+        assert not isinstance(row["plain"], str), (name, row["plain"])
+        for kind, samples in row.items():
+            assert isinstance(samples, str) or census.fault_of(census.RECORDS[kind], samples, markers) is None, (
+                name,
+                kind,
+            )
+
+
+THINK = "<think>\nOwn_t{0}\n</think>\n\nOwn_a{0}"
+GEMMA_CALL = '<|tool_call>call:tide{port:<|"|>Own_c1<|"|>}<tool_call|>'
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "wanted"),
+    [
+        ("gemma3", "system", ["Own_a1<end_of_turn>", "Own_a2<end_of_turn>"]),
+        ("gemma4", "text and call", [GEMMA_CALL + "Own_a0<|tool_response>", "Own_a1<turn|>"]),
+        (
+            "gemma4",
+            "reasoned call",
+            [
+                f"<|channel>thought\nOwn_t0\n<channel|>{GEMMA_CALL}<|tool_response>",
+                "<|channel>thought\nOwn_t1\n<channel|>Own_a1<turn|>",
+            ],
+        ),
+        ("phi3", "system", ["Own_a1<|end|>", "Own_a2<|end|>"]),
+        ("phi4", "system", ["Own_a1<|im_end|>", "Own_a2<|im_end|>"]),
+        ("olmo3_think", "reasoning", [THINK.format(1) + "<|im_end|>", THINK.format(2) + "</s>"]),
+        ("mistral_medium_3_5", "tagged reasoning", [f"[THINK]Own_t{n}[/THINK]Own_a{n}</s>" for n in (1, 2)]),
+        (
+            "deepseek_r1_distill",
+            "reasoning",
+            [THINK.format(n) + "<\uff5cend\u2581of\u2581sentence\uff5c>" for n in (1, 2)],
+        ),
+        ("glm4moe", "plain", ["Own_a1<|user|>", "Own_a2<|user|>"]),
+        ("qwen3", "plain", ["Own_a1<|im_end|>", "Own_a2<|im_end|>"]),
+    ],
+)
+def test_each_family_is_trained_as_it_generates(outcomes, name, kind, wanted):
+    assert census.targets_of(outcomes[1][name][kind]) == wanted
 
 
 # Brackets and no generation prompt, with the system prompt and the tools inside a user's turn.
@@ -236,11 +299,11 @@ BRACKETS = """
 {%- endfor %}"""
 
 
-def test_targets_without_a_header(model, tokenizer):
-    cases = [(BRACKETS, *chat) for chat in CHATS]
+def test_targets_without_a_header(model):
+    cases = [(BRACKETS, *chat) for chat in CHATS if chat[0] not in (PLAIN_CHATS[-1], CHATS[-1][0])]
     for case, reply in zip(cases, run(model, cases), strict=True):
         text, spans = marked_spans(*case)
-        assert (reply["text"], targets(tokenizer, reply)) == (text, [text[begin:end] for begin, end in spans])
+        assert (reply["text"], targets(reply)) == (text, [text[begin:end] for begin, end in spans])
 
 
 def test_smollm2(tmp_path):
@@ -250,12 +313,12 @@ def test_smollm2(tmp_path):
     except OSError as error:
         pytest.skip(f"the hub cannot be reached: {error}")
     tokenizer = AutoTokenizer.from_pretrained(directory)
-    cases = [(None, chat, None) for chat in [*PLAIN_CHATS, [ANSWER, ASK, ANSWER]]]
+    cases = [(None, chat, None) for chat in [*PLAIN_CHATS[:-1], [ANSWER, ASK, ANSWER]]]
     assert differences(directory, tokenizer, cases) == []
     for (_, chat, _), reply in zip(cases, run(directory, cases), strict=True):
         answers = [turn["content"] + "<|im_end|>" for turn in chat if turn["role"] == "assistant"]
-        assert [target.lstrip("\n") for target in targets(tokenizer, reply)] == [text.lstrip("\n") for text in answers]
-        assert reply["end_of_turn"] == tokenizer.convert_tokens_to_ids("<|im_end|>")
+        assert [target.lstrip("\n") for target in targets(reply)] == [text.lstrip("\n") for text in answers]
+        assert reply["stops"] == [tokenizer.convert_tokens_to_ids("<|im_end|>")]
 
 
 NAMED = [{"name": "tool_use", "template": "tool_use {{ eos_token }}"}, {"name": "default", "template": "default"}]

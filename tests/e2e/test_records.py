@@ -29,6 +29,7 @@ CALL = {"name": "tide", "arguments": {"port": "C\u00e1diz", "days": [1, 2.5]}}
 CALLING = say("assistant", "", tool_calls=[{"type": "function", "function": CALL}])
 OPENAI_CALL = {"type": "function", "function": CALL | {"arguments": json.dumps(CALL["arguments"])}}
 SHAREGPT = {"human": "When?", "function_call": json.dumps(CALL), "observation": "06:10", "gpt": "At six."}
+EMPTY = "<think>\n\n</think>\n\n"  # which Qwen3's template adds
 PAIR = {"history": [["When?", "At six."]], "system": "Be brief."}
 
 # A record, and the messages and tools that transformers needs for it. Model-written.
@@ -94,6 +95,7 @@ def test_every_form_has_the_ids_and_labels_of_transformers(model, tokenizer, tmp
         )
         assert sample["input_ids"] == tokenizer(text, add_special_tokens=False).input_ids
         owners = [-1 if label == -100 else 0 for label in sample["labels"]]
+        spans = [(begin + len(EMPTY) * text.startswith(EMPTY, begin), end) for begin, end in spans]
         assert trained_spans(tokenizer, text, owners) == [stripped(text, *span) for span in spans]
 
 
@@ -106,21 +108,27 @@ def test_llama_has_one_bos_a_pinned_date_and_a_trained_pad_token(model, tokenize
     assert trained(tokenizer, sample) == "At six." + tokenizer.pad_token
 
 
-@pytest.mark.parametrize(
-    ("loss_scale", "first", "empty_thought"),
-    [
-        ("default", "At six.<|im_end|>", "<think>\n\n</think>\n\n"),
-        ("ignore_empty_think", "At six.<|im_end|>", ""),
-        ("last_round+ignore_empty_think", "", ""),
-    ],
-)
-def test_loss_scale_follows_what_qwen3_rewrites(model, tokenizer, tmp_path, loss_scale, first, empty_thought):
+def test_a_records_samples_are_kept_or_dropped_together(model, tokenizer, tmp_path):
     thinking = ANSWER | {"reasoning_content": "Hm."}
-    records = [{"messages": [ASK, thinking, AGAIN, last]} for last in (thinking, ANSWER)]
-    samples = encode(model, tmp_path, records, chat_template=published_templates()["qwen3"], loss_scale=loss_scale)
-    assert [trained(tokenizer, sample) for sample in samples] == [
-        f"{first}{thought}At six.<|im_end|>" for thought in ("<think>\nHm.\n</think>\n\n", empty_thought)
+    records = [{"messages": [ASK, thinking, AGAIN, last]} for last in (ANSWER, say("assistant", "Six. " * 100))]
+    records += [{"messages": [ASK, ANSWER], "label": False}] * 3
+    keys = {"chat_template": published_templates()["qwen3"], "max_length": 200, "strict": False}
+    done = run("encode", model, tmp_path, records, max_dropped_share=0.2, **keys)
+    assert "5 records read, 4 dropped, 0 cut; 2 samples kept" in done.stderr
+    assert [trained(tokenizer, json.loads(line)) for line in done.stdout.splitlines()] == [
+        "<think>\nHm.\n</think>\n\nAt six.<|im_end|>",
+        "At six.<|im_end|>",
     ]
+
+
+def test_the_key_gives_the_template_variables(model, tokenizer, tmp_path):
+    keys = {"chat_template": published_templates()["glm4moe"], "chat_template_kwargs": {"enable_thinking": False}}
+    records = [
+        {"messages": [ASK, ANSWER]},
+        {"messages": [ASK, ANSWER], "chat_template_kwargs": {"enable_thinking": True}},
+    ]
+    texts = [tokenizer.decode(sample["input_ids"]) for sample in encode(model, tmp_path, records, **keys)]
+    assert ["/nothink" in text for text in texts] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -172,9 +180,9 @@ def test_weights_are_shown_and_stored(model, tmp_path):
 
 
 def test_remarks_are_counted_and_media_stop_the_run(tmp_path):
-    records = [{"instruction": "Sum up.", "context": "Tides.", "response": "Six."}] * 2
+    records = [{"instruction": "Sum up.", "response": ["Six.", "Seven."]}] * 2
     said = run("encode", TINY, tmp_path, records).stderr
-    assert "2 records kept: its field context is not used" in said
+    assert "2 records kept: its answer is a list" in said
     assert "data.jsonl:2: " in said
     records.append({"messages": [say("user", [{"type": "image_url", "image_url": {"url": "a.png"}}]), ANSWER]})
     said = run("encode", TINY, tmp_path, records, {"code": 2}, strict=False).stderr

@@ -1,6 +1,7 @@
 #include "fuzz/targets.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/data/record.hpp"
@@ -8,8 +9,10 @@
 #include "longhaul/io/model_weights.hpp"
 #include "longhaul/text/tokenizer.hpp"
 
+#include "base/json.hpp"
 #include "support/scratch.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/forms.hpp"
+#include "text/chat/proof.hpp"
 #include "text/jinja/template.hpp"
 
 namespace longhaul::fuzz {
@@ -29,9 +32,13 @@ std::pair<std::string, std::string> parts_of(const std::string& input) {
 // A template, then its messages.
 void render(const std::string& input) {
   const auto [source, messages] = parts_of(input);
+  const text::Transcript transcript({std::make_shared<const Json>(json_or_null_from(messages))}, true);
   text::jinja::Heap heap;
-  const text::jinja::Variable variables[]{{"messages", text::parse_messages(heap, messages)}};
-  text::jinja::Template(source).render(heap, variables);
+  const text::Forms forms{.thought = text::Forms::Thought::tags, .arguments_as_text = true};
+  const text::jinja::Variable variables[]{
+      {"messages", text::shape_messages(heap, transcript, forms, transcript.messages().size(), true)}};
+  const text::Turns turns(text::jinja::Template(source).render(heap, variables), transcript.messages());
+  const text::Proof proof(transcript, turns);
 }
 
 // A tokenizer.json, then a text.

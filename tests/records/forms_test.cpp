@@ -2,6 +2,7 @@
 
 #include "longhaul/data/record.hpp"
 
+#include "base/json.hpp"
 #include "records/quoted.hpp"
 
 namespace longhaul::data {
@@ -29,7 +30,7 @@ std::string fate_of(const std::string& json, const RecordRules& rules = {100}) {
 }
 
 std::string messages_of(const std::string& json) {
-  return test::outcome([&] { return std::get<Chat>(parse(json)).messages; });
+  return test::outcome([&] { return std::get<Chat>(parse(json)).request.messages->dump(); });
 }
 
 // A question, and an answer with these further fields.
@@ -60,8 +61,8 @@ TEST(Record, EveryFormOfChatGivesTheSameMessages) {
            std::string("{'system': 'S', 'history': [['a', 'b']], 'instruction': 'c\\nd', 'output': 'e', 'text': 'x'}"),
        }) {
     const Chat chat = std::get<Chat>(parse(json, {100, "also unused"}));
-    EXPECT_EQ(chat.messages, wanted) << json;
-    EXPECT_TRUE(chat.tools.empty() && chat.needs.empty()) << json;
+    EXPECT_EQ(chat.request.messages->dump(), wanted) << json;
+    EXPECT_TRUE(!chat.request.tools && chat.needs.empty()) << json;
   }
 }
 
@@ -69,7 +70,7 @@ TEST(Record, TheSystemKeyFillsInAndTypedPartsAreJoined) {
   const std::string json =
       "{'system': '', 'messages': [{'role': 'user', 'content': [{'type': 'text', 'text': 'NaN'}, "
       "{'type': 'text', 'text': '!'}]}]}";
-  EXPECT_EQ(std::get<Chat>(parse(json, {100, "K"})).messages,
+  EXPECT_EQ(std::get<Chat>(parse(json, {100, "K"})).request.messages->dump(),
             quoted_json("[{'role':'system','content':'K'},{'role':'user','content':'NaN!'}]"));
 }
 
@@ -81,8 +82,8 @@ TEST(Record, ToolsAndArgumentsBecomeObjects) {
                '{\'name\': \'f\', \'arguments\': {\'z\': 1, \'a\': 2}}'}, {'from': 'observation', 'value': 'r'}]})",
        }) {
     const Chat chat = std::get<Chat>(parse(json));
-    EXPECT_EQ(chat.tools, quoted_json("[{'name':'f'}]"));
-    EXPECT_EQ(chat.messages,
+    EXPECT_EQ(chat.request.tools->dump(), quoted_json("[{'name':'f'}]"));
+    EXPECT_EQ(chat.request.messages->dump(),
               quoted_json("[{'role':'assistant','content':'','tool_calls':[{'type':'function','function':"
                           "{'name':'f','arguments':{'z':1,'a':2}}}]},{'role':'tool','content':'r'}]"));
     EXPECT_THAT(chat.needs, testing::ElementsAre("tool_calls", "tools"));
@@ -108,7 +109,19 @@ TEST(Record, NothingThatMattersIsIgnored) {
            {"{'query': 'a', 'response': [{'text': 'b', 'label': 'c'}]}", "a part of content has no type"},
            {"{'query': 'a', 'response': 'b', 'tools': [1]}", "a tool must be an object"},
            {"{'prompt': 'a', 'chosen': 'b', 'rejected': 'c'}", "refused: the field rejected"},
-           {"{'prompt': 'a', 'completion': 'b', 'label': false}", "refused: label: false"},
+           {"{'prompt': 'a', 'completion': 'b', 'label': false}", "dropped, labelled as bad"},
+           {"{'instruction': 'a', 'output': 'b', 'kto_tag': 0}", "dropped, labelled as bad"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a'}], 'label': 'False'}", "dropped, labelled as bad"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a'}], 'label': true}", "kept"},
+           {"{'prompt': 'a', 'completion': 'b', 'label': 0}", "refused: label: 0 may mark"},
+           {"{'text': 'a', 'label': 0}", "kept"},
+           {"{'segments': [{'label': false, 'text': 'a'}]}", "refused: the field segments"},
+           {"{'query': 'a', 'response': 'b', 'loss_mask': [0]}", "refused: the field loss_mask"},
+           {"{'query': 'a', 'response': 'b', 'chat_template_kwargs': {'tools': 1}}", "refused: chat_template_kwargs"},
+           {"{'query': 'a', 'response': 'b', 'context': {'c': 'd'}}", "context must be text"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a', 'reasoning': 'r', 'thinking': 's'}]}", "ambiguous"},
+           {"{'messages': [{'role': 'assistant', 'content': ['a'], 'loss': [true, false]}]}", "loss has 2 values"},
+           {"{'messages': [{'role': 'tool_call', 'content': 'a <tool_call>{}'}]}", "a call has no </tool_call>"},
            {"{'text': 7}", "dropped, malformed: text must be a string"},
            {"{'text': ''}", "dropped, empty"},
            {"{'instruction': 'a', 'output': null}", "dropped, no answer"},
@@ -171,6 +184,9 @@ TEST(Record, OtherFormsOfOneExchange) {
   }
   EXPECT_EQ(messages_of("{'question': '[{\\'6', 'answer': 42}"), exchange("[{\\'6", "42"));
   EXPECT_EQ(messages_of("{'instruction': 'q', 'input': 'r', 'response': 'a'}"), exchange("q\\nr", "a"));
+  EXPECT_EQ(messages_of("{'instruction': 'q', 'context': 'c', 'response': 'a'}"), exchange("q\\nc", "a"));
+  EXPECT_EQ(messages_of("{'question': 'q', 'answer': -12345678901234567890123}"),
+            exchange("q", "-12345678901234567890123"));
 }
 
 TEST(Record, HistoryAndSystemGoWithAnyPair) {
@@ -217,8 +233,8 @@ TEST(Record, ReasoningReachesTheTemplateAsReasoningContent) {
   const std::string asked = "{'messages': [{'role': 'user', 'content': 'q'}, {'role': 'assistant', ";
   for (const auto& [json, more] : Cases{
            {asked + "'content': 'a', 'reasoning_content': 'r'}]}", ""},
-           {asked + "'content': 'a', 'reasoning': 'r'}]}", ",'reasoning':'r'"},
-           {asked + "'content': 'a', 'thinking': 'r'}]}", ",'thinking':'r'"},
+           {asked + "'content': 'a', 'reasoning': 'r'}]}", ""},
+           {asked + "'content': 'a', 'thinking': 'r'}]}", ""},
            {asked + "'content': [{'type': 'thinking', 'thinking': 'r'}, {'type': 'text', 'text': 'a'}]}]}", ""},
            {"{'input': 'q', 'reasoning_content': 'r', 'content': 'a'}", ""},
        }) {
@@ -250,7 +266,7 @@ TEST(Record, CallTurnsJoinTheAnswerBeforeThem) {
             quoted_json("[{'role':'assistant','content':'<think>r</think>','tool_calls':["
                         "{'type':'function','function':{'name':'f','arguments':{}}},"
                         "{'type':'function','function':{'name':'g','arguments':{}}}]}]"));
-  EXPECT_THAT(fate_of("{'messages': [{'role': 'assistant', 'content': 'a', 'loss': false},"
+  EXPECT_THAT(fate_of("{'messages': [{'role': 'tool_call', 'content': {'name': 'f'}, 'loss': false},"
                       "{'role': 'tool_call', 'content': {'name': 'f'}, 'loss': true}]}"),
               HasSubstr("two values of loss"));
 }
@@ -279,11 +295,10 @@ TEST(Record, MediaAreRefusedByNameWhereverTheyAre) {
 TEST(Record, WhatIsLeftUnusedIsRemarkedOn) {
   EXPECT_EQ(fate_of("{'instruction': 'q', 'output': 'a', 'text': 'qa'}"), "kept");
   EXPECT_EQ(fate_of("{'prompt': 'q', 'completion': 'a', 'text': 'qa'}"), "kept, only its field text is trained");
-  EXPECT_EQ(fate_of("{'instruction': 'q', 'context': 'c', 'response': 'a'}"), "kept, its field context is not used");
   EXPECT_EQ(fate_of("{'instruction': 'q', 'output': ''}"), "kept, its output is empty");
   EXPECT_EQ(fate_of("{'query': 'q', 'response': ['a', 'b']}"), "kept, its answer is a list");
   EXPECT_EQ(fate_of("{'query': 'q', 'response': 'a', 'reasoning_content': 'r'}", {100, {}, false}),
-            "kept, its reasoning is left out");
+            "dropped, needs a chat template: plain text cannot hold reasoning_content");
 }
 
 }  // namespace

@@ -14,7 +14,10 @@ using testing::HasSubstr;
 using testing::StartsWith;
 
 // Short turns, so that the cases fit on a line. `$` stands for the tiny model's EOS token.
-const std::string kTurns = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}";
+std::string turns(const std::string& body) {
+  return "{% for m in messages %}{{ m.role[0] }}:" + body + "{{ eos_token }}{% endfor %}";
+}
+const std::string kTurns = turns("{{ m.content }}");
 
 std::string say(const std::string& role, const std::string& content, const std::string& more = "") {
   return str("{'role': '", role, "', 'content': '", content, "'", more.empty() ? "" : ", ", more, '}');
@@ -34,7 +37,8 @@ class Targets : public testing::Test {
     config_.loss_scale = loss_scale;
     return test::outcome([&] {
       const EncodedRecord record = RecordEncoder(config_, model_).encode({.json = test::quoted_json(json)});
-      std::string text = spelled(record.sample);
+      std::string text;
+      for (const Sample& sample : record.samples) text += (text.empty() ? "" : " // ") + spelled(sample);
       for (const Remark& remark : record.remarks) text += " ! " + remark.reason;
       return text;
     });
@@ -122,6 +126,74 @@ TEST_F(Targets, OtherRolesSettingsApplyToTheirOwnText) {
   EXPECT_THAT(marked(asked_with("'weight': 1")), StartsWith("refused: a user message has a weight"));
 }
 
+TEST_F(Targets, PartsAndRangesHaveMarksOfTheirOwn) {
+  const auto answering = [&](const std::string& fields) {
+    return marked(chat({kAsk, "{'role': 'assistant', " + fields + "}"}));
+  };
+  for (const char* fields : {
+           "'content': [{'type': 'text', 'text': 'X', 'train': false}, {'type': 'text', 'text': 'A'}]",
+           "'content': [{'type': 'text', 'value': 'X', 'weight': 0}, {'type': 'text', 'value': 'A', 'weight': 1}]",
+           "'content': ['X', 'A'], 'loss': [false, null]",
+           "'content': ['X', 'A'], 'loss_scale': [0, 1]",
+           "'content': 'XA', 'train_detail': [{'begin_offset': 1, 'end_offset': 1, 'train': true}]",
+       }) {
+    EXPECT_EQ(answering(fields), "u:Q$a:X[A$]") << fields;
+  }
+  EXPECT_EQ(answering("'content': ['A', {'text': 'X', 'loss_scale': 2}]"), "u:Q$a:[A]1[X]2[$]1");
+  EXPECT_THAT(answering("'content': 'A', 'reasoning_content': [{'text': 'X', 'train': false}]"), HasSubstr("]X["));
+  for (const char* fields : {"'content': [{'text': 'X', 'train': false}]", "'content': 'X', 'loss_weight': 0.0",
+                             "'content': [{'text': 'X', 'train': true}], 'training': false"}) {
+    EXPECT_EQ(answering(fields), "dropped, no target: its answers are masked") << fields;
+  }
+  EXPECT_EQ(marked(chat({"{'role': 'user', 'content': ['X', {'text': 'Q', 'train': true}]}", kAnswer})),
+            "u:X[Q]$a:[A$]");
+}
+
+TEST_F(Targets, ACallAndTheTextBeforeItAreMarkedApart) {
+  config_.chat_template = turns("{{ m.content }}{% for c in m.tool_calls %}({{ c.function.name }}){% endfor %}");
+  const std::string call = "{'role': 'tool_call', 'content': {'name': 'Z'}";
+  EXPECT_EQ(marked(chat({say("assistant", "A", "'loss': false"), call + "}"})), "a:A[(Z)$]");
+  EXPECT_EQ(marked(chat({kAnswer, call + ", 'loss': false}"})), "a:[A](Z)$");
+  EXPECT_EQ(
+      marked(chat({say("tool_call",
+                       R"(A <tool_call>{\'name\': \'Y\'}</tool_call>\n<tool_call>{\'name\': \'Z\'}</tool_call>)")})),
+      "a:[A(Y)(Z)$]");
+}
+
+TEST_F(Targets, ArgumentsTakeTheFormThatTheTemplateDoesNotHarm) {
+  const std::string json =
+      chat({say("assistant", "", "'tool_calls': [{'name': 'f', 'arguments': {'n': 12345678901234567890123}}]")});
+  for (const char* arguments : {"f.arguments | tojson", "f.arguments", "'' + f.arguments"}) {
+    config_.chat_template =
+        turns(str("{{ m.content }}{% for f in m.tool_calls | map(attribute='function') %}{{ f.name }}{{ ", arguments,
+                  " }}{% endfor %}"));
+    EXPECT_EQ(marked(json), R"(a:[f{"n": 12345678901234567890123}$])") << arguments;
+  }
+}
+
+TEST_F(Targets, ReasoningThatTheTemplateRemovesGetsASampleOfItsOwn) {
+  const std::string json =
+      chat({kAsk, say("assistant", "<think>R</think>A"), kAsk, kAnswer, kAsk, say("assistant", "<think>S</think>B")});
+  for (const char* body :
+       {"{{ m.content.split('</think>')[-1] }}", "{{ m.content if loop.last else m.content.split('</think>')[-1] }}"}) {
+    config_.chat_template = turns(body);
+    EXPECT_EQ(marked(json), "u:Q$a:[<think>R</think>A$] // u:Q$a:A$u:Q$a:[A$]u:Q$a:[<think>S</think>B$]");
+    EXPECT_EQ(marked(json, "last_round"), "u:Q$a:A$u:Q$a:A$u:Q$a:[<think>S</think>B$]");
+    EXPECT_EQ(marked(json, "all"), "u:Q$a:[<think>R</think>A$] // u[:Q$a:]A$[u:Q$a:A$u:Q$a:<think>S</think>B$]");
+  }
+}
+
+TEST_F(Targets, VariablesReachTheTemplateAndItsOwnEmptyThoughtIsMasked) {
+  config_.chat_template = turns("{{ '<think></think>' if quick and m.role == 'assistant' }}{{ m.content }}");
+  const std::string pair = "{'query': 'Q', 'response': 'A', 'chat_template_kwargs': ";
+  EXPECT_EQ(marked(pair + "{'quick': true}}"), "u:Q$a:<think></think>[A$]");
+  config_.chat_template_kwargs = R"({"quick": true})";
+  EXPECT_EQ(marked(pair + "{'quick': null}}"), "u:Q$a:<think></think>[A$]");
+  EXPECT_EQ(marked(pair + "{'quick': false}}"), "u:Q$a:[A$]");
+  config_.chat_template_kwargs = R"({"qiuck": true})";
+  EXPECT_EQ(marked(pair + "null}"), "u:Q$a:[A$] ! the chat template has no variable qiuck");
+}
+
 TEST_F(Targets, APromptsAnswersAreNotTrained) {
   const std::string json = str("{'prompt': [", kAsk, ',', kAnswer, ',', kAsk, "], 'completion': [", kAnswer, "]}");
   EXPECT_EQ(marked(json), "u:Q$a:A$u:Q$a:[A$]");
@@ -137,23 +209,56 @@ TEST_F(Targets, PlainTextCannotTakeAMask) {
               StartsWith("refused: loss or loss_scale on a message"));
 }
 
-TEST_F(Targets, WhatTheTemplateLeavesOutIsSaid) {
-  EXPECT_EQ(marked(chat({say("assistant", "A", "'reasoning': 'R'")})), "a:[A$] ! its reasoning is left out");
-  EXPECT_THAT(marked(chat({say("assistant", "A", "'reasoning_content': 'R'")})),
-              StartsWith("dropped, the chat template leaves out reasoning_content"));
-  config_.chat_template = "{{ xml_tools }}" + kTurns;
-  EXPECT_THAT(marked("{'query': 'Q', 'response': 'A', 'tools': [{'name': 'f'}]}"),
-              StartsWith("dropped, the chat template leaves out tools"));
+TEST_F(Targets, WhatTheTemplateLeavesOutDropsTheRecord) {
+  EXPECT_EQ(marked(chat({say("assistant", "A", "'reasoning': 'R'")})), "a:[<think>\nR\n</think>\n\nA$]");
+  const std::string left_out = "dropped, the chat template leaves out ";
+  config_.chat_template = "{{ tools[0].name if tools }}" + kTurns;
+  EXPECT_THAT(marked("{'query': 'Q', 'response': 'A', 'tools': [{'name': 'f'}, {'name': 'g'}]}"),
+              StartsWith("dropped"));
+  config_.chat_template = turns("{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}");
+  for (const auto& [calls, part] :
+       Cases{{"{'name': 'f'}, {'name': 'g'}", "a call"}, {"{'name': 'f', 'arguments': {'n': 1}}", "a call"}}) {
+    EXPECT_THAT(marked(chat({say("assistant", "", "'tool_calls': [" + calls + "]")})), StartsWith(left_out + part));
+  }
+  EXPECT_THAT(marked(chat({say("assistant", "A", "'tool_calls': [{'name': 'f'}]")})),
+              StartsWith(left_out + "text beside"));
   config_.chat_template = "{% set messages = messages | rejectattr('role', 'eq', 'system') %}" + kTurns;
-  EXPECT_EQ(marked(chat({say("system", "S"), kAnswer})), "a:[A$] ! the chat template leaves out a system message");
+  EXPECT_THAT(marked(chat({say("system", "S"), kAnswer})), StartsWith(left_out + "a system message"));
   EXPECT_EQ(marked(chat({say("system", " "), kAnswer})), "a:[A$]");
   config_.chat_template = "{% for m in messages %}:{{ m.content }}<|eot_id|>{% endfor %}";
-  EXPECT_EQ(marked(chat({kAnswer})), ":[A<|eot_id|>] ! no single token ends its answers");
+  EXPECT_EQ(marked(chat({kAnswer})), ":[A<|eot_id|>$] ! the chat template ends its answers with no token");
+}
+
+TEST_F(Targets, ASystemMessageThatOnlyAPromptHasPrecedesEachAnswer) {
+  config_.chat_template =
+      "{% set system = messages[0].content ~ '-' if messages[0].role == 'system' %}"
+      "{% set messages = messages[1 if system else 0:] %}" +
+      turns("{{ system if loop.last and m.role == 'user' }}{{ m.content }}");
+  EXPECT_EQ(marked(chat({say("system", "S"), kAsk, kAnswer, kAsk, kAnswer})), "u:S-Q$a:[A$] // u:Q$a:A$u:S-Q$a:[A$]");
+}
+
+TEST_F(Targets, AResultMayBeReadAsANumberOrShownOnlyInItsOwnRound) {
+  const std::string json = chat({kAsk, say("tool", "22"), kAnswer, kAsk, kAnswer});
+  config_.chat_template = turns("{{ m.content | int if m.role == 'tool' else m.content }}");
+  EXPECT_EQ(marked(json), "u:Q$t:22$a:[A$]u:Q$a:[A$]");
+  EXPECT_THAT(marked(chat({say("tool", "2.5"), kAnswer})), HasSubstr("leaves out a tool's result"));
+  config_.chat_template = turns("{{ m.content if m.role != 'tool' or loop.revindex < 3 }}");
+  EXPECT_EQ(marked(json), "u:Q$t:22$a:[A$] // u:Q$t:$a:A$u:Q$a:[A$]");
+}
+
+TEST_F(Targets, ATemplateMayNeedToolsOrParts) {
+  config_.chat_template = "{% for tool in tools %}{{ tool.name }}{% endfor %}" + kTurns;
+  EXPECT_EQ(marked(chat({kAsk, kAnswer})), "u:Q$a:[A$]");
+  config_.chat_template = "{{ tools[0].function.name }}" + kTurns;
+  EXPECT_EQ(marked("{'query': 'Q', 'response': 'A', 'tools': [{'name': 'Z'}]}"), "Zu:Q$a:[A$]");
+  config_.chat_template = turns("{% for part in m.content %}{{ part.text }}{% endfor %}");
+  EXPECT_EQ(marked(chat({kAsk, kAnswer})), "u:Q$a:[A$]");
 }
 
 TEST_F(Targets, ATemplateThatWantsNineLetterIdsGetsThem) {
   config_.chat_template =
       "{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}"
+      "{{ call.function.name }}"
       "{{ raise_exception('id') if call.id | length != 9 }}({{ call.id }}){% endfor %}"
       "{{ '(' + m.tool_call_id + ')' if m.role == 'tool' }}{{ eos_token }}{% endfor %}";
   const auto ids_in = [&](const std::vector<std::string>& messages) {

@@ -20,7 +20,7 @@ struct RunConfig {
 
   std::vector<std::string> dataset, val_dataset;
   double split_dataset_ratio{};
-  std::string columns;  // a JSON object, or empty
+  std::string columns, chat_template_kwargs;  // each a JSON object, or empty
   std::optional<std::string> system;
   std::string chat_template, truncation_strategy, cache_dir, packing_strategy;
   std::optional<int64_t> max_length, packing_length;

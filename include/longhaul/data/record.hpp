@@ -12,6 +12,7 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/data/record_reader.hpp"
 #include "longhaul/data/sample.hpp"
+#include "longhaul/text/chat_encoder.hpp"
 
 namespace longhaul::data {
 
@@ -42,22 +43,36 @@ struct PlainText {
   std::vector<Remark> remarks;
 };
 
+// A record's own word on whether something is trained, and with what weight.
+struct Mark {
+  std::optional<bool> trained;
+  std::optional<float> weight;
+
+  bool masks() const { return trained == false || weight == 0.0F; }
+  bool operator==(const Mark&) const = default;
+};
+
+// The bytes [begin, end) of a message's content or reasoning. Their mark replaces the message's.
+struct MarkedPart {
+  bool of_reasoning = false;
+  size_t begin = 0, end = 0;
+  Mark mark;
+};
+
 // What decides whether a message is trained, besides the key `loss_scale`.
 struct MessageLoss {
   std::string role;
-  std::optional<bool> trained;  // the message's own `loss`
-  std::optional<float> weight;  // and its `loss_scale`
-  bool in_prompt = false;       // of a prompt and a completion that are lists of messages
+  Mark mark;
+  std::vector<MarkedPart> parts;
+  bool in_prompt = false;  // of a prompt and a completion that are lists of messages
 
   bool is_answer() const { return role == "assistant"; }
 };
 
-// A conversation as apply_chat_template takes it.
 struct Chat {
-  std::string messages, tools;      // JSON arrays; `tools` is empty text where there are none
+  text::ChatRequest request;
   std::set<std::string> needs;      // what it holds beyond roles and contents, by the names that templates use
   std::vector<MessageLoss> losses;  // one a message
-  bool has_reasoning = false;       // under any name; `needs` has only what the record itself calls reasoning_content
   std::vector<Remark> remarks;
 };
 
@@ -67,6 +82,7 @@ struct RecordRules {
   int64_t vocab_size = 0;
   std::optional<std::string> system;  // for chats that bring none
   bool use_chat_template = true;      // if not, a chat becomes the plain text of its messages
+  text::ChatRequest::Part variables;  // for the template; a record's own override them
 };
 
 // Tells the record's kind from its fields. Throws BadRecord, or InputError for what must not pass unnoticed: a token
@@ -74,8 +90,11 @@ struct RecordRules {
 Record parse_record(const RawRecord& raw, const RecordRules& rules);
 
 // The chat as the strictest templates want it, such as Mistral's: each tool under `function`, and each call and its
-// result tied by an id of nine letters or digits. Nothing for a chat without tools or calls.
-std::optional<Chat> with_strict_tools(const Chat& chat);
+// result tied by its name and an id of nine letters or digits. Nothing for a chat without tools or calls.
+std::optional<text::ChatRequest> with_strict_tools(const Chat& chat);
+
+// The key `chat_template_kwargs`, which is a JSON object or empty.
+text::ChatRequest::Part template_variables(const std::string& json);
 
 // Refuses an id that the model has no embedding for.
 void check_token(double id, std::string_view field, int64_t vocab_size);

@@ -18,9 +18,10 @@ namespace longhaul::data {
 enum class RecordKind { tokens, text, chat };
 
 struct EncodedRecord {
-  Sample sample;
+  std::vector<Sample> samples;  // a chat has several where no one text can train all its answers
   RecordKind kind{};
   std::vector<Remark> remarks;
+  std::vector<int32_t> stops;  // the tokens that end its answers
 };
 
 // The Jinja source that the key `chat_template` gives: a file, a model, a built-in template's name, or the source
@@ -40,8 +41,8 @@ class RecordEncoder {
   std::vector<int32_t> encode_prompt(const std::string& prompt) const;
   const text::Tokenizer& tokenizer() const { return text_parts().tokenizer; }
 
-  // The token that ends the samples of this kind, if there is one.
-  std::optional<int32_t> stop_token(RecordKind kind) const;
+  // The tokens that end a text, or an answer without calls; the usual one first.
+  std::vector<int32_t> stop_tokens(RecordKind kind) const;
   const std::string& chat_template() const { return chat_parts().source; }
 
  private:
@@ -56,6 +57,7 @@ class RecordEncoder {
     std::string source;
     std::optional<std::string> tool_use_source;
     text::ChatEncoder encoder;
+    std::vector<Remark> remarks;  // on every chat
   };
 
   const TextParts& text_parts() const;

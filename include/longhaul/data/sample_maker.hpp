@@ -41,8 +41,8 @@ class SampleMaker {
   SampleReport report() const;                         // of what has been kept so far
 
  private:
-  std::vector<Sample> fit(EncodedRecord&& record, const std::string& place);
-  std::vector<Sample> truncate(const Sample& sample, const std::string& place);
+  std::vector<Sample> fit(std::vector<Sample> samples, RecordKind kind, const std::string& place);
+  std::vector<Sample> truncate(std::vector<Sample> samples, int64_t longest, const std::string& place);
   void note(Tally::Fate fate, const std::string& reason, const std::string& place, const std::string& detail);
 
   RunConfig config_;
@@ -52,6 +52,7 @@ class SampleMaker {
   RecordEncoder encoder_;
   Tally tally_;
   std::set<RecordKind> kinds_;
+  std::set<int32_t> stops_;
 };
 
 }  // namespace longhaul::data

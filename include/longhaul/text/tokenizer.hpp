@@ -16,6 +16,7 @@ struct Encoding {
   std::vector<int32_t> ids;
   // For each token, the bytes [begin, end) of the input that it came from. Neither ever decreases.
   std::vector<size_t> begins, ends;
+  std::vector<size_t> as_text;  // as given to encode
 };
 
 // A tokenizer.json BPE tokenizer, with the ids of Hugging Face's. Const methods may run on many threads at once.
@@ -25,8 +26,8 @@ class Tokenizer {
   explicit Tokenizer(const std::filesystem::path& model_directory);
   ~Tokenizer();
 
-  // As tokenizer(text, add_special_tokens=False).
-  Encoding encode(std::string_view text) const;
+  // As tokenizer(text, add_special_tokens=False). An added token over one of the rising offsets `as_text` stays text.
+  Encoding encode(std::string_view text, std::vector<size_t> as_text = {}) const;
   std::string decode(std::span<const int32_t> ids) const;
 
   // What add_special_tokens=True puts before a text.

@@ -1,9 +1,14 @@
 #include "data/records/content.hpp"
 
 #include <algorithm>
+#include <string_view>
+
+#include "data/records/marks.hpp"
 
 namespace longhaul::data::records {
 namespace {
+
+constexpr std::string_view kCallOpen = "<tool_call>", kCallClose = "</tool_call>";
 
 std::string type_of(const Json& part) {
   const Json* type = filled_field(part, {"type"});
@@ -16,63 +21,112 @@ bool is_text_type(std::string_view type) { return is_among(type, {"text", "input
   refuse("content of type ", type.substr(0, 80), " is not supported; only text can be trained on");
 }
 
-// With the separators of Python's json.dumps, which templates and servers use too.
-std::string spaced_json(const Json& value) {
-  if (!value.is_structured()) return value.dump();
-  std::vector<std::string> members;
-  for (auto member = value.begin(); member != value.end(); ++member) {
-    members.push_back((value.is_object() ? Json(member.key()).dump() + ": " : "") + spaced_json(*member));
-  }
-  return value.is_object() ? str('{', join(members), '}') : str('[', join(members), ']');
+void append(Content& content, bool to_reasoning, const std::string& text, const Mark& mark) {
+  std::string& whole = to_reasoning ? content.reasoning : content.text;
+  if (mark != Mark() && !text.empty())
+    content.parts.push_back({to_reasoning, whole.size(), whole.size() + text.size(), mark});
+  whole += text;
 }
 
-void read_part(const Json& part, Content& content) {
-  if (part.is_string()) {
-    content.text += as_text(part, "content");
-    return;
+const std::string& text_of(const Json& part, const std::string& type) {
+  refuse_media(part);
+  refuse_fields(part, {"image_url", "audio_url", "video_url", "input_audio", "inline_data", "file_data"},
+                "only text can be trained on");
+  const Json& text = required_field(part, {"text", "value", "content"}, "a part of content");
+  for (const auto& [key, value] : part.get_ref<const Json::object_t&>()) {
+    const bool is_known = &value == &text || value.is_null() || is_mark_field(key);
+    if (type.empty() && !is_known) malformed("a part of content has no type");
   }
+  return as_text(text, "text");
+}
+
+void read_part(const Json& part, const Mark& mark, Content& content) {
+  if (part.is_string()) return append(content, false, as_text(part, "content"), mark);
   const std::string type = type_of(part);
   if (type.empty() || is_text_type(type)) {
-    refuse_media(part);
-    refuse_fields(part, {"image_url", "audio_url", "video_url", "input_audio", "inline_data", "file_data"},
-                  "only text can be trained on");
-    const auto is_set = [](const Json& value) { return !value.is_null(); };
-    const Json& text = required_field(part, {"text"}, "a part of content");
-    if (type.empty() && std::count_if(part.begin(), part.end(), is_set) > 1) malformed("a part of content has no type");
-    content.text += as_text(text, "text");
+    append(content, false, text_of(part, type), mark);
   } else if (type == "refusal") {
-    content.text += as_text(required_field(part, {"refusal"}, "a refusal"), "refusal");
+    append(content, false, as_text(required_field(part, {"refusal"}, "a refusal"), "refusal"), mark);
   } else if (is_among(type, {"thinking", "reasoning"})) {
-    content.reasoning += read_content(required_field(part, {"thinking", "reasoning", "text"}, "a thinking part")).text;
+    const Json& thought = required_field(part, {"thinking", "reasoning", "text", "value"}, "a thinking part");
+    append(content, true, read_content(thought).text, mark);
+  } else if (type == "tool_call") {
+    content.calls.push_back({required_field(part, {"value", "tool_call"}, "a tool_call part"), mark});
   } else if (type == "tool_use") {
     const Json function = {{"name", part.value("name", Json())}, {"arguments", part.value("input", Json())}};
-    content.calls.push_back({{"id", part.value("id", Json())}, {"type", "function"}, {"function", function}});
+    content.calls.push_back({{{"id", part.value("id", Json())}, {"type", "function"}, {"function", function}}, mark});
   } else if (type == "tool_result") {
     const Json *result = field(part, {"content"}), *id = field(part, {"tool_use_id"});
-    content.results.push_back({result ? result_text(*result) : "", id ? as_text(*id, "tool_use_id") : ""});
+    content.results.push_back({result ? read_result(*result).text : "", id ? as_text(*id, "tool_use_id") : "", mark});
   } else {
     refuse_type(type);
   }
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+void read_tagged_calls(std::string_view text, Content& content) {
+  for (size_t open = text.find(kCallOpen); !text.empty(); open = text.find(kCallOpen)) {
+    const std::string_view before = text.substr(0, open);
+    // The template chooses the white space before a call.
+    if (const std::string_view words = trimmed(before); !words.empty()) {
+      content.text.append(before.data(), words.data() + words.size());
+    }
+    if (open == std::string_view::npos) return;
+    text.remove_prefix(open + kCallOpen.size());
+    const size_t close = text.find(kCallClose);
+    if (close == std::string_view::npos) malformed("a call has no ", kCallClose);
+    content.calls.push_back({Json(text.substr(0, close))});
+    text.remove_prefix(close + kCallClose.size());
+  }
+}
+
 }  // namespace
 
-Content read_content(const Json& content) {
+Content read_content(const Json& content, const Json& message, bool of_answer) {
   Content read;
   if (content.is_array()) {
-    for (const Json& part : content) read_part(part, read);
+    const std::vector<Mark> listed = read_listed_marks(message, content.size(), of_answer);
+    for (size_t at = 0; at < content.size(); ++at) {
+      read_part(content[at], within(read_mark(content[at], of_answer), listed[at]), read);
+    }
   } else if (content.is_object()) {
-    read_part(content, read);
+    read_part(content, read_mark(content, of_answer), read);
   } else {
     read.text = as_text(content, "content");
   }
   return read;
 }
 
-std::string result_text(const Json& content) {
+Content read_result(const Json& content, const Json& message) {
   const auto is_text = [](const Json& part) { return is_text_type(type_of(part)); };
-  const bool has_parts = content.is_array() && std::all_of(content.begin(), content.end(), is_text);
-  return content.is_string() || has_parts ? read_content(content).text : spaced_json(content);
+  const bool has_parts = content.is_array() && !content.empty() && std::all_of(content.begin(), content.end(), is_text);
+  return content.is_string() || has_parts ? read_content(content, message, false) : Content{json_text(content)};
+}
+
+Content read_call_turn(const Json& content) {
+  constexpr std::string_view kThoughtEnd = "</think>";
+  Content read;
+  if (!content.is_string()) {
+    read.calls.push_back({content});
+    return read;
+  }
+  std::string_view text = as_text(content, "content");
+  if (const size_t end = text.find(kThoughtEnd);
+      trimmed(text).starts_with("<think>") && end != std::string_view::npos) {
+    read.text = text.substr(0, end + kThoughtEnd.size());
+    text.remove_prefix(read.text.size());
+  }
+  if (text.find(kCallOpen) != std::string_view::npos && !Json::accept(text)) {
+    read_tagged_calls(text, read);
+  } else {
+    read.calls.push_back({Json(text)});
+  }
+  return read;
 }
 
 void refuse_media_parts(const Json& content) {

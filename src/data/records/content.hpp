@@ -11,18 +11,27 @@ namespace longhaul::data::records {
 struct Content {
   struct Result {
     std::string text, call_id;
+    Mark mark;
+  };
+  struct Call {
+    Json json;  // as listed_calls takes it
+    Mark mark;
   };
 
   std::string text, reasoning;
-  std::vector<Json> calls;      // as listed_calls takes them
-  std::vector<Result> results;  // of earlier calls
+  std::vector<Call> calls;
+  std::vector<Result> results;    // of earlier calls
+  std::vector<MarkedPart> parts;  // those with a mark of their own
 };
 
-// Refuses a part of any other type by name.
-Content read_content(const Json& content);
+// Refuses a part of any other type by name. `message` may hold lists of marks, with one for each part.
+Content read_content(const Json& content, const Json& message = {}, bool of_answer = true);
 
 // A tool may also return any JSON value, which becomes its text.
-std::string result_text(const Json& content);
+Content read_result(const Json& content, const Json& message = {});
+
+// A turn of calls: their JSON, after any thought, or else text with calls in <tool_call> tags.
+Content read_call_turn(const Json& content);
 
 // Refuses an image, a sound, a video or a file among the parts, whatever else is wrong with them.
 void refuse_media_parts(const Json& content);

@@ -1,14 +1,18 @@
 #include "data/records/conversation.hpp"
 
+#include <algorithm>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "data/records/content.hpp"
+#include "data/records/marks.hpp"
 #include "data/records/tools.hpp"
 
 namespace longhaul::data::records {
 namespace {
 
-constexpr double kMaxWeight = 1e30;  // well within a float
+constexpr size_t kUsualFields = 4;
 
 // One of the four roles of templates, or "call" for a turn that holds only the assistant's tool calls.
 std::string role_of(const Json& turn) {
@@ -24,40 +28,49 @@ std::string role_of(const Json& turn) {
   throw BadRecord("unknown role", str('"', name.substr(0, 80), "\" is not system, user, assistant or tool"));
 }
 
-template <class Value>
-void set_once(std::optional<Value>& setting, Value value, std::string_view name) {
-  if (setting && *setting != value) malformed("one turn has two values of ", name);
-  setting = value;
-}
-
-// ms-swift's `loss` and `loss_scale`, axolotl's `train` and OpenAI's `weight`.
-void read_loss(const Json& turn, MessageLoss& loss) {
-  for (const std::string_view name : {"loss", "train"}) {
-    const std::optional<Json> given = unquoted_field(turn, {name});
-    if (!given) continue;
-    if (!given->is_boolean() && *given != 0 && *given != 1) malformed(name, " on a message must be true or false");
-    set_once(loss.trained, *given == true || *given == 1, "loss");
-  }
-  for (const std::string_view name : {"loss_scale", "weight"}) {
-    const std::optional<Json> given = unquoted_field(turn, {name});
-    if (!given) continue;
-    const double weight = given->is_boolean() ? given->get<bool>() : given->is_number() ? given->get<double>() : -1;
-    if (weight < 0 || weight > kMaxWeight) malformed(name, " on a message must be a number from 0 to ", kMaxWeight);
-    const bool only_restates = name == "weight" && weight == 1 && loss.is_answer();
-    if (!only_restates) set_once(loss.weight, static_cast<float>(weight), "loss_scale");
-  }
-}
-
 // The rest, such as name and tool_call_id, is the template's business.
-bool is_read_here(std::string_view key) {
-  return is_among(key, {"role", "from", "content", "value", "tool_calls", "function_call", "reasoning_content", "loss",
-                        "train", "loss_scale", "weight"});
+bool is_read_here(std::string_view key, const Json& value) {
+  return is_among(key, {"role", "from", "content", "value", "tool_calls", "function_call", "reasoning_content"}) ||
+         is_mark_field(key) || (value.is_string() && is_among(key, {"reasoning", "thinking"}));
+}
+
+void read_reasoning(const Json& turn, Content& content) {
+  for (const std::string_view name : {"reasoning_content", "reasoning", "thinking"}) {
+    const Json* given = filled_field(turn, {name});
+    if (given == nullptr || (!given->is_string() && name != "reasoning_content")) continue;
+    if (!given->is_string() && !given->is_array()) malformed(name, " must be a string, not ", given->type_name());
+    Content thought = read_content(*given);
+    if (thought.text == content.reasoning) continue;
+    if (!content.reasoning.empty()) throw BadRecord("ambiguous", str("a message has ", name, " and other reasoning"));
+    content.reasoning = std::move(thought.text);
+    for (const MarkedPart& part : thought.parts) content.parts.push_back({true, part.begin, part.end, part.mark});
+  }
+}
+
+// An answer whose parts are all masked has no stop token to train either.
+bool masks_all(const Content& content) {
+  size_t masked = 0;
+  for (const MarkedPart& part : content.parts) masked += part.mark.masks() ? part.end - part.begin : 0;
+  return masked > 0 && masked == content.text.size() + content.reasoning.size();
+}
+
+void read_ranges_of(const Json& turn, Content& content) {
+  for (const bool of_reasoning : {false, true}) {
+    const std::vector<MarkedPart> ranges =
+        read_ranges(turn, of_reasoning ? content.reasoning : content.text, of_reasoning);
+    if (ranges.empty()) continue;
+    if (std::ranges::count(content.parts, of_reasoning, &MarkedPart::of_reasoning) > 0) {
+      malformed("a message has both train_detail and marks on its parts");
+    }
+    content.parts.insert(content.parts.end(), ranges.begin(), ranges.end());
+  }
 }
 
 }  // namespace
 
 void Conversation::push(std::string_view role, std::string text) {
   Json& message = messages_.emplace_back(Json::object());
+  message.get_ref<Json::object_t&>().reserve(kUsualFields);  // growing would copy the text
   message["role"] = role;
   message["content"] = std::move(text);
   chat_.losses.push_back({std::string(role)});
@@ -83,7 +96,6 @@ void Conversation::add_turn(const Json& turn) {
   } else {
     add_message(role, turn);
   }
-  read_loss(turn, chat_.losses.back());
 }
 
 // ShareGPT's {human, assistant} and XTuner's {system, input, output}.
@@ -91,56 +103,75 @@ void Conversation::add_exchange(const Json& turn) {
   if (const Json* system = filled_field(turn, {"system"})) default_system(*system);
   add("user", *field(turn, {"human", "user", "input"}));
   add("assistant", required_field(turn, {"assistant", "gpt", "bot", "output"}, "a turn with a question"));
+  MessageLoss& loss = chat_.losses.back();
+  const Mark mark = read_mark(turn, true);
+  loss.mark = within(loss.mark, mark);
+  for (MarkedPart& part : loss.parts) part.mark = within(part.mark, mark);
 }
 
 void Conversation::add_message(const std::string& role, const Json& turn) {
+  const bool is_answer = role == "assistant";
+  const Mark mark = read_mark(turn, is_answer);
   const std::optional<Json> calls = unquoted_field(turn, {"tool_calls", "function_call"});
   Content content;
-  if (!calls || field(turn, {"content", "value"}) != nullptr) {
+  if (field(turn, {"content", "value"}) != nullptr || (!calls && filled_field(turn, {"function_calls"}) == nullptr)) {
     const Json& given = required_field(turn, {"content", "value"}, "a message");
-    content = role == "tool" ? Content{result_text(given)} : read_content(given);
+    content = role == "tool" ? read_result(given, turn) : read_content(given, turn, is_answer);
   }
   for (Content::Result& result : content.results) {
     push("tool", std::move(result.text));
     if (!result.call_id.empty()) messages_.back()["tool_call_id"] = result.call_id;
-    read_loss(turn, chat_.losses.back());
+    chat_.losses.back().mark = within(result.mark, mark);
   }
   if (!content.results.empty() && content.text.empty() && content.calls.empty() && !calls) return;
 
+  constexpr size_t kBareFields = 2;  // the role and the content, which is all that most messages have
+  const bool has_more = turn.size() > kBareFields;
+  if (has_more) {
+    read_reasoning(turn, content);
+    read_ranges_of(turn, content);
+  }
+  const bool is_masked = masks_all(content) && !calls && content.calls.empty();
   push(role, std::move(content.text));
-  if (calls) add_calls(*calls);
-  for (const Json& call : content.calls) add_calls(call);
+  MessageLoss& loss = chat_.losses.back();
+  loss.mark = is_masked ? Mark{.trained = false} : mark;
+  loss.parts = std::move(content.parts);
+  for (MarkedPart& part : loss.parts) part.mark = within(part.mark, mark);
+  set_reasoning(content.reasoning);
+  if (calls) add_calls(*calls, mark);
+  for (const Content::Call& call : content.calls) add_calls(call.json, within(call.mark, mark));
+  if (!has_more) return;
   for (const auto& [key, value] : turn.get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && !is_read_here(key)) messages_.back()[key] = value;
+    if (!value.is_null() && !is_read_here(key, value)) messages_.back()[key] = value;
   }
-  if (const Json* reasoning = filled_field(turn, {"reasoning_content"})) {
-    content.reasoning = as_text(*reasoning, "reasoning_content");
-  }
-  if (!content.reasoning.empty()) {
-    default_reasoning(content.reasoning);
-    chat_.needs.insert("reasoning_content");
-  }
-  if (const Json* reasoning = filled_field(turn, {"reasoning", "thinking"})) default_reasoning(*reasoning);
 }
 
-// The calls join the assistant's message before them. LLaMA-Factory lets a thought precede their JSON.
+// The calls join the assistant's message before them.
 void Conversation::add_call_turn(const Json& turn) {
-  Json calls = required_field(turn, {"content", "value"}, "a message");
+  Content content = read_call_turn(required_field(turn, {"content", "value"}, "a message"));
   if (messages_.empty() || !chat_.losses.back().is_answer() || chat_.losses.back().in_prompt) push("assistant", "");
-  if (calls.is_string()) {
-    constexpr std::string_view kEnd = "</think>";
-    auto& text = calls.get_ref<std::string&>();
-    if (const size_t end = text.find(kEnd); text.starts_with("<think>") && end != std::string::npos) {
-      messages_.back()["content"].get_ref<std::string&>() += text.substr(0, end + kEnd.size());
-      text.erase(0, end + kEnd.size());
-    }
-  }
-  add_calls(calls);
+  Mark mark = read_mark(turn, true);
+  const bool has_own_text = !is_blank(messages_.back()["content"]) && !messages_.back().contains("tool_calls");
+  if (mark == Mark() && !has_own_text) mark = chat_.losses.back().mark;
+  for (const Content::Call& call : content.calls) add_calls(call.json, mark);
+  messages_.back()["content"].get_ref<std::string&>() += content.text;
+  content.reasoning = messages_.back().value("reasoning_content", "");
+  read_reasoning(turn, content);
+  set_reasoning(content.reasoning);
 }
 
-void Conversation::add_calls(const Json& calls) {
+// The template's own text in an answer, such as a call's tags and the stop token, goes with its calls.
+void Conversation::add_calls(const Json& calls, const Mark& outer) {
+  Json& message = messages_.back();
+  MessageLoss& loss = chat_.losses.back();
   for (Json& call : listed_calls(calls)) {
-    messages_.back()["tool_calls"].push_back(std::move(call));
+    if (const Mark mark = within(read_mark(call, true), outer); mark != loss.mark) {
+      if (message.contains("tool_calls")) malformed("the calls of one turn have two values of loss or loss_scale");
+      mark_the_rest(loss.parts, false, as_text(message["content"], "content").size(), loss.mark);
+      mark_the_rest(loss.parts, true, message.value("reasoning_content", "").size(), loss.mark);
+      loss.mark = mark;
+    }
+    message["tool_calls"].push_back(std::move(call));
     chat_.needs.insert("tool_calls");
   }
 }
@@ -149,10 +180,10 @@ void Conversation::end_prompt() {
   for (MessageLoss& loss : chat_.losses) loss.in_prompt = true;
 }
 
-void Conversation::default_reasoning(const Json& reasoning) {
-  if (!reasoning.is_string() || messages_.empty() || messages_.back().contains("reasoning_content")) return;
+void Conversation::set_reasoning(const std::string& reasoning) {
+  if (reasoning.empty()) return;
   messages_.back()["reasoning_content"] = reasoning;
-  chat_.has_reasoning = true;
+  chat_.needs.insert("reasoning_content");
 }
 
 void Conversation::default_system(const Json& content) {
@@ -166,10 +197,9 @@ void Conversation::remark(std::string reason, std::string detail) {
   chat_.remarks.push_back({std::move(reason), std::move(detail)});
 }
 
-Chat Conversation::as_chat() const {
-  Chat chat = chat_;
-  chat.messages = messages_.dump();
-  return chat;
+Chat Conversation::as_chat() && {
+  chat_.request.messages = std::make_shared<const Json>(std::move(messages_));
+  return std::move(chat_);
 }
 
 }  // namespace longhaul::data::records

@@ -16,21 +16,21 @@ class Conversation {
 
   // Makes the messages so far a prompt, whose answers are given and not to be learned.
   void end_prompt();
-  // Gives the last message this reasoning, if it has none.
-  void default_reasoning(const Json& reasoning);
+  // Gives the last message this reasoning, unless it is empty.
+  void set_reasoning(const std::string& reasoning);
   // Puts a system message first, if there is none.
   void default_system(const Json& content);
   void remark(std::string reason, std::string detail);
 
   const Json& messages() const { return messages_; }
-  Chat as_chat() const;  // without tools
+  Chat as_chat() &&;  // without tools
 
  private:
   void add_turn(const Json& turn);
   void add_exchange(const Json& turn);
   void add_message(const std::string& role, const Json& turn);
   void add_call_turn(const Json& turn);
-  void add_calls(const Json& calls);
+  void add_calls(const Json& calls, const Mark& outer);
   void push(std::string_view role, std::string text);
 
   Json messages_ = Json::array();

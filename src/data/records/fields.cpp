@@ -1,7 +1,9 @@
 #include "data/records/fields.hpp"
 
 #include <algorithm>
+#include <vector>
 
+#include "base/json_builder.hpp"
 #include "data/readers/bytes.hpp"
 
 namespace longhaul::data::records {
@@ -33,9 +35,20 @@ std::string standard_json(std::string_view text) {
   return out.append(text.substr(copied));
 }
 
-bool is_named(std::string_view key, std::string_view name) {
+struct ExactBuilder : JsonBuilder {
+  bool number_float(double value, const std::string& digits) {
+    const bool is_integer = digits.find_first_of(".eE") == std::string::npos;
+    return add(is_integer ? Json::binary({digits.begin(), digits.end()}) : Json(value));
+  }
+};
+
+std::string_view without_spaces(std::string_view key) {
   while (key.starts_with(' ')) key.remove_prefix(1);
   while (key.ends_with(' ')) key.remove_suffix(1);
+  return key;
+}
+
+bool is_named(std::string_view key, std::string_view name) {
   const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
   return std::ranges::equal(key, name, {}, lower);
 }
@@ -44,7 +57,9 @@ bool is_named(std::string_view key, std::string_view name) {
 
 Json parse_json(std::string_view text, std::string_view field) {
   try {
-    return json_from(standard_json(text));
+    ExactBuilder builder;
+    Json::sax_parse(standard_json(text), &builder);
+    return builder.take();
   } catch (const Json::exception& error) {
     std::string_view why = error.what();
     if (why.find("ill-formed UTF-8") != std::string_view::npos) throw BadRecord("not UTF-8", "save the file as UTF-8");
@@ -57,11 +72,22 @@ Json parse_json(std::string_view text, std::string_view field) {
   }
 }
 
+std::string json_text(const Json& value) {
+  if (value.is_binary()) return {value.get_binary().begin(), value.get_binary().end()};
+  if (!value.is_structured()) return value.dump();
+  std::vector<std::string> members;
+  for (auto member = value.begin(); member != value.end(); ++member) {
+    members.push_back((value.is_object() ? Json(member.key()).dump() + ": " : "") + json_text(*member));
+  }
+  return value.is_object() ? str('{', join(members), '}') : str('[', join(members), ']');
+}
+
 Json unquoted(const Json& value, std::string_view field) {
   return value.is_string() ? parse_json(value.get_ref<const std::string&>(), field) : value;
 }
 
 bool is_among(std::string_view key, Names names) {
+  key = without_spaces(key);
   return std::ranges::any_of(names, [&](std::string_view name) { return is_named(key, name); });
 }
 
@@ -76,7 +102,7 @@ const Json* field(const Json& object, Names names) {
     for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
       if (value.is_null()) continue;
       if (key == name) return &value;
-      if (is_named(key, name)) found = &value;
+      if (key.size() >= name.size() && is_named(without_spaces(key), name)) found = &value;
     }
     if (found != nullptr) return found;
   }

@@ -24,13 +24,27 @@ const Json* one_field(const Json& record, std::string_view standard, Names alias
 }
 
 // A table's reader, or Python's, may have made a number of an answer such as 42.
-Json as_content(const Json& value) { return value.is_number() ? Json(value.dump()) : value; }
+Json as_content(const Json& value) { return value.is_number() || value.is_binary() ? Json(json_text(value)) : value; }
 
 std::string instruction_with_input(const Json& record) {
   std::string question;
   for (const std::string_view name : {"instruction", "input"}) {
     const Json* part = filled_field(record, {name});
     if (part != nullptr) question += (question.empty() ? "" : "\n") + as_text(as_content(*part), name);
+  }
+  return question;
+}
+
+// Dolly's and SQuAD's passage follows the question, as Alpaca's `input` does.
+Json with_context(const Json& record, Json question) {
+  const Json* context = filled_field(record, {"context"});
+  if (context == nullptr) return question;
+  for (const Json& given : context->is_array() ? *context : Json::array({*context})) {
+    const Json passage = as_content(given);
+    if (!passage.is_string() || !question.is_string()) {
+      malformed("context must be text, beside a question that is text; columns: {context: _} leaves it out");
+    }
+    question.get_ref<std::string&>() += (is_blank(question) ? "" : "\n") + as_text(passage, "context");
   }
   return question;
 }
@@ -71,9 +85,8 @@ void add_answer(const Json& record, const Json& answer, Conversation& conversati
   const bool has_choices = answer.is_array() && !answer.empty() && answer[0].is_primitive();
   conversation.add("assistant", as_content(has_choices ? answer[0] : answer));
   if (has_choices && answer.size() > 1) conversation.remark("its answer is a list", "only the first is trained");
-  if (const Json* reasoning = filled_field(record, {"reasoning_content"})) conversation.default_reasoning(*reasoning);
-  if (filled_field(record, {"context"}) != nullptr) {
-    conversation.remark("its field context is not used", "to add it to an instruction, set columns: {context: input}");
+  if (const Json* reasoning = filled_field(record, {"reasoning_content"})) {
+    conversation.set_reasoning(as_text(*reasoning, "reasoning_content"));
   }
 }
 
@@ -93,7 +106,7 @@ bool is_alpaca(const Json& record) {
 
 Conversation alpaca_conversation(const Json& record) {
   Conversation conversation = from_history(record);
-  conversation.add("user", instruction_with_input(record));
+  conversation.add("user", with_context(record, instruction_with_input(record)));
   const Json& output = *field(record, {"output"});
   add_answer(record, output, conversation);
   if (is_blank(output)) conversation.remark("its output is empty", "it teaches the model to say nothing");
@@ -106,9 +119,6 @@ bool has_question(const Json& record) {
 
 Conversation pair_conversation(const Json& record) {
   refuse_preferences(record);
-  if (const Json* label = field(record, {"label"}); label != nullptr && *label == false) {
-    refuse("label: false marks an answer as bad, and there is no preference training; remove such records");
-  }
   const bool has_instruction = filled_field(record, {"instruction"}) != nullptr;
   const Json* question =
       one_field(record, "query", {"prompt", has_instruction ? "instruction" : "input", "question", "problem"});
@@ -123,12 +133,12 @@ Conversation pair_conversation(const Json& record) {
   Conversation conversation = from_history(record);
   const std::optional<Json> prompt = as_turns(*question);
   if (prompt) {
-    conversation.add_turns(*prompt);
+    conversation.add_turns(with_context(record, *prompt));
     conversation.end_prompt();
   } else if (question == filled_field(record, {"instruction"})) {
-    conversation.add("user", instruction_with_input(record));
+    conversation.add("user", with_context(record, instruction_with_input(record)));
   } else {
-    conversation.add("user", as_content(*question));
+    conversation.add("user", with_context(record, as_content(*question)));
   }
   // After a question in words, JSON text is an answer like any other.
   if (const std::optional<Json> completion = prompt || !answer->is_string() ? as_turns(*answer) : std::nullopt) {

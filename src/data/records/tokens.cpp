@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 namespace longhaul::data::records {
 namespace {
@@ -20,6 +21,10 @@ std::vector<double> numbers(const Json& list, std::string_view name, std::option
   std::vector<double> values;
   values.reserve(list.size());
   for (const Json& value : list) {
+    if (value.is_binary()) {
+      values.push_back(std::stod(json_text(value)));
+      continue;
+    }
     if (!value.is_number()) malformed(name, " must hold numbers, not ", value.type_name());
     values.push_back(value.get<double>());
   }
@@ -49,6 +54,7 @@ std::pair<int64_t, int64_t> unpadded_range(const Json& record, size_t length) {
 
 Sample parse_tokens(const Json& record, const Json& input_ids, int64_t vocab_size) {
   refuse_fields(record, {"completion_mask", "assistant_masks", "loss_mask"}, "write labels, with -100 for no loss");
+  refuse_fields(record, {"loss_weights"}, "rename it with columns: {loss_weights: loss_scale}");
   refuse_fields(record, {"position_ids", "seq_lengths"}, "write one document a record, and remove the field");
   Sample sample;
   for (const double id : numbers(input_ids, "input_ids", {}))

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cctype>
 #include <deque>
+#include <memory>
+#include <utility>
 
 #include "longhaul/base/hash.hpp"
 
@@ -41,11 +43,11 @@ bool is_strict_id(const Json& id) {
          std::ranges::all_of(text, [](unsigned char letter) { return std::isalnum(letter) != 0; });
 }
 
-// A result belongs to the call whose id it names, or else to the first of the last message's calls that has none yet.
+// A result belongs to the call whose id or function it names, or else to the first of those that have none yet.
 // New ids come from `seed`: a model that is trained on the same few would learn to repeat them.
 void tie_calls_to_results(Json& messages, const std::string& seed) {
   struct Ids {
-    Json given, strict;
+    Json given, strict, name;
   };
   std::deque<Ids> unanswered;
   int64_t count = 0;
@@ -57,13 +59,16 @@ void tie_calls_to_results(Json& messages, const std::string& seed) {
         const std::string fresh = Hasher().field(seed).field(std::to_string(count++)).hex().substr(0, kStrictIdLength);
         call["id"] = is_strict_id(given) ? given : Json(fresh);
         call["function"] = {{"name", function["name"]}, {"arguments", function["arguments"]}};
-        unanswered.push_back({given, call["id"]});
+        if (!call.contains("type")) call["type"] = "function";
+        unanswered.push_back({given, call["id"], function["name"]});
       }
     } else if (message["role"] == "tool" && !unanswered.empty()) {
       const Json given = message.value("tool_call_id", Json());
-      auto call = std::ranges::find_if(unanswered, [&](const Ids& ids) { return ids.given == given; });
+      auto call = given.is_null() ? unanswered.end() : std::ranges::find(unanswered, given, &Ids::given);
+      if (call == unanswered.end()) call = std::ranges::find(unanswered, message.value("name", Json()), &Ids::name);
       if (call == unanswered.end()) call = unanswered.begin();
       message["tool_call_id"] = call->strict;
+      if (!message.contains("name")) message["name"] = call->name;
       unanswered.erase(call);
     }
   }
@@ -96,16 +101,17 @@ Json listed_calls(const Json& given) {
 
 }  // namespace records
 
-std::optional<Chat> with_strict_tools(const Chat& chat) {
+std::optional<text::ChatRequest> with_strict_tools(const Chat& chat) {
   if (!chat.needs.contains("tools") && !chat.needs.contains("tool_calls")) return std::nullopt;
-  Chat strict = chat;
-  Json messages = json_from(chat.messages);
-  records::tie_calls_to_results(messages, Hasher().field(chat.messages).hex());
-  strict.messages = messages.dump();
-  if (chat.tools.empty()) return strict;
-  Json tools = json_from(chat.tools);
+  text::ChatRequest strict = chat.request;
+  Json messages = *strict.messages;
+  records::tie_calls_to_results(messages,
+                                Hasher().field(messages.dump(-1, ' ', false, Json::error_handler_t::replace)).hex());
+  strict.messages = std::make_shared<const Json>(std::move(messages));
+  if (!strict.tools) return strict;
+  Json tools = *strict.tools;
   for (Json& tool : tools) tool = records::under_function(tool);
-  strict.tools = tools.dump();
+  strict.tools = std::make_shared<const Json>(std::move(tools));
   return strict;
 }
 

@@ -61,6 +61,7 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
                                          config.system.has_value()}));
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.loss_scale);
   if (config.packing && row_length() != model.max_length) hasher.field(std::to_string(row_length()));
+  if (!config.chat_template_kwargs.empty()) hasher.field(config.chat_template_kwargs);
   recipe = hasher.field(config.system.value_or("")).hex();
 }
 

@@ -120,6 +120,14 @@ std::optional<Number> parse_number(Heap& heap, const Value& value) {
   return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
+// A number read from a text is traced to it, if it prints as that text.
+Value read_from(const Call& call, const Value& number) {
+  if (!call.self.is(Kind::string)) return number;
+  const Value digits = call.self.substring(trim_end(trim_start(call.self.text())));
+  const Value printed = to_string(call.heap, number);
+  return printed.text() == digits.text() ? number.with_origin(digits.first_origin()) : number;
+}
+
 std::optional<double> to_real(const Call& call) {
   if (call.self.is(Kind::undefined) || call.self.is(Kind::huge_integer)) refuse_type(call.name.text(), call.self);
   return call.self.is_number() ? call.self.number() : parse_number<double>(call.heap, call.self);
@@ -128,13 +136,13 @@ std::optional<double> to_real(const Call& call) {
 Value to_float(Call& call) {
   const auto [fallback] = call.bind("default");
   const std::optional<double> number = to_real(call);
-  return number ? Value::of_real(*number) : fallback.value_or(Value::of_real(0));
+  return number ? read_from(call, Value::of_real(*number)) : fallback.value_or(Value::of_real(0));
 }
 
 Value to_int(Call& call) {
   const auto [fallback] = call.bind("default");
   if (call.self.is_integral()) return call.self.as(Kind::integer);
-  if (const auto exact = parse_number<int64_t>(call.heap, call.self)) return Value::of_integer(*exact);
+  if (const auto exact = parse_number<int64_t>(call.heap, call.self)) return read_from(call, Value::of_integer(*exact));
   const std::optional<double> number = to_real(call);
   if (!number || !std::isfinite(*number)) return fallback.value_or(Value::of_integer(0));
   if (std::abs(*number) >= 0x1p63) refuse("integers beyond 64 bits are not supported");

@@ -8,8 +8,8 @@ namespace longhaul::text::jinja {
 constexpr size_t max_source_bytes = size_t{4} << 20U;
 constexpr size_t max_text_bytes = size_t{256} << 20U;  // any one string, the output included
 constexpr size_t max_heap_bytes = size_t{1} << 30U;
-constexpr size_t max_steps = 50'000'000;
-constexpr size_t max_range = 100'000;  // as in Jinja's sandbox
+constexpr size_t max_steps = 50'000'000;  // a short conversation gets fewer
+constexpr size_t max_range = 100'000;     // as in Jinja's sandbox
 
 constexpr int max_syntax_depth = 100;
 constexpr int max_value_depth = 200;

@@ -4,9 +4,11 @@
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "longhaul/base/error.hpp"
 
+#include "base/json.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/unicode.hpp"
 
@@ -30,27 +32,32 @@ std::string hex_escape(char letter, char32_t code, unsigned digits) {
   return text;
 }
 
-// The escapes that Python and JSON share; empty for any other character.
-std::string common_escape(char32_t code, char quote) {
+std::string python_escape(char32_t code, char quote) {
   if (code == '\\' || code == static_cast<char32_t>(quote)) return {'\\', static_cast<char>(code)};
   if (code == '\n') return "\\n";
   if (code == '\r') return "\\r";
-  return code == '\t' ? "\\t" : "";
-}
-
-std::string python_escape(char32_t code, char quote) {
-  if (std::string escape = common_escape(code, quote); !escape.empty() || is_printable(code)) return escape;
+  if (code == '\t') return "\\t";
+  if (is_printable(code)) return "";
   if (code < 0x100) return hex_escape('x', code, 2);
   return code < 0x10000 ? hex_escape('u', code, 4) : hex_escape('U', code, 8);
 }
 
+std::string ascii_json(char32_t code) {
+  const std::string quoted = Json(to_utf8(code)).dump(-1, ' ', true);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
 std::string json_escape(char32_t code, bool ensure_ascii) {
-  if (code == '\b') return "\\b";
-  if (code == '\f') return "\\f";
-  const bool is_plain = code >= ' ' && (code < 0x7F || !ensure_ascii);
-  if (std::string escape = common_escape(code, '"'); !escape.empty() || is_plain) return escape;
-  if (code < 0x10000) return hex_escape('u', code, 4);
-  return hex_escape('u', 0xD800 + ((code - 0x10000) >> 10U), 4) + hex_escape('u', 0xDC00 + (code & 0x3FFU), 4);
+  constexpr char32_t kDelete = 0x7F;
+  static const auto common = [] {
+    std::array<std::string, kDelete> escapes;
+    for (char32_t at = 0; at < kDelete; ++at) {
+      if (std::string escape = ascii_json(at); escape.size() > 1) escapes[at] = std::move(escape);
+    }
+    return escapes;
+  }();
+  if (code >= kDelete) return ensure_ascii ? ascii_json(code) : "";
+  return common[code].empty() ? std::string() : common[code];
 }
 
 std::string html_escape(char32_t code) {
@@ -71,7 +78,7 @@ void write_escaped(Writer& out, const Value& string, Escape escape) {
     const Character character = character_at(text, at);
     if (const std::string replacement = escape(character.code); !replacement.empty()) {
       out.write(string.substring(written, at));
-      out.write(replacement, string.substring(at, at + 1).first_origin());
+      out.write_for(replacement, string.substring(at, at + 1).first_origin(), character.size);
       written = at + character.size;
     }
     at += character.size;
@@ -89,11 +96,11 @@ void write_repr(Writer& out, const Value& value, int& depth) {
     case Kind::boolean:
       return out.write(value.integer != 0 ? "True" : "False");
     case Kind::integer:
-      return out.write(std::to_string(value.integer));
+      return out.write(std::to_string(value.integer), value.number_origin());
     case Kind::huge_integer:
       return out.write(value);
     case Kind::real:
-      return out.write(format_real(value.real));
+      return out.write(format_real(value.real), value.number_origin());
     case Kind::string: {
       const auto holds = [&](char letter) { return value.text().find(letter) != std::string_view::npos; };
       const char quote = holds('\'') && !holds('"') ? '"' : '\'';

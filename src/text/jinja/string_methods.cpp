@@ -193,7 +193,8 @@ Value change_case(Call& call, bool (*is_upper)(char32_t before)) {
   call.self.for_each_run([&](size_t from, size_t to, Origin origin) {
     for (size_t at = from; at < to;) {
       const Character character = character_at(call.self.text(), at);
-      out.write(to_utf8(is_upper(before) ? to_upper(character.code) : to_lower(character.code)), origin);
+      out.write(to_utf8(is_upper(before) ? to_upper(character.code) : to_lower(character.code)),
+                origin.after(at - from));
       before = std::max<char32_t>(character.code, 1);
       at += character.size;
     }

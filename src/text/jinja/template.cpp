@@ -12,6 +12,8 @@
 namespace longhaul::text::jinja {
 namespace {
 
+constexpr int kRebuiltDepth = 3;  // a message, its parts or calls, and their fields
+
 enum class Flow { onward, break_loop, continue_loop };
 
 class Renderer {
@@ -109,9 +111,17 @@ class Renderer {
     const Value* role = item.is(Kind::dict) ? find_key(heap_, item, "role") : nullptr;
     if (role == nullptr || !role->is(Kind::string)) return Origin::nobody;
     if (role->first_origin().turn != Origin::nobody) return role->first_origin().turn;
-    const Value* content = find_key(heap_, item, "content");
-    const bool has_text = content != nullptr && content->is(Kind::string);
-    return has_text ? std::max(content->first_origin().source, Origin::nobody) : Origin::nobody;
+    return first_source(item, kRebuiltDepth);
+  }
+
+  int32_t first_source(const Value& value, int depth) {
+    heap_.step();
+    if (value.is(Kind::string) && value.size > 0) return std::max(value.first_origin().source, Origin::nobody);
+    if (depth == 0 || (!value.is(Kind::dict) && !value.is_indexed())) return Origin::nobody;
+    for (const Value& item : value.is(Kind::dict) ? std::span<const Value>(value.list->items) : value.items()) {
+      if (const int32_t source = first_source(item, depth - 1); source != Origin::nobody) return source;
+    }
+    return Origin::nobody;
   }
 
   // In a loop over indices, a pass belongs to the first message whose field it reads.

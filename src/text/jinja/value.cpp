@@ -128,9 +128,18 @@ size_t Value::first_run() const {
   return std::ranges::upper_bound(runs, begin, {}, &Run::end) - runs.begin();
 }
 
-Origin Value::first_origin() const {
-  const size_t index = first_run();
-  return index < buffer->earlier_runs.size() ? buffer->earlier_runs[index].origin : buffer->last_origin;
+Origin Value::first_origin() const { return buffer->origin_at(first_run(), begin); }
+
+Value Value::with_origin(Origin origin) const {
+  Value result = *this;
+  result.begin = origin.place + 1;
+  result.size = origin.source;
+  return result;
+}
+
+Origin Value::number_origin() const {
+  if (begin == 0) return {};
+  return {.source = static_cast<int32_t>(size), .place = static_cast<int32_t>(begin - 1)};
 }
 
 Buffer& Heap::buffer() {
@@ -156,7 +165,9 @@ Value Heap::sequence(Kind kind, std::vector<Value> items) {
 
 void Heap::step(size_t count) {
   steps_ += count;
-  if (steps_ > max_steps) refuse("rendering takes more than the limit of ", with_commas(max_steps), " steps");
+  if (steps_ > step_limit_) {
+    refuse("rendering takes more than the limit of ", with_commas(static_cast<int64_t>(step_limit_)), " steps");
+  }
 }
 
 void Heap::reserve(size_t bytes) {
@@ -178,13 +189,15 @@ void Writer::write(std::string_view bytes, Origin origin) {
   if (buffer_->bytes.size() + bytes.size() > max_text_bytes) {
     refuse("the text is longer than the limit of ", format_bytes(max_text_bytes));
   }
-  heap_.step();
+  heap_.step(1 + bytes.size() / 64);
   heap_.reserve(bytes.size());
-  if (origin != buffer_->last_origin && !buffer_->bytes.empty()) {
+  if (buffer_->bytes.empty()) {
+    buffer_->last_origin = origin;
+  } else if (origin != buffer_->origin_at(buffer_->earlier_runs.size(), buffer_->bytes.size())) {
     heap_.reserve(sizeof(Run));
     buffer_->earlier_runs.push_back({buffer_->bytes.size(), buffer_->last_origin});
+    buffer_->last_origin = origin;
   }
-  buffer_->last_origin = origin;
   buffer_->bytes.append(bytes);
 }
 
@@ -193,6 +206,11 @@ void Writer::write(const Value& string, int32_t turn) {
     if (turn != Origin::nobody) origin.turn = turn;
     write(string.text().substr(from, to - from), origin);
   });
+}
+
+void Writer::write_for(std::string_view spelling, Origin origin, size_t size) {
+  write(spelling.substr(0, size), origin);
+  write(spelling.substr(size), {.turn = origin.turn, .source = origin.source});
 }
 
 Value Writer::value() const { return Value::of_text(*buffer_).substring(begin_, buffer_->bytes.size()); }

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/jinja/limits.hpp"
+
 // A template's values. They are plain handles into a Heap, or into the template for its literals, so threads that
 // share a template share no reference counts.
 namespace longhaul::text::jinja {
@@ -18,6 +20,11 @@ struct Origin {
 
   int32_t turn = nobody;    // the message that the template was writing out
   int32_t source = nobody;  // the message whose text this is, or `tools`; `nobody` for the template's own text
+  int32_t place = nobody;   // of the stretch's first byte among all the strings of the conversation
+
+  Origin after(size_t bytes) const {
+    return {turn, source, place == nobody ? nobody : place + static_cast<int32_t>(bytes)};
+  }
 
   bool operator==(const Origin&) const = default;
 };
@@ -33,6 +40,11 @@ struct Buffer {
   std::vector<Run> earlier_runs;
   Origin last_origin;  // of the bytes after the earlier runs
   bool shared = true;  // between threads, and so never extended
+
+  size_t run_begin(size_t index) const { return index == 0 ? 0 : earlier_runs[index - 1].end; }
+  Origin origin_at(size_t run, size_t byte) const {
+    return (run < earlier_runs.size() ? earlier_runs[run].origin : last_origin).after(byte - run_begin(run));
+  }
 };
 
 enum class Kind : uint8_t {
@@ -62,7 +74,7 @@ struct Value {
   Kind kind = Kind::undefined;
   bool is_markup = false;  // a string marked `safe`
   // Strings: bytes of `buffer`. Sequences: the first `size` items. Loops: the position, and the length.
-  // Macros: the index and the serial number of the scope that defined them.
+  // Macros: the index and the serial number of the scope that defined them. A conversation's numbers: their origin.
   uint32_t begin = 0, size = 0;
   union {
     Buffer* buffer = nullptr;  // also the name of an undefined value or a function
@@ -94,16 +106,19 @@ struct Value {
   Value substring(std::string_view part_of_text) const;
   Origin first_origin() const;
 
+  // A number can have the origin of a text that it prints as.
+  Value with_origin(Origin origin) const;
+  Origin number_origin() const;
+
   // Calls visit(from, to, origin) for each stretch of a string.
   template <class Visit>
   void for_each_run(Visit visit) const {
     const std::vector<Run>& runs = buffer->earlier_runs;
     size_t index = first_run();
-    for (size_t from = 0; from < size; ++index) {
-      const bool is_last = index >= runs.size();
-      const size_t to = is_last ? size : std::min<size_t>(size, runs[index].end - begin);
-      visit(from, to, is_last ? buffer->last_origin : runs[index].origin);
-      from = to;
+    for (size_t done = 0; done < size; ++index) {
+      const size_t to = index >= runs.size() ? size : std::min<size_t>(size, runs[index].end - begin);
+      visit(done, to, buffer->origin_at(index, begin + done));
+      done = to;
     }
   }
 
@@ -121,6 +136,8 @@ inline std::span<const Value> Value::items() const { return {list->items.data(),
 // Owns the values of one rendering, and counts its work and memory against the limits.
 class Heap {
  public:
+  explicit Heap(size_t step_limit = max_steps) : step_limit_(step_limit) {}
+
   Buffer& buffer();
   Value text(std::string_view bytes, Origin origin = {});
   Value sequence(Kind kind, std::vector<Value> items = {});
@@ -128,11 +145,12 @@ class Heap {
   void step(size_t count = 1);
   void scan(size_t bytes) { step(bytes / 8); }
   void reserve(size_t bytes);
+  size_t steps() const { return steps_; }
 
  private:
   std::deque<Buffer> buffers_;
   std::deque<List> lists_;
-  size_t steps_ = 0, bytes_ = 0;
+  size_t step_limit_, steps_ = 0, bytes_ = 0;
 };
 
 // Builds a string, keeping the origin of every part.
@@ -144,6 +162,8 @@ class Writer {
 
   void write(std::string_view bytes, Origin origin = {});
   void write(const Value& string, int32_t turn = Origin::nobody);  // a turn replaces the string's own
+  // Another spelling, such as an escape, of the `size` bytes at `origin`. It is no shorter than they are.
+  void write_for(std::string_view spelling, Origin origin, size_t size);
 
   Heap& heap() const { return heap_; }
   Value value() const;

@@ -1,5 +1,6 @@
 #include "text/tokenizer/added_tokens.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "text/tokenizer/pattern.hpp"
@@ -49,6 +50,11 @@ bool stands_alone(std::string_view text, size_t begin, size_t end) {
          (end == text.size() || !is_word(character_at(text, end)));
 }
 
+bool stays_text(Span token, const Encoding& out) {
+  const auto found = std::ranges::lower_bound(out.as_text, token.begin);
+  return found != out.as_text.end() && *found < token.end;
+}
+
 }  // namespace
 
 Stage extract_added(std::vector<AddedToken> tokens, bool split_special, Stage next) {
@@ -60,7 +66,7 @@ Stage extract_added(std::vector<AddedToken> tokens, bool split_special, Stage ne
       const AddedToken* token = trie.longest_at(text, at);
       size_t begin = at;
       at += token != nullptr ? token->content.size() : 1;
-      if (token == nullptr || (split_special && token->special)) continue;
+      if (token == nullptr || (split_special && token->special) || stays_text(piece.origin(begin, at), out)) continue;
       if (token->single_word && !stands_alone(text, begin, at)) continue;
       if (token->lstrip) begin = skip_spaces_back(text, begin, done);
       if (begin > done) next(piece.slice(done, begin), out);

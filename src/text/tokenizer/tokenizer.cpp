@@ -210,14 +210,14 @@ Tokenizer::Tokenizer(const std::filesystem::path& model_directory) {
 
 Tokenizer::~Tokenizer() = default;
 
-Encoding Tokenizer::encode(std::string_view text) const {
+Encoding Tokenizer::encode(std::string_view text, std::vector<size_t> as_text) const {
   if (text.size() > kMaxTextBytes) {
     refuse("the text is larger than the limit of ", format_bytes(kMaxTextBytes), "; split it");
   }
   if (const std::optional<size_t> at = first_invalid_byte(text)) {
     refuse("the text is not valid UTF-8 at byte ", *at, "; convert it to UTF-8");
   }
-  Encoding encoding;
+  Encoding encoding{.as_text = std::move(as_text)};
   hand_on(parts_->first_stage, {text}, encoding);
   return encoding;
 }
