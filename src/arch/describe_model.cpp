@@ -94,9 +94,8 @@ bool is_harmless(const std::string& name, const Json& value) {
 }
 
 void refuse_unread(const Fields& config, const std::optional<std::vector<std::string>>& harmless) {
-  for (const std::string& name : config.unread()) {
+  for (const auto& [name, value] : config.unread()) {
     if (harmless && std::ranges::count(*harmless, name) > 0) continue;
-    const Json& value = config.raw(name);
     if (name == "auto_map" && value.contains("AutoModelForCausalLM")) {
       config.reject(name, "a model's own Python code cannot be run; remove it if the model is a plain one");
     }

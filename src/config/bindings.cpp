@@ -173,7 +173,7 @@ Binding object(Member<std::string> member) {
     return value.is_object() || means_unset(value);
   };
   const auto get = [=](const RunConfig& config) {
-    return (config.*member).empty() ? Json() : Json::parse(config.*member);
+    return (config.*member).empty() ? Json() : json_from(config.*member);
   };
   return {Arity::object, "a mapping", set, get};
 }

@@ -18,12 +18,12 @@ bool Fields::has(const std::string& name) const {
   return object_.contains(name) && !object_[name].is_null();
 }
 
-std::vector<std::string> Fields::unread() const {
-  std::vector<std::string> names;
+std::vector<JsonMember> Fields::unread() const {
+  std::vector<JsonMember> members;
   for (const auto& field : object_.items()) {
-    if (!field.value().is_null() && !read_.contains(field.key())) names.push_back(field.key());
+    if (!field.value().is_null() && !read_.contains(field.key())) members.emplace_back(field.key(), field.value());
   }
-  return names;
+  return members;
 }
 
 int64_t Fields::whole(const std::string& name, int64_t low, std::optional<int64_t> fallback) const {

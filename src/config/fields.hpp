@@ -28,7 +28,7 @@ class Fields {
   std::string word(const std::string& name, const std::optional<std::string>& fallback = {}) const;
 
   void pass_over(const std::string& name) const { read_.insert(name); }  // another field takes its place
-  std::vector<std::string> unread() const;                               // of those that it has
+  std::vector<JsonMember> unread() const;                                // of those that it has
   void allow_only(const std::vector<std::string>& names) const;
   [[noreturn]] void reject(const std::string& name, const std::string& because) const;
 
