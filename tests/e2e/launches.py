@@ -69,14 +69,14 @@ class Launch:
     def said(self):
         return Path(self.errors.name).read_text(errors="replace")
 
-    def reaches(self, condition):
+    def reaches(self, condition, pause=0.002):
         """Waits until the condition holds. False if the launch ends first."""
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
             if self.process.poll() is not None:
                 return False
             assert time.monotonic() < deadline, f"the launch hangs: {self.said()}"
-            time.sleep(0.002)
+            time.sleep(pause)
         return True
 
     def wait_until(self, condition):

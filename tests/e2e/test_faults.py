@@ -11,7 +11,7 @@ import subprocess
 import time
 
 import pytest
-from fault_run import fault_run
+from fault_run import Job, Trial
 from harness import command_line, logged, longhaul, save_samples, tiny_job
 from launches import (
     PATIENCE_S,
@@ -255,4 +255,4 @@ def test_votes_within_a_pipelined_step_change_no_bit(keys, run, tmp_path):
 
 
 def test_random_faults_lose_nothing(tmp_path):
-    assert fault_run(tmp_path, 16, seed=1).total() >= 16
+    assert Trial(Job(tmp_path), seed=2).carry_out().total() >= 16

@@ -1,4 +1,4 @@
-#undef _FORTIFY_SOURCE  // it would define read() itself
+#undef _FORTIFY_SOURCE  // it would define read() and open() itself
 
 #include "faults.hpp"
 
@@ -7,20 +7,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <sstream>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace {
 
 struct Fault {
-  std::string action, argument, path, call;
+  std::string action, argument, path, call, label;
   long at = 1, count = 1L << 40, seen = 0;
 };
 
@@ -31,9 +34,9 @@ std::string this_rank() {
   return "0";
 }
 
-Fault parse(const char* text) {
+Fault parse_one(const std::string& text) {
   Fault fault;
-  std::istringstream words(text == nullptr ? "" : text);
+  std::istringstream words(text);
   words >> fault.action;
   if (const size_t equals = fault.action.find('='); equals != std::string::npos) {
     fault.argument = fault.action.substr(equals + 1);
@@ -43,6 +46,7 @@ Fault parse(const char* text) {
     const std::string key = word.substr(0, word.find('=')), value = word.substr(word.find('=') + 1);
     if (key == "path") fault.path = value;
     if (key == "call") fault.call = value;
+    if (key == "label") fault.label = value;
     if (key == "at") fault.at = std::stol(value);
     if (key == "count") fault.count = std::stol(value);
     if (key == "rank" && value != this_rank()) fault.action.clear();
@@ -50,12 +54,19 @@ Fault parse(const char* text) {
   return fault;
 }
 
+std::vector<Fault> parse(const char* text) {
+  std::vector<Fault> faults;
+  std::istringstream parts(text == nullptr ? "" : text);
+  for (std::string part; std::getline(parts, part, ';');) faults.push_back(parse_one(part));
+  return faults;
+}
+
 std::mutex mutex;
 
 // Never destroyed: other libraries still remove files at exit.
-Fault& armed() {
-  static auto* const fault = new Fault(parse(std::getenv("LONGHAUL_FAULT")));
-  return *fault;
+std::vector<Fault>& armed() {
+  static auto* const faults = new std::vector(parse(std::getenv("LONGHAUL_FAULT")));
+  return *faults;
 }
 
 std::string path_of(int descriptor) {
@@ -69,36 +80,46 @@ void hold(const std::string& file) {
   while (::access(file.c_str(), F_OK) == 0) ::usleep(2000);
 }
 
+bool concerns(const std::string& action, const std::string& call) {
+  if (action == "unreadable") return call == "read";
+  if (action == "inodes") return call == "create" || call == "mkdir";
+  if (action == "full" || action == "quota") {
+    return call == "pwrite" || call == "fsync" || call == "mkdir" || call == "fallocate";
+  }
+  return !action.empty() && call != "read" && call != "create";
+}
+
 // Whether the call is to fail.
 bool strikes(const std::string& call, const std::string& path) {
   std::unique_lock lock(mutex);
-  Fault& fault = armed();
-  const bool needs_room = call == "pwrite" || call == "fsync" || call == "mkdir" || call == "fallocate";
-  const bool lacks_room = fault.action == "full" || fault.action == "quota";
-  if (fault.action.empty() || (lacks_room && !needs_room)) return false;
-  if ((fault.action == "unreadable") != (call == "read")) return false;
-  if ((!fault.call.empty() && fault.call != call) || path.find(fault.path) == std::string::npos) return false;
-  ++fault.seen;
-  if (fault.seen < fault.at || fault.seen >= fault.at + fault.count) return false;
-  if (fault.action == "kill" || fault.action == "signal") {
-    std::fprintf(stderr, "fault: %s at %s %s\n", fault.action.c_str(), call.c_str(), path.c_str());
-    ::kill(::getpid(), fault.action == "kill" ? SIGKILL : std::stoi(fault.argument));
-    return false;
+  std::string held;
+  int error = 0;
+  for (Fault& fault : armed()) {
+    const std::string action = fault.action;
+    if (!concerns(action, call)) continue;
+    if ((!fault.call.empty() && fault.call != call) || path.find(fault.path) == std::string::npos) continue;
+    ++fault.seen;
+    if (fault.seen < fault.at || fault.seen >= fault.at + fault.count) continue;
+    if (!fault.label.empty()) std::fprintf(stderr, "struck: %s\n", std::exchange(fault.label, {}).c_str());
+    if (action == "kill" || action == "signal") {
+      std::fprintf(stderr, "fault: %s at %s %s\n", action.c_str(), call.c_str(), path.c_str());
+      ::kill(::getpid(), action == "kill" ? SIGKILL : std::stoi(fault.argument));
+    } else if (action == "hold") {
+      held = std::exchange(fault, {}).argument;
+    } else {
+      if (action == "unreadable") std::fprintf(stderr, "fault: unreadable %s\n", path.c_str());
+      error = action == "quota" ? EDQUOT : action == "full" || action == "inodes" ? ENOSPC : EIO;
+    }
   }
-  if (fault.action == "hold") {
-    const std::string file = std::exchange(fault, {}).argument;
-    lock.unlock();
-    hold(file);
-    return false;
-  }
-  if (fault.action == "unreadable") std::fprintf(stderr, "fault: unreadable %s\n", path.c_str());
-  errno = !lacks_room ? EIO : fault.action == "full" ? ENOSPC : EDQUOT;
-  return true;
+  lock.unlock();
+  if (!held.empty()) hold(held);
+  if (error != 0) errno = error;
+  return error != 0;
 }
 
 // Reads are many, and come from every library, so the others get by without a look at their path.
 bool fails_to_read(int descriptor) {
-  static const bool is_armed = parse(std::getenv("LONGHAUL_FAULT")).action == "unreadable";
+  static const bool is_armed = std::ranges::count(parse(std::getenv("LONGHAUL_FAULT")), "unreadable", &Fault::action) > 0;
   return is_armed && strikes("read", path_of(descriptor));
 }
 
@@ -119,9 +140,18 @@ void arm_fault(const char* fault) {
 
 bool fault_has_struck() {
   const std::scoped_lock lock(mutex);
-  return armed().seen >= armed().at;
+  return std::ranges::any_of(armed(), [](const Fault& fault) { return fault.seen >= fault.at; });
 }
 
+int open(const char* path, int flags, ...) {
+  static const auto real = reinterpret_cast<int (*)(const char*, int, ...)>(::dlsym(RTLD_NEXT, "open"));
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  const bool creates = (flags & O_CREAT) != 0 && ::access(path, F_OK) != 0;
+  return creates && strikes("create", path) ? -1 : real(path, flags, mode);
+}
 ssize_t pwrite(int file, const void* data, size_t size, off_t offset) {
   return guarded<ssize_t>("pwrite", "pwrite", path_of(file), file, data, size, offset);
 }
