@@ -133,7 +133,7 @@ std::unique_ptr<Checkpoint> find_checkpoint(const RunConfig& config, const RunDi
 
   if (weights_only && run.finished_step()) return weights_only;
   if (run.checkpoints().empty() && run.saved_step() > 0 && !run.finished_step()) {
-    refuse_to_start_over(config, str("it had saved step ", run.saved_step(), ", but its checkpoints are gone. Were ",
+    refuse_to_start_over(config, str("it had reached step ", run.saved_step(), ", but its checkpoints are gone. Were ",
                                      "they purged? Restore one from a copy, or name one with resume_from_checkpoint"));
   }
   if (const std::optional<fs::path> named = named_checkpoint(config)) return open_named(*named, ranks);

@@ -7,6 +7,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/hub_cache.hpp"
+#include "longhaul/store/log_reader.hpp"
 
 #include "base/paths.hpp"
 #include "cluster/process.hpp"
@@ -198,8 +199,12 @@ class Keeper {
   }
 
   // A launch that trained and then ended in order has saved its last step. One that began later than step 0 had a
-  // checkpoint, though a named one need not have been this run's.
+  // checkpoint, though a named one need not have been this run's. A purge may have spared only the log, which people
+  // read.
   int64_t saved_step() const {
+    if (!latest_.launch && latest_status_.state == "none" && latest_allocations_.list.empty()) {
+      return last_line_with(latest_.path / log_name, "format_version").value_or(LogLine()).step;
+    }
     const auto is_orderly = [](const std::string& state) { return state == "stopped" || state == "finished"; };
     int64_t step = latest_.launch && !named_ ? latest_.launch->start_step : 0;
     for (const Allocation& one : latest_allocations_.list) {

@@ -52,8 +52,7 @@ void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, co
 }
 
 std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run) {
-  const auto rows = stored.defining_keys.find(kDeviceRows);
-  if (rows == stored.defining_keys.end() || rows->second != device_rows(run)) return std::nullopt;
+  if (stored.defining_keys.at(kDeviceRows) != device_rows(run)) return std::nullopt;
   return std::stoll(stored.defining_keys.at("global_batch_size"));
 }
 
@@ -87,15 +86,15 @@ void check_continues(const store::Manifest& stored, const store::Manifest& prese
   keys.erase(store::kRevisionKey);  // the model's fingerprint decides
   keys.erase(kDeviceRows);          // only the global batch that comes of it matters
   if (may_change(run, "packing_length")) keys.erase("packing_length");
-  const auto length = stored.defining_keys.find(kLength);
-  const bool grows = length != stored.defining_keys.end() && length_of(keys[kLength]) > length_of(length->second);
+  const std::string& length = stored.defining_keys.at(kLength);
+  const bool grows = length_of(keys[kLength]) > length_of(length);
   if (grows) keys.erase(kLength);
   store::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
   if (stored.tensors != present.tensors) {
     refuse("model: the tensors that train are not those of the checkpoint; choose another output_dir");
   }
   if (grows) {
-    log::info("extending the run from ", length->second, " to ", present.defining_keys.at(kLength),
+    log::info("extending the run from ", length, " to ", present.defining_keys.at(kLength),
               " steps; the learning rate follows the longer schedule from here");
   }
 }

@@ -278,12 +278,11 @@ TEST(Stream, KeepsTheOrderOfFormatVersionOne) {
   job.batch_rows = 6;
   const std::string position = R"({"format_version":1,"recipe":")" + stream::Corpus(job.config, job.model).recipe +
                                R"(","records":64,"lanes":[[0,0,1217,42,42,1217],[0,0,637,22,22,637]],"given":128,)"
-                               R"("skipped_tokens":0,"rows_given":22,"stop_tokens":[],"has_chats":false})";
+                               R"("skipped_tokens":0,"rows_given":22,"stop_tokens":[],"has_chats":false,"share":)";
   const Batches whole = job.read({1});
-  // `share` is optional.
-  EXPECT_THAT(whole[24].position, testing::StartsWith(position.substr(0, position.size() - 1) + R"(,"share":)"));
+  EXPECT_THAT(whole[24].position, testing::StartsWith(position));
   EXPECT_EQ(share_at(whole[24].position), whole[24].share);
-  EXPECT_THAT(numbers_in(job.read({1, position}, 1)), testing::ElementsAre(1048, 112, 100, 163, 158, 144));
+  EXPECT_THAT(numbers_in(job.read({1, whole[24].position}, 1)), testing::ElementsAre(1048, 112, 100, 163, 158, 144));
 }
 
 TEST(Stream, RefusesAPassWithNothingToTrain) {

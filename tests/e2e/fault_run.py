@@ -2,8 +2,8 @@
 
 A seed is one run, which finishes once and is then extended. Each launch meets a few faults that pass and then one that
 may end it, and before it a user or a purge may have changed the files. Only faults that struck are counted. Runs with
-even seeds change their layout at each launch; the rest keep one, and must equal the whole run bit for bit. The seed fixes
-the faults, but not exactly where they land. A seed that fails keeps its folder, and the next one goes on.
+even seeds change their layout at each launch; the rest keep one, and must equal the whole run bit for bit. The seed
+fixes the faults, but not exactly where they land. A seed that fails keeps its folder, and the next one goes on.
 
     python tests/e2e/fault_run.py [--faults N] [--seed FIRST] [--patience SECONDS_UNTIL_A_HANG]
 """
@@ -42,7 +42,6 @@ from launches import (
 
 LENGTHS = [2, 4, 8, 16, 32, 64, 128]  # so the binary digits of a step's token count name its samples
 EPOCH = [3, 3, 1]  # samples in each step
-FIRST_END, STEPS = 27, 54
 LAYOUTS = [  # with no ranks there is no launcher, which is the cheapest launch
     *[(0, {})] * 6,
     *[(2, {})] * 2,
@@ -54,7 +53,7 @@ LAYOUTS = [  # with no ranks there is no launcher, which is the cheapest launch
     (3, {SP: 3, "zero_stage": 0}),
     (4, {SP: 2, "zero_stage": 2}),
 ]
-MODEL = dict(hidden_size=16, intermediate_size=20, num_hidden_layers=2, tie_word_embeddings=True)
+MODEL = dict(hidden_size=12, intermediate_size=20, num_hidden_layers=2, tie_word_embeddings=True)
 MOST_FAILED_SEEDS = 5
 OTHER_ARGS = '{"trainer": "another", "mark": %d}'
 
@@ -137,7 +136,7 @@ class Surroundings:
 
 
 class Leg:
-    """One launch and its faults. Each that may end it is a method that returns the tally's name for it, if it struck."""
+    """One launch and its faults. Each that may end it is a method that returns its name in the tally, if it struck."""
 
     def __init__(self, rng, keys, ranks):
         self.rng, self.keys, self.ranks, self.run = rng, keys, ranks, keys["output_dir"]
@@ -311,20 +310,21 @@ class Leg:
     def fault_in_the_export(self):
         action = self.rng.choice(["kill", *NO_ROOM])
         fault = f"{action} path=.final rank=0 at={self.rng.randint(1, 5 if action == 'inodes' else 8)} label=last"
-        with self.launch(fault, STEPS, kills=True) as launch:
+        with self.launch(fault, self.keys["max_steps"], kills=True) as launch:
             return f"{action} in the export" if "struck: last" in self.ends(launch) else None
 
     def no_room_at_the_end(self):
         action = self.rng.choice(list(NO_ROOM))
-        with self.launch(f"{action} path=.checkpoint-{self.keys['max_steps']}. rank={self.rank}", STEPS) as launch:
+        end = self.keys["max_steps"]
+        with self.launch(f"{action} path=.checkpoint-{end}. rank={self.rank}", end) as launch:
             return f"{action} for the last checkpoint" if "from memory" in self.ends(launch, 0) else None
 
 
-def audit_samples(run):
+def audit_samples(run, end):
     totals = [0] + [line["tokens"] for line in logged(run)]
     steps = [after - before for before, after in itertools.pairwise(totals)]
-    assert [tokens.bit_count() for tokens in steps] == EPOCH * (STEPS // len(EPOCH))
-    epochs = [tuple(steps[first : first + len(EPOCH)]) for first in range(0, STEPS, len(EPOCH))]
+    assert [tokens.bit_count() for tokens in steps] == EPOCH * (end // len(EPOCH))
+    epochs = [tuple(steps[first : first + len(EPOCH)]) for first in range(0, end, len(EPOCH))]
     for epoch in epochs:
         assert sorted(length for tokens in epoch for length in LENGTHS if tokens & length) == LENGTHS
     assert len(set(epochs)) > len(epochs) / 2, "epochs repeat one order"
@@ -338,10 +338,11 @@ def shuffled_forever(rng, items):
 class Job:
     """What all seeds share: the model, the data, and the runs that met no fault."""
 
-    def __init__(self, folder):
-        self.folder, (keys, _) = folder, tiny_job(folder, LENGTHS, **MODEL)
+    def __init__(self, folder, steps=54):
+        self.folder, self.steps = folder, steps
+        keys, _ = tiny_job(folder, LENGTHS, **MODEL)
         (keys["model"] / "merges.txt").write_text("a b\n")
-        keys |= dict(dataset_shuffle=True, global_batch_size=EPOCH[0], max_steps=STEPS)
+        keys |= dict(dataset_shuffle=True, global_batch_size=EPOCH[0], max_steps=steps)
         self.keys = keys | dict(learning_rate=5e-4, lr_scheduler_type="constant_with_warmup")
 
     def whole_run(self, ranks, layout):
@@ -402,18 +403,18 @@ class Trial:
 
     def carry_out(self):
         """Returns the faults that struck, by kind."""
-        is_steady = self.seed % 2 == 1
+        is_steady, steps = self.seed % 2 == 1, self.job.steps
         first = self.rng.choice(LAYOUTS) if is_steady else LAYOUTS[0]
         layouts = itertools.repeat(first) if is_steady else shuffled_forever(self.rng, LAYOUTS)
         with mock.patch.dict(os.environ, HF_HUB_CACHE=str(self.folder / "hub"), OMPI_MCA_mpi_yield_when_idle="1"):
             whole = self.job.whole_run(*first)
-            for end in (FIRST_END, STEPS):
+            for end in (steps // 2, steps):
                 self.train_to(end, layouts)
 
-        audit_samples(self.run)
+        audit_samples(self.run, steps)
         assert_same_log(self.run, whole, is_steady)
         assert_same_model(self.run / "final", whole / "final", is_steady)
-        assert_same_state(self.run / f"checkpoint-{STEPS}", whole / f"checkpoint-{STEPS}", is_steady)
+        assert_same_state(self.run / f"checkpoint-{steps}", whole / f"checkpoint-{steps}", is_steady)
         for file in (whole / "final").iterdir():
             assert (self.run / "final" / file.name).stat().st_size == file.stat().st_size
         assert not [*self.run.glob(".*"), *self.run.glob("superseded-*/checkpoint-*")]

@@ -255,4 +255,4 @@ def test_votes_within_a_pipelined_step_change_no_bit(keys, run, tmp_path):
 
 
 def test_random_faults_lose_nothing(tmp_path):
-    assert Trial(Job(tmp_path), seed=2).carry_out().total() >= 16
+    assert Trial(Job(tmp_path, steps=30), seed=2).carry_out().total() >= 16

@@ -110,7 +110,7 @@ def test_a_deleted_run_ends_and_is_not_made_again(keys, run, held):
 def test_a_purged_run_is_refused_even_if_it_was_killed(keys, run):
     train(keys | dict(save_steps=2), code=-9, fault="kill path=.checkpoint-4")
     shutil.rmtree(run / "checkpoint-2")
-    assert "had saved step 2, but its checkpoints are gone" in train(keys, code=2)
+    assert "had reached step 2, but its checkpoints are gone" in train(keys, code=2)
     assert logged_lines(run) >= 4
 
 

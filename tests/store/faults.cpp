@@ -119,7 +119,8 @@ bool strikes(const std::string& call, const std::string& path) {
 
 // Reads are many, and come from every library, so the others get by without a look at their path.
 bool fails_to_read(int descriptor) {
-  static const bool is_armed = std::ranges::count(parse(std::getenv("LONGHAUL_FAULT")), "unreadable", &Fault::action) > 0;
+  static const bool is_armed =
+      std::ranges::count(parse(std::getenv("LONGHAUL_FAULT")), "unreadable", &Fault::action) > 0;
   return is_armed && strikes("read", path_of(descriptor));
 }
 

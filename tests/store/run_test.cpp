@@ -100,9 +100,13 @@ TEST_F(Runs, APurgedRunIsNotStartedOverInSilence) {
   };
   launch(3);
   purge();
-  EXPECT_THAT(refusal(), AllOf(HasSubstr("had saved step 3"), HasSubstr("resume_from_checkpoint: never")));
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("had reached step 3"), HasSubstr("resume_from_checkpoint: never")));
   on_root([&] { fs::remove(directory / "allocations.json"); });
-  EXPECT_THAT(refusal(), HasSubstr("had saved step 3"));
+  EXPECT_THAT(refusal(), HasSubstr("had reached step 3"));
+  on_root([&] {
+    for (const char* name : {"args.json", "launch.json", "status.json"}) fs::remove(directory / name);
+  });
+  EXPECT_THAT(refusal(), HasSubstr("had reached step 3"));
   EXPECT_EQ(log_in(directory), log_of(1, 3));
 
   config.resume_from_checkpoint = "never";
@@ -118,7 +122,7 @@ TEST_F(Runs, APurgedRunIsNotStartedOverInSilence) {
     killed.begin(0, test::sample_args);
     killed.note_checkpoint(1);
   }
-  EXPECT_THAT(refusal(), HasSubstr("had saved step 1"));
+  EXPECT_THAT(refusal(), HasSubstr("had reached step 1"));
 }
 
 TEST_F(Runs, AFinishedModelAndTheFilesInItOutliveAnExtension) {

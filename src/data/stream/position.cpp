@@ -24,7 +24,7 @@ Position from_json(const Json& json) {
           {window, json.at("skipped_tokens"), json.at("rows_given")},
           json.at("stop_tokens").get<std::set<int32_t>>(),
           json.at("has_chats"),
-          json.value("share", 0.0)};
+          json.at("share")};
 }
 
 }  // namespace
