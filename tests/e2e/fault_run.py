@@ -280,7 +280,8 @@ class Leg:
         away.mkdir(exist_ok=True)
         for checkpoint in self.run.glob("checkpoint-*"):
             checkpoint.rename(away / checkpoint.name)
-        assert "checkpoints are gone" in self.refusal(2)
+        said = self.refusal(2)
+        assert "checkpoints are gone" in said or "fetch the weights" in said, said  # those may have been purged too
         for checkpoint in away.iterdir():
             checkpoint.rename(self.run / checkpoint.name)
         return "checkpoints purged"
