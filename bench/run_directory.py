@@ -72,7 +72,7 @@ def wait_for(file: Path, process: subprocess.Popen[str]) -> None:
 def ranks(folder: Path) -> None:
     """A waiting rank looks for a roll call each 32nd of collective_timeout_s, so here twice in the wait."""
     timeout_s, wait_s, held = 96, 7.5, folder / "held"
-    for count in (4, 16, 32, 40):
+    for count in (3, 4, 16, 32):
         keys = tiny_job(folder, count, max_steps=3, exit_interval=2, collective_timeout_s=timeout_s)
         process = start(keys, count, traced=True, held=held)
         wait_for(held, process)

@@ -151,7 +151,9 @@ void EventFile::add(const LogLine& line) {
 
 void EventFile::flush() {
   if (file_.empty()) {
-    fs::create_directories(directory_);
+    // One level at a time, so that an output_dir that was moved is not made again.
+    if (directory_.filename() != events_name) fs::create_directory(directory_.parent_path());
+    fs::create_directory(directory_);
     file_ = retire_earlier_files(directory_);
   }
   append_whole(file_, waiting_);

@@ -214,6 +214,7 @@ class Launcher {
 
   // Patiently, since it deletes whatever a killed launch left half-written.
   void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
+    directory_.refuse_if_moved();  // preparing the data may have taken hours
     const store::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
                                str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
     const store::Subject subject{

@@ -304,7 +304,7 @@ class Leg:
             self.held.unlink()
             assert "was moved" in self.ends(launch, 2)
         assert not self.run.exists()
-        assert self.passed or saved_steps(moved)[-1] == logged_lines(moved)
+        assert self.passed or max(saved_steps(moved), default=0) == logged_lines(moved)
         moved.rename(self.run)
         return "directory moved"
 

@@ -99,6 +99,17 @@ def test_a_moved_run_saves_in_its_new_place_and_says_so(whole, keys, run, held, 
     assert_same_run(moved, whole["output_dir"], exact=False)
 
 
+def test_a_run_that_is_moved_while_its_data_is_prepared_leaves_the_old_place_alone(keys, run, held, tmp_path):
+    with Launch(keys | dict(cache_dir=tmp_path / "cache"), fault=f"hold={held} path=.h5 call=fsync") as launch:
+        launch.wait_until(held.exists)
+        run.rename(tmp_path / "moved")
+        run.mkdir()
+        (run / "args.json").write_text("another run's")
+        held.unlink()
+        assert "was moved" in launch.ends(2)
+    assert [(file.name, file.read_text()) for file in run.iterdir()] == [("args.json", "another run's")]
+
+
 def test_a_deleted_run_ends_and_is_not_made_again(keys, run, held):
     with Launch(keys, fault=f"hold={held} path=logging.jsonl call=pwrite at=3") as launch:
         launch.wait_until(held.exists)
