@@ -19,6 +19,8 @@ CONFIG = """
 ClusterName=test
 SlurmctldHost={host}({address})
 SlurmctldPort={ports[0]}
+# Open MPI names its shared memory after the job, so two clusters on one machine must not use the same ids.
+FirstJobId={ports[0]}000
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
@@ -166,5 +168,6 @@ def private_slurm():
         try:
             yield slurm
         finally:
-            slurm.run("scancel", f"--user={user}")
+            for partition in ("main", "urgent", "both"):
+                slurm.run("scancel", f"--partition={partition}")
             slurm.wait_until(lambda: not slurm.run("squeue", "--noheader"))

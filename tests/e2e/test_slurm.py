@@ -70,7 +70,8 @@ class Run:
 
 @pytest.fixture
 def run(slurm, tmp_path):
-    return Run(slurm, tmp_path)
+    yield Run(slurm, tmp_path)
+    slurm.run("scancel", "--name=longhaul")  # what a failed test leaves
 
 
 @pytest.fixture(scope="module")
