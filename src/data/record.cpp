@@ -108,7 +108,7 @@ Record parse_object(const Json& record, const RecordRules& rules) {
     }
     return parse_chat(record, std::move(conversation), rules);
   }
-  refuse_segments(record);
+  reject_segments(record);
   if (is_alpaca(record)) return parse_chat(record, alpaca_conversation(record), rules);
   if (const Json* text = text_field(record, rules); text != nullptr && !filled_field(record, {"instruction"})) {
     std::vector<Remark> remarks;

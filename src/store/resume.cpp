@@ -180,8 +180,9 @@ void check_same_run(const Manifest& stored, const std::map<std::string, std::str
                     const std::string& data_fingerprint, const std::vector<std::string>& allowed) {
   std::map<std::string, std::string> changes = changed_keys(with_implied_keys(stored.defining_keys), defining_keys);
   if (stored.data_fingerprint != data_fingerprint) {
-    changes.emplace("dataset", str("the training data differs (fingerprint ", stored.data_fingerprint, ", now ",
-                                   data_fingerprint, ")"));
+    changes.emplace("dataset",
+                    str("the training data differs (fingerprint ", stored.data_fingerprint, ", now ", data_fingerprint,
+                        "), as it does where a file changes or an upgrade corrects its encoding"));
   }
   std::vector<std::string> keys, differences;
   for (const auto& [key, change] : changes) {

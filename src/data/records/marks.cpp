@@ -118,25 +118,31 @@ void mark_the_rest(std::vector<MarkedPart>& parts, bool of_reasoning, size_t siz
   parts.insert(parts.end(), rest.begin(), rest.end());
 }
 
+void reject_marks(const Json& record, Names names, const std::string& fix) {
+  for (const std::string_view name : names) {
+    if (filled_field(record, {name}) != nullptr) throw BadRecord(str("the field ", name, " is not supported"), fix);
+  }
+}
+
 void check_marks_of_chat(const Json& record) {
-  refuse_fields(record, {"completion_mask", "assistant_masks", "loss_mask", "loss_weights"},
-                "it goes with tokens; in a chat, set loss: false on a message or a part");
+  reject_marks(record, {"completion_mask", "assistant_masks", "loss_mask", "loss_weights"},
+               "it goes with tokens; in a chat, set loss: false on a message or a part");
   const Json *label = field(record, {"label"}), *tag = field(record, {"kto_tag"});
   if (says(label, {"false"}) || says(tag, {"false", "0", "0.0"})) {
     throw MaskedRecord("labelled as bad", "its label is false, and there is no preference training");
   }
   if (says(label, {"0", "0.0"})) {
-    refuse("label: 0 may mark the answer as bad, or be a class; set columns: {label: kto_tag} to leave such records ",
-           "out, or columns: {label: _} to train them");
+    throw BadRecord("label: 0 may mark its answer as bad, or be a class",
+                    "set columns: {label: kto_tag} to leave such records out, or columns: {label: _} to train them");
   }
 }
 
-void refuse_segments(const Json& record) {
+void reject_segments(const Json& record) {
   const Json* segments = filled_field(record, {"segments"});
   if (segments == nullptr || !segments->is_array()) return;
   if (const Json* label = field(segments->front(), {"label"}); label != nullptr && label->is_boolean()) {
-    refuse("the field segments is not supported; write them as the parts of a message, with train: false on those ",
-           "that are not trained, and set chat_template: raw");
+    reject_marks(record, {"segments"},
+                 "write them as a message's parts, with train: false where needed, and set chat_template: raw");
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,8 +24,9 @@ std::vector<MarkedPart> read_ranges(const Json& message, std::string_view text, 
 // Gives `mark` to each byte of a text that has none.
 void mark_the_rest(std::vector<MarkedPart>& parts, bool of_reasoning, size_t size, const Mark& mark);
 
-// Throws MaskedRecord for a chat that is labelled as bad, and refuses a mark on it that cannot be honoured.
+// A mark that cannot be honoured drops its record, by name. A chat that is labelled as bad is a MaskedRecord.
+void reject_marks(const Json& record, Names names, const std::string& fix);
 void check_marks_of_chat(const Json& record);
-void refuse_segments(const Json& record);
+void reject_segments(const Json& record);
 
 }  // namespace longhaul::data::records

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <string>
 
+#include "data/records/marks.hpp"
+
 namespace longhaul::data::records {
 namespace {
 
@@ -54,7 +56,7 @@ std::pair<int64_t, int64_t> unpadded_range(const Json& record, size_t length) {
 
 Sample parse_tokens(const Json& record, const Json& input_ids, int64_t vocab_size) {
   refuse_fields(record, {"completion_mask", "assistant_masks", "loss_mask"}, "write labels, with -100 for no loss");
-  refuse_fields(record, {"loss_weights"}, "rename it with columns: {loss_weights: loss_scale}");
+  reject_marks(record, {"loss_weights"}, "rename it with columns: {loss_weights: loss_scale}");
   refuse_fields(record, {"position_ids", "seq_lengths"}, "write one document a record, and remove the field");
   Sample sample;
   for (const double id : numbers(input_ids, "input_ids", {}))
