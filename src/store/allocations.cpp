@@ -54,9 +54,11 @@ void find_end(Allocation& open, const fs::path& folder, bool is_live) {
   open.end_step = std::max({open.start_step, status.global_step, logged.step});
   open.end_time = is_live ? wall_time() : std::max({open.start_time, status.time, logged.time});
   if (is_live) return;
-  const bool had_last_word = status.state != "running" && status.state != "none";
+  // An orderly end that is behind the log is that of another launch, which could not write this record.
+  const bool had_last_word =
+      status.state == "failed" || (ends_in_order(status.state) && status.global_step >= logged.step);
   open.state = had_last_word ? status.state : "killed";
-  open.reason = status.reason;
+  open.reason = had_last_word ? status.reason : "";
 }
 
 }  // namespace

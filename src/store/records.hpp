@@ -26,6 +26,9 @@ inline bool bears_format_version(std::string_view text) {
   return text.find(R"("format_version")") != std::string_view::npos;
 }
 
+// A launch that trained and then ended so has saved its last step, or exported it.
+inline bool ends_in_order(std::string_view state) { return state == "stopped" || state == "finished"; }
+
 // Messages and paths need not be valid UTF-8.
 inline std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 

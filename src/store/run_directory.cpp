@@ -16,6 +16,7 @@
 #include "store/history.hpp"
 #include "store/manifest.hpp"
 #include "store/recorder.hpp"
+#include "store/records.hpp"
 #include "store/run_lock.hpp"
 #include "store/run_log.hpp"
 
@@ -176,11 +177,12 @@ class Keeper {
     if (recorder_) {
       recorder_->set_status(status);
     } else if (status.state == "stopped" && !moved_ && foreign_records(latest_.path).empty()) {
-      // The job scripts decide by the reason whether to requeue.
+      // The job scripts decide by the reason whether to requeue. A stopped run's step counts as saved.
+      const int64_t step = ends_in_order(latest_status_.state) ? latest_status_.global_step : saved_step();
       Allocations allocations = latest_allocations_;
-      allocations.list.push_back(own_allocation(latest_status_.global_step, {}));
+      allocations.list.push_back(own_allocation(step, {}));
       Recorder recorder(latest_.path, allocations);
-      const RunStatus stopped{status.state, latest_status_.global_step, status.reason};
+      const RunStatus stopped{status.state, step, status.reason};
       if (latest_status_.state == "finished") return recorder.end_allocation(stopped);
       recorder.set_status(stopped);
     }
@@ -198,19 +200,17 @@ class Keeper {
     return std::nullopt;
   }
 
-  // A launch that trained and then ended in order has saved its last step. One that began later than step 0 had a
-  // checkpoint, though a named one need not have been this run's. A purge may have spared only the log, which people
-  // read.
+  // A launch that began later than step 0 had a checkpoint, though a named one need not have been this run's.
+  // A purge may have spared only the log, which people read.
   int64_t saved_step() const {
     if (!latest_.launch && latest_status_.state == "none" && latest_allocations_.list.empty()) {
       return last_line_with(latest_.path / log_name, "format_version").value_or(LogLine()).step;
     }
-    const auto is_orderly = [](const std::string& state) { return state == "stopped" || state == "finished"; };
     int64_t step = latest_.launch && !named_ ? latest_.launch->start_step : 0;
     for (const Allocation& one : latest_allocations_.list) {
-      step = std::max(step, is_orderly(one.state) && one.end_step > one.start_step ? one.end_step : one.saved_step);
+      step = std::max(step, ends_in_order(one.state) && one.end_step > one.start_step ? one.end_step : one.saved_step);
     }
-    const bool is_only_witness = latest_allocations_.list.empty() && is_orderly(latest_status_.state);
+    const bool is_only_witness = latest_allocations_.list.empty() && ends_in_order(latest_status_.state);
     return is_only_witness ? std::max(step, latest_status_.global_step) : step;
   }
 

@@ -125,6 +125,22 @@ TEST_F(Runs, APurgedRunIsNotStartedOverInSilence) {
   EXPECT_THAT(refusal(), HasSubstr("had reached step 1"));
 }
 
+TEST_F(Runs, ALaterLaunchsStopDoesNotMakeAKilledOneLookPurged) {
+  {
+    RunDirectory killed(config, world);
+    killed.begin(0, test::sample_args);
+    killed.append_log(log_of(1, 1));
+    killed.set_status("running", 1, "");
+  }
+  {
+    RunDirectory stopped(config, world);
+    arm_fault("full path=.allocations.json");
+    stopped.set_status("stopped", 0, "SIGTERM on rank 0");
+    arm_fault("");
+  }
+  EXPECT_EQ(launch(2), 0);
+}
+
 TEST_F(Runs, AFinishedModelAndTheFilesInItOutliveAnExtension) {
   config.max_steps = 1;
   config.save_total_limit = 1;
