@@ -130,11 +130,13 @@ TEST_F(Layouts, LoraWithCopiesOfOneKeyValueHeadOverNccl) {
 }
 
 // Gemma 4 has most of what Llama lacks: heads of two sizes, keys as values, shared keys, and inputs for each layer.
+// Its many norms of a few values each would magnify rounding, but for the large epsilon.
 ModelSpec gemma4(int sliding_kv_heads, int full_kv_heads) {
   return describe_model(str(R"({"model_type": "gemma4_text", "vocab_size": 101, "hidden_size": 24,
       "intermediate_size": 21, "num_hidden_layers": 5, "num_attention_heads": 8, "head_dim": 4, "global_head_dim": 8,
       "layer_types": ["full_attention", "sliding_attention", "full_attention", "sliding_attention", "full_attention"],
       "sliding_window": 9, "attention_k_eq_v": true, "num_kv_shared_layers": 2, "final_logit_softcapping": 3,
+      "rms_norm_eps": 0.1,
       "hidden_size_per_layer_input": 6, "vocab_size_per_layer_input": 101, "num_key_value_heads": )",
                             sliding_kv_heads, R"(, "num_global_key_value_heads": )", full_kv_heads, "}"),
                         "config.json");
