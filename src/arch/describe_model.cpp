@@ -45,8 +45,7 @@ const Family& text_family_of(const Fields& config, const Family::Towers& towers)
 // Fields with which models change the mathematics, each with the value that changes nothing.
 const std::map<std::string, Json>& neutral_values() {
   static const std::map<std::string, Json> values = Json::parse(R"({
-      "attention_dropout": 0, "resid_pdrop": 0, "embd_pdrop": 0,
-      "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
+      "attention_dropout": 0, "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
       "embedding_multiplier": 1, "residual_multiplier": 1, "logits_scaling": 1, "logit_scale": 1,
       "rope_interleaved": false, "alibi": false, "use_qk_norm": false, "use_bidirectional_attention": false,
       "is_causal": true, "quantization_config": null, "attn_logit_softcapping": null, "final_logit_softcapping": null,

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "longhaul/base/text.hpp"
+
 #include "arch/families/family.hpp"
 #include "arch/rope_config.hpp"
 #include "support/refusal.hpp"
@@ -198,6 +200,15 @@ TEST(ModelSpec, WindowsFollowEachFamilysRules) {
               ElementsAre(8, 0, 8));
 }
 
+TEST(ModelSpec, FieldsThatLeaveTheModelAsItIsAreTaken) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("model_type": "llama")", R"("resid_pdrop": 0.1, "embd_pdrop": 0.1)"},
+      {R"("model_type": "granite")", R"("attention_dropout": 0.1)"},
+      {R"("model_type": "phi3", "pad_token_id": 0)", R"("resid_pdrop": 0.0, "embd_pdrop": 0.0, "mlp_bias": false)"},
+      {R"("model_type": "gemma4_text", "hidden_size_per_layer_input": 0)", R"("vocab_size_per_layer_input": 0)"}};
+  for (const auto& [model, more] : cases) EXPECT_EQ(load(str(model, ", ", more)).signature(), load(model).signature());
+}
+
 TEST(ModelSpec, RefusesOtherMathematicsByName) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"("model_type": "gemma")", "model_type"},
@@ -215,6 +226,7 @@ TEST(ModelSpec, RefusesOtherMathematicsByName) {
       {R"("head_dim": 7)", "head_dim"},
       {R"("pad_token_id": 100)", "pad_token_id"},
       {R"("model_type": "phi3", "pad_token_id": 0, "rope_scaling": {"type": "linear", "factor": 2})", "longrope"},
+      {R"("model_type": "phi3", "pad_token_id": 0, "resid_pdrop": 0.1)", "resid_pdrop is 0.1, but only 0"},
       {R"("model_type": "granite", "new_multiplier": 2)", "new_multiplier"},
       {R"("model_type": "gemma4_text", "enable_moe_block": true)", "enable_moe_block"},
       {R"("model_type": "gemma4_text", "num_kv_shared_layers": 1)", "num_kv_shared_layers"},

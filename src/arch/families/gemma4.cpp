@@ -88,7 +88,7 @@ std::vector<AttentionSpec> attention_layers(Builder& build) {
 
 void add_layer_inputs(Builder& build, int64_t size) {
   ModelSpec& model = build.model;
-  const int64_t rows = build.config.whole("vocab_size_per_layer_input", 1), all = build.layers * size;
+  const int64_t rows = build.config.whole("vocab_size_per_layer_input", 0), all = build.layers * size;
   if (size == 0) return;
   if (rows < model.vocab_size) build.config.reject("vocab_size_per_layer_input", "it must not be below vocab_size");
   EmbeddingSpec embedding = model.embedding;

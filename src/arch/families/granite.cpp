@@ -1,10 +1,22 @@
+#include <mutex>
+
+#include "longhaul/base/log.hpp"
+
 #include "arch/families/family.hpp"
 
 namespace longhaul::families {
 namespace {
 
+// Earlier releases are published with it. It is noise in training, and no part of what the model computes.
+void pass_over_dropout(const Fields& config) {
+  static std::once_flag told;
+  if (!config.has("attention_dropout") || config.raw("attention_dropout") == 0) return;
+  std::call_once(told, [] { log::info("note: the model's attention_dropout is not applied"); });
+}
+
 void describe(Builder& build) {
   const Fields& config = build.config;
+  pass_over_dropout(config);
   Builder::AttentionShape shape = build.attention_shape();
   shape.input_bias = shape.output_bias = config.flag("attention_bias", false);
   build.add_rope(RopeRules{.head_size = shape.head_size});

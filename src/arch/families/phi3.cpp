@@ -11,6 +11,9 @@ void fuse(std::vector<LinearSpec>& linears, const std::string& module) {
 }
 
 void describe(Builder& build) {
+  for (const char* field : {"resid_pdrop", "embd_pdrop"}) {
+    if (build.config.has(field) && build.config.raw(field) != 0) build.config.reject(field, "only 0 is supported");
+  }
   const Builder::AttentionShape shape = build.attention_shape();
   Json section = rope_section(build.config);
   for (const char* field : {"type", "rope_type"}) {  // LongRoPE's earlier names
