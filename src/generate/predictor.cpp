@@ -12,12 +12,18 @@ namespace {
 
 using at::Tensor;
 
-// New queries see all the keys so far.
+// New queries see all the keys so far, or those in their window.
 class CachedAttention final : public nn::AttentionCore {
  public:
   explicit CachedAttention(const kernels::Device& device) : device_(device) {}
 
   Tensor forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& /*saved*/) override {
+    if (!keys_.defined() || keys_.size(0) < length_ + qkv.q.size(0)) {
+      const int64_t in_sight = options.window > 0 ? std::min(length_, options.window - 1) : length_;
+      keys_ = with_room(keys_, in_sight, qkv.k);
+      values_ = with_room(values_, in_sight, qkv.v);
+      length_ = in_sight;
+    }
     const kernels::Qkv all{qkv.q, extend(keys_, qkv.k), extend(values_, qkv.v)};
     length_ += qkv.q.size(0);
     return device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, options.window}).out;
@@ -33,16 +39,18 @@ class CachedAttention final : public nn::AttentionCore {
     return nn::upload_segments(device_, {static_cast<int32_t>(heads.size(0))});
   }
 
-  // Returns the filled part of `cache` [capacity,K,D].
-  Tensor extend(Tensor& cache, const Tensor& added) const {
-    const int64_t length = length_ + added.size(0);
-    if (!cache.defined() || cache.size(0) < length) {
-      const Tensor larger = added.new_empty({length + length / 2, added.size(1), added.size(2)});
-      if (cache.defined()) larger.narrow(0, 0, length_).copy_(cache.narrow(0, 0, length_));
-      cache = larger;
-    }
+  // A new cache that starts with the last `kept` tokens of `cache` [capacity,K,D].
+  Tensor with_room(const Tensor& cache, int64_t kept, const Tensor& added) const {
+    const int64_t length = kept + added.size(0);
+    Tensor larger = added.new_empty({length + length / 2, added.size(1), added.size(2)});
+    if (kept > 0) larger.narrow(0, 0, kept).copy_(cache.narrow(0, length_ - kept, kept));
+    return larger;
+  }
+
+  // Returns the filled part.
+  Tensor extend(const Tensor& cache, const Tensor& added) const {
     cache.narrow(0, length_, added.size(0)).copy_(added);
-    return cache.narrow(0, 0, length);
+    return cache.narrow(0, 0, length_ + added.size(0));
   }
 
   const kernels::Device& device_;
