@@ -12,6 +12,7 @@
 #include "arch/rope_config.hpp"
 #include "base/json.hpp"
 #include "store/folders.hpp"
+#include "text/tokenizer/transformers_classes.hpp"
 
 namespace longhaul::store {
 namespace {
@@ -166,6 +167,20 @@ void stop_at_end_of_turn(ModelFiles& files, const ModelSource& source) {
   }
 }
 
+// For some types of model, transformers overrides the class that the tokenizer's files state. It learns the type from
+// config.json, which an adapter lacks.
+void state_tokenizer_class(ModelFiles& files) {
+  if (!files.contains("tokenizer.json")) return;
+  const Json settings = parsed(files, tokenizer_config_name);
+  const std::string name = text::bpe::class_to_state(settings, parsed(files, "config.json"));
+  if (name.empty()) return;
+  set_tokenizer_field(files, "tokenizer_class", name);
+  // The plain class of transformers 4 would add token_type_ids, which `generate` refuses.
+  if (!settings.contains("model_input_names")) {
+    set_tokenizer_field(files, "model_input_names", Json::array({"input_ids", "attention_mask"}));
+  }
+}
+
 }  // namespace
 
 ModelFiles read_model_files(const fs::path& directory) {
@@ -199,6 +214,7 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
 }
 
 void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config) {
+  state_tokenizer_class(files);
   files.erase("config.json");  // with it, transformers would take this for the base model
   files[kAdapterConfigName] = adapter_config;
   stop_at_end_of_turn(files, source);

@@ -7,7 +7,7 @@ import peft
 import pytest
 import torch
 import transformers
-from harness import ROOT, logged, longhaul, save_model, save_samples, tiny_job, weights
+from harness import ROOT, edit_config, logged, longhaul, save_model, save_samples, tiny_job, weights
 from launches import PP, TP, train
 from reference import assert_trained_as_transformers, batch_loss, load
 from safetensors.torch import save_file
@@ -256,6 +256,20 @@ def test_an_adapter_may_carry_the_embedding_and_the_head(case, tmp_path):
     assert (read_json(final / "adapter_config.json")["modules_to_save"] or []) == saved
     for model in (with_adapter(keys, final), load(exported(keys, 1, "merged", merge_lora=True))):
         assert batch_loss(model.eval(), samples).item() == pytest.approx(loss, rel=1e-4)
+
+
+def test_an_adapters_tokenizer_gives_the_ids_of_its_base(tmp_path):
+    """For this type, transformers overrides the stated class. The adapter has no config.json to tell it the type."""
+    keys = chat_job(tmp_path) | dict(tuner_type="lora", max_steps=1)
+    base, final = keys["model"], keys["output_dir"] / "final"
+    edit_config(base, model_type="granite", architectures=None)
+    spec, settings = read_json(base / "tokenizer.json"), read_json(base / "tokenizer_config.json")
+    spec["normalizer"] = dict(type="Lowercase")  # which the stated class would drop
+    (base / "tokenizer.json").write_text(json.dumps(spec))
+    (base / "tokenizer_config.json").write_text(json.dumps(settings | dict(tokenizer_class="GPT2Tokenizer")))
+    train(keys)
+    wanted, given = (transformers.AutoTokenizer.from_pretrained(folder)("The Job is DONE") for folder in (base, final))
+    assert given == wanted
 
 
 def test_an_adapter_with_a_resized_vocabulary(tmp_path):

@@ -1,6 +1,9 @@
 #include "text/tokenizer/transformers_classes.hpp"
 
+#include <algorithm>
+#include <array>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -49,26 +52,59 @@ Class usual_class(const std::string& model_type) {
   return known != classes.end() ? known->second : Class::plain;
 }
 
-Class named_class(const std::string& stated) {
-  static const std::map<std::string_view, Class> classes{
-      {"GemmaTokenizer", Class::gemma},      {"GPT2Tokenizer", Class::gpt2},   {"LlamaTokenizer", Class::llama},
-      {"PreTrainedTokenizer", Class::plain}, {"Qwen2Tokenizer", Class::qwen2}, {"TokenizersBackend", Class::plain}};
-  std::string_view name = stated;
+struct NamedClass {
+  std::string_view name;
+  Class kind;
+};
+
+// Transformers 4 knows the first name of each kind too.
+constexpr std::array<NamedClass, 6> kClasses{{{"GemmaTokenizer", Class::gemma},
+                                              {"GPT2Tokenizer", Class::gpt2},
+                                              {"LlamaTokenizer", Class::llama},
+                                              {"PreTrainedTokenizer", Class::plain},
+                                              {"Qwen2Tokenizer", Class::qwen2},
+                                              {"TokenizersBackend", Class::plain}}};
+
+std::optional<Class> find_class(std::string_view name) {
   if (name.ends_with("Fast")) name.remove_suffix(4);
-  if (const auto known = classes.find(name); known != classes.end()) return known->second;
+  for (const NamedClass& known : kClasses) {
+    if (known.name == name) return known.kind;
+  }
+  return std::nullopt;
+}
+
+Class named_class(const std::string& stated) {
+  if (const std::optional<Class> known = find_class(stated)) return *known;
   refuse("tokenizer_class \"", stated, "\" is not supported; to use tokenizer.json as it stands, set it to ",
          "\"PreTrainedTokenizerFast\" in tokenizer_config.json");
+}
+
+// Whatever the files name.
+std::optional<Class> imposed_class(const std::string& model_type) {
+  if (model_type == "qwen2") return Class::qwen2;
+  return is_always_plain(model_type) ? std::optional(Class::plain) : std::nullopt;
 }
 
 }  // namespace
 
 Class choose_class(const Json& settings, const Json& model_config) {
   const std::string model_type = text_member(model_config, "model_type");
-  if (model_type == "qwen2") return Class::qwen2;
-  if (is_always_plain(model_type)) return Class::plain;
+  if (const std::optional<Class> imposed = imposed_class(model_type)) return *imposed;
   std::string stated = text_member(settings, "tokenizer_class");
   if (stated.empty()) stated = text_member(model_config, "tokenizer_class");
   return stated.empty() ? usual_class(model_type) : named_class(stated);
+}
+
+std::string class_to_state(const Json& settings, const Json& model_config) {
+  const std::string model_type = text_member(model_config, "model_type");
+  const std::string stated = text_member(settings, "tokenizer_class");
+  std::optional<Class> chosen = imposed_class(model_type);
+  if (!chosen && stated.empty()) {
+    if (std::string of_model = text_member(model_config, "tokenizer_class"); !of_model.empty()) return of_model;
+    chosen = usual_class(model_type);
+  }
+  if (!chosen || chosen == (stated.empty() ? Class::plain : find_class(stated))) return "";
+  return std::string(std::ranges::find(kClasses, *chosen, &NamedClass::kind)->name) + "Fast";
 }
 
 bool fixes_mistral_pattern(const Json& settings, const Json& model_config, size_t vocabulary_size) {

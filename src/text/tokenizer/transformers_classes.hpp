@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 #include "base/json.hpp"
 
@@ -10,6 +11,9 @@ namespace longhaul::text::bpe {
 enum class Class { plain, gpt2, qwen2, llama, gemma };  // plain takes tokenizer.json as it stands
 
 Class choose_class(const Json& settings, const Json& model_config);
+
+// The tokenizer_class with which the same is chosen where there is no config.json; empty if `settings` already has it.
+std::string class_to_state(const Json& settings, const Json& model_config);
 
 // Whether `fix_mistral_regex` is set and takes effect.
 bool fixes_mistral_pattern(const Json& settings, const Json& model_config, size_t vocabulary_size);
