@@ -218,6 +218,48 @@ TEST_F(Layouts, TheCudaKernelsTrainAsTheCpusDo) {
   expect_as(wanted, with(3, 1, 1, 1, run), 3, *nccl, gpu, 0.1);
 }
 
+// The CUDA kernels refuse a type or a layout that the CPU's take. Each rank tries some of the families.
+TEST_F(Layouts, EveryFamilyTrainsOnTheCudaKernelsAsOnTheCpus) {
+  struct Case {
+    std::string fields, type = "bfloat16";
+    double tolerance = 0.1;
+  };
+  const std::string gemma = R"("gemma4_text", "num_hidden_layers": 3, "head_dim": 8, "sliding_window": 9,
+      "layer_types": ["sliding_attention", "full_attention", "full_attention"], "num_kv_shared_layers": 1,
+      "attention_k_eq_v": true, "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 101,
+      "final_logit_softcapping": 3, "global_head_dim": )";
+  const std::vector<Case> cases{
+      {gemma + "264", "float32", 1e-3},
+      {gemma + R"(264, "rms_norm_eps": 1)"},  // its norms and unscaled scores would otherwise magnify rounding
+      {R"("gemma3_text", "head_dim": 8, "query_pre_attn_scalar": 12)"},
+      {R"("olmo3")"},
+      {R"("smollm3", "no_rope_layers": [0])"},
+      {R"("phi3", "partial_rotary_factor": 0.5, "original_max_position_embeddings": 20,
+          "rope_scaling": {"type": "longrope", "short_factor": [1, 2], "long_factor": [3, 9]})"},
+      {R"("ministral3", "head_dim": 8)"},
+      {R"("granite", "embedding_multiplier": 2, "residual_multiplier": 0.5, "logits_scaling": 2)"}};
+  const std::string sizes = R"("vocab_size": 101, "hidden_size": 16, "intermediate_size": 24, "pad_token_id": 3,
+      "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1)";
+  const EmulatedGpu gpu;
+  const cluster::Communicator own = world.split(world.rank(), 0);
+  for (size_t index = world.rank(); index < 2 * cases.size(); index += world.size()) {
+    const auto& [fields, type, tolerance] = cases[index / 2];
+    const bool has_adapters = index % 2 == 1;
+    model = describe_model(str('{', sizes, R"(, "model_type": )", fields, '}'), "config.json");
+    RunConfig run = has_adapters ? lora_config() : trial_config();
+    run.modules_to_save.clear();
+    run.torch_dtype = type;
+    run.global_batch_size = 1;
+    run.offload_activations = true;
+    run.gradient_checkpointing = has_adapters;
+    Trial wanted = run_trial(run, model, 1, own, device, *mpi);
+    // trial_error takes only whole tensors, and Phi's fused ones are held in parts.
+    const auto held = wanted.state;
+    std::erase_if(wanted.state, [&](const auto& entry) { return held.count(entry.first) > 1; });
+    EXPECT_LE(trial_error(run_trial(run, model, 1, own, gpu, *mpi), wanted, own), tolerance) << fields << has_adapters;
+  }
+}
+
 // A full and a sliding layer, under Ulysses on two ranks within a ring of two.
 TEST_F(Layouts, HeadsTooLargeForFlashAttentionTrainAsTheCpusDo) {
   const EmulatedGpu gpu;
