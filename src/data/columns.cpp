@@ -112,6 +112,10 @@ std::vector<std::string> Columns::rename(std::vector<std::string> fields) const 
       continue;
     }
     rename->matched = true;
+    if (rename->to == "_") {  // any number of fields may be left out
+      field.clear();
+      continue;
+    }
     if (const auto [first, is_new] = taken_by.emplace(rename->to, field); !is_new) {
       refuse("columns gives both ", first->second, " and ", field, " the name ", rename->to, "; rename only one");
     }

@@ -5,6 +5,7 @@
 
 #include "data/readers/raw_row.hpp"
 #include "data/records/conversation.hpp"
+#include "data/records/leftovers.hpp"
 #include "data/records/marks.hpp"
 #include "data/records/pairs.hpp"
 #include "data/records/tokens.hpp"
@@ -64,6 +65,7 @@ Record parse_chat(const Json& record, Conversation conversation, const RecordRul
   } else if (rules.system) {
     conversation.default_system(*rules.system);
   }
+  reject_leftovers(record, conversation.messages());
   Chat chat = std::move(conversation).as_chat();
   if (const std::optional<Json> tools = unquoted_field(record, {"tools", "functions"})) {
     chat.request.tools = std::make_shared<const Json>(listed_tools(*tools));
@@ -97,6 +99,7 @@ const Json* text_field(const Json& record, const RecordRules& rules) {
 
 Record parse_object(const Json& record, const RecordRules& rules) {
   refuse_media(record);
+  check_marks_of_record(record);
   if (const Json* ids = filled_field(record, {"input_ids"})) return parse_tokens(record, *ids, rules.vocab_size);
   refuse_fields(record, {"loss_scale"}, "it goes with input_ids, or on a message");
   if (const Json* turns = filled_field(record, {"messages", "conversations", "conversation"})) {
@@ -111,7 +114,9 @@ Record parse_object(const Json& record, const RecordRules& rules) {
   reject_segments(record);
   if (is_alpaca(record)) return parse_chat(record, alpaca_conversation(record), rules);
   if (const Json* text = text_field(record, rules); text != nullptr && !filled_field(record, {"instruction"})) {
+    reject_token_masks(record);
     std::vector<Remark> remarks;
+    if (filled_field(record, {"completion"}) != nullptr) check_marks_of_chat(record);  // the text is that chat's
     if (has_question(record)) {
       remarks.push_back({"only its field text is trained",
                          "it also has a question; for a chat, rename text with the key columns, to response if it "

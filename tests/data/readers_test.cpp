@@ -391,6 +391,7 @@ TEST(Columns, RenameTheOutermostFieldsAllAtOnce) {
   }
   EXPECT_EQ(read_all("Title\n问;MY ANSWER;query;log\nq;r;old;[]", "data.csv", renames),
             R"(3={"query":"q","response":"r","history":[]})");
+  EXPECT_EQ(read_all("a,b,text\n1,2,t", "data.csv", R"({"a": "_", "b": "_"})"), R"(2={"text":"t"})");
   EXPECT_THAT(test::refusal([] { read_all(R"({"a": 1, "b": 2})", "data.jsonl", R"({"a": "c", "b": "c"})"); }),
               HasSubstr("data.jsonl:1: columns gives both a and b the name c"));
   EXPECT_THAT(test::refusal([] { read_all("{}", "data.jsonl", R"({"a": 1})"); }), HasSubstr("columns: a must map to"));

@@ -115,6 +115,25 @@ TEST(Record, NothingThatMattersIsIgnored) {
            {"{'messages': [{'role': 'assistant', 'content': 'a'}], 'label': true}", "kept"},
            {"{'prompt': 'a', 'completion': 'b', 'label': 0}", "dropped, label: 0 may mark"},
            {"{'text': 'a', 'label': 0}", "kept"},
+           {"{'text': 'a', 'label': false, 'weight': 70, 'loss': 0.3, 'context': 'c'}", "kept"},
+           {"{'text': 'ab', 'prompt': 'a', 'completion': 'b', 'label': false}", "dropped, labelled as bad"},
+           {"{'text': 'a', 'loss_mask': [0]}", "dropped, the field loss_mask"},
+           {"{'text': 'a', 'train': 'False'}", "dropped, masked by its field train"},
+           {"{'input_ids': [1, 2], 'kto_tag': false}", "dropped, labelled as bad"},
+           {"{'query': 'a', 'response': 'b', 'weight': 0}", "dropped, masked by its field weight"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a'}], 'loss': false}", "masked by its field loss"},
+           {"{'prompt': 'a', 'completion': 'b', 'labels': [true, false]}", "dropped, the field labels"},
+           {"{'messages': [{'role': 'tool_call', 'content': {'name': 'f'}, 'train_detail': [{}]}]}", "as a whole"},
+           {"{'messages': [{'role': 'tool_call', 'content': [{'name': 'f'}], 'loss': [false]}]}", "as a whole"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a', 'thinking': ['r']}]}", "thinking is a list"},
+           {"{'query': 'a', 'reasoning': 'why', 'response': 'b'}", "{reasoning: reasoning_content} to train it"},
+           {"{'query': 'a', 'reasoning': 'off', 'response': 'b'}", "kept"},
+           {"{'query': 'a', 'reasoning': ' why ', 'response': '<think>why</think>b'}", "kept"},
+           {"{'query': 'a', 'documents': [{'text': 'passage'}], 'response': 'b'}", "documents would be left out"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a'}], 'context': 'x'}", "context would be left out"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a x'}], 'context': 'x', 'output': 'y'}", "kept"},
+           {"{'messages': [{'role': 'assistant', 'content': 'a'}], 'history': [['x', 'y']]}", "history would be"},
+           {"{'messages': [{'role': 'user', 'content': 'a'}], 'response': 'x'}", "response would be left out"},
            {"{'segments': [{'label': false, 'text': 'a'}]}", "dropped, the field segments"},
            {"{'query': 'a', 'response': 'b', 'loss_mask': [0]}", "dropped, the field loss_mask"},
            {"{'query': 'a', 'response': 'b', 'chat_template_kwargs': {'tools': 1}}", "refused: chat_template_kwargs"},
@@ -290,6 +309,17 @@ TEST(Record, MediaAreRefusedByNameWhereverTheyAre) {
     EXPECT_THAT(fate_of(json), testing::AllOf(testing::StartsWith("refused"), HasSubstr(name + " is not supported")))
         << json;
   }
+}
+
+TEST(Record, AMessageAndACallKeepManyFields) {
+  constexpr size_t kFields = 50'000;
+  std::string fields;
+  for (size_t at = 0; at < kFields; ++at) fields += str(", 'k", at, "': 1");
+  const Record record =
+      parse(str("{'messages': [{'role': 'assistant', 'tool_calls': [{'name': 'f'", fields, "}]", fields, "}]}"));
+  const auto& message = std::get<Chat>(record).request.messages->front();
+  EXPECT_EQ(message.size(), kFields + 3);
+  EXPECT_EQ(message["tool_calls"][0]["function"].size(), kFields + 2);
 }
 
 TEST(Record, WhatIsLeftUnusedIsRemarkedOn) {

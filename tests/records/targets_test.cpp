@@ -141,6 +141,8 @@ TEST_F(Targets, PartsAndRangesHaveMarksOfTheirOwn) {
   }
   EXPECT_EQ(answering("'content': ['A', {'text': 'X', 'loss_scale': 2}]"), "u:Q$a:[A]1[X]2[$]1");
   EXPECT_THAT(answering("'content': 'A', 'reasoning_content': [{'text': 'X', 'train': false}]"), HasSubstr("]X["));
+  EXPECT_THAT(answering("'content': [{'type': 'thinking', 'thinking': ['R', {'text': 'X', 'train': false}]}, 'A']"),
+              HasSubstr("R]X["));
   for (const char* fields : {"'content': [{'text': 'X', 'train': false}]", "'content': 'X', 'loss_weight': 0.0",
                              "'content': [{'text': 'X', 'train': true}], 'training': false"}) {
     EXPECT_EQ(answering(fields), "dropped, no target: its answers are masked") << fields;

@@ -49,7 +49,14 @@ void read_part(const Json& part, const Mark& mark, Content& content) {
     append(content, false, as_text(required_field(part, {"refusal"}, "a refusal"), "refusal"), mark);
   } else if (is_among(type, {"thinking", "reasoning"})) {
     const Json& thought = required_field(part, {"thinking", "reasoning", "text", "value"}, "a thinking part");
-    append(content, true, read_content(thought).text, mark);
+    const Content inner = read_content(thought);
+    std::vector<MarkedPart> pieces = inner.parts;
+    mark_the_rest(pieces, false, inner.text.size(), {});
+    std::ranges::sort(pieces, {}, &MarkedPart::begin);
+    for (const MarkedPart& piece : pieces) {
+      if (piece.of_reasoning) malformed("a thinking part holds another");
+      append(content, true, inner.text.substr(piece.begin, piece.end - piece.begin), within(piece.mark, mark));
+    }
   } else if (type == "tool_call") {
     content.calls.push_back({required_field(part, {"value", "tool_call"}, "a tool_call part"), mark});
   } else if (type == "tool_use") {

@@ -37,7 +37,9 @@ bool is_read_here(std::string_view key, const Json& value) {
 void read_reasoning(const Json& turn, Content& content) {
   for (const std::string_view name : {"reasoning_content", "reasoning", "thinking"}) {
     const Json* given = filled_field(turn, {name});
-    if (given == nullptr || (!given->is_string() && name != "reasoning_content")) continue;
+    if (given == nullptr) continue;
+    if (given->is_array() && name != "reasoning_content") malformed(name, " is a list; call it reasoning_content");
+    if (!given->is_string() && name != "reasoning_content") continue;
     if (!given->is_string() && !given->is_array()) malformed(name, " must be a string, not ", given->type_name());
     Content thought = read_content(*given);
     if (thought.text == content.reasoning) continue;
@@ -141,14 +143,21 @@ void Conversation::add_message(const std::string& role, const Json& turn) {
   if (calls) add_calls(*calls, mark);
   for (const Content::Call& call : content.calls) add_calls(call.json, within(call.mark, mark));
   if (!has_more) return;
+  auto& fields = messages_.back().get_ref<Json::object_t&>();
   for (const auto& [key, value] : turn.get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && !is_read_here(key, value)) messages_.back()[key] = value;
+    // These keys are new, and looking each one up would take quadratic time.
+    if (!value.is_null() && !is_read_here(key, value)) fields.emplace_back(key, value);
   }
 }
 
 // The calls join the assistant's message before them.
 void Conversation::add_call_turn(const Json& turn) {
-  Content content = read_call_turn(required_field(turn, {"content", "value"}, "a message"));
+  const Json& given = required_field(turn, {"content", "value"}, "a message");
+  if (has_ranges(turn) ||
+      (given.is_array() && read_listed_marks(turn, given.size(), true) != std::vector<Mark>(given.size()))) {
+    malformed("a message of calls is marked as a whole, with loss; it takes no train_detail and no list of marks");
+  }
+  Content content = read_call_turn(given);
   if (messages_.empty() || !chat_.losses.back().is_answer() || chat_.losses.back().in_prompt) push("assistant", "");
   Mark mark = read_mark(turn, true);
   const bool has_own_text = !is_blank(messages_.back()["content"]) && !messages_.back().contains("tool_calls");

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kMaxWeight = 1e30;  // well within a float
 
-const Names kSwitches{"loss", "train", "training", "loss_mask", "step_loss_mask"};
+const Names kSwitches{"loss", "train", "training", "loss_mask", "step_loss_mask", "output_with_loss"};
 const Names kWeights{"loss_scale", "weight", "loss_weight"};
 const Names kRanges{"train_detail", "train_details", "training_detail", "training_details"};
 const Names kReasoningRanges{"reasoning_train_detail", "reasoning_training_detail"};
@@ -51,6 +51,10 @@ bool says(const Json* value, Names words) {
   return is_among(value->is_string() ? as_text(*value, "") : value->dump(), words);
 }
 
+[[noreturn]] void leave_out_as_bad() {
+  throw MaskedRecord("labelled as bad", "its label is false, and there is no preference training");
+}
+
 }  // namespace
 
 Mark read_mark(const Json& object, bool of_answer) {
@@ -75,6 +79,10 @@ std::vector<Mark> read_listed_marks(const Json& message, size_t parts, bool of_a
 bool is_mark_field(std::string_view key) {
   return is_among(key, kSwitches) || is_among(key, kWeights) || is_among(key, kRanges) ||
          is_among(key, kReasoningRanges);
+}
+
+bool has_ranges(const Json& message) {
+  return filled_field(message, kRanges) != nullptr || filled_field(message, kReasoningRanges) != nullptr;
 }
 
 Mark within(const Mark& own, const Mark& outer) {
@@ -124,13 +132,30 @@ void reject_marks(const Json& record, Names names, const std::string& fix) {
   }
 }
 
-void check_marks_of_chat(const Json& record) {
+void check_marks_of_record(const Json& record) {
+  for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
+    const bool is_tag = is_among(key, {"kto_tag"});
+    if (!is_tag && !is_among(key, kSwitches) && !is_among(key, {"weight", "loss_weight"})) continue;
+    if (!says(&value, {"false", "0", "0.0"})) continue;
+    if (is_tag) leave_out_as_bad();
+    throw MaskedRecord(str("masked by its field ", key), str("if that is no mark, set columns: {", key, ": _}"));
+  }
+}
+
+void reject_token_masks(const Json& record) {
   reject_marks(record, {"completion_mask", "assistant_masks", "loss_mask", "loss_weights"},
                "it goes with tokens; in a chat, set loss: false on a message or a part");
-  const Json *label = field(record, {"label"}), *tag = field(record, {"kto_tag"});
-  if (says(label, {"false"}) || says(tag, {"false", "0", "0.0"})) {
-    throw MaskedRecord("labelled as bad", "its label is false, and there is no preference training");
+}
+
+void check_marks_of_chat(const Json& record) {
+  reject_token_masks(record);
+  for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
+    if (!value.is_array() || (!is_among(key, kSwitches) && !is_among(key, {"label", "labels"}))) continue;
+    if (std::find(value.begin(), value.end(), Json(false)) == value.end()) continue;
+    throw BadRecord(str("the field ", key, " is not supported"), "set loss: false on a message or a part instead");
   }
+  const Json* label = field(record, {"label"});
+  if (says(label, {"false"})) leave_out_as_bad();
   if (says(label, {"0", "0.0"})) {
     throw BadRecord("label: 0 may mark its answer as bad, or be a class",
                     "set columns: {label: kto_tag} to leave such records out, or columns: {label: _} to train them");

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "longhaul/base/hash.hpp"
 
@@ -25,11 +26,11 @@ Json listed(const Json& given, std::string_view name) {
 
 Json without_nulls(const Json& value) {
   if (!value.is_object()) return value;
-  Json kept = Json::object();
+  std::vector<JsonMember> kept;
   for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
-    if (!member.is_null()) kept[key] = member;
+    if (!member.is_null()) kept.emplace_back(key, member);
   }
-  return kept;
+  return json_object_of(kept);
 }
 
 Json under_function(const Json& value) {

@@ -18,7 +18,7 @@ std::vector<FileRecord> read_chunk(const Pass& pass, Mixer& mixer) {
     if (mixer.position().records == pass.corpus.config.shuffle_buffer_size) break;
     std::optional<FileRecord> record = mixer.next();
     if (!record) break;
-    bytes += record->raw.json.size() + sizeof(Attempt);
+    bytes += record->raw.bytes() + sizeof(Attempt);
     records.push_back(std::move(*record));
   }
   return records;

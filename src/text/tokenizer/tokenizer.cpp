@@ -1,5 +1,6 @@
 #include "longhaul/text/tokenizer.hpp"
 
+#include <ios>
 #include <map>
 
 #include "longhaul/base/error.hpp"
@@ -205,6 +206,8 @@ Tokenizer::Tokenizer(const std::filesystem::path& model_directory) {
     refuse(file.string(), ": ", error.what());
   } catch (const Json::exception& error) {
     refuse(file.string(), ", or a tokenizer file beside it, is malformed: ", error.what());
+  } catch (const std::ios_base::failure& error) {
+    fail("cannot read ", file.string(), ": ", error.code().message());
   }
 }
 
