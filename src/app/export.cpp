@@ -1,10 +1,10 @@
-#include "longhaul/store/export.hpp"
+#include "longhaul/checkpoint/export.hpp"
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/hub_cache.hpp"
-#include "longhaul/store/begun_model.hpp"
+#include "longhaul/rundir/begun_model.hpp"
 #include "longhaul/weights/initial.hpp"
 
 #include "app/arguments.hpp"
@@ -30,8 +30,8 @@ void check_replaceable(const fs::path& to) {
 }
 
 // The revision that the run was trained on, wherever the main branch is now.
-std::optional<std::string> pinned_base(const store::Manifest& manifest) {
-  const std::optional<fs::path> found = io::look_for_model(manifest.base.model, store::revision_in(manifest));
+std::optional<std::string> pinned_base(const checkpoint::Manifest& manifest) {
+  const std::optional<fs::path> found = io::look_for_model(manifest.base.model, rundir::revision_in(manifest));
   return found ? std::optional(found->string()) : std::nullopt;
 }
 
@@ -57,20 +57,21 @@ ExitCode export_checkpoint(CommandLine line) {
   const fs::path to = to_flag.mapped()[0];
   check_replaceable(to);
 
-  const store::Checkpoint checkpoint(source);
-  const store::Manifest& manifest = checkpoint.manifest();
+  const checkpoint::Checkpoint checkpoint(source);
+  const checkpoint::Manifest& manifest = checkpoint.manifest();
   const bool has_adapters = !manifest.adapter_config.empty(), gives_adapter = has_adapters && !merges;
   if (merges && !has_adapters) refuse("--merge_lora: ", source.string(), " has no adapters; leave the flag out");
-  const bool needs_base = !gives_adapter && store::has_untrained(manifest);
+  const bool needs_base = !gives_adapter && checkpoint::has_untrained(manifest);
   if (model && !needs_base) {
     refuse("--model: this export reads no base model", has_adapters ? " without --merge_lora true" : "");
   }
-  const store::Untrained untrained = needs_base ? weights::open_untrained(manifest, fs::canonical(source).parent_path(),
-                                                                          model ? model : pinned_base(manifest))
-                                                : store::Untrained();
+  const checkpoint::Untrained untrained = needs_base
+                                              ? weights::open_untrained(manifest, fs::canonical(source).parent_path(),
+                                                                        model ? model : pinned_base(manifest))
+                                              : checkpoint::Untrained();
   checkpoint.verify();
   fs::create_directories(fs::weakly_canonical(fs::absolute(to) / ".."));
-  store::export_model(checkpoint, to, max_shard_size, dtype, untrained);
+  checkpoint::export_model(checkpoint, to, max_shard_size, dtype, untrained);
   log::info(gives_adapter ? "the adapter" : "the model", " of step ", manifest.progress.step, " is in ", to.string());
   return ExitCode::finished;
 }

@@ -9,7 +9,7 @@
 #include "longhaul/base/text.hpp"
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/io/hub_cache.hpp"
-#include "longhaul/store/begun.hpp"
+#include "longhaul/rundir/begun.hpp"
 
 #include "base/paths.hpp"
 
@@ -86,14 +86,14 @@ std::optional<std::string> missing_mount(const RunConfig& config, const std::str
                                          const cluster::Cluster& cluster) {
   const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, config.output_dir);
   const auto is_unchanged = [&](const char* key, const std::string& value) {
-    return cluster.world().is_root() && store::was_launched_with(config.output_dir, key, value);
+    return cluster.world().is_root() && rundir::was_launched_with(config.output_dir, key, value);
   };
   std::vector<Input> inputs{
       {.name = config.model,
        .is_here = [&] { return io::look_for_model(config.model).has_value(); },
        .was_found = is_unchanged("model", config.model)},
       // Not the directory itself, which rank 0 may just have made.
-      {.name = config.output_dir, .is_here = [&] { return store::holds_a_run(config.output_dir); }}};
+      {.name = config.output_dir, .is_here = [&] { return rundir::holds_a_run(config.output_dir); }}};
   for (const std::string& adapter : config.adapters)
     inputs.push_back({.name = adapter, .is_here = presence_of(adapter)});
   const auto add_data = [&](const std::vector<std::string>& entries, bool was_found) {

@@ -15,7 +15,7 @@
 #include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/plan/suggest.hpp"
 #include "longhaul/plan/timeline.hpp"
-#include "longhaul/store/begun.hpp"
+#include "longhaul/rundir/begun.hpp"
 
 #include "app/arguments.hpp"
 #include "base/json.hpp"
@@ -37,7 +37,7 @@ struct Request {
     if (run.streaming) check_stream_length(run);
     directory = io::find_model(run.model);
     run.max_length = max_length_of(run, load_model_spec(directory, as_if_begun(run)));
-    run = store::as_continued(run);
+    run = rundir::as_continued(run);
     work.model = load_model_spec(directory, run);
     ms_swift::check_tuner_is_meant(run);
     check_tuning(work.tuning(), work.model);

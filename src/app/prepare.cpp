@@ -7,7 +7,7 @@
 #include "longhaul/data/cache.hpp"
 #include "longhaul/data/samples.hpp"
 #include "longhaul/plan/lengths.hpp"
-#include "longhaul/store/begun.hpp"
+#include "longhaul/rundir/begun.hpp"
 
 namespace longhaul::app {
 
@@ -17,7 +17,7 @@ ExitCode prepare(CommandLine line, const cluster::Cluster& cluster) {
     if (!cluster.world().is_root()) return;
     RunConfig config = load_resolved_config(line);
     config.max_length = read_model_facts(as_if_begun(config)).max_length;
-    config = store::as_continued(config);
+    config = rundir::as_continued(config);
     const data::ModelFacts model = read_model_facts(config);
     if (!config.dataset.empty() || config.val_dataset.empty()) {
       if (config.streaming) {

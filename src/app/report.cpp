@@ -15,7 +15,7 @@ ExitCode write_report(CommandLine line) {
   const std::optional<std::string> to = line.take("to");
   if (to && !to->ends_with(".html") && !to->ends_with(".htm")) refuse("--to needs a file name that ends in .html");
   const std::filesystem::path directory = run_argument(line, "report DIR|CONFIG.yaml [--to FILE.html]");
-  const store::RunOverview run = store::read_run_status(directory);
+  const rundir::RunOverview run = rundir::read_run_status(directory);
   if (run.state == "none" && !std::filesystem::exists(run.log_file)) {
     refuse("no run in ", directory.string(), "; give the output_dir of `longhaul train`");
   }

@@ -11,9 +11,9 @@ namespace longhaul::app {
 ExitCode status(CommandLine line) {
   const bool as_json = take_switch(line, "json");
   const std::filesystem::path directory = run_argument(line, "status DIR|CONFIG.yaml [--json]");
-  const store::RunOverview run = store::read_run_status(directory);
+  const rundir::RunOverview run = rundir::read_run_status(directory);
   if (as_json) {
-    std::cout << printable(store::to_json(run)) << '\n';
+    std::cout << printable(rundir::to_json(run)) << '\n';
   } else if (run.state == "none") {
     std::cout << "no run in " << printable_line(directory.string()) << '\n';
   } else {

@@ -5,7 +5,7 @@
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/store/refusal.hpp"
+#include "longhaul/rundir/refusal.hpp"
 #include "longhaul/train/run.hpp"
 
 #include "app/missing_mount.hpp"
@@ -39,7 +39,7 @@ std::string output_dir_named_by(const CommandLine& line) try {
     message = blame.value_or(message);
   }
   if (cluster.world().is_root() && code != ExitCode::stopped) {
-    store::record_refusal(config != nullptr ? config->output_dir : output_dir_named_by(line), code, message);
+    rundir::record_refusal(config != nullptr ? config->output_dir : output_dir_named_by(line), code, message);
   }
   throw cluster::Agreed(code, message);
 }
@@ -55,7 +55,7 @@ ExitCode train(CommandLine line, const cluster::Cluster& cluster) {
   }
   try {
     const ExitCode code = longhaul::train::run(config, cluster);
-    if (cluster.world().is_root()) store::clear_refusal(config.output_dir);
+    if (cluster.world().is_root()) rundir::clear_refusal(config.output_dir);
     return code;
   } catch (const longhaul::train::FailedUnderWay&) {
     throw;

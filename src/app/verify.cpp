@@ -2,16 +2,16 @@
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/terminal.hpp"
-#include "longhaul/store/checkpoint.hpp"
+#include "longhaul/checkpoint/checkpoint.hpp"
 
 #include "app/arguments.hpp"
 
 namespace longhaul::app {
 
 ExitCode verify(CommandLine line) {  // NOLINT(performance-unnecessary-value-param): the table's signature
-  const store::Checkpoint checkpoint(only_checkpoint(line, "verify CHECKPOINT"));
+  const checkpoint::Checkpoint checkpoint(only_checkpoint(line, "verify CHECKPOINT"));
   checkpoint.verify();
-  const store::Manifest& manifest = checkpoint.manifest();
+  const checkpoint::Manifest& manifest = checkpoint.manifest();
   std::cout << printable_line(checkpoint.directory().string()) << " is sound: step " << manifest.progress.step << ", "
             << counted(std::ssize(manifest.tensors), "tensor") << ", "
             << (manifest.has_optimizer ? "resumable" : "weights only") << ", "

@@ -63,7 +63,7 @@ Tensor read_param(const ParamSpec& param, const weights::Source& weights) {
   Tensor values = at::empty(param.shape(), at::kFloat);
   auto* next = values.data_ptr<float>();
   for (const Part& part : param.parts) {
-    weights.read(part, store::Slot::weight, part.box, next);
+    weights.read(part, checkpoint::Slot::weight, part.box, next);
     next += part.box.size();
   }
   return values;

@@ -1,1 +1,1 @@
-longhaul_layer(report USES store LINKS nlohmann_json::nlohmann_json)
+longhaul_layer(report USES rundir LINKS nlohmann_json::nlohmann_json)

@@ -43,10 +43,10 @@ class Plot {
   }
 
   // False if none lies on the chart. Those too close to the one before go unnumbered, or undrawn.
-  bool add_boundaries(const std::vector<store::Allocation>& allocations) {
+  bool add_boundaries(const std::vector<rundir::Allocation>& allocations) {
     double drawn = -1, numbered = -1;
     for (size_t index = 1; index < allocations.size(); ++index) {
-      const store::Allocation& allocation = allocations[index];
+      const rundir::Allocation& allocation = allocations[index];
       const double position = steps_.position(static_cast<double>(allocation.start_step));
       const bool is_idle = allocation.end_step <= allocation.start_step && allocation.state != "running";
       if (is_idle || position > 1 || std::abs(position - drawn) < 0.01) continue;
@@ -107,7 +107,7 @@ class Plot {
 
 }  // namespace
 
-Html draw(const Chart& chart, const Curves& curves, const std::vector<store::Allocation>& allocations) {
+Html draw(const Chart& chart, const Curves& curves, const std::vector<rundir::Allocation>& allocations) {
   Bucket all;
   for (const Chart::Line& line : chart.lines) {
     if (const Curve* curve = curves.find(line.field)) all.merge(curve->total());

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "longhaul/store/allocations.hpp"
+#include "longhaul/rundir/allocations.hpp"
 
 #include "report/curves.hpp"
 #include "report/html.hpp"
@@ -28,7 +28,7 @@ struct Chart {
 };
 
 // A figure with its title and legend, as wide as the page lets it be.
-Html draw(const Chart& chart, const Curves& curves, const std::vector<store::Allocation>& allocations);
+Html draw(const Chart& chart, const Curves& curves, const std::vector<rundir::Allocation>& allocations);
 
 // A bar of the phases of the mean step, and their figures.
 Html draw_phases(const Curves& curves);

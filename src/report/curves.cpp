@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "longhaul/store/log_reader.hpp"
+#include "longhaul/rundir/log_reader.hpp"
 
 namespace longhaul::report {
 namespace {
@@ -16,7 +16,7 @@ bool is_drawable(double value) { return std::abs(value) < 1e200; }  // sums and 
 // A line's timers are means over the steps since the line before, so each line weighs as many steps.
 class PhaseSums {
  public:
-  void add(const store::LogLine& line) {
+  void add(const rundir::LogLine& line) {
     const std::optional<double> step_seconds = line.get("step_seconds");
     if (!step_seconds || !is_drawable(*step_seconds)) return;
     const int64_t before = std::exchange(previous_step_, line.step);
@@ -84,7 +84,7 @@ const Curve* Curves::find(const std::string& field) const {
 Curves read_curves(const std::filesystem::path& log_file) {
   Curves curves;
   PhaseSums phases;
-  store::read_log(log_file, [&](const store::LogLine& line) {
+  rundir::read_log(log_file, [&](const rundir::LogLine& line) {
     curves.last_step = std::max(curves.last_step, line.step);
     for (const auto& [field, value] : line.values) {
       if (!field.starts_with(timer_prefix)) curves.by_field[field].add(line.step, value);

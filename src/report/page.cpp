@@ -12,7 +12,7 @@ namespace longhaul::report {
 namespace {
 
 namespace fs = std::filesystem;
-using store::RunOverview;
+using rundir::RunOverview;
 
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -35,14 +35,14 @@ Html tile(const std::string& label, const std::string& value, const std::string&
 
 Html time_tile(const RunOverview& run) {
   double spent = 0;
-  for (const store::Allocation& allocation : run.allocations.list) spent += allocation.seconds();
+  for (const rundir::Allocation& allocation : run.allocations.list) spent += allocation.seconds();
   const std::string note = run.seconds_left > 0 ? str("about ", format_duration(*run.seconds_left), " left")
                                                 : "in " + counted(std::ssize(run.allocations.list), "allocation");
   return tile("Time", spent > 0 ? format_duration(spent) : "-", note);
 }
 
 Html tiles(const RunOverview& run) {
-  const store::LogLine training = run.training.value_or(store::LogLine());
+  const rundir::LogLine training = run.training.value_or(rundir::LogLine());
   Html all = tile("Step", with_commas(run.global_step), share_done(run));
   all += tile("Loss", figure(training.get("loss"), 4), run.training ? "epoch " + figure(training.get("epoch"), 2) : "");
   if (const auto& line = run.evaluation) {
@@ -76,7 +76,7 @@ Html charts(const RunOverview& run) {
        draw_phases(curves)});
 }
 
-Html allocation_table(const std::vector<store::Allocation>& allocations) {
+Html allocation_table(const std::vector<rundir::Allocation>& allocations) {
   if (allocations.empty()) return tag("p", "card empty", {"Not recorded"});
   const auto row = [](const char* cell_name, const AllocationCells& cells) {
     Html all;
@@ -124,7 +124,7 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
        section("Data", "", data_summary(run.allocations.subject.data_summary)),
        section("Config", "of the latest launch; bold keys differ from their defaults", config_section(run.args_file)),
        tag("footer", "",
-           {"Written by longhaul at ", local_time(store::wall_time()), " from ", resolved.string(), legend})});
+           {"Written by longhaul at ", local_time(rundir::wall_time()), " from ", resolved.string(), legend})});
   return str(kHead, tag("title", "", {resolved.filename().string(), " - longhaul"}).markup(), "\n<style>",
              style_sheet(), "</style></head>\n", body.markup(), "</html>\n");
 }

@@ -11,9 +11,9 @@
 namespace longhaul::report {
 namespace {
 
-std::string allocation_table(const std::vector<store::Allocation>& allocations) {
+std::string allocation_table(const std::vector<rundir::Allocation>& allocations) {
   std::vector<AllocationCells> rows{allocation_headings()};
-  for (const store::Allocation& allocation : allocations) rows.push_back(allocation_cells(allocation, rows.size()));
+  for (const rundir::Allocation& allocation : allocations) rows.push_back(allocation_cells(allocation, rows.size()));
   std::array<size_t, std::tuple_size_v<AllocationCells>> widths{};
   for (const AllocationCells& row : rows) {
     for (size_t column = 0; column + 1 < row.size(); ++column) {
@@ -34,7 +34,7 @@ std::string allocation_table(const std::vector<store::Allocation>& allocations) 
 
 }  // namespace
 
-std::string status_text(const store::RunOverview& run) {
+std::string status_text(const rundir::RunOverview& run) {
   std::string text = str(printable_line(run.state), " at step ", run.global_step, run.reason.empty() ? "" : ": ",
                          printable(run.reason), '\n');
   text += run.checkpoint_step > 0 ? str("newest resumable checkpoint: step ", run.checkpoint_step, '\n')

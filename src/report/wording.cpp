@@ -10,7 +10,7 @@
 namespace longhaul::report {
 namespace {
 
-std::string describe(const store::Layout& layout) {
+std::string describe(const rundir::Layout& layout) {
   if (layout.ranks == 0) return "-";
   return str(counted(layout.ranks, "rank"), " on ", counted(layout.nodes, "node"), ", ", layout.mesh, ", ",
              layout.device);
@@ -36,7 +36,7 @@ std::string local_time(double time) {
   return str(std::put_time(&local, "%Y-%m-%d %H:%M %Z"));
 }
 
-std::string share_done(const store::RunOverview& run) {
+std::string share_done(const rundir::RunOverview& run) {
   const int64_t last = run.last_step.value_or(0);
   if (last <= 0 || last < run.global_step) return "";
   return str("of ", with_commas(last), " (", 100 * run.global_step / last, "%)");
@@ -44,7 +44,7 @@ std::string share_done(const store::RunOverview& run) {
 
 AllocationCells allocation_headings() { return {"#", "job", "start", "duration", "steps", "layout", "end"}; }
 
-AllocationCells allocation_cells(const store::Allocation& allocation, size_t number) {
+AllocationCells allocation_cells(const rundir::Allocation& allocation, size_t number) {
   const int64_t first = allocation.start_step + 1, last = allocation.end_step;
   return {str(number),
           allocation.job_id.empty() ? "-" : allocation.job_id,

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "longhaul/store/run_status.hpp"
+#include "longhaul/rundir/run_status.hpp"
 
 // The phrases that the status text and the page share. All are plain text.
 namespace longhaul::report {
@@ -13,11 +13,11 @@ std::string figure(std::optional<double> value, int decimals);  // 1.2346, 3.1e+
 std::string percent(std::optional<double> share);               // 41.2%
 std::string local_time(double time);                            // 2026-03-01 14:05 CET
 
-std::string share_done(const store::RunOverview& run);  // "of 400 (25%)"; empty if the end is not known
+std::string share_done(const rundir::RunOverview& run);  // "of 400 (25%)"; empty if the end is not known
 
 // A row of the table of allocations.
 using AllocationCells = std::array<std::string, 7>;
 AllocationCells allocation_headings();
-AllocationCells allocation_cells(const store::Allocation& allocation, size_t number);
+AllocationCells allocation_cells(const rundir::Allocation& allocation, size_t number);
 
 }  // namespace longhaul::report

@@ -2,10 +2,10 @@
 
 #include "longhaul/arch/stage_params.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/store/adapter.hpp"
-#include "longhaul/store/begun.hpp"
-#include "longhaul/store/resume.hpp"
+#include "longhaul/rundir/begun.hpp"
+#include "longhaul/rundir/resume.hpp"
 
 #include "base/json.hpp"
 
@@ -23,11 +23,11 @@ int64_t length_of(const std::string& text) { return text == kNoLength ? Timeline
 
 }  // namespace
 
-store::BegunModel share_begun_model(const RunConfig& config, const cluster::Communicator& ranks) {
+rundir::BegunModel share_begun_model(const RunConfig& config, const cluster::Communicator& ranks) {
   constexpr std::string_view kOperation = "reading which model the run began with";
-  store::BegunModel begun;
+  rundir::BegunModel begun;
   cluster::agree(ranks, kOperation, [&] {
-    if (ranks.is_root()) begun = store::begun_model(config);
+    if (ranks.is_root()) begun = rundir::begun_model(config);
   });
   std::string copy = begun.copy;
   ranks.broadcast(kOperation, begun.revision);
@@ -36,12 +36,12 @@ store::BegunModel share_begun_model(const RunConfig& config, const cluster::Comm
   return begun;
 }
 
-void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, const cluster::Communicator& ranks) {
+void adopt_begun_values(RunConfig& run, const rundir::RunDirectory& directory, const cluster::Communicator& ranks) {
   constexpr std::string_view kOperation = "reading what the run began with";
   std::string text;
   cluster::agree_patiently(ranks, kOperation, [&] {
     if (!ranks.is_root()) return;
-    const auto begun = store::begun_definition(run, directory.checkpoints(), directory.finished_step().has_value());
+    const auto begun = rundir::begun_definition(run, directory.checkpoints(), directory.finished_step().has_value());
     if (begun) text = Json(*begun).dump();
   });
   ranks.broadcast(kOperation, text);
@@ -51,7 +51,7 @@ void adopt_begun_values(RunConfig& run, const store::RunDirectory& directory, co
   });
 }
 
-std::optional<int64_t> fixed_global_batch(const store::Manifest& stored, const RunConfig& run) {
+std::optional<int64_t> fixed_global_batch(const checkpoint::Manifest& stored, const RunConfig& run) {
   if (stored.defining_keys.at(kDeviceRows) != device_rows(run)) return std::nullopt;
   return std::stoll(stored.defining_keys.at("global_batch_size"));
 }
@@ -65,7 +65,7 @@ std::map<std::string, std::string> run_definition(const Workload& work, const Ti
   return keys;
 }
 
-void describe_tuning(const Workload& work, store::Manifest& manifest) {
+void describe_tuning(const Workload& work, checkpoint::Manifest& manifest) {
   const Tuning tuning = work.tuning();
   manifest.tensors.clear();
   manifest.base.tensors.clear();
@@ -78,18 +78,18 @@ void describe_tuning(const Workload& work, store::Manifest& manifest) {
       std::filesystem::is_directory(named) ? std::filesystem::absolute(named).lexically_normal().string() : named;
   if (tuning.rank > 0)
     manifest.adapter_config =
-        store::to_json(store::AdapterConfig{without_towers(tuning, work.model), manifest.base.model});
+        checkpoint::to_json(checkpoint::AdapterConfig{without_towers(tuning, work.model), manifest.base.model});
 }
 
-void check_continues(const store::Manifest& stored, const store::Manifest& present, const RunConfig& run) {
+void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manifest& present, const RunConfig& run) {
   std::map<std::string, std::string> keys = present.defining_keys;
-  keys.erase(store::kRevisionKey);  // the model's fingerprint decides
-  keys.erase(kDeviceRows);          // only the global batch that comes of it matters
+  keys.erase(rundir::kRevisionKey);  // the model's fingerprint decides
+  keys.erase(kDeviceRows);           // only the global batch that comes of it matters
   if (may_change(run, "packing_length")) keys.erase("packing_length");
   const std::string& length = stored.defining_keys.at(kLength);
   const bool grows = length_of(keys[kLength]) > length_of(length);
   if (grows) keys.erase(kLength);
-  store::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
+  rundir::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
   if (stored.tensors != present.tensors) {
     refuse("model: the tensors that train are not those of the checkpoint; choose another output_dir");
   }

@@ -18,13 +18,13 @@ class PreparedFeed : public Feed {
   void settle(RunConfig& run) const override { settle_lengths(run, dataset_->size()); }
   std::string summary() const override { return dataset_->summary(); }
 
-  void describe(store::Manifest& manifest) const override {
+  void describe(checkpoint::Manifest& manifest) const override {
     manifest.data_fingerprint = dataset_->fingerprint();
     manifest.source.stop_tokens = dataset_->stop_tokens();
     manifest.source.chat_template = dataset_->chat_template();
   }
 
-  void start(const store::Progress& progress, int64_t global_batch) override {
+  void start(const checkpoint::Progress& progress, int64_t global_batch) override {
     order_ = std::make_unique<RowOrder>(run_, dataset_->rows(), global_batch);
     cursor_ = {progress.epoch, progress.next_row};
   }
@@ -37,7 +37,7 @@ class PreparedFeed : public Feed {
     return step;
   }
 
-  void commit(store::Progress& progress) override {
+  void commit(checkpoint::Progress& progress) override {
     cursor_ = after_step_;
     progress.epoch = cursor_.epoch;
     progress.next_row = cursor_.next_row;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "longhaul/checkpoint/checkpoint.hpp"
 #include "longhaul/data/dataset.hpp"
-#include "longhaul/store/checkpoint.hpp"
 #include "longhaul/train/trainer.hpp"
 
 namespace longhaul::train {
@@ -25,19 +25,19 @@ class Feed {
   virtual void settle(RunConfig& run) const = 0;
 
   // Sets the manifest's data fingerprint, stop tokens and chat template. A stream learns the last two as it goes.
-  virtual void describe(store::Manifest& manifest) const = 0;
+  virtual void describe(checkpoint::Manifest& manifest) const = 0;
 
   // On rank 0, what is known of the data so far.
   virtual std::string summary() const = 0;
 
   // Goes to where the run stands. It and next() throw a failure, or a stop asked for meanwhile, as cluster::Agreed.
-  virtual void start(const store::Progress& progress, int64_t global_batch) = 0;
+  virtual void start(const checkpoint::Progress& progress, int64_t global_batch) = 0;
 
   // The same rows again until commit(), so that a step can be given up.
   virtual StepRows next(const Say& say) = 0;
 
   // Moves past the rows of next(), and notes the new position in `progress`.
-  virtual void commit(store::Progress& progress) = 0;
+  virtual void commit(checkpoint::Progress& progress) = 0;
 
   // The epochs done, with the share of the present one.
   virtual double epoch() const = 0;

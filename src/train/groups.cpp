@@ -25,8 +25,8 @@ Groups::Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, con
   pipeline_ends = carve("tied embedding", joins_first ? mesh.leader(rank, {Axis::pipeline}) : rank);
 }
 
-state::StoreGroups Groups::for_store() const {
-  state::StoreGroups groups{.shards = shards.get(), .gathers = gathers.get()};
+shards::StoreGroups Groups::for_store() const {
+  shards::StoreGroups groups{.shards = shards.get(), .gathers = gathers.get()};
   groups.sharers.emplace_back(Sharing{.holders = Sharing::tensor_ranks}, tensor.get());
   for (const auto& [copies, group] : kv_heads) {
     groups.sharers.emplace_back(Sharing{.holders = Sharing::kv_head_ranks, .copies = copies}, group.get());

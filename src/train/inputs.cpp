@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/untrained.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/hub_cache.hpp"
-#include "longhaul/store/untrained.hpp"
 
 #include "config/ms_swift.hpp"
 #include "train/kernel_check.hpp"
@@ -17,16 +17,16 @@ namespace {
 namespace fs = std::filesystem;
 
 // Checkpoints of the first release have no config.json, and so can stand in for the weights only.
-bool is_purged_but_copied(const std::string& model, const store::BegunModel& begun) {
+bool is_purged_but_copied(const std::string& model, const rundir::BegunModel& begun) {
   if (begun.copy.empty() || !fs::exists(begun.copy / "config.json")) return false;
   const std::optional<fs::path> found = io::look_for_model(model, begun.revision);
-  if (!found || !store::has_files_of(*found, begun.copy)) return true;
+  if (!found || !rundir::has_files_of(*found, begun.copy)) return true;
   return !begun.revision.empty() && io::revision_of(model, *found) != begun.revision;
 }
 
 }  // namespace
 
-Inputs::Inputs(const RunConfig& config, int ranks, const store::BegunModel& begun)
+Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun)
     : work{weights::resolve_adapter_base(config)} {
   RunConfig& run = work.run;
   const bool is_purged = is_purged_but_copied(run.model, begun);
@@ -48,14 +48,14 @@ Inputs::Inputs(const RunConfig& config, int ranks, const store::BegunModel& begu
   }
 }
 
-void Inputs::rely_on(const store::Checkpoint* checkpoint) {
+void Inputs::rely_on(const checkpoint::Checkpoint* checkpoint) {
   if (checkpoint == nullptr) refuse(lack_of_weights);
-  const store::Manifest& stored = checkpoint->manifest();
-  if (store::has_untrained(stored)) {
-    const std::optional<store::Untrained> kept =
-        store::open_kept_untrained(stored, checkpoint->directory().parent_path());
+  const checkpoint::Manifest& stored = checkpoint->manifest();
+  if (checkpoint::has_untrained(stored)) {
+    const std::optional<checkpoint::Untrained> kept =
+        checkpoint::open_kept_untrained(stored, checkpoint->directory().parent_path());
     if (!kept) refuse(lack_of_weights);
-    weights.source.read = [read = kept->frozen](const Part& part, store::Slot, const Box& box, float* out) {
+    weights.source.read = [read = kept->frozen](const Part& part, checkpoint::Slot, const Box& box, float* out) {
       read(part.tensor.name, box, out);
     };
   }

@@ -5,7 +5,7 @@
 
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/plan/memory.hpp"
-#include "longhaul/store/begun_model.hpp"
+#include "longhaul/rundir/begun_model.hpp"
 #include "longhaul/train/hardware.hpp"
 #include "longhaul/weights/initial.hpp"
 
@@ -13,10 +13,10 @@ namespace longhaul::train {
 
 // The inputs that are quick to check, so that a mistake in them costs no time.
 struct Inputs {
-  Inputs(const RunConfig& config, int ranks, const store::BegunModel& begun = {});
+  Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun = {});
 
   // For a launch without base weights. Takes all from the checkpoint and what is kept beside it, or refuses.
-  void rely_on(const store::Checkpoint* checkpoint);
+  void rely_on(const checkpoint::Checkpoint* checkpoint);
 
   // Refuses what only a run that has begun may keep.
   void check_new_run() const;

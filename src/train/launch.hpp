@@ -5,7 +5,7 @@
 
 #include "longhaul/cluster/stop_vote.hpp"
 #include "longhaul/plan/timeline.hpp"
-#include "longhaul/store/run_directory.hpp"
+#include "longhaul/rundir/run_directory.hpp"
 #include "longhaul/train/trainer.hpp"
 
 #include "train/feed.hpp"
@@ -27,16 +27,16 @@ struct Launch {
   Feed& feed;
   const Validation& validation;
   const kernels::Device& device;
-  store::RunDirectory& directory;
+  rundir::RunDirectory& directory;
   cluster::StopVote& stop_vote;
   Trainer& trainer;
 };
 
-inline Timeline::Standing standing(const Timeline& timeline, const store::Progress& progress) {
+inline Timeline::Standing standing(const Timeline& timeline, const checkpoint::Progress& progress) {
   return timeline.standing(progress.step, {progress.epoch, progress.next_row});
 }
 
-inline bool is_at_end(const Timeline& timeline, const store::Progress& progress) {
+inline bool is_at_end(const Timeline& timeline, const checkpoint::Progress& progress) {
   return standing(timeline, progress) == Timeline::Standing::at_end;
 }
 
@@ -47,6 +47,6 @@ struct LastStep {
 };
 
 // Trains from manifest.progress to the end; or to a stop, and returns nothing.
-std::optional<LastStep> run_steps(const Launch& launch, store::Manifest& manifest);
+std::optional<LastStep> run_steps(const Launch& launch, checkpoint::Manifest& manifest);
 
 }  // namespace longhaul::train

@@ -1,15 +1,15 @@
 #include "longhaul/train/run.hpp"
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/export.hpp"
+#include "longhaul/checkpoint/unsaved_weights.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/config/definition.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/plan/micro_batches.hpp"
-#include "longhaul/store/begun_model.hpp"
-#include "longhaul/store/export.hpp"
-#include "longhaul/store/resume.hpp"
-#include "longhaul/store/unsaved_weights.hpp"
+#include "longhaul/rundir/begun_model.hpp"
+#include "longhaul/rundir/resume.hpp"
 
 #include "train/continuity.hpp"
 #include "train/inputs.hpp"
@@ -127,14 +127,14 @@ class Launcher {
     const Validation validation(run, facts, cluster_);
     work_.batch = plan_batch(run, work_.mesh.size(Axis::data));
     work_.row_tokens = feed->longest_row();
-    const auto batch_of = [&](const store::Manifest& stored) {
+    const auto batch_of = [&](const checkpoint::Manifest& stored) {
       return plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(stored, run));
     };
-    const auto ends_run = [&](const store::Manifest& stored) {
+    const auto ends_run = [&](const checkpoint::Manifest& stored) {
       return is_at_end(Timeline(run, feed->rows(), batch_of(stored).global), stored.progress) ||
              validation.stops_early(stored.progress);
     };
-    std::unique_ptr<store::Checkpoint> checkpoint = store::find_checkpoint(run, directory_, world, ends_run);
+    std::unique_ptr<checkpoint::Checkpoint> checkpoint = rundir::find_checkpoint(run, directory_, world, ends_run);
     if (checkpoint) {
       manifest_ = checkpoint->manifest();
       work_.batch = batch_of(manifest_);
@@ -149,7 +149,7 @@ class Launcher {
       if (!inputs_.lack_of_weights.empty()) inputs_.rely_on(checkpoint.get());
     });
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
-    if (!inputs_.revision.empty()) manifest_.defining_keys[store::kRevisionKey] = inputs_.revision;
+    if (!inputs_.revision.empty()) manifest_.defining_keys[rundir::kRevisionKey] = inputs_.revision;
     manifest_.source.directory = inputs_.directory;
     manifest_.source.config = work_.model.json;
     if (inputs_.lack_of_weights.empty()) {  // else the checkpoint's facts stay
@@ -201,7 +201,7 @@ class Launcher {
     return announce_finish(validation);
   }
 
-  void load(Trainer& trainer, const store::Checkpoint* checkpoint) {
+  void load(Trainer& trainer, const checkpoint::Checkpoint* checkpoint) {
     const weights::Source& initial = inputs_.weights.source;
     const std::string digest =
         trainer.load(checkpoint != nullptr ? weights::checkpoint_source(*checkpoint) : initial, initial);
@@ -209,22 +209,22 @@ class Launcher {
     manifest_.base.digest = digest;
     if (checkpoint == nullptr || std::ranges::count(work_.run.resume_allow_changes, "model") > 0) return;
     cluster::agree(cluster_.world(), "comparing the frozen weights",
-                   [&] { store::check_frozen_digest(checkpoint->manifest().base, digest); });
+                   [&] { checkpoint::check_frozen_digest(checkpoint->manifest().base, digest); });
   }
 
   // Patiently, since it deletes whatever a killed launch left half-written.
   void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
     directory_.refuse_if_moved();  // preparing the data may have taken hours
-    const store::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
-                               str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
-    const store::Subject subject{
+    const rundir::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
+                                str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
+    const rundir::Subject subject{
         timeline.last_step() < Timeline::kUnscheduled ? std::optional(timeline.last_step()) : std::nullopt,
         str(work_.run.model, ": ", work_.model.family, ", ", with_commas(work_.model.parameters()), " parameters, ",
             work_.run.torch_dtype, work_.run.tuner_type == "lora" ? str(", LoRA of rank ", work_.run.lora_rank) : ""),
         data_summary(feed, validation)};
     cluster::agree_patiently(cluster_.world(), "writing the run directory", [&] {
       directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject);
-      if (cluster_.world().is_root()) store::pin_revision(directory_.path(), inputs_.revision);
+      if (cluster_.world().is_root()) rundir::pin_revision(directory_.path(), inputs_.revision);
     });
     has_begun_ = true;
     release_cached_rows(data::Claims::of_earlier_launches);
@@ -233,38 +233,39 @@ class Launcher {
   std::filesystem::path final_path() const { return directory_.path() / "final"; }
 
   // Empty where final/ needs none of them.
-  store::Untrained untrained_of(const store::Manifest& manifest) const {
-    if (!manifest.adapter_config.empty() || !store::has_untrained(manifest)) return {};
+  checkpoint::Untrained untrained_of(const checkpoint::Manifest& manifest) const {
+    if (!manifest.adapter_config.empty() || !checkpoint::has_untrained(manifest)) return {};
     return weights::open_untrained(manifest, directory_.path(), inputs_.directory.string());
   }
 
   // A run that trains every parameter is to need its base model no more. `resumed` is its checkpoint's directory.
   void keep_untrained(const std::optional<std::filesystem::path>& resumed) const {
     const bool trains_all = manifest_.adapter_config.empty() && work_.run.freeze_parameters.empty();
-    if (!trains_all || work_.run.model_init == "random" || !store::has_untrained(manifest_)) return;
+    if (!trains_all || work_.run.model_init == "random" || !checkpoint::has_untrained(manifest_)) return;
     cluster::agree_patiently(cluster_.world(), "copying the tensors that do not train", [&] {
-      if (cluster_.world().is_root()) store::keep_untrained(manifest_, directory_.path(), resumed);
+      if (cluster_.world().is_root()) checkpoint::keep_untrained(manifest_, directory_.path(), resumed);
     });
   }
 
   ExitCode finish(const std::filesystem::path& last_checkpoint, const Validation& validation) {
-    if (!export_earlier_best(validation)) export_checkpoint(*store::open_checkpoint(last_checkpoint, cluster_.world()));
+    if (!export_earlier_best(validation))
+      export_checkpoint(*rundir::open_checkpoint(last_checkpoint, cluster_.world()));
     return announce_finish(validation);
   }
 
-  void export_checkpoint(const store::Checkpoint& checkpoint) {
-    store::Untrained untrained;
+  void export_checkpoint(const checkpoint::Checkpoint& checkpoint) {
+    checkpoint::Untrained untrained;
     cluster::agree(cluster_.world(), "opening the frozen weights",
                    [&] { untrained = untrained_of(checkpoint.manifest()); });
-    store::export_model(checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), untrained);
+    checkpoint::export_model(checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), untrained);
   }
 
   // False where final/ is to be made of the last step.
   bool export_earlier_best(const Validation& validation) {
-    const store::Best& best = manifest_.progress.best;
+    const checkpoint::Best& best = manifest_.progress.best;
     if (!validation.exports_best() || best.step == 0 || best.step == manifest_.progress.step) return false;
-    const std::unique_ptr<store::Checkpoint> found =
-        store::find_best_checkpoint(work_.run, directory_, best, cluster_.world());
+    const std::unique_ptr<checkpoint::Checkpoint> found =
+        rundir::find_best_checkpoint(work_.run, directory_, best, cluster_.world());
     const int64_t step = (found ? found->manifest() : manifest_).progress.step;
     if (step == best.step) {
       log::info("exporting step ", step, ", which had the best evaluation");
@@ -279,17 +280,18 @@ class Launcher {
   // An earlier checkpoint's copy of the tokenizer outlives a purge of the model.
   void export_from_memory(Trainer& trainer, const std::filesystem::path& earlier_checkpoint) {
     log::warn("step ", manifest_.progress.step, " has no checkpoint, so the model is written from memory");
-    store::Manifest manifest = manifest_;
+    checkpoint::Manifest manifest = manifest_;
     if (!earlier_checkpoint.empty()) manifest.source.directory = earlier_checkpoint / "model";
-    store::with_unsaved_weights(
-        manifest, trainer.regions(false, false), cluster_.world(), [&](const store::Checkpoint& weights) {
-          store::export_model(weights, final_path(), work_.run.max_shard_size, std::nullopt, untrained_of(manifest));
-        });
+    checkpoint::with_unsaved_weights(manifest, trainer.regions(false, false), cluster_.world(),
+                                     [&](const checkpoint::Checkpoint& weights) {
+                                       checkpoint::export_model(weights, final_path(), work_.run.max_shard_size,
+                                                                std::nullopt, untrained_of(manifest));
+                                     });
   }
 
   ExitCode announce_finish(const Validation& validation) {
     const bool is_adapter = !manifest_.adapter_config.empty();
-    const store::Progress& progress = manifest_.progress;
+    const checkpoint::Progress& progress = manifest_.progress;
     const std::string reason =
         validation.stops_early(progress)
             ? str("early stop after ", counted(progress.best.evaluations_since, "evaluation"), " with no gain")
@@ -316,7 +318,7 @@ class Launcher {
     return !has_checkpoint || standing(timeline, manifest_.progress) != Timeline::Standing::under_way;
   }
 
-  void check_can_go_on(const store::Checkpoint* checkpoint, const Timeline& timeline) const {
+  void check_can_go_on(const checkpoint::Checkpoint* checkpoint, const Timeline& timeline) const {
     if (checkpoint != nullptr ? !manifest_.has_optimizer : directory_.finished_step().has_value()) {
       refuse("the run in ", work_.run.output_dir,
              " cannot be extended: it has no checkpoint with the optimizer's state. ",
@@ -345,9 +347,9 @@ class Launcher {
   Workload& work_;
   const Hardware& hardware_;
   const cluster::Cluster& cluster_;
-  store::RunDirectory directory_;
+  rundir::RunDirectory directory_;
   cluster::StopVote stop_vote_;
-  store::Manifest manifest_;
+  checkpoint::Manifest manifest_;
   bool has_begun_ = false;
 };
 
@@ -355,7 +357,7 @@ class Launcher {
 
 ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
   const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, config.output_dir);
-  const store::BegunModel begun = share_begun_model(config, cluster.world());
+  const rundir::BegunModel begun = share_begun_model(config, cluster.world());
   std::optional<Inputs> inputs;
   cluster::agree(cluster.world(), "reading the model", [&] {
     if (config.output_dir.empty()) refuse("output_dir is not set; give a directory for the run");

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/room.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
-#include "longhaul/store/room.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -15,7 +15,7 @@ constexpr int kMostFailuresInARow = 3;
 constexpr double kSecondsUntilRetry = 300;
 
 // The weights of final/.
-double model_bytes(const store::Manifest& manifest) {
+double model_bytes(const checkpoint::Manifest& manifest) {
   int64_t values = 0;
   for (const TensorInfo& tensor : manifest.tensors) values += tensor.whole().size();
   if (manifest.adapter_config.empty()) {
@@ -26,7 +26,7 @@ double model_bytes(const store::Manifest& manifest) {
 
 }  // namespace
 
-Saving::Saving(const Launch& launch, const store::Manifest& manifest, StepLog& log)
+Saving::Saving(const Launch& launch, const checkpoint::Manifest& manifest, StepLog& log)
     : launch_(launch),
       manifest_(manifest),
       log_(log),
@@ -45,13 +45,13 @@ void Saving::check_room() {
   std::array bytes{static_cast<double>(own_bytes)};
   world.sum("sizing the checkpoint", bytes);
   const std::filesystem::path& directory = launch_.directory.path();
-  const std::optional<std::string> obstacle = store::try_room(directory, own_bytes, world);
+  const std::optional<std::string> obstacle = checkpoint::try_room(directory, own_bytes, world);
   if (!obstacle) return warn_of_later_saves(bytes[0]);
 
   const std::string problem =
       str("cannot write a checkpoint of ", format_bytes(bytes[0]), " to ", directory.string(), ": ", *obstacle);
   const double model = model_bytes(manifest_);
-  const bool holds_model = !store::try_room(directory, static_cast<int64_t>(model) / world.size(), world);
+  const bool holds_model = !checkpoint::try_room(directory, static_cast<int64_t>(model) / world.size(), world);
   if (holds_model && run.save_steps == 0 && run.save_minutes == 0) {
     return log::warn(problem, ". There is room for the model, but a stop would lose this launch's steps");
   }
@@ -69,7 +69,7 @@ void Saving::warn_of_later_saves(double checkpoint_bytes) const {
   const auto kept = static_cast<double>(std::min(saves, std::max<int64_t>(0, run.save_total_limit - present)));
   const double passing = static_cast<double>(saves) > kept ? checkpoint_bytes : 0;  // written before one is pruned
   const double needed = kept * checkpoint_bytes + std::max(passing, model_bytes(manifest_));
-  const std::optional<double> free = store::free_bytes(launch_.directory.path());
+  const std::optional<double> free = checkpoint::free_bytes(launch_.directory.path());
   if (!free || *free >= needed) return;
   log::warn("the checkpoints and the model will need ", format_bytes(needed), ", and output_dir has ",
             format_bytes(*free), " free; make room, or lower save_total_limit");
@@ -77,7 +77,7 @@ void Saving::warn_of_later_saves(double checkpoint_bytes) const {
 
 bool Saving::is_due() {
   const RunConfig& run = launch_.work.run;
-  const store::Progress& progress = manifest_.progress;
+  const checkpoint::Progress& progress = manifest_.progress;
   if (run.save_steps > 0 && progress.step % run.save_steps == 0) return true;
   if (progress.step == progress.best.step && (run.save_steps > 0 || launch_.validation.exports_best())) return true;
   if (run.save_minutes == 0 && failures_in_a_row_ == 0) return false;
@@ -129,7 +129,7 @@ bool Saving::follow_move() {
 bool Saving::has_moved() { return follow_move() || launch_.directory.has_moved(); }
 
 void Saving::begin(bool with_moments, bool copy) {
-  store::Manifest manifest = manifest_;
+  checkpoint::Manifest manifest = manifest_;
   manifest.has_optimizer = with_moments;
   const std::filesystem::path shown = launch_.directory.has_moved() ? "" : launch_.directory.path();
   saver_.begin(manifest, launch_.trainer.regions(with_moments, copy),
@@ -140,7 +140,7 @@ void Saving::begin(bool with_moments, bool copy) {
   since_save_.lap();
 }
 
-void Saving::report(const std::optional<store::SaveOutcome>& outcome) {
+void Saving::report(const std::optional<checkpoint::SaveOutcome>& outcome) {
   if (!outcome) return;
   const std::filesystem::path path = launch_.directory.path() / str("checkpoint-", outcome->step);
   if (!outcome->error.empty()) {

@@ -14,7 +14,7 @@ namespace longhaul::train {
 // When and how a launch saves. Every call is collective.
 class Saving {
  public:
-  Saving(const Launch& launch, const store::Manifest& manifest, StepLog& log);
+  Saving(const Launch& launch, const checkpoint::Manifest& manifest, StepLog& log);
 
   // Before the first step: throws cluster::Agreed if the run could not keep what it is about to train.
   void check_room();
@@ -47,7 +47,7 @@ class Saving {
   };
 
   void begin(bool with_moments, bool copy);
-  void report(const std::optional<store::SaveOutcome>& outcome);
+  void report(const std::optional<checkpoint::SaveOutcome>& outcome);
   void give_up_if_failing() const;
   void warn_of_later_saves(double checkpoint_bytes) const;
   bool follow_move();
@@ -55,9 +55,9 @@ class Saving {
   bool has_room_for_copy();
 
   const Launch& launch_;
-  const store::Manifest& manifest_;
+  const checkpoint::Manifest& manifest_;
   StepLog& log_;
-  store::Saver saver_;
+  checkpoint::Saver saver_;
   Save pending_, published_;
   std::filesystem::path published_path_;
   std::optional<bool> in_background_;

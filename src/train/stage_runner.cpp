@@ -5,10 +5,10 @@
 
 namespace longhaul::train {
 
-using state::Use;
+using shards::Use;
 
 StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder,
-                         state::ParamStore& store, const Groups& groups, const kernels::Device& device, Timers& timers)
+                         shards::ParamStore& store, const Groups& groups, const kernels::Device& device, Timers& timers)
     : work_(work),
       keep_(std::move(keep)),
       decoder_(decoder),

@@ -30,7 +30,7 @@ void StepLog::say(const std::string& message) {
   log::line(message);
 }
 
-void StepLog::record(const StepResult& result, double learning_rate, store::Progress& progress) {
+void StepLog::record(const StepResult& result, double learning_rate, checkpoint::Progress& progress) {
   for (Window* window : {&window_, &whole_}) {
     window->steps += 1;
     window->tokens += static_cast<double>(result.tokens);
@@ -57,7 +57,7 @@ void StepLog::record(const StepResult& result, double learning_rate, store::Prog
   if (logged) write(result, learning_rate, progress);
 }
 
-void StepLog::record_evaluation(const Evaluation& evaluation, const store::Progress& progress) {
+void StepLog::record_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress) {
   window_.evaluation_seconds += evaluation.seconds;
   const double perplexity = std::exp(evaluation.loss);
   line_.finish();
@@ -74,7 +74,7 @@ void StepLog::record_evaluation(const Evaluation& evaluation, const store::Progr
                   {"eval_token_acc", evaluation.token_accuracy},
                   {"eval_seconds", rounded(evaluation.seconds)},
                   {"best_step", progress.best.step},
-                  {"time", store::wall_time()},
+                  {"time", rundir::wall_time()},
                   {"format_version", kLogFormatVersion}};
   launch_.directory.append_log(line.dump());
 }
@@ -99,7 +99,7 @@ std::optional<int> StepLog::lagging_rank(double busy_seconds) {
   return slow->rank;
 }
 
-void StepLog::write(const StepResult& result, double learning_rate, store::Progress& progress) {
+void StepLog::write(const StepResult& result, double learning_rate, checkpoint::Progress& progress) {
   const cluster::Communicator& world = launch_.cluster.world();
   const double seconds = window_.training_seconds();
   const double epoch = launch_.feed.epoch();
@@ -136,7 +136,7 @@ void StepLog::write(const StepResult& result, double learning_rate, store::Progr
   if (launch_.timeline.stream_passes()) {
     line["expected_last_step"] = launch_.timeline.expected_last_step(progress.step, epoch);
   }
-  line["time"] = store::wall_time();
+  line["time"] = rundir::wall_time();
   line["format_version"] = kLogFormatVersion;
   window_ = {};
   launch_.directory.append_log(line.dump());

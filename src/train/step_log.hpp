@@ -18,10 +18,10 @@ class StepLog {
   explicit StepLog(const Launch& launch) : launch_(launch), line_(launch.cluster.world().is_root()) {}
 
   // Collective. `progress` already counts this step.
-  void record(const StepResult& result, double learning_rate, store::Progress& progress);
+  void record(const StepResult& result, double learning_rate, checkpoint::Progress& progress);
 
   // Never communicates. Call it after that step's record(), once progress.best counts this evaluation.
-  void record_evaluation(const Evaluation& evaluation, const store::Progress& progress);
+  void record_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress);
 
   // A line on standard error, clear of the progress line. Any thread may say one.
   void say(const std::string& message);
@@ -36,7 +36,7 @@ class StepLog {
     double training_seconds() const { return std::max(1e-6, watch.seconds() - evaluation_seconds); }
   };
 
-  void write(const StepResult& result, double learning_rate, store::Progress& progress);
+  void write(const StepResult& result, double learning_rate, checkpoint::Progress& progress);
   std::optional<int> lagging_rank(double busy_seconds);
 
   const Launch& launch_;

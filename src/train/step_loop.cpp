@@ -16,7 +16,7 @@ constexpr int64_t kStepsBeforeProfile = 2;  // which plan products and grow the 
 
 class StepLoop {
  public:
-  StepLoop(const Launch& launch, store::Manifest& manifest)
+  StepLoop(const Launch& launch, checkpoint::Manifest& manifest)
       : launch_(launch),
         run_(launch.work.run),
         manifest_(manifest),
@@ -194,8 +194,8 @@ class StepLoop {
 
   const Launch& launch_;
   const RunConfig& run_;
-  store::Manifest& manifest_;
-  store::Progress& progress_;
+  checkpoint::Manifest& manifest_;
+  checkpoint::Progress& progress_;
   int64_t first_step_, first_evaluated_;
   StepLog log_;
   Saving saving_;
@@ -207,7 +207,7 @@ class StepLoop {
 
 }  // namespace
 
-std::optional<LastStep> run_steps(const Launch& launch, store::Manifest& manifest) {
+std::optional<LastStep> run_steps(const Launch& launch, checkpoint::Manifest& manifest) {
   return StepLoop(launch, manifest).run();
 }
 

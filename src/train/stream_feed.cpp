@@ -27,7 +27,7 @@ class StreamFeed : public Feed {
     if (run.packing) run.packing_length = packing_length_;
   }
 
-  void describe(store::Manifest& manifest) const override {
+  void describe(checkpoint::Manifest& manifest) const override {
     manifest.data_fingerprint = stream_.fingerprint();
     const data::StreamBatch& latest = pending_ ? *pending_ : trained_;
     if (latest.position.empty()) return;  // until this launch has read rows, the checkpoint knows best
@@ -38,7 +38,7 @@ class StreamFeed : public Feed {
   std::string summary() const override { return summary_; }
 
   // Waits for the first rows, so that data of no use is refused before the weights are loaded.
-  void start(const store::Progress& progress, int64_t global_batch) override {
+  void start(const checkpoint::Progress& progress, int64_t global_batch) override {
     pass_ = progress.epoch;
     stream_.start({pass_, progress.stream_position}, global_batch, cluster::usable_cores());
     next(log::line);
@@ -55,7 +55,7 @@ class StreamFeed : public Feed {
     return step;
   }
 
-  void commit(store::Progress& progress) override {
+  void commit(checkpoint::Progress& progress) override {
     trained_ = std::exchange(pending_, std::nullopt).value();
     pass_ += trained_.ends_pass ? 1 : 0;
     progress.epoch = pass_;

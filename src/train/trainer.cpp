@@ -10,10 +10,10 @@
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/base/random.hpp"
+#include "longhaul/checkpoint/weights_digest.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/kernels/compare.hpp"
 #include "longhaul/plan/micro_batches.hpp"
-#include "longhaul/store/weights_digest.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -44,10 +44,10 @@ Trainer::Trainer(const Workload& work, double budget, const cluster::Communicato
       runner_(work, plan_.keep, decoder_, store_, groups_, device, timers_) {}
 
 std::string Trainer::load(const weights::Source& trained, const weights::Source& frozen) {
-  store::WeightsDigest digest;
+  checkpoint::WeightsDigest digest;
   cluster::agree_patiently(ranks_, "loading the weights", [&] {
-    state::load_state(trained, store_, optimizer_);
-    digest.sum = state::load_frozen(frozen, store_);
+    shards::load_state(trained, store_, optimizer_);
+    digest.sum = shards::load_frozen(frozen, store_);
   });
   for (size_t unit = 0; unit < store_.units(); ++unit) {
     store_.publish(unit);
@@ -166,9 +166,9 @@ void Trainer::apply_gradient(const StepResult& result, double learning_rate, int
   });
 }
 
-std::vector<store::Region> Trainer::regions(bool with_moments, bool copy) {
+std::vector<checkpoint::Region> Trainer::regions(bool with_moments, bool copy) {
   settle();
-  std::vector<store::Region> regions = share_.regions(with_moments, copy);
+  std::vector<checkpoint::Region> regions = share_.regions(with_moments, copy);
   if (copy) transport_.synchronize();
   return regions;
 }

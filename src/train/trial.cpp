@@ -94,7 +94,7 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
     trainer.apply_gradient(trial.steps.back(), run.learning_rate, step + 1);
     if (step == 0) trial.evaluation = trainer.evaluate(batch, meeting).value_or(StepResult{});
   }
-  for (const store::Region& region : trainer.regions(true, true)) {
+  for (const checkpoint::Region& region : trainer.regions(true, true)) {
     const std::shared_ptr<const float> values = region.values();
     trial.state.insert({{region.name, region.slot}, {region.box, {values.get(), values.get() + region.box.size()}}});
   }

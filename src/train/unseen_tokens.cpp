@@ -62,7 +62,7 @@ class HeadSample {
     const int64_t width = head_.shape[1];
     Tensor rows = at::empty({std::ssize(tokens), width}, at::kFloat);
     for (int64_t index = 0; index < rows.size(0); ++index) {
-      source_.read({.tensor = head_}, store::Slot::weight, {tokens[index], 1, 0, width},
+      source_.read({.tensor = head_}, checkpoint::Slot::weight, {tokens[index], 1, 0, width},
                    rows.data_ptr<float>() + index * width);
     }
     return rows;
@@ -86,7 +86,7 @@ std::set<int32_t> listed_stop_tokens(const std::filesystem::path& directory) {
   return tokens;
 }
 
-std::vector<int32_t> find_unseen_tokens(const Inputs& inputs, const store::ModelSource& data) {
+std::vector<int32_t> find_unseen_tokens(const Inputs& inputs, const checkpoint::ModelSource& data) {
   const text::Tokenizer tokenizer(inputs.directory);
   const std::vector<int32_t> added = tokenizer.added_ids();
   const HeadSample head(inputs, added, listed_stop_tokens(inputs.directory));
@@ -113,7 +113,7 @@ void set_trained_tokens(Inputs& inputs, const TrainedTokens& tokens) {
 
 }  // namespace
 
-void train_unseen_tokens(Inputs& inputs, const store::ModelSource& data, const cluster::Communicator& ranks) {
+void train_unseen_tokens(Inputs& inputs, const checkpoint::ModelSource& data, const cluster::Communicator& ranks) {
   const Workload& work = inputs.work;
   const Tuning tuning = work.tuning();
   const TableSpec &embedding = work.model.embedding.table, &head = work.model.head_table();
@@ -132,11 +132,11 @@ void train_unseen_tokens(Inputs& inputs, const store::ModelSource& data, const c
                  [&] { set_trained_tokens(inputs, {{embedding.module, tokens}, {head.module, tokens}}); });
 }
 
-void keep_trained_tokens(Inputs& inputs, const store::Manifest& stored, const cluster::Communicator& ranks) {
+void keep_trained_tokens(Inputs& inputs, const checkpoint::Manifest& stored, const cluster::Communicator& ranks) {
   if (stored.adapter_config.empty()) return;
   cluster::agree(ranks, "reading the checkpoint's adapter", [&] {
     set_trained_tokens(inputs,
-                       store::parse_adapter_config(stored.adapter_config, "the checkpoint").tuning.trained_tokens);
+                       checkpoint::parse_adapter_config(stored.adapter_config, "the checkpoint").tuning.trained_tokens);
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "longhaul/checkpoint/checkpoint.hpp"
 #include "longhaul/cluster/communicator.hpp"
-#include "longhaul/store/checkpoint.hpp"
 
 #include "train/inputs.hpp"
 
@@ -12,9 +12,9 @@ namespace longhaul::train {
 
 // For a new run. If the model never learned a stop token of `data`, gives the adapter rows for that token and for the
 // template's other unseen ones.
-void train_unseen_tokens(Inputs& inputs, const store::ModelSource& data, const cluster::Communicator& ranks);
+void train_unseen_tokens(Inputs& inputs, const checkpoint::ModelSource& data, const cluster::Communicator& ranks);
 
 // A resumed run has the rows that it began with.
-void keep_trained_tokens(Inputs& inputs, const store::Manifest& stored, const cluster::Communicator& ranks);
+void keep_trained_tokens(Inputs& inputs, const checkpoint::Manifest& stored, const cluster::Communicator& ranks);
 
 }  // namespace longhaul::train

@@ -21,14 +21,14 @@ Validation::Validation(const RunConfig& run, const data::ModelFacts& model, cons
   }
 }
 
-void Validation::adopt(store::Progress& progress) const {
+void Validation::adopt(checkpoint::Progress& progress) const {
   if (!dataset_ || progress.best.measure == measure_) return;
   if (progress.best.step > 0)
     log::info("note: the validation data or its metric has changed, so the best evaluation is forgotten");
   progress.best = {.latest_step = progress.best.latest_step, .measure = measure_};
 }
 
-bool Validation::is_due(const store::Progress& progress, bool is_last_step) const {
+bool Validation::is_due(const checkpoint::Progress& progress, bool is_last_step) const {
   const int64_t interval = run_.eval_steps.value_or(run_.save_steps);
   return dataset_ && progress.step > progress.best.latest_step &&
          (is_last_step || (interval > 0 && progress.step % interval == 0));
@@ -44,8 +44,8 @@ std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interrupt
                     result->targets};
 }
 
-void Validation::record(const Evaluation& evaluation, store::Progress& progress) const {
-  store::Best& best = progress.best;
+void Validation::record(const Evaluation& evaluation, checkpoint::Progress& progress) const {
+  checkpoint::Best& best = progress.best;
   const bool by_loss = run_.metric_for_best_model == "loss";
   const double value = by_loss ? evaluation.loss : evaluation.token_accuracy;
   const bool is_better = best.step == 0 || (by_loss ? value < best.value : value > best.value);
@@ -54,12 +54,12 @@ void Validation::record(const Evaluation& evaluation, store::Progress& progress)
   if (is_better && std::isfinite(evaluation.loss)) best = {progress.step, value, 0, progress.step, measure_};
 }
 
-bool Validation::may_stop_early(const store::Progress& progress) const {
+bool Validation::may_stop_early(const checkpoint::Progress& progress) const {
   return run_.early_stop_interval && is_due(progress, false) &&
          progress.best.evaluations_since + 1 >= *run_.early_stop_interval;
 }
 
-bool Validation::stops_early(const store::Progress& progress) const {
+bool Validation::stops_early(const checkpoint::Progress& progress) const {
   return run_.early_stop_interval && progress.best.measure == measure_ &&
          progress.best.evaluations_since >= *run_.early_stop_interval;
 }

@@ -18,17 +18,17 @@ class Validation {
   const data::Dataset* dataset() const { return dataset_.get(); }
 
   // Forgets a best value that was measured on other data, or by another metric.
-  void adopt(store::Progress& progress) const;
+  void adopt(checkpoint::Progress& progress) const;
 
   // A stop may come between a step and its evaluation, which is then the first thing that the next launch does.
-  bool is_due(const store::Progress& progress, bool is_last_step) const;
+  bool is_due(const checkpoint::Progress& progress, bool is_last_step) const;
 
   // Collective. Nothing if it was given up.
   std::optional<Evaluation> evaluate(Trainer& trainer, const Interruption& interruption = {}) const;
 
-  void record(const Evaluation& evaluation, store::Progress& progress) const;
-  bool stops_early(const store::Progress& progress) const;
-  bool may_stop_early(const store::Progress& progress) const;  // by the evaluation that this step is due
+  void record(const Evaluation& evaluation, checkpoint::Progress& progress) const;
+  bool stops_early(const checkpoint::Progress& progress) const;
+  bool may_stop_early(const checkpoint::Progress& progress) const;  // by the evaluation that this step is due
 
   // Whether final/ is to be the best checkpoint, not the last.
   bool exports_best() const { return run_.load_best_model_at_end.value_or(run_.early_stop_interval.has_value()); }

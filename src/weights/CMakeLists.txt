@@ -1,1 +1,1 @@
-longhaul_layer(weights USES data store LINKS nlohmann_json::nlohmann_json)
+longhaul_layer(weights USES data checkpoint LINKS nlohmann_json::nlohmann_json)

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kComparedRows = 512;
 
 // The rows of the adapter's copy of a table; 0 if it has none.
-int64_t carried_rows(const store::Adapter& adapter, const std::string& table) {
+int64_t carried_rows(const checkpoint::Adapter& adapter, const std::string& table) {
   const auto found = std::ranges::find(adapter.tensors(), table, &TensorInfo::name);
   return found != adapter.tensors().end() ? found->shape[0] : 0;
 }
@@ -35,7 +35,7 @@ bool belongs_to_a_table(const std::string& name, const ModelSpec& model) {
   return module_of(name) == model.embedding.table.module || module_of(name) == model.head.table.module;
 }
 
-AdapterTables::AdapterTables(std::shared_ptr<const store::Adapter> adapter, const std::string& where,
+AdapterTables::AdapterTables(std::shared_ptr<const checkpoint::Adapter> adapter, const std::string& where,
                              const std::filesystem::path& directory, const RunConfig& run)
     : adapter_(std::move(adapter)) {
   RunConfig plain = default_config();
@@ -54,9 +54,9 @@ AdapterTables::AdapterTables(std::shared_ptr<const store::Adapter> adapter, cons
     if (tensor.name == table->name) check_copy(tensor, *table, where);
     if (is_adapter_tensor(tensor.name)) (is_lora_tensor(tensor.name) ? products : rows).push_back(tensor);
   }
-  const store::ReadTensor read_adapter = std::bind_front(&store::Adapter::read, adapter_);
-  products_ = std::make_unique<store::AdapterMerge>(tuning, products, read_adapter);
-  rows_ = std::make_unique<store::AdapterMerge>(tuning, rows, read_adapter);
+  const checkpoint::ReadTensor read_adapter = std::bind_front(&checkpoint::Adapter::read, adapter_);
+  products_ = std::make_unique<checkpoint::AdapterMerge>(tuning, products, read_adapter);
+  rows_ = std::make_unique<checkpoint::AdapterMerge>(tuning, rows, read_adapter);
 }
 
 bool AdapterTables::is_table(const std::string& name) const {
@@ -80,7 +80,7 @@ const TensorInfo& AdapterTables::origin_of(const std::string& table) const {
 }
 
 void AdapterTables::read_base(const std::string& table, const Box& box, float* out) const {
-  base_.read({.tensor = origin_of(table)}, store::Slot::weight, box, out);
+  base_.read({.tensor = origin_of(table)}, checkpoint::Slot::weight, box, out);
 }
 
 bool AdapterTables::is_changed(const TensorInfo& table) const {

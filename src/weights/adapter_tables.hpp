@@ -17,7 +17,7 @@ bool belongs_to_a_table(const std::string& name, const ModelSpec& model);
 class AdapterTables {
  public:
   // Refuses a copy that the model in `directory` has no room for.
-  AdapterTables(std::shared_ptr<const store::Adapter> adapter, const std::string& where,
+  AdapterTables(std::shared_ptr<const checkpoint::Adapter> adapter, const std::string& where,
                 const std::filesystem::path& directory, const RunConfig& run);
 
   bool is_table(const std::string& name) const;
@@ -37,11 +37,11 @@ class AdapterTables {
   bool is_changed(const TensorInfo& table) const;
   void read_base(const std::string& table, const Box& box, float* out) const;
 
-  std::shared_ptr<const store::Adapter> adapter_;
+  std::shared_ptr<const checkpoint::Adapter> adapter_;
   std::vector<TensorInfo> tables_;  // the embedding, then the head
   bool is_tied_ = false;            // in PEFT, with this adapter
   Source base_;
-  std::unique_ptr<const store::AdapterMerge> products_, rows_;
+  std::unique_ptr<const checkpoint::AdapterMerge> products_, rows_;
 };
 
 }  // namespace longhaul::weights

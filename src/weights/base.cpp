@@ -97,7 +97,7 @@ InitialWeights open_stored_weights(const std::filesystem::path& directory, const
     const std::vector<float> sample = stored->sample(tensor.name);
     hasher.bytes(sample.data(), sample.size() * sizeof(float));
   }
-  const auto read = [stored](const Part& part, store::Slot, const Box& box, float* out) {
+  const auto read = [stored](const Part& part, checkpoint::Slot, const Box& box, float* out) {
     stored->read(part.tensor.name, box, out);
   };
   return {.source = {.read = read},
@@ -121,7 +121,7 @@ InitialWeights open_base_weights(const std::filesystem::path& directory, const M
                                : open_stored_weights(directory, stored);
   if (!stored.tied_embeddings) return weights;
   weights.source.read = [read = weights.source.read, head = model.head.table.weight(),
-                         embedding = model.embedding.table.weight()](Part part, store::Slot slot, const Box& box,
+                         embedding = model.embedding.table.weight()](Part part, checkpoint::Slot slot, const Box& box,
                                                                      float* out) {
     if (part.tensor.name == head.name) part.tensor.name = embedding.name;
     read(part, slot, box, out);

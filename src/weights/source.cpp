@@ -35,7 +35,7 @@ void fill(const TensorInfo& tensor, const Box& box, float* out, const Value& val
 }  // namespace
 
 Source random_source(int64_t seed, double deviation, bool everywhere) {
-  const auto read = [=](const Part& part, store::Slot, const Box& box, float* out) {
+  const auto read = [=](const Part& part, checkpoint::Slot, const Box& box, float* out) {
     const uint64_t key = random_bits(seed, hash64(part.tensor.name));
     const double mean = part.init == Init::ones ? 1 : 0, root_of_width = std::sqrt(part.tensor.whole().columns);
     fill(part.tensor, box, out, [&](uint64_t place) {
@@ -47,8 +47,9 @@ Source random_source(int64_t seed, double deviation, bool everywhere) {
   return {.read = read};
 }
 
-Source checkpoint_source(const store::Checkpoint& checkpoint) {
-  return {.has_moments = true, .read = [&checkpoint](const Part& part, store::Slot slot, const Box& box, float* out) {
+Source checkpoint_source(const checkpoint::Checkpoint& checkpoint) {
+  return {.has_moments = true,
+          .read = [&checkpoint](const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
             checkpoint.read(part.tensor.name, slot, box, out);
           }};
 }

@@ -7,9 +7,9 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/recorded_keys.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
-#include "longhaul/store/recorded_keys.hpp"
 #include "longhaul/text/chat_encoder.hpp"
 #include "longhaul/weights/initial.hpp"
 
@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // The run may save modules that the adapter does not have; those start from the model's weights.
-void check_adapter(const store::Adapter& adapter, const std::string& where, const Tuning& tuning,
+void check_adapter(const checkpoint::Adapter& adapter, const std::string& where, const Tuning& tuning,
                    const std::vector<TensorInfo>& wanted, const AdapterTables* tables) {
   for (const TensorInfo& tensor : adapter.tensors()) {
     if (tables != nullptr && tables->accounts_for(tensor.name, tuning)) continue;
@@ -42,7 +42,7 @@ void check_adapter(const store::Adapter& adapter, const std::string& where, cons
   }
 }
 
-std::string fingerprint_of(const store::Adapter& adapter) {
+std::string fingerprint_of(const checkpoint::Adapter& adapter) {
   Hasher hasher;
   for (const TensorInfo& tensor : adapter.tensors()) {
     std::vector<float> row(tensor.whole().columns);
@@ -52,11 +52,11 @@ std::string fingerprint_of(const store::Adapter& adapter) {
   return hasher.hex().substr(0, 8);
 }
 
-store::ReadTensor by_name(const Source& source, const ModelSpec& model, const Tuning& tuning) {
+checkpoint::ReadTensor by_name(const Source& source, const ModelSpec& model, const Tuning& tuning) {
   std::map<std::string, Part> parts;
   for (const Part& part : model_parts(model, tuning)) parts[part.tensor.name] = part;
   return [read = source.read, parts](const std::string& name, const Box& box, float* out) {
-    read(parts.at(name), store::Slot::weight, box, out);
+    read(parts.at(name), checkpoint::Slot::weight, box, out);
   };
 }
 
@@ -69,7 +69,7 @@ void take_adapter_template(RunConfig& run) {
 }
 
 // Null for the usual adapter, which has no tensor for the embedding or the head.
-std::shared_ptr<const AdapterTables> open_tables(const std::shared_ptr<const store::Adapter>& adapter,
+std::shared_ptr<const AdapterTables> open_tables(const std::shared_ptr<const checkpoint::Adapter>& adapter,
                                                  const ModelSpec& model, const RunConfig& run) {
   const auto is_a_tables = [&](const TensorInfo& tensor) { return belongs_to_a_table(tensor.name, model); };
   if (std::ranges::none_of(adapter->tensors(), is_a_tables)) return nullptr;
@@ -77,7 +77,7 @@ std::shared_ptr<const AdapterTables> open_tables(const std::shared_ptr<const sto
 }
 
 // longhaul gives these two no LoRA matrices, so what the adapter did to them becomes part of their weights.
-void save_changed_tables(const std::shared_ptr<const store::Adapter>& adapter, RunConfig& run) {
+void save_changed_tables(const std::shared_ptr<const checkpoint::Adapter>& adapter, RunConfig& run) {
   const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
   const std::shared_ptr<const AdapterTables> tables = open_tables(adapter, model, run);
   if (!tables) return;
@@ -93,7 +93,7 @@ void read_token_rows(const Source& base, const Tuning& tuning, const Part& part,
   const TensorInfo table{module_of(part.tensor.name) + ".weight", part.tensor.shape};
   const std::vector<int64_t> tokens = tuning.tokens_of(table.name);
   for (int64_t row = 0; row < box.rows; ++row) {
-    base.read({.tensor = table}, store::Slot::weight, {tokens.at(box.row + row), 1, box.column, box.columns},
+    base.read({.tensor = table}, checkpoint::Slot::weight, {tokens.at(box.row + row), 1, box.column, box.columns},
               out + row * box.columns);
   }
 }
@@ -107,16 +107,16 @@ InitialWeights open_initial_weights(const fs::path& directory, const ModelSpec& 
   InitialWeights weights = open_base_weights(directory, model, run);
   if (tuning.rank == 0) return weights;
 
-  std::shared_ptr<const store::Adapter> adapter;
+  std::shared_ptr<const checkpoint::Adapter> adapter;
   std::shared_ptr<const AdapterTables> tables;
   if (!run.adapters.empty()) {
-    adapter = std::make_shared<store::Adapter>(run.adapters.front());
+    adapter = std::make_shared<checkpoint::Adapter>(run.adapters.front());
     tables = open_tables(adapter, model, run);
     check_adapter(*adapter, run.adapters.front(), tuning, tensors, tables.get());
     weights.fingerprint += ", adapter " + fingerprint_of(*adapter);
   }
   weights.source.read = [adapter, tables, tuning, base = weights.source, fresh = random_source(run.seed, 0)](
-                            const Part& part, store::Slot slot, const Box& box, float* out) {
+                            const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
     const std::string& name = part.tensor.name;
     if (!tuning.trains(name)) return base.read(part, slot, box, out);
     if (tables && tables->is_table(name)) return tables->read(name, box, out);
@@ -132,9 +132,10 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
   InitialWeights weights = open_initial_weights(directory, model, run);
   if (run.adapters.empty()) return weights;
   const Tuning tuning = tuning_of(run, model);
-  const store::ReadTensor read = by_name(weights.source, model, tuning);
-  const store::AdapterMerge merge(tuning, model_tensors(model, tuning), read);
-  weights.source.read = [=, seed = weights.fingerprint](const Part& part, store::Slot, const Box& box, float* out) {
+  const checkpoint::ReadTensor read = by_name(weights.source, model, tuning);
+  const checkpoint::AdapterMerge merge(tuning, model_tensors(model, tuning), read);
+  weights.source.read = [=, seed = weights.fingerprint](const Part& part, checkpoint::Slot, const Box& box,
+                                                        float* out) {
     read(part.tensor.name, box, out);
     merge.apply(part.tensor.name, box, out);
     if (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name)) {
@@ -146,12 +147,12 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
 
 RunConfig resolve_adapter_base(RunConfig run) {
   const fs::path named = run.model;
-  if (!run.model.empty() && fs::exists(named / store::kAdapterConfigName) && !fs::exists(named / "config.json")) {
+  if (!run.model.empty() && fs::exists(named / checkpoint::kAdapterConfigName) && !fs::exists(named / "config.json")) {
     run.adapters = {std::exchange(run.model, {})};
   }
   if (run.adapters.empty()) return run;
   const std::string where = run.adapters.front();
-  const auto adapter = std::make_shared<const store::Adapter>(where);
+  const auto adapter = std::make_shared<const checkpoint::Adapter>(where);
   const auto& [tuning, base_model] = adapter->config();
   if (run.model.empty()) {
     if (!io::look_for_model(base_model)) {
@@ -178,17 +179,18 @@ RunConfig resolve_adapter_base(RunConfig run) {
   run.trained_tokens = tuning.trained_tokens;
   save_changed_tables(adapter, run);
   take_adapter_template(run);
-  return store::with_recorded_keys(run, where);
+  return checkpoint::with_recorded_keys(run, where);
 }
 
 RunConfig as_it_was_trained(const RunConfig& run) {
   const std::optional<fs::path> directory = run.adapters.empty() ? io::look_for_model(run.model) : std::nullopt;
-  return directory ? store::with_recorded_keys(run, *directory) : run;
+  return directory ? checkpoint::with_recorded_keys(run, *directory) : run;
 }
 
-store::Untrained open_untrained(const store::Manifest& manifest, const fs::path& run_directory,
-                                const std::optional<std::string>& model) {
-  if (std::optional<store::Untrained> kept = store::open_kept_untrained(manifest, run_directory)) return *kept;
+checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const fs::path& run_directory,
+                                     const std::optional<std::string>& model) {
+  if (std::optional<checkpoint::Untrained> kept = checkpoint::open_kept_untrained(manifest, run_directory))
+    return *kept;
   if (!model && !io::look_for_model(manifest.base.model)) {
     refuse("the checkpoint leaves out the frozen weights of ", manifest.base.model,
            ", which is not here; give a copy with --model");

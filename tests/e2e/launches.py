@@ -47,7 +47,7 @@ def fault_variables(fault):
 
 
 class Launch:
-    """`longhaul train` in the background. tests/store/faults.hpp describes `fault`. Leaving the block ends it."""
+    """`longhaul train` in the background. tests/checkpoint/faults.hpp describes `fault`. Leaving the block ends it."""
 
     def __init__(self, keys, ranks=0, fault=""):
         env = os.environ | {"OMP_NUM_THREADS": "1"} | fault_variables(fault)

@@ -6,7 +6,7 @@ from harness import ROOT
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
 FOLDERS = re.findall(r"^\| `(\w+)` \|", PAGE[PAGE.index("## Folders") : PAGE.index("## Core types")], re.MULTILINE)
-PEERS = ({"parallel", "state"}, {"train", "generate"})  # neither of a pair uses the other
+PEERS = ({"parallel", "shards"}, {"train", "generate"})  # neither of a pair uses the other
 
 
 def test_the_page_lists_the_folders_in_the_order_of_the_build():

@@ -1,4 +1,4 @@
-"""Checkpoints as other programs see them, and launches that really die, played by tests/store/store_driver.cpp."""
+"""Checkpoints as other programs see them, and launches that really die, played by tests/checkpoint/store_driver.cpp."""
 
 import json
 import os

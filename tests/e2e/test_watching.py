@@ -139,7 +139,16 @@ def test_three_allocations_look_like_one_run(job, tmp_path, monkeypatch):
     assert re.search(r"2 +4102 .* 3-8 +1 rank on 1 node, data 1, ZeRO 0, .* killed\n", text)
 
     page = report(run)
-    for shown in (MARKUP + "\n", keys["system"], "<b>data.jsonl", "1 dropped", "(not packed)", "4101", "backward", "#3"):
+    for shown in (
+        MARKUP + "\n",
+        keys["system"],
+        "<b>data.jsonl",
+        "1 dropped",
+        "(not packed)",
+        "4101",
+        "backward",
+        "#3",
+    ):
         assert shown in page.text
     assert not page.named("b")
     assert len(page.named("polyline")) == 7

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "longhaul/base/text.hpp"
-#include "longhaul/store/log_reader.hpp"
+#include "longhaul/rundir/log_reader.hpp"
 
 #include "report/curves.hpp"
 #include "report/scale.hpp"
@@ -31,12 +31,12 @@ TEST(LogReader, ReadsTheSameLinesInBothDirections) {
   const test::Scratch scratch;
   const std::filesystem::path file = scratch.write("log", text + R"({"global_step":30)");
   int64_t next = 0;
-  store::read_log(file, [&](const store::LogLine& line) { EXPECT_EQ(line.step, next++); });
+  rundir::read_log(file, [&](const rundir::LogLine& line) { EXPECT_EQ(line.step, next++); });
   EXPECT_EQ(next, 3000);
-  store::read_log_backwards(file, [&](const store::LogLine& line) { return line.step == --next; });
+  rundir::read_log_backwards(file, [&](const rundir::LogLine& line) { return line.step == --next; });
   EXPECT_EQ(next, 0);
-  EXPECT_EQ(store::last_line_with(file, "rare")->step, 7);
-  EXPECT_FALSE(store::last_line_with(scratch.path() / "missing", "rare"));
+  EXPECT_EQ(rundir::last_line_with(file, "rare")->step, 7);
+  EXPECT_FALSE(rundir::last_line_with(scratch.path() / "missing", "rare"));
 }
 
 TEST(Curves, ThinningKeepsEveryValueAndBothExtremes) {

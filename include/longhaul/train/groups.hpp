@@ -5,7 +5,7 @@
 
 #include "longhaul/comm/group.hpp"
 #include "longhaul/plan/mesh.hpp"
-#include "longhaul/state/param_store.hpp"
+#include "longhaul/shards/param_store.hpp"
 
 namespace longhaul::train {
 
@@ -14,7 +14,7 @@ struct Groups {
   Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, const cluster::Communicator& ranks,
          comm::Transport& transport);
 
-  state::StoreGroups for_store() const;
+  shards::StoreGroups for_store() const;
 
   std::unique_ptr<comm::Group> pipeline, shards, ring, ulysses, tensor;
   // Under ZeRO-3, the shard ranks again. NCCL starts collectives in the order of the calls, so a gather that queued

@@ -25,7 +25,7 @@ struct MicroBatches {
 // Carries out a schedule on this rank's stage of the model, adding to the store's gradients.
 class StageRunner {
  public:
-  StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder, state::ParamStore& store,
+  StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder, shards::ParamStore& store,
               const Groups& groups, const kernels::Device& device, Timers& timers);
 
   void run(const std::vector<Action>& schedule, const MicroBatches& batches);
@@ -53,7 +53,7 @@ class StageRunner {
   const Workload& work_;
   std::vector<Keep> keep_;
   const nn::Decoder& decoder_;
-  state::ParamStore& store_;
+  shards::ParamStore& store_;
   const Groups& groups_;
   const kernels::Device& device_;
   Timers& timers_;

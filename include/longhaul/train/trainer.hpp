@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "longhaul/plan/trained_share.hpp"
-#include "longhaul/state/stored_state.hpp"
+#include "longhaul/shards/stored_state.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
 namespace longhaul::train {
@@ -52,8 +52,8 @@ class Trainer {
   // Clips that gradient and applies it. `update` counts from 1.
   void apply_gradient(const StepResult& result, double learning_rate, int64_t update);
 
-  // See state::SavedShare; the regions are ready to be read.
-  std::vector<store::Region> regions(bool with_moments, bool copy);
+  // See shards::SavedShare; the regions are ready to be read.
+  std::vector<checkpoint::Region> regions(bool with_moments, bool copy);
   int64_t saved_bytes(bool with_moments) const { return share_.bytes(with_moments); }
 
   // Waits for all work in flight. Call it before the trainer goes.
@@ -75,9 +75,9 @@ class Trainer {
   StagePlan plan_;
   TrainedShare trained_;
   nn::Decoder decoder_;
-  state::ParamStore store_;
-  state::AdamW optimizer_;
-  state::SavedShare share_;
+  shards::ParamStore store_;
+  shards::AdamW optimizer_;
+  shards::SavedShare share_;
   Timers timers_;
   StageRunner runner_;
 };

@@ -27,7 +27,7 @@ struct Trial {
   std::string frozen_digest;
   StepResult evaluation;  // after the first step
   std::vector<StepResult> steps;
-  std::multimap<std::pair<std::string, store::Slot>, Values> state;  // this rank's share, after the last step
+  std::multimap<std::pair<std::string, checkpoint::Slot>, Values> state;  // this rank's share, after the last step
 };
 
 // Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "longhaul/arch/model_spec.hpp"
-#include "longhaul/store/untrained.hpp"
+#include "longhaul/checkpoint/untrained.hpp"
 #include "longhaul/weights/source.hpp"
 
 namespace longhaul::weights {
@@ -17,8 +17,8 @@ struct InitialWeights {
   Source source;
   std::string dtype;                             // in which the trained ones are exported
   std::string fingerprint;                       // tells this model from another
-  std::map<std::string, std::string> spellings;  // see store::ModelSource
-  std::vector<std::string> copied;               // see store::FrozenBase
+  std::map<std::string, std::string> spellings;  // see checkpoint::ModelSource
+  std::vector<std::string> copied;               // see checkpoint::FrozenBase
 };
 
 // The model's own, as model_init says. Refuses stored weights that do not match the config.
@@ -42,7 +42,7 @@ RunConfig as_it_was_trained(const RunConfig& run);
 
 // The tensors that a checkpoint in `run_directory` leaves out: those kept there, or else from `model`, or else from
 // where the run had them.
-store::Untrained open_untrained(const store::Manifest& manifest, const std::filesystem::path& run_directory,
-                                const std::optional<std::string>& model);
+checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const std::filesystem::path& run_directory,
+                                     const std::optional<std::string>& model);
 
 }  // namespace longhaul::weights

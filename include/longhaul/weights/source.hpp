@@ -4,14 +4,14 @@
 #include <functional>
 
 #include "longhaul/arch/params.hpp"
-#include "longhaul/store/checkpoint.hpp"
+#include "longhaul/checkpoint/checkpoint.hpp"
 
 namespace longhaul::weights {
 
 // Where a run's values come from: a model, a checkpoint or a random generator.
 struct Source {
   bool has_moments = false;
-  std::function<void(const Part&, store::Slot, const Box&, float* out)> read;  // box.size() contiguous floats
+  std::function<void(const Part&, checkpoint::Slot, const Box&, float* out)> read;  // box.size() contiguous floats
 };
 
 // Each value depends on the seed, its tensor's name and its position alone. With `everywhere`, norms and biases are
@@ -19,6 +19,6 @@ struct Source {
 Source random_source(int64_t seed, double deviation, bool everywhere = false);
 
 // `checkpoint` must outlive the source.
-Source checkpoint_source(const store::Checkpoint& checkpoint);
+Source checkpoint_source(const checkpoint::Checkpoint& checkpoint);
 
 }  // namespace longhaul::weights

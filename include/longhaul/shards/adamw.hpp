@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "longhaul/checkpoint/checkpoint.hpp"
+#include "longhaul/shards/param_store.hpp"
+
+namespace longhaul::shards {
+
+// Master weights and moments for the store's own ranges. Offloaded, they live in host memory and visit the device a
+// piece at a time, the next piece arriving while the present one is updated.
+class AdamW {
+ public:
+  AdamW(ParamStore& store, const kernels::Device& device, bool offload, int64_t piece_values);
+
+  // Updates every unit from its finished gradients, and publishes the new weights.
+  void step(const kernels::AdamStep& step);
+
+  // [own range], wide. In host memory if offloaded, and then only valid once the device has been waited for.
+  const Tensor& slot(size_t unit, checkpoint::Slot slot) const { return slots_[unit][static_cast<size_t>(slot)]; }
+
+ private:
+  using Slots = std::array<Tensor, 3>;
+
+  void update(size_t unit, const Range& range, const Slots& slots, const kernels::AdamStep& step) const;
+  void step_offloaded(const kernels::AdamStep& step);
+
+  ParamStore& store_;
+  const kernels::Device& device_;
+  bool offload_;
+  int64_t piece_values_;
+  std::vector<Slots> slots_;
+};
+
+}  // namespace longhaul::shards

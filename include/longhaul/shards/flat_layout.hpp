@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "longhaul/nn/param.hpp"
+
+namespace longhaul::shards {
+
+using at::Tensor;
+
+// Some consecutive values of a flat buffer.
+struct Range {
+  int64_t first = 0, count = 0;
+
+  int64_t end() const { return first + count; }
+  Tensor of(const Tensor& flat) const { return flat.narrow(0, first, count); }
+};
+
+// A box of a Hugging Face tensor, and where it lies in a flat buffer.
+struct Piece {
+  const Part* part = nullptr;
+  Box box;
+  int64_t offset = 0, row_stride = 0;
+
+  Tensor of(const Tensor& flat) const {
+    return flat.as_strided({box.rows, box.columns}, {row_stride, 1}, flat.storage_offset() + offset);
+  }
+};
+
+// Where a unit's parameters lie in one flat buffer that divides into equal shards. Matrices come first, so that weight
+// decay applies to a prefix. The gaps hold zeros.
+class FlatLayout {
+ public:
+  // It holds the parameters that train, or else those that don't. It may be empty.
+  FlatLayout(UnitSpec spec, int shards, bool trained = true);
+
+  int64_t size() const { return size_; }
+  int64_t matrices_end() const { return matrices_end_; }
+  Range shard(int index) const { return {size_ / shards_ * index, size_ / shards_}; }
+
+  // Views of whole buffers, either of which may be undefined, as are the parameters that it does not hold.
+  nn::Params views(const Tensor& weights, const Tensor& grads) const;
+
+  // Both list what lies `within` a range, with offsets from its start.
+  std::vector<Piece> pieces(const Range& within) const;
+  std::vector<Range> ranges(const Range& within, const std::function<bool(const Part&)>& wanted) const;
+
+ private:
+  // Calls `visit` with each part that overlaps `within`, its whole range, and its row length.
+  void for_each_part(const Range& within, const std::function<void(const Part&, Range, int64_t)>& visit) const;
+
+  UnitSpec spec_;
+  std::vector<Range> params_;  // empty for those not held
+  int shards_;
+  int64_t size_ = 0, matrices_end_ = 0;
+};
+
+}  // namespace longhaul::shards

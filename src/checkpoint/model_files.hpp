@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "longhaul/checkpoint/checkpoint.hpp"
+
+// The files of a model directory other than its weights.
+namespace longhaul::checkpoint {
+
+using ModelFiles = std::map<std::string, std::string>;  // contents by relative path
+
+// The tokenizer, the chat templates and the generation config, as far as the directory has them.
+ModelFiles read_model_files(const std::filesystem::path& directory);
+
+// The same with config.json, and changed to describe the trained model.
+ModelFiles exported_model_files(const ModelSource& source, bool untied);
+
+// Turns a model's exported files into those of its adapter.
+void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config);
+
+void write_model_files(const std::filesystem::path& directory, const ModelFiles& files);
+
+}  // namespace longhaul::checkpoint

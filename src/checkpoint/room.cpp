@@ -1,0 +1,71 @@
+#include "longhaul/checkpoint/room.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <cerrno>
+
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/io/files.hpp"
+
+#include "checkpoint/folders.hpp"
+#include "cluster/process.hpp"
+
+namespace longhaul::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view trying = "trying the room in output_dir";
+
+// Returns the bytes that the file system has no way to reserve. posix_fallocate would write them instead.
+int64_t reserve(const fs::path& path, int64_t bytes) {
+  io::File file(path, io::File::Mode::replace);
+  file.write(0, "x", 1);
+  const bool is_reserved = bytes == 0 || ::fallocate(file.descriptor(), 0, 0, bytes) == 0;
+  if (!is_reserved && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
+    throw std::system_error(errno, std::generic_category());
+  }
+  file.finish();
+  return is_reserved ? 0 : bytes;
+}
+
+}  // namespace
+
+std::optional<std::string> try_room(const fs::path& directory, int64_t own_bytes, const cluster::Communicator& ranks) {
+  std::string name = io::temporary_beside(room_name);
+  ranks.broadcast(trying, name);
+  const fs::path trial = directory / name;
+  std::string obstacle;
+  std::array unreserved{0.0};
+  // No rank's work throws, so all have closed their files before rank 0 deletes them.
+  cluster::agree_patiently(ranks, trying, [&] {
+    try {
+      fs::create_directory(trial);
+      unreserved[0] = static_cast<double>(reserve(trial / str(ranks.rank()), own_bytes));
+    } catch (const std::system_error& error) {
+      obstacle = str(cluster::this_rank(), ": ", error.code().message());
+      if (error.code().value() == ENOENT) obstacle += " (all ranks must share output_dir)";
+    }
+  });
+  ranks.sum(trying, unreserved);
+  cluster::agree_patiently(ranks, trying, [&] {
+    if (!ranks.is_root()) return;
+    const std::optional<double> free = unreserved[0] > 0 ? free_bytes(directory) : std::nullopt;
+    if (free && *free < unreserved[0]) obstacle = str("No space: ", format_bytes(*free), " are free");
+    remove_quietly(trial);
+  });
+  for (const std::string& found : ranks.all_gather(trying, obstacle)) {
+    if (!found.empty()) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> free_bytes(const fs::path& directory) {
+  std::error_code error;
+  const fs::space_info space = fs::space(directory, error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return static_cast<double>(space.available);
+}
+
+}  // namespace longhaul::checkpoint

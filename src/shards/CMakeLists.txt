@@ -1,0 +1,1 @@
+longhaul_layer(shards ATEN USES nn comm weights)

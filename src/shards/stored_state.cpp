@@ -1,0 +1,101 @@
+#include "longhaul/shards/stored_state.hpp"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include "longhaul/checkpoint/weights_digest.hpp"
+#include "longhaul/cluster/agree.hpp"
+
+namespace longhaul::shards {
+namespace {
+
+using checkpoint::Slot;
+using weights::Source;
+
+std::vector<Slot> slots(bool with_moments) {
+  if (with_moments) return {Slot::weight, Slot::first_moment, Slot::second_moment};
+  return {Slot::weight};
+}
+
+void read_piece(const Source& source, const Piece& piece, Slot slot, const Tensor& flat) {
+  const Tensor place = piece.of(flat);
+  const Tensor values = place.is_contiguous() ? place : at::empty(place.sizes(), at::kFloat);
+  source.read(*piece.part, slot, piece.box, values.data_ptr<float>());
+  if (!values.is_same(place)) place.copy_(values);
+}
+
+std::shared_ptr<const float> host_values(const Tensor& view) {
+  const auto owner = std::make_shared<Tensor>(view.to(at::kCPU).contiguous());
+  return {owner, owner->data_ptr<float>()};
+}
+
+}  // namespace
+
+void load_state(const Source& source, const ParamStore& store, const AdamW& optimizer) {
+  for (size_t unit = 0; unit < store.units(); ++unit) {
+    for (const Slot slot : slots(source.has_moments)) {
+      cluster::throw_if_stopping();
+      const Tensor& target = optimizer.slot(unit, slot);
+      const Tensor host = target.is_cpu() ? target : at::zeros(target.sizes(), at::kFloat);
+      for (const Piece& piece : store.layout(unit).pieces(store.own_range(unit))) read_piece(source, piece, slot, host);
+      target.copy_(host);
+    }
+    store.own_weights(unit).copy_(optimizer.slot(unit, Slot::weight));
+  }
+}
+
+uint64_t load_frozen(const Source& source, const ParamStore& store) {
+  checkpoint::WeightsDigest digest;
+  const Source digesting{false, [&](const Part& part, Slot slot, const Box& box, float* out) {
+                           source.read(part, slot, box, out);
+                           if (store.answers_for(part)) digest.add(part.tensor, box, out);
+                         }};
+  for (size_t unit = 0; unit < store.units(); ++unit) {
+    cluster::throw_if_stopping();
+    const Tensor& target = store.frozen_weights(unit);
+    const bool serves = target.is_cpu() && target.scalar_type() == at::kFloat;
+    const Tensor host = serves ? target : at::zeros(target.sizes(), at::kFloat);
+    for (const Piece& piece : store.frozen_layout(unit).pieces(store.frozen_range(unit)))
+      read_piece(digesting, piece, Slot::weight, host);
+    target.copy_(host);
+  }
+  return digest.sum;
+}
+
+int64_t SavedShare::bytes(bool with_moments) const {
+  int64_t values = 0;
+  for (size_t unit = 0; unit < store_.units(); ++unit) values += store_.saved_range(unit).count;
+  return values * std::ssize(slots(with_moments)) * 4;
+}
+
+std::vector<checkpoint::Region> SavedShare::regions(bool with_moments, bool copy) {
+  copies_.resize(store_.units());
+  std::vector<checkpoint::Region> regions;
+  std::vector<kernels::Pending> transfers;
+  for (size_t unit = 0; unit < store_.units(); ++unit) {
+    if (!store_.trains(unit)) continue;
+    const Range shard = store_.saved_range(unit);
+    for (const Slot slot : slots(with_moments)) {
+      Tensor flat = optimizer_.slot(unit, slot).narrow(0, shard.first - store_.own_range(unit).first, shard.count);
+      if (copy) {
+        Tensor& kept = copies_[unit][static_cast<size_t>(slot)];
+        if (!kept.defined()) kept = device_.host_buffer(flat.sizes(), flat.scalar_type());
+        if (flat.is_cpu()) {
+          kept.copy_(flat);
+        } else {
+          transfers.push_back(device_.copy(kept, flat));
+        }
+        flat = kept;
+      }
+      for (const Piece& piece : store_.layout(unit).pieces(shard)) {
+        if (!store_.answers_for(*piece.part)) continue;
+        regions.push_back(
+            {piece.part->tensor.name, slot, piece.box, [view = piece.of(flat)] { return host_values(view); }});
+      }
+    }
+  }
+  for (kernels::Pending& transfer : transfers) transfer.wait();
+  return regions;
+}
+
+}  // namespace longhaul::shards

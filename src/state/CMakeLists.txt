@@ -1,1 +1,0 @@
-longhaul_layer(state ATEN USES nn comm weights)
