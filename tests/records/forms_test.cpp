@@ -39,6 +39,32 @@ std::string exchange(const std::string& question, const std::string& answer, con
       str("[{'role':'user','content':'", question, "'},{'role':'assistant','content':'", answer, "'", more, "}]"));
 }
 
+TEST(Record, NoTextOfAnAnswerIsPassedOver) {
+  const auto answer = [](const std::string& fields) {
+    return messages_of(str("{'messages': [{'role': 'user', 'content': 'q'}, {'role': 'assistant', ", fields, "}]}"));
+  };
+  for (const char* fields :
+       {"'refusal': 'a'", "'content': null, 'refusal': 'a'", "'content': '', 'refusal': 'a'",
+        "'content': 'a', 'refusal': 'a'", "'content': 'a', 'refusal': '', 'reasoning_details': []",
+        "'content': 'a', 'refusal': null, 'reasoning_details': null, 'function_call': {'name': null}",
+        "'content': 'a', 'reasoning_details': [{'type': 'reasoning.encrypted', 'data': 'x'}]"}) {
+    EXPECT_EQ(answer(fields), exchange("q", "a")) << fields;
+  }
+  const std::string details = "'reasoning_details': [{'text': 'r'}, {'summary': 's'}], ";
+  EXPECT_EQ(answer(details + "'content': 'a'"), exchange("q", "a", ",'reasoning_content':'rs'"));
+  EXPECT_EQ(answer(details + "'content': 'a', 'reasoning': 'r s'"), exchange("q", "a", ",'reasoning_content':'r s'"));
+  EXPECT_EQ(answer(details + "'content': '<think>rs</think>a'"), answer("'content': '<think>rs</think>a'"));
+  EXPECT_THAT(answer(details + "'content': 'a', 'reasoning': 'x'"), HasSubstr("reasoning_details would be left out"));
+  EXPECT_THAT(answer("'content': 'a', 'reasoning_details': ['r']"), HasSubstr("an item of reasoning_details"));
+  EXPECT_THAT(answer("'content': 'a', 'refusal': 'no'"), HasSubstr("refusal would be left out"));
+
+  const std::string calls = "'tool_calls': [{'name': 'f', 'arguments': {}}]";
+  for (const char* older : {"null", "{}", "{'name': '', 'arguments': null}", "{'name': 'f', 'arguments': '{}'}"}) {
+    EXPECT_EQ(answer(str(calls, ", 'function_call': ", older)), answer(calls)) << older;
+  }
+  EXPECT_THAT(answer(calls + ", 'function_call': {'name': 'g'}"), HasSubstr("function_call would be left out"));
+}
+
 TEST(Record, PreTokenized) {
   EXPECT_EQ(std::get<Sample>(parse("{'input_ids': [5, 6, 7.0], 'labels': null, 'id': NaN}")),
             (Sample{{5, 6, 7}, {kNoLabel, 6, 7}}));

@@ -1,10 +1,13 @@
 #include "data/records/conversation.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "data/readers/bytes.hpp"
 #include "data/records/content.hpp"
 #include "data/records/marks.hpp"
 #include "data/records/tools.hpp"
@@ -30,8 +33,68 @@ std::string role_of(const Json& turn) {
 
 // The rest, such as name and tool_call_id, is the template's business.
 bool is_read_here(std::string_view key, const Json& value) {
-  return is_among(key, {"role", "from", "content", "value", "tool_calls", "function_call", "reasoning_content"}) ||
-         is_mark_field(key) || (value.is_string() && is_among(key, {"reasoning", "thinking"}));
+  return is_among(key, {"role", "from", "content", "value", "tool_calls", "function_call", "reasoning_content",
+                        "reasoning_details"}) ||
+         is_mark_field(key) || (value.is_string() && is_among(key, {"reasoning", "thinking", "refusal"}));
+}
+
+// White space aside, since a copy of some pieces of text may join them in any way.
+bool holds(std::string whole, std::string part) {
+  for (std::string* text : {&whole, &part}) {
+    std::erase_if(*text, [](char letter) { return std::string_view(kBlanks).find(letter) != std::string_view::npos; });
+  }
+  return ::memmem(whole.data(), whole.size(), part.data(), part.size()) != nullptr;  // in linear time
+}
+
+[[noreturn]] void reject_left_out(std::string_view name, std::string_view beside) {
+  throw BadRecord(str("a message's ", name, " would be left out"),
+                  str("it differs from the message's ", beside, "; keep one of the two"));
+}
+
+// Null unless it is text: a flag of that name is a label.
+const Json* refusal_of(const Json& turn) {
+  const Json* given = filled_field(turn, {"refusal"});
+  return given != nullptr && given->is_string() ? given : nullptr;
+}
+
+void check_refusal(const Json& turn, const Content& content) {
+  const Json* refusal = refusal_of(turn);
+  if (refusal != nullptr && !holds(content.text, as_text(*refusal, "refusal"))) reject_left_out("refusal", "content");
+}
+
+// OpenRouter's list, which mostly repeats `reasoning`. An encrypted item has no text.
+void read_reasoning_details(const Json& turn, Content& content) {
+  const std::optional<Json> details = unquoted_field(turn, {"reasoning_details"});
+  if (!details) return;
+  std::string thought;
+  for (const Json& item : details->is_array() ? *details : Json::array({*details})) {
+    const Json* type = field(item, {"type"});
+    if (const Json* text = filled_field(item, {"text", "summary"})) {
+      thought += as_text(*text, "the text in reasoning_details");
+    } else if (!is_blank(item) && (type == nullptr || !as_text(*type, "type").starts_with("reasoning."))) {
+      malformed("an item of reasoning_details has neither text nor summary");
+    }
+  }
+  const bool has_block = content.text.find("</think>") != std::string::npos;
+  if (holds(content.reasoning, thought) || (has_block && holds(content.text, thought))) return;
+  if (has_block || !content.reasoning.empty()) reject_left_out("reasoning_details", "other reasoning");
+  content.reasoning = std::move(thought);
+}
+
+// Some clients repeat a call under its older name, and tables fill that with nulls.
+std::optional<Json> calls_of(const Json& turn) {
+  std::optional<Json> calls = unquoted_field(turn, {"tool_calls"}), older = unquoted_field(turn, {"function_call"});
+  if (!older || std::all_of(older->begin(), older->end(), is_blank)) return calls;
+  if (!calls) return older;
+  const Json listed = listed_calls(*calls), repeated = listed_calls(*older);
+  const auto is_repeated = [&](const Json& call) {
+    const Json &one = call["function"], &other = repeated[0]["function"];
+    return one["name"] == other["name"] && one["arguments"] == other["arguments"];
+  };
+  if (repeated.size() > 1 || std::none_of(listed.begin(), listed.end(), is_repeated)) {
+    reject_left_out("function_call", "tool_calls");
+  }
+  return calls;
 }
 
 void read_reasoning(const Json& turn, Content& content) {
@@ -47,6 +110,7 @@ void read_reasoning(const Json& turn, Content& content) {
     content.reasoning = std::move(thought.text);
     for (const MarkedPart& part : thought.parts) content.parts.push_back({true, part.begin, part.end, part.mark});
   }
+  read_reasoning_details(turn, content);
 }
 
 // An answer whose parts are all masked has no stop token to train either.
@@ -114,9 +178,13 @@ void Conversation::add_exchange(const Json& turn) {
 void Conversation::add_message(const std::string& role, const Json& turn) {
   const bool is_answer = role == "assistant";
   const Mark mark = read_mark(turn, is_answer);
-  const std::optional<Json> calls = unquoted_field(turn, {"tool_calls", "function_call"});
+  const std::optional<Json> calls = calls_of(turn);
   Content content;
-  if (field(turn, {"content", "value"}) != nullptr || (!calls && filled_field(turn, {"function_calls"}) == nullptr)) {
+  if (const Json* refusal = refusal_of(turn);
+      refusal != nullptr && is_answer && filled_field(turn, {"content", "value"}) == nullptr) {
+    content = read_content(*refusal);
+  } else if (field(turn, {"content", "value"}) != nullptr ||
+             (!calls && filled_field(turn, {"function_calls"}) == nullptr)) {
     const Json& given = required_field(turn, {"content", "value"}, "a message");
     content = role == "tool" ? read_result(given, turn) : read_content(given, turn, is_answer);
   }
@@ -130,6 +198,7 @@ void Conversation::add_message(const std::string& role, const Json& turn) {
   constexpr size_t kBareFields = 2;  // the role and the content, which is all that most messages have
   const bool has_more = turn.size() > kBareFields;
   if (has_more) {
+    check_refusal(turn, content);
     read_reasoning(turn, content);
     read_ranges_of(turn, content);
   }
@@ -158,6 +227,7 @@ void Conversation::add_call_turn(const Json& turn) {
     malformed("a message of calls is marked as a whole, with loss; it takes no train_detail and no list of marks");
   }
   Content content = read_call_turn(given);
+  check_refusal(turn, content);
   if (messages_.empty() || !chat_.losses.back().is_answer() || chat_.losses.back().in_prompt) push("assistant", "");
   Mark mark = read_mark(turn, true);
   const bool has_own_text = !is_blank(messages_.back()["content"]) && !messages_.back().contains("tool_calls");
