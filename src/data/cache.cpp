@@ -65,7 +65,9 @@ std::vector<fs::path> files_of(const std::vector<DataSource>& sources) {
 
 // Digests of what is read from files.
 struct Contents {
-  std::string dataset, reading;  // the data alone; and how it is divided, tokenized and rendered
+  std::string files, reading;  // the data alone; and how it is divided, tokenized and rendered
+
+  std::string dataset(Split split) const { return Hasher().field(files).field(str(static_cast<int>(split))).hex(); }
 
   bool operator==(const Contents&) const = default;
 };
@@ -73,14 +75,14 @@ struct Contents {
 Contents contents_of(const RunConfig& config, const ModelFacts& model, Split split, int threads,
                      const fs::path& directory) {
   const std::vector<DataSource> sources = sources_of(config, split);
-  Hasher dataset, reading;
-  dataset.field(noted_content_digest(files_of(sources), threads, directory)).field(str(static_cast<int>(split)));
+  const std::string files = noted_content_digest(files_of(sources), threads, directory);
+  Hasher reading;
   for (const DataSource& source : sources) {
     reading.field(str(source.files.size(), '#', source.count.value_or(0)));
     for (const fs::path& file : source.files) reading.field(str(static_cast<int>(named_format(file))));
   }
   hash_tokenizer_and_template(config, model, reading);
-  return {.dataset = dataset.hex(), .reading = reading.hex()};
+  return {.files = files, .reading = reading.hex()};
 }
 
 bool lowers(const RunConfig& config, Split split) { return split == Split::training && lowers_packing_length(config); }
@@ -96,15 +98,15 @@ Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, 
   hasher.field(config.columns).field(config.loss_scale).field(config.chat_template_kwargs);
   hasher.field(str(packing_length_of(config, model.max_length), ' ', lowers(config, split), ' ',
                    config.given.contains("truncation_strategy")));
-  hasher.field(contents.dataset).field(contents.reading);
+  hasher.field(contents.dataset(split)).field(contents.reading);
   return hasher;
 }
 
 // Beside another user's private file of the same rows, this user has a file of their own.
-fs::path row_file_in(const fs::path& directory, const Contents& contents, Hasher key) {
-  const fs::path shared = directory / row_file_name(contents.dataset, key.hex());
+fs::path row_file_in(const fs::path& directory, const std::string& dataset, Hasher key) {
+  const fs::path shared = directory / row_file_name(dataset, key.hex());
   if (access(shared.c_str(), R_OK) == 0 || errno != EACCES) return shared;
-  return directory / row_file_name(contents.dataset, key.field(std::to_string(geteuid())).hex());
+  return directory / row_file_name(dataset, key.field(std::to_string(geteuid())).hex());
 }
 
 // A system message or a template may have come from a file that is no longer known, the config among them.
@@ -248,6 +250,9 @@ class CachedSplit {
   RowFile rows(const Stopwatch& watch) const {
     log_passed_over(sources_);
     hide_default_directory(config_, directory_);
+    for (const Split split : {Split::training, Split::validation}) {
+      restrict_copies(directory_, contents_.dataset(split), files_of(sources_));
+    }
     if (std::optional<RowFile> found = find()) {
       log::info(topic_, ": found in the cache, so nothing is tokenized or packed: ", found->path().string());
       log::line(found->notes().summary);
@@ -262,7 +267,7 @@ class CachedSplit {
 
  private:
   fs::path file_for(const RunConfig& config) const {
-    return row_file_in(directory_, contents_, cache_key(config, model_, split_, contents_));
+    return row_file_in(directory_, contents_.dataset(split_), cache_key(config, model_, split_, contents_));
   }
 
   // Before it is opened, so that another job does not prune it meanwhile.

@@ -187,6 +187,18 @@ void release_claims(const RunConfig& config, Claims which) {
   if (has_released) prune_cache(*directory, config.cache_copies);
 }
 
+void restrict_copies(const fs::path& directory, const std::string& dataset, const std::vector<fs::path>& files) {
+  const std::string prefix = str(kRowsPrefix, dataset.substr(0, kDatasetDigits), '-');
+  for (const Entry& entry : entries_in(directory)) {
+    if (!is_row_file(entry.name) || !entry.name.starts_with(prefix)) continue;
+    try {
+      restrict_copy_of(files, entry.path);
+    } catch (const std::system_error&) {
+      if (std::error_code ignored; fs::exists(entry.path, ignored)) throw;  // else another job has pruned it
+    }
+  }
+}
+
 void prune_cache(const fs::path& directory, int64_t copies) {
   std::vector<Entry> entries = entries_in(directory);
   std::ranges::sort(entries, std::greater(), &Entry::used);

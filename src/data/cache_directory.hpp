@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "longhaul/config/run_config.hpp"
 
@@ -29,6 +30,10 @@ void mark_used(const std::filesystem::path& file);
 
 // Keeps `row_file` for the run in `output_dir`, until release_claims() or until that directory is gone.
 void claim(const std::filesystem::path& row_file, const std::filesystem::path& output_dir);
+
+// Takes from all the user's own row files of `dataset` whatever permissions its `files` no longer give.
+void restrict_copies(const std::filesystem::path& directory, const std::string& dataset,
+                     const std::vector<std::filesystem::path>& files);
 
 // Removes what killed jobs left, and the user's own unclaimed files beyond the bounds that `copies` sets.
 void prune_cache(const std::filesystem::path& directory, int64_t copies);

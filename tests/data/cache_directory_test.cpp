@@ -66,6 +66,18 @@ TEST(CacheDirectory, RowsAreNoMoreReadableThanTheirSources) {
   ::umask(mask);
 }
 
+TEST(CacheDirectory, EveryCopyOfADatasetFollowsItsMode) {
+  Job job(test::random_records(20, 100));
+  job.config.split_dataset_ratio = 0.2;
+  const fs::path seeded = prepare(job, 1), held_out = prepare_rows(job.config, job.model, 1, Split::validation).path();
+  const fs::path other = job.scratch.write("cache/" + row_file_name(std::string(32, 'a'), std::string(32, 'a')), "");
+  for (const fs::path& file : {seeded, held_out, other}) ::chmod(file.c_str(), 0644);
+  ::chmod((job.scratch.path() / "data.jsonl").c_str(), 0600);
+  job.config.split_dataset_ratio = 0;
+  prepare(job, 2);
+  EXPECT_EQ((std::array{mode_of(seeded), mode_of(held_out), mode_of(other)}), (std::array{0600, 0600, 0644}));
+}
+
 TEST(CacheDirectory, KeepsTheCopiesThatWereUsedLast) {
   Job job(test::kChat);
   job.config.cache_copies = 2;
