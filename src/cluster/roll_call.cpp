@@ -27,28 +27,36 @@ std::string as_ranges(const std::vector<int>& numbers) {
 
 }  // namespace
 
+fs::path RollCall::directory() const {
+  std::error_code ignored;
+  fs::path place = fs::absolute(wanted_, ignored).parent_path();
+  while (place.has_relative_path() && !fs::exists(place, ignored)) place = place.parent_path();
+  return place / wanted_.filename();
+}
+
 bool RollCall::open() const {
   std::error_code ignored;
-  fs::create_directories(directory_.parent_path(), ignored);
-  return fs::create_directory(directory_, ignored);
+  return fs::create_directory(directory(), ignored);
 }
 
 bool RollCall::is_open() const {
-  refresh(directory_.parent_path());
+  const fs::path call = directory();
+  refresh(call.parent_path());
   std::error_code ignored;
-  return fs::exists(directory_, ignored);
+  return fs::exists(call, ignored);
 }
 
-void RollCall::answer(int rank) const { const std::ofstream file(directory_ / str(rank)); }
+void RollCall::answer(int rank) const { const std::ofstream file(directory() / str(rank)); }
 
 std::vector<int> RollCall::close(int ranks) const {
-  refresh(directory_);
+  const fs::path call = directory();
+  refresh(call);
   std::error_code ignored;
   std::vector<int> absent;
   for (int rank = 0; rank < ranks; ++rank) {
-    if (!fs::exists(directory_ / str(rank), ignored)) absent.push_back(rank);
+    if (!fs::exists(call / str(rank), ignored)) absent.push_back(rank);
   }
-  fs::remove_all(directory_, ignored);
+  fs::remove_all(call, ignored);
   return absent;
 }
 

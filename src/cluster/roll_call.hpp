@@ -11,7 +11,7 @@ namespace longhaul::cluster {
 // stale.
 class RollCall {
  public:
-  explicit RollCall(std::filesystem::path directory) : directory_(std::move(directory)) {}
+  explicit RollCall(std::filesystem::path wanted) : wanted_(std::move(wanted)) {}
 
   bool open() const;  // true on the one rank that is first
   bool is_open() const;
@@ -19,7 +19,10 @@ class RollCall {
   std::vector<int> close(int ranks) const;  // returns those that did not answer
 
  private:
-  std::filesystem::path directory_;
+  // In the nearest directory that exists: a run's may not be there yet, or may have been moved.
+  std::filesystem::path directory() const;
+
+  std::filesystem::path wanted_;
 };
 
 // "rank 1 on a; ranks 4-7, 9 on b". `hosts` has the host of every rank.

@@ -128,14 +128,14 @@ TEST_F(SlurmJob, KeepsWhatItKnowsIfSqueueIsMissingOrHangs) {
 
 TEST(RollCall, HasOneCallerAndLeavesNothing) {
   const test::Scratch scratch;
-  const RollCall call(scratch.path() / "new/call");
+  const RollCall call(scratch.path() / "moved/away/call");
   EXPECT_FALSE(call.is_open());
   EXPECT_TRUE(call.open());
   EXPECT_FALSE(call.open());
   call.answer(1);
   EXPECT_EQ(call.close(3), (std::vector{0, 2}));
   call.answer(2);
-  EXPECT_TRUE(std::filesystem::is_empty(scratch.path() / "new"));
+  EXPECT_TRUE(std::filesystem::is_empty(scratch.path()));
 }
 
 TEST(RollCall, ListsRanksByHost) {
