@@ -1,15 +1,17 @@
 #include "longhaul/app/model_facts.hpp"
 
 #include "longhaul/arch/model_spec.hpp"
-#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/rundir/begun_model.hpp"
 #include "longhaul/weights/initial.hpp"
+
+#include "train/inputs.hpp"
 
 namespace longhaul::app {
 
 RunConfig load_resolved_config(const CommandLine& line) { return weights::resolve_adapter_base(load_config(line)); }
 
 data::ModelFacts read_model_facts(const RunConfig& config) {
-  const std::filesystem::path directory = io::find_model(config.model);
+  const std::filesystem::path directory = train::model_directory(config.model, rundir::begun_model(config));
   const ModelSpec model = load_model_spec(directory, config);
   return {directory, model.vocab_size, max_length_of(config, model)};
 }

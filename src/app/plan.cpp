@@ -8,7 +8,6 @@
 #include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/dataset.hpp"
-#include "longhaul/io/hub_cache.hpp"
 #include "longhaul/kernels/device.hpp"
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/lengths.hpp"
@@ -16,10 +15,12 @@
 #include "longhaul/plan/suggest.hpp"
 #include "longhaul/plan/timeline.hpp"
 #include "longhaul/rundir/begun.hpp"
+#include "longhaul/rundir/begun_model.hpp"
 
 #include "app/arguments.hpp"
 #include "base/json.hpp"
 #include "config/ms_swift.hpp"
+#include "train/inputs.hpp"
 
 namespace longhaul::app {
 namespace {
@@ -35,7 +36,7 @@ struct Request {
     RunConfig& run = work.run = load_resolved_config(line);
     if (gpu_memory) run.device_memory = parse_bytes("--gpu_memory", *gpu_memory);
     if (run.streaming) check_stream_length(run);
-    directory = io::find_model(run.model);
+    directory = train::model_directory(run.model, rundir::begun_model(run));
     run.max_length = max_length_of(run, load_model_spec(directory, as_if_begun(run)));
     run = rundir::as_continued(run);
     work.model = load_model_spec(directory, run);

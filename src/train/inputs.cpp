@@ -26,11 +26,15 @@ bool is_purged_but_copied(const std::string& model, const rundir::BegunModel& be
 
 }  // namespace
 
+fs::path model_directory(const std::string& model, const rundir::BegunModel& begun) {
+  return is_purged_but_copied(model, begun) ? begun.copy : io::find_model(model, begun.revision);
+}
+
 Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun)
     : work{weights::resolve_adapter_base(config)} {
   RunConfig& run = work.run;
-  const bool is_purged = is_purged_but_copied(run.model, begun);
-  directory = is_purged ? begun.copy : io::find_model(run.model, begun.revision);
+  directory = model_directory(run.model, begun);
+  const bool is_purged = directory == begun.copy;
   revision = is_purged ? begun.revision : io::revision_of(run.model, directory);
   work.model = load_model_spec(directory, run);
   work.mesh = plan_mesh(run, work.model, ranks);

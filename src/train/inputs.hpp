@@ -11,6 +11,9 @@
 
 namespace longhaul::train {
 
+// Where the config and the tokenizer of `model` are, as the run began with them.
+std::filesystem::path model_directory(const std::string& model, const rundir::BegunModel& begun);
+
 // The inputs that are quick to check, so that a mistake in them costs no time.
 struct Inputs {
   Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun = {});

@@ -22,7 +22,10 @@ def test_the_revision_of_the_first_launch_stays(tuner, is_saved, tmp_path, monke
     train(keys | dict(output_dir=whole))
     train(keys | dict(exit_interval=2), **dict(code=75) if is_saved else dict(code=-9, fault="kill path=.checkpoint-"))
 
+    planned = longhaul("plan --ranks 1", keys).stdout.splitlines()[0]
     (repository / "refs/main").write_text(SECOND)
+    assert longhaul("plan --ranks 1", keys).stdout.splitlines()[0] == planned
+    assert "found in the cache" in longhaul("prepare", keys).stderr
     train(keys)
     assert_same_run(run, whole)
     if tuner == "lora":
@@ -55,6 +58,7 @@ def test_full_tuning_goes_on_as_a_purge_takes_the_base(streaming, tmp_path):
     shutil.rmtree(model)
     assert "there is no directory" in train(keys | dict(model=tmp_path / "misspelt"), code=2)
     shutil.rmtree(keys["cache_dir"], ignore_errors=True)
+    longhaul("prepare", keys)
     train(keys)
     assert_same_model(run / "final", whole / "final")
     for file in (whole / "final").iterdir():
