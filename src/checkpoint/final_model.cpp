@@ -18,6 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* tokenizer_name = "tokenizer.json";
+
 // `original` is what the export copied to this file, if it did.
 std::optional<std::string> flaw_of_file(const fs::path& file, const std::optional<std::string>& original) {
   const std::string name = file.filename();
@@ -27,7 +29,8 @@ std::optional<std::string> flaw_of_file(const fs::path& file, const std::optiona
   if (text.empty()) return "has an empty " + name;
   if (file.extension() != ".json") return std::nullopt;
   const Json json = json_or_null_from(text);
-  const bool may_be_bare = !name.ends_with("config.json") || name == "generation_config.json";
+  const bool may_be_bare =
+      name == "generation_config.json" || (!name.ends_with("config.json") && name != tokenizer_name);
   if (json.is_null() || (!may_be_bare && (!json.is_object() || json.empty()))) return "has a damaged " + name;
   return std::nullopt;
 }
@@ -70,7 +73,11 @@ std::optional<std::string> flaw_of_model(const fs::path& model, const fs::path& 
   const bool is_adapter = fs::exists(model / kAdapterConfigName) || fs::exists(model / kAdapterWeightsName);
   if (auto flaw = flaw_of_file(model / (is_adapter ? kAdapterConfigName : "config.json"), std::nullopt)) return flaw;
   if (auto flaw = flaw_of_file(model / "generation_config.json", std::nullopt)) return flaw;
-  for (const auto& [name, content] : read_model_files(source)) {
+  const ModelFiles originals = read_model_files(source);
+  if (fs::exists(model / tokenizer_name) && !originals.contains(tokenizer_name)) {
+    if (auto flaw = flaw_of_file(model / tokenizer_name, std::nullopt)) return flaw;
+  }
+  for (const auto& [name, content] : originals) {
     const bool may_be_left_out = name == "chat_template.json" || fs::path(name).has_parent_path();  // other templates
     if (may_be_left_out || name == "config.json") continue;
     if (auto flaw = flaw_of_file(model / name, content)) return flaw;

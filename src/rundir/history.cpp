@@ -7,8 +7,10 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/config/definition.hpp"
 #include "longhaul/io/files.hpp"
+#include "longhaul/io/hub_cache.hpp"
 
 #include "checkpoint/folders.hpp"
+#include "checkpoint/manifest.hpp"
 #include "rundir/file_names.hpp"
 #include "rundir/records.hpp"
 
@@ -32,6 +34,7 @@ std::optional<Launch> read_launch(const fs::path& folder) {
     check_format(file, record);
     Launch launch{record.at("resume_from_checkpoint"), record.at("keys"), record.at("length"), record.at("start_step")};
     if (!record.at("continues").is_null()) launch.continues = record["continues"].get<int64_t>();
+    launch.model_directory = record.value("model_directory", "");
     return launch;
   } catch (const Json::exception& error) {
     refuse(file.string(), " is damaged (", error.what(),
@@ -85,6 +88,13 @@ Lineage trace_lineage(const std::vector<Folder>& folders, int64_t from_version) 
   return lineage;
 }
 
+fs::path source_of_final(const Folder& folder, const std::vector<fs::path>& checkpoints) {
+  if (!checkpoints.empty()) return checkpoints[0] / checkpoint::model_folder;
+  if (!folder.launch || !folder.launch->keys.contains("model")) return {};
+  if (!folder.launch->model_directory.empty()) return folder.launch->model_directory;
+  return io::look_for_model(folder.launch->keys.at("model")).value_or("");
+}
+
 Launch describe_launch(const RunConfig& config) {
   Launch launch{as_stored(config.resume_from_checkpoint), defining_keys(config),
                 str("max_steps ", config.max_steps.value_or(-1), ", num_train_epochs ", config.num_train_epochs,
@@ -105,10 +115,13 @@ bool repeats(const std::optional<Launch>& earlier, const RunConfig& config, bool
 }
 
 void write_launch(const fs::path& folder, const Launch& launch) {
-  const Json record{
-      {"format_version", record_format}, {"resume_from_checkpoint", launch.resume_from_checkpoint},
-      {"start_step", launch.start_step}, {"continues", launch.continues ? Json(*launch.continues) : Json()},
-      {"length", launch.length},         {"keys", launch.keys}};
+  const Json record{{"format_version", record_format},
+                    {"resume_from_checkpoint", launch.resume_from_checkpoint},
+                    {"start_step", launch.start_step},
+                    {"continues", launch.continues ? Json(*launch.continues) : Json()},
+                    {"length", launch.length},
+                    {"keys", launch.keys},
+                    {"model_directory", as_stored(launch.model_directory)}};
   io::write_file_atomically(folder / launch_name, record.dump(2) + '\n');
 }
 

@@ -20,6 +20,7 @@ struct Launch {
   std::string length;
   int64_t start_step = 0;
   std::optional<int64_t> continues;  // the version of the folder that it carried on; none for a new run
+  std::string model_directory;       // absolute; empty where it was not found or not recorded
 };
 
 // output_dir itself, or a folder that add_version made in it.
@@ -46,6 +47,9 @@ struct Lineage {
   std::vector<std::filesystem::path> folders, checkpoints;
 };
 Lineage trace_lineage(const std::vector<Folder>& folders, int64_t from_version);
+
+// Where the tokenizer files are that a folder's final/ was given; empty if nowhere. `checkpoints` are its lineage's.
+std::filesystem::path source_of_final(const Folder& folder, const std::vector<std::filesystem::path>& checkpoints);
 
 Launch describe_launch(const RunConfig& config);
 

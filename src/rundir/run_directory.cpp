@@ -136,6 +136,7 @@ class Keeper {
   void begin(int64_t step, const std::string& args_json, const Layout& layout, const Subject& subject) {
     for (const Folder& folder : folders_) checkpoint::remove_temporaries(folder.path);
     launch_.start_step = step;
+    if (const auto found = io::look_for_model(model_)) launch_.model_directory = fs::absolute(*found);
     launch_.continues = is_new_run_ ? version_holding_named(step) : folders_[0].version;
     Allocations allocations{subject, earlier_allocations(step)};
     if (step == 0 && !allocations.list.empty() && allocations.list.back().end_step > 0) {
@@ -194,9 +195,7 @@ class Keeper {
   std::optional<int64_t> finished_step(const std::vector<fs::path>& checkpoints) const {
     if (latest_status_.state != "finished") return std::nullopt;
     const fs::path final = latest_.path / final_name;
-    const fs::path source =
-        checkpoints.empty() ? io::look_for_model(model_).value_or("") : checkpoints[0] / checkpoint::model_folder;
-    const std::optional<std::string> flaw = checkpoint::flaw_of_model(final, source);
+    const std::optional<std::string> flaw = checkpoint::flaw_of_model(final, source_of_final(latest_, checkpoints));
     if (!flaw) return latest_status_.global_step;
     log::warn(final.string(), ' ', *flaw, ", so the run does not count as finished");
     return std::nullopt;

@@ -78,11 +78,11 @@ void add_progress(RunOverview& run) {
 }
 
 // One that is not there at all has been put to use elsewhere, and one that cannot be read may be another user's.
-void check_final(RunStatus& run, const fs::path& final, const std::vector<fs::path>& checkpoints) {
+void check_final(RunStatus& run, const Folder& folder, const std::vector<fs::path>& checkpoints) {
+  const fs::path final = folder.path / final_name;
   try {
     if (!fs::exists(final)) return;
-    const auto flaw =
-        checkpoint::flaw_of_model(final, checkpoints.empty() ? fs::path() : checkpoints[0] / checkpoint::model_folder);
+    const auto flaw = checkpoint::flaw_of_model(final, source_of_final(folder, checkpoints));
     if (!flaw) return;
     run.state = "failed";
     run.reason = str(final_name, "/ ", *flaw, checkpoints.empty() ? "" : "; the same command writes it again");
@@ -120,7 +120,7 @@ RunOverview read_run_status(const fs::path& directory) {
     run.was_killed = true;
   }
   const std::vector<fs::path> checkpoints = trace_lineage(place.folders, place.folder.version).checkpoints;
-  if (run.state == "finished") check_final(run, place.folder.path / final_name, checkpoints);
+  if (run.state == "finished") check_final(run, place.folder, checkpoints);
   if (const std::string refusal = read_refusal(place.output_dir); !refusal.empty() && !holder && is_latest) {
     if (run.state != "finished") run.state = "failed";
     run.reason = refusal;

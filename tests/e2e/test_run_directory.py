@@ -1,5 +1,7 @@
 """Whole launches on disks that are too small, and in directories that people and purges change."""
 
+import contextlib
+import json
 import re
 import shutil
 import socket
@@ -7,7 +9,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from harness import longhaul, tiny_job
+from harness import ROOT, longhaul, tiny_job
 from launches import PP, TP, Launch, assert_same_model, assert_same_run, logged_lines, saved_steps, status, train
 
 HOST = socket.gethostname()
@@ -123,6 +125,26 @@ def test_a_purged_run_is_refused_even_if_it_was_killed(keys, run):
     shutil.rmtree(run / "checkpoint-2")
     assert "had reached step 2, but its checkpoints are gone" in train(keys, code=2)
     assert logged_lines(run) >= 4
+
+
+def test_status_and_train_agree_on_a_final_without_checkpoints(keys, run, tmp_path, monkeypatch):
+    base = shutil.copytree(keys["model"], tmp_path / "base")
+    shutil.copy(ROOT / "inputs/tiny-model/tokenizer.json", base)
+    monkeypatch.chdir(tmp_path)
+    keys |= dict(model="./base", max_steps=1)
+    train(keys)
+    shutil.rmtree(run / "checkpoint-1")
+
+    def status_from_elsewhere():
+        with contextlib.chdir(run):
+            return json.loads(longhaul("status . --json", {}).stdout)
+
+    assert status_from_elsewhere()["state"] == "finished"
+    (run / "final/tokenizer.json").write_text("{}")
+    assert "has a damaged tokenizer.json" in status_from_elsewhere()["reason"]
+    (run / "final/tokenizer.json").unlink()
+    assert "lacks tokenizer.json" in status_from_elsewhere()["reason"]
+    assert "checkpoints are gone" in train(keys, code=2)
 
 
 def test_a_report_does_not_replace_another_programs(whole, run):
