@@ -1,6 +1,7 @@
 #include "longhaul/plan/memory.hpp"
 
 #include <algorithm>
+#include <variant>
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/text.hpp"
@@ -42,6 +43,14 @@ Extent extent_of(const Workload& work) {
           .on_gpu = work.on_gpu};
 }
 
+// Offloading copies all that a layer has saved, even the keys and values that it only borrows.
+ByKeep offloaded_by(BlockSpec block, const Extent& extent) {
+  for (SublayerSpec& sublayer : block.sublayers) {
+    if (auto* attention = std::get_if<AttentionSpec>(&sublayer.op)) attention->keys = AttentionSpec::Keys::projected;
+  }
+  return block.cost(extent).kept;
+}
+
 // What the model declares for one rank of a stage, in bytes unless it counts parameters.
 struct Sizes {
   Sizes(const Workload& work, const Stage& stage) : extent(extent_of(work)) {
@@ -58,6 +67,7 @@ struct Sizes {
     }
     for (int64_t index = stage.first_layer; index < stage.end_layer; ++index) {
       inputs += blocks.emplace_back(model.blocks[index].cost(extent)).carried;
+      if (work.on_gpu && work.run.offload_activations) blocks.back().kept = offloaded_by(model.blocks[index], extent);
     }
     const auto chunk = std::min(extent.tokens, static_cast<double>(work.loss_chunk_tokens()));
     logits = stage.is_last ? chunk * static_cast<double>(params.head_table.rows.padded) * extent.element : 0;

@@ -1,9 +1,11 @@
 #include "train/saving.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/room.hpp"
+#include "longhaul/checkpoint/untrained.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
 
@@ -14,14 +16,26 @@ constexpr double kUnmeasuredBytesPerSecond = 100e6;  // a node's, until a save h
 constexpr int kMostFailuresInARow = 3;
 constexpr double kSecondsUntilRetry = 300;
 
+// Of the towers and the like, which the run has kept in `directory` or else takes from the base model.
+int64_t copied_bytes(const checkpoint::Manifest& manifest, const std::filesystem::path& directory) {
+  if (manifest.base.copied.empty()) return 0;
+  const std::optional<checkpoint::Untrained> kept = checkpoint::open_kept_untrained(manifest, directory);
+  const auto weights = kept ? kept->copied : std::make_shared<const io::ModelWeights>(manifest.source.directory);
+  int64_t bytes = 0;
+  for (const std::string& name : manifest.base.copied) bytes += weights->stored(name).end - weights->stored(name).begin;
+  return bytes;
+}
+
 // The weights of final/.
-double model_bytes(const checkpoint::Manifest& manifest) {
+double model_bytes(const checkpoint::Manifest& manifest, const std::filesystem::path& directory) {
   int64_t values = 0;
   for (const TensorInfo& tensor : manifest.tensors) values += tensor.whole().size();
+  int64_t copied = 0;
   if (manifest.adapter_config.empty()) {
     for (const TensorInfo& tensor : manifest.base.tensors) values += tensor.whole().size();
+    copied = copied_bytes(manifest, directory);
   }
-  return static_cast<double>(values * io::dtype_bytes(manifest.source.dtype));
+  return static_cast<double>(values * io::dtype_bytes(manifest.source.dtype) + copied);
 }
 
 }  // namespace
@@ -42,15 +56,18 @@ void Saving::check_room() {
   const RunConfig& run = launch_.work.run;
   const cluster::Communicator& world = launch_.cluster.world();
   const int64_t own_bytes = launch_.trainer.saved_bytes(!run.save_only_model);
-  std::array bytes{static_cast<double>(own_bytes)};
-  world.sum("sizing the checkpoint", bytes);
   const std::filesystem::path& directory = launch_.directory.path();
+  std::array bytes{static_cast<double>(own_bytes), 0.0};
+  cluster::agree_patiently(world, "sizing the model", [&] {
+    if (world.is_root()) bytes[1] = model_bytes(manifest_, directory);
+  });
+  world.sum("sizing the checkpoint", bytes);
+  const double model = bytes[1];
   const std::optional<std::string> obstacle = checkpoint::try_room(directory, own_bytes, world);
-  if (!obstacle) return warn_of_later_saves(bytes[0]);
+  if (!obstacle) return warn_of_later_saves(bytes[0], model);
 
   const std::string problem =
       str("cannot write a checkpoint of ", format_bytes(bytes[0]), " to ", directory.string(), ": ", *obstacle);
-  const double model = model_bytes(manifest_);
   const bool holds_model = !checkpoint::try_room(directory, static_cast<int64_t>(model) / world.size(), world);
   if (holds_model && run.save_steps == 0 && run.save_minutes == 0) {
     return log::warn(problem, ". There is room for the model, but a stop would lose this launch's steps");
@@ -60,7 +77,7 @@ void Saving::check_room() {
                             holds_model ? ". With save_steps: 0 and save_minutes: 0, the model alone would fit" : ""));
 }
 
-void Saving::warn_of_later_saves(double checkpoint_bytes) const {
+void Saving::warn_of_later_saves(double checkpoint_bytes, double final_bytes) const {
   const RunConfig& run = launch_.work.run;
   if (!launch_.cluster.world().is_root()) return;
   const int64_t steps = launch_.timeline.last_step() - manifest_.progress.step;
@@ -68,7 +85,7 @@ void Saving::warn_of_later_saves(double checkpoint_bytes) const {
   const int64_t present = run.add_version ? 0 : std::ssize(launch_.directory.checkpoints());
   const auto kept = static_cast<double>(std::min(saves, std::max<int64_t>(0, run.save_total_limit - present)));
   const double passing = static_cast<double>(saves) > kept ? checkpoint_bytes : 0;  // written before one is pruned
-  const double needed = kept * checkpoint_bytes + std::max(passing, model_bytes(manifest_));
+  const double needed = kept * checkpoint_bytes + std::max(passing, final_bytes);
   const std::optional<double> free = checkpoint::free_bytes(launch_.directory.path());
   if (!free || *free >= needed) return;
   log::warn("the checkpoints and the model will need ", format_bytes(needed), ", and output_dir has ",

@@ -49,7 +49,7 @@ class Saving {
   void begin(bool with_moments, bool copy);
   void report(const std::optional<checkpoint::SaveOutcome>& outcome);
   void give_up_if_failing() const;
-  void warn_of_later_saves(double checkpoint_bytes) const;
+  void warn_of_later_saves(double checkpoint_bytes, double final_bytes) const;
   bool follow_move();
   bool is_due();
   bool has_room_for_copy();
