@@ -12,8 +12,8 @@ namespace longhaul::checkpoint {
 namespace {
 
 constexpr int64_t kFormat = 1;
-constexpr std::string_view kRope = "rope_scaling";
-constexpr std::array<const char*, 3> kRecorded{"rope_scaling", "system", "chat_template_kwargs"};
+constexpr std::string_view kRope = "rope_scaling", kUsesTemplate = "use_chat_template";
+constexpr std::array<const char*, 4> kRecorded{"rope_scaling", "system", "chat_template_kwargs", "use_chat_template"};
 
 }  // namespace
 
@@ -22,6 +22,7 @@ std::string recorded_keys_text(const Definition& run, bool is_adapter) {
   for (const char* name : kRecorded) {
     const auto found = run.find(name);
     if (found == run.end() || found->second == "null" || (name == kRope && !is_adapter)) continue;
+    if (name == kUsesTemplate && found->second == "true") continue;
     json[name] = Json::parse(found->second);
   }
   return json.size() > 1 ? json.dump(2) + '\n' : "";
@@ -31,11 +32,14 @@ RunConfig with_recorded_keys(RunConfig run, const std::filesystem::path& directo
   const std::filesystem::path file = directory / kRecordedKeysName;
   const Json json = read_json_if_present(file);
   refuse_newer_format(file.string(), json.value("format_version", Json(kFormat)), kFormat);
+  const bool asks_for_template = !run.chat_template.empty() || run.given.contains("chat_template_kwargs");
   for (const char* name : kRecorded) {
     const Key* key = find_key(name);
     if (key == nullptr || !json.contains(name)) continue;
+    if (name == kUsesTemplate && asks_for_template) continue;
     RunConfig recorded = run;
-    if (!key->binding.set(recorded, json[name])) refuse(file.string(), ": ", name, " must be ", key->binding.accepts);
+    const Json value = json[name].is_boolean() ? Json(json[name].dump()) : json[name];  // bindings take scalars as text
+    if (!key->binding.set(recorded, value)) refuse(file.string(), ": ", name, " must be ", key->binding.accepts);
     if (key->binding.get(recorded) != key->binding.get(run)) {
       if (run.given.contains(name)) continue;
       log::info("note: ", name, " is taken from ", file.string());

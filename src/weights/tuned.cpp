@@ -20,6 +20,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
+void check_names(const checkpoint::Adapter& adapter, const std::string& where, const StoredForm& form) {
+  for (const TensorInfo& tensor : adapter.tensors()) {
+    if (form.is_copied(form.loaded_name(tensor.name))) {
+      refuse("adapters: ", where, " has ", tensor.name, ", but text never passes through that module; remove its ",
+             "tensors from ", checkpoint::kAdapterWeightsName, ", or merge the adapter with PEFT");
+    }
+    if (const StoredForm::Spelling* spelling = form.spelling_of(tensor.name)) {
+      refuse("adapters: ", where, " has ", tensor.name, ", a name from an earlier transformers; replace '",
+             spelling->stored, "' with '", spelling->loaded, "' in its tensors' names and in ",
+             checkpoint::kAdapterConfigName);
+    }
+  }
+}
+
 // The run may save modules that the adapter does not have; those start from the model's weights.
 void check_adapter(const checkpoint::Adapter& adapter, const std::string& where, const Tuning& tuning,
                    const std::vector<TensorInfo>& wanted, const AdapterTables* tables) {
@@ -77,8 +91,8 @@ std::shared_ptr<const AdapterTables> open_tables(const std::shared_ptr<const che
 }
 
 // longhaul gives these two no LoRA matrices, so what the adapter did to them becomes part of their weights.
-void save_changed_tables(const std::shared_ptr<const checkpoint::Adapter>& adapter, RunConfig& run) {
-  const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
+void save_changed_tables(const std::shared_ptr<const checkpoint::Adapter>& adapter, const ModelSpec& model,
+                         RunConfig& run) {
   const std::shared_ptr<const AdapterTables> tables = open_tables(adapter, model, run);
   if (!tables) return;
   std::erase_if(run.target_modules, [&](const std::string& entry) { return tables->has_product(entry); });
@@ -177,9 +191,12 @@ RunConfig resolve_adapter_base(RunConfig run) {
   if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
   run.tuner_type = "lora";
   run.trained_tokens = tuning.trained_tokens;
-  save_changed_tables(adapter, run);
+  const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
+  check_names(*adapter, where, model.stored);
+  save_changed_tables(adapter, model, run);
+  run = checkpoint::with_recorded_keys(run, where);
   take_adapter_template(run);
-  return checkpoint::with_recorded_keys(run, where);
+  return run;
 }
 
 RunConfig as_it_was_trained(const RunConfig& run) {

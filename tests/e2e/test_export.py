@@ -79,6 +79,19 @@ def test_a_bfloat16_run_exports_the_weights_that_it_evaluated(dtype, tmp_path):
 
 
 @pytest.mark.parametrize("tuner", ["full", "lora"])
+def test_an_export_keeps_that_it_was_trained_without_a_template(tuner, tmp_path):
+    keys = chat_job(tmp_path)
+    keys |= dict(tuner_type=tuner, val_dataset=keys["dataset"], max_steps=1)
+    train(keys | dict(use_chat_template=False))
+    final, loss = keys["output_dir"] / "final", evaluations(keys["output_dir"])[1]
+    assert evaluate(keys, final) == pytest.approx(loss, rel=1e-5)
+    asked = dict(model=final, prompt="Job 7?", max_new_tokens=12, device="cpu")
+    forms = ({}, dict(use_chat_template=False), dict(use_chat_template=True), dict(chat_template=keys["model"]))
+    replies = [longhaul("generate", asked | form).stdout for form in forms]
+    assert replies[0] == replies[1] != replies[2] == replies[3]
+
+
+@pytest.mark.parametrize("tuner", ["full", "lora"])
 def test_an_export_keeps_rope_scaling_and_the_system_message(tuner, tmp_path):
     keys = chat_job(tmp_path, rope_parameters=dict(rope_type="default", rope_theta=500.0))
     trained = dict(rope_scaling=dict(rope_type="yarn", factor=4), system="Be brief.")

@@ -3,12 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
 
 import peft
 import pytest
 import torch
 import transformers
-from harness import ROOT, edit_config, logged, longhaul, save_samples, weights
+from harness import ROOT, command_line, edit_config, logged, longhaul, save_samples, weights
 from launches import PP, SP, TP, train
 from reference import assert_trained_as_transformers, batch_loss, load, model_class
 from safetensors.torch import save_file
@@ -197,3 +198,44 @@ def test_the_hubs_older_spelling_of_a_nested_model(published, tmp_path):
     train(keys)
     assert_trained_as_transformers(keys, samples)
     assert weights(keys["output_dir"] / "final").keys() == renamed.keys()
+
+
+def test_the_plan_counts_the_host_copies_of_borrowed_keys(tmp_path):
+    def offloaded(borrowers):
+        sizes = dict(layer_types=[F] * 3, num_hidden_layers=3, num_kv_shared_layers=borrowers)
+        config_of("gemma4_text", **sizes).save_pretrained(tmp_path)
+        keys = dict(model=tmp_path, max_length=256, micro_batch_size=1, torch_dtype="float32", gpu_memory="80GB")
+        keys |= dict(offload_activations=True, gradient_checkpointing=False)
+        return json.loads(longhaul("plan --ranks 1 --json", keys).stdout)["memory"]["offloaded"]
+
+    keys_and_values = 2 * 256 * 16 * 4
+    assert offloaded(0) - offloaded(2) == 2 * keys_and_values  # a borrower lacks only those from before the norms
+
+
+@pytest.mark.parametrize("published", ["gemma3"], indirect=True)
+def test_the_room_for_the_model_includes_its_towers(published, tmp_path):
+    base = shutil.copytree(published, tmp_path / "base")
+    limit = 2 * (base / "model.safetensors").stat().st_size  # on a file's size, which stands for the disk's
+    save_file(weights(base) | {"vision_tower.large": torch.zeros(limit // 4)}, base / "model.safetensors")
+    keys, _ = job(base, tmp_path)
+    keys |= dict(freeze_parameters="model.language_model.norm", save_steps=0, save_minutes=0)
+    line = ["prlimit", f"--fsize={limit}", *command_line("train", keys)]
+    done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180, check=False)
+    assert (done.returncode, "Make room, or use another output_dir" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize("published", ["gemma3"], indirect=True)
+def test_an_adapter_with_a_tower_or_older_names_is_refused_and_the_advice_works(published, tmp_path):
+    keys, samples = job(published, tmp_path)
+    adapter, config = tmp_path / "adapter", peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    reference = peft.get_peft_model(load(published), config)
+    reference.save_pretrained(adapter)
+    whole = weights(adapter)
+    text = {name: value for name, value in whole.items() if "vision_tower" not in name}
+    older = {name.replace("model.language_model.", "language_model.model."): value for name, value in text.items()}
+    for tensors, advice in ((whole, "vision_tower.* remove its tensors"), (older, "replace 'language_model.model.'")):
+        save_file(tensors, adapter / "adapter_model.safetensors")
+        assert re.search(advice, train(keys | dict(adapters=adapter, tuner_type="lora"), code=2))
+        assert re.search(advice, longhaul("generate", dict(model=adapter, prompt="a"), code=2).stderr)
+    save_file(text, adapter / "adapter_model.safetensors")
+    assert evaluate(adapter, keys) == pytest.approx(batch_loss(reference, samples).item(), rel=2e-5)
