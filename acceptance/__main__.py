@@ -23,7 +23,7 @@ from pathlib import Path
 import checks
 import speed
 from commands import Commands, Failure, Record
-from workloads import SPEED
+from shapes import SPEED
 
 FORMAT_VERSION = 1
 TELLING_PACKAGES = ("torch", "transformers", "peft", "nvidia")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from commands import Commands, Record, json_lines, missing_packages, require
-from workloads import JOB
+from shapes import JOB
 
 STEPS, LEARNING_RATE = 8, 1e-3
 TOLERANCE = 0.01  # of a loss: bfloat16 rounds by up to 0.4%, and each layout in other places

@@ -4,7 +4,7 @@ import json
 import statistics
 
 from commands import Commands, Failure, Record, missing_packages, require
-from workloads import SPEED, Workload
+from shapes import SPEED, Workload
 
 STEPS = 5
 TIMED = (1, 3, 4)  # the first step warms up, and the third is profiled

@@ -48,7 +48,7 @@ void measure(const cluster::Cluster& cluster, const std::string& name, const std
   const auto group = transport->make_group(world, "ring");
   const at::Tensor heads = at::zeros({std::ssize(shard.tokens), 1, 2});
   nn::AttentionSaved saved;
-  parallel::Ring(*group, device, shard.spans).forward({heads, heads, heads}, window, saved);
+  parallel::Ring(*group, device, shard.spans).forward({heads, heads, heads}, {.window = window}, saved);
 
   std::array extremes{device.counter.pairs, -device.counter.pairs, device.counter.calls};
   world.max("comparing the ranks' work", extremes);

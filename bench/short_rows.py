@@ -1,4 +1,4 @@
-"""Tokens/s on short samples: packed into full rows, in the short rows that the defaults make, and those one at a time."""
+"""Tokens/s on short samples: packed into full rows, in the defaults' short rows, and those one at a time."""
 
 import argparse
 import json

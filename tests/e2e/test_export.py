@@ -149,7 +149,7 @@ def test_final_is_the_best_step_where_that_is_asked_for_or_the_run_stops_early(t
 
 
 def base_model_job(folder, tied):
-    """A model as pretraining leaves it: it stops at another token, and its rows for a turn's marks are like unused ones."""
+    """A model as pretraining leaves it: it stops at another token, and the rows of a turn's marks look unused."""
     keys = chat_job(folder, tie_word_embeddings=tied, eos_token_id=0)
     tensors = weights(keys["model"])
     head = tensors["model.embed_tokens.weight" if tied else "lm_head.weight"]

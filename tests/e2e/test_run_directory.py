@@ -24,11 +24,6 @@ def whole(tmp_path_factory):
 
 
 @pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
-@pytest.fixture
 def keys(whole, run):
     return whole | dict(output_dir=run)
 

@@ -24,11 +24,6 @@ def prepared(tmp_path_factory):
 
 
 @pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
-@pytest.fixture
 def keys(prepared, run, tmp_path):
     return prepared | dict(streaming=True, output_dir=run, cache_dir=tmp_path / "cache")
 

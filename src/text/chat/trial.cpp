@@ -45,7 +45,7 @@ Json message_for(char letter, size_t index, bool follows_result) {
 
 ChatRequest request_for(const Trial::Setting& setting, std::string_view script, size_t systems) {
   Json messages = Json::array();
-  for (const char letter : std::string(systems, 'S').append(script)) {
+  for (const char letter : std::string(systems, 'S') + std::string(script)) {
     messages.push_back(message_for(letter, messages.size(), !messages.empty() && messages.back()["role"] == "tool"));
   }
   return {std::make_shared<const Json>(std::move(messages)),
