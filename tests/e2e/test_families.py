@@ -239,3 +239,25 @@ def test_an_adapter_with_a_tower_or_older_names_is_refused_and_the_advice_works(
         assert re.search(advice, longhaul("generate", dict(model=adapter, prompt="a"), code=2).stderr)
     save_file(text, adapter / "adapter_model.safetensors")
     assert evaluate(adapter, keys) == pytest.approx(batch_loss(reference, samples).item(), rel=2e-5)
+
+
+def test_a_bfloat16_gradient_of_gemma4_is_as_close_to_float32_as_that_of_transformers(tmp_path):
+    """With large unscaled scores, or a norm after a gate of a few values, both would give mostly noise."""
+    base, config = tmp_path / "base", config_of("gemma4_text", hidden_size_per_layer_input=48)
+    torch.manual_seed(0)
+    exact = model_class(config).from_config(config)
+    for name, tensor in exact.state_dict().items():
+        tensor.copy_(tensor.normal_(float((tensor == 1).all()), 0.15).bfloat16() / (4 if "q_norm" in name else 1))
+    exact.save_pretrained(base)
+    keys, samples = job(base, tmp_path)
+    keys |= dict(max_steps=1, warmup_steps=0, learning_rate=1, adam_epsilon=1, weight_decay=0, max_grad_norm=1e9)
+    train(keys | dict(torch_dtype="bfloat16"))
+    rounded = type(exact).from_pretrained(base, dtype=torch.bfloat16)
+    rounded.lm_head.register_forward_hook(lambda _module, _inputs, logits: logits.float())
+    for model in (exact, rounded):
+        batch_loss(model, samples).backward()
+    wanted, theirs = (torch.cat([value.grad.flatten() for value in model.parameters()]) for model in (exact, rounded))
+    final = weights(keys["output_dir"] / "final")
+    update = torch.cat([(value - final[name]).flatten() for name, value in exact.named_parameters()])
+    ours = update / (1 - update.abs())  # AdamW's first step is g / (|g| + epsilon)
+    assert (ours - wanted).norm() < 1.5 * (theirs - wanted).norm() < 0.15 * wanted.norm()
