@@ -87,9 +87,9 @@ bool is_harmless(const std::string& name, const Json& value) {
                                            "top_p",
                                            "typical_p",
                                            "tie_word_embeddings"};
-  return value.empty() || value == false || value == 0 || value == "" || names.contains(name) ||
-         name.starts_with('_') || name.starts_with("unsloth") || name.ends_with("_version") ||
-         name.ends_with("_token_id");
+  const bool is_blank = value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+  return is_blank || value == false || value == 0 || names.contains(name) || name.starts_with('_') ||
+         name.starts_with("unsloth") || name.ends_with("_version") || name.ends_with("_token_id");
 }
 
 void refuse_unread(const Fields& config, const std::optional<std::vector<std::string>>& harmless) {

@@ -104,7 +104,7 @@ Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, 
 
 // Beside another user's private file of the same rows, this user has a file of their own.
 fs::path row_file_in(const fs::path& directory, const std::string& dataset, Hasher key) {
-  const fs::path shared = directory / row_file_name(dataset, key.hex());
+  fs::path shared = directory / row_file_name(dataset, key.hex());
   if (access(shared.c_str(), R_OK) == 0 || errno != EACCES) return shared;
   return directory / row_file_name(dataset, key.field(std::to_string(geteuid())).hex());
 }

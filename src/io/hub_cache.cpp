@@ -72,7 +72,7 @@ fs::path hub_repository(const std::string& id) {
 std::optional<fs::path> look_for_model(const std::string& model, const std::string& revision) {
   if (!model.empty() && holds_config(expand_home(model))) return expand_home(model);
   if (!is_model_id(model)) return std::nullopt;
-  const fs::path pinned = hub_repository(model) / "snapshots" / revision;
+  fs::path pinned = hub_repository(model) / "snapshots" / revision;
   if (!revision.empty() && holds_config(pinned)) return pinned;
   for (const fs::path& place : cached_places(model)) {
     if (holds_config(place)) return place;

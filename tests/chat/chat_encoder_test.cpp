@@ -68,6 +68,7 @@ class Chat : public testing::Test {
     std::vector<std::string> texts;
     for (const EncodedChat& sample : encode_answers(encoder(source), request(messages, tools))) {
       std::vector<std::string> tokens;
+      tokens.reserve(sample.ids.size());
       for (const int32_t& id : sample.ids) tokens.push_back(tokenizer_.decode({&id, 1}));
       for (const TokenSpan& span : sample.answers) {
         tokens.at(span.begin).insert(0, str(span.owner, "{"));

@@ -81,7 +81,7 @@ void read_tagged_calls(std::string_view text, Content& content) {
     const std::string_view before = text.substr(0, open);
     // The template chooses the white space before a call.
     if (const std::string_view words = trimmed(before); !words.empty()) {
-      content.text.append(before.data(), words.data() + words.size());
+      content.text += before.substr(0, words.data() + words.size() - before.data());
     }
     if (open == std::string_view::npos) return;
     text.remove_prefix(open + kCallOpen.size());

@@ -36,6 +36,7 @@ std::string standard_json(std::string_view text) {
 }
 
 struct ExactBuilder : JsonBuilder {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the parser is a template over its builder
   bool number_float(double value, const std::string& digits) {
     const bool is_integer = digits.find_first_of(".eE") == std::string::npos;
     return add(is_integer ? Json::binary({digits.begin(), digits.end()}) : Json(value));
