@@ -67,8 +67,11 @@ void add_progress(RunOverview& run) {
   if (const auto expected = run.training ? run.training->get("expected_last_step") : std::nullopt; expected > 0) {
     run.last_step = std::llround(*expected);
   }
+  // status.json is some seconds behind the log.
+  const int64_t reached =
+      list.empty() ? last_line_with(run.log_file, "global_step").value_or(LogLine()).step : list.back().end_step;
+  run.global_step = std::max(run.global_step, reached);
   if (list.empty()) return;
-  run.global_step = std::max(run.global_step, list.back().end_step);  // status.json is some seconds behind the log
   if (run.state == "finished") {
     run.seconds_left = 0;
   } else if (const auto pace = seconds_a_step(run.log_file, list.back().start_step); pace >= 0 && run.last_step) {

@@ -58,6 +58,8 @@ def test_the_older_rope_spelling_and_the_key_that_replaces_it(tmp_path):
     assert_trained_as_transformers(keys, samples)
 
     keys |= dict(output_dir=tmp_path / "yarn", rope_scaling=dict(rope_type="yarn", factor=4), learning_rate=0)
+    assert "would undo that" in longhaul("train", keys, code=2).stderr
+    edit_config(keys["model"], ["rope_scaling"])
     longhaul("train", keys)
     extended = load(tmp_path / "yarn/final")
     assert extended.config.max_position_embeddings == 1024
