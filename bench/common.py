@@ -68,6 +68,8 @@ def job(folder: Path, model: Json, row_tokens: int, rows_a_step: int, steps: int
         logging_steps=1,
         save_only_model=True,
         gradient_checkpointing=False,
+        micro_batch_size=1,
+        tensor_model_parallel_size=1,  # so ranks are data-parallel, unless another size is given
     )
 
 

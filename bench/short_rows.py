@@ -17,7 +17,7 @@ def compare(folder: Path, rounds: int) -> None:
     keys = job(folder, model, 2, 1, STEPS)
     samples = (rng.choices(range(model["vocab_size"]), k=rng.randint(30, 130)) for _ in range(SAMPLES))
     keys["dataset"].write_text("".join(json.dumps(dict(input_ids=ids)) + "\n" for ids in samples))
-    for key in ("max_length", "packing", "global_batch_size", "dataset_shuffle"):
+    for key in ("max_length", "packing", "global_batch_size", "micro_batch_size", "dataset_shuffle"):
         del keys[key]
     ways: dict[str, Json] = {
         "packed": dict(packing_length=FULL_ROW, global_batch_size=1),  # about as many tokens a step as the others

@@ -100,7 +100,7 @@ class Trainers:
         keys |= dict(cache_dir=self.folder / "cache", max_length=work.row_tokens, packing=False, dataset_shuffle=False)
         keys |= dict(global_batch_size=work.rows_a_step, num_train_epochs=1, logging_steps=1, save_only_model=True)
         keys |= dict(learning_rate=LEARNING_RATE, lr_scheduler_type="constant", report_to="none", micro_batch_size=1)
-        keys |= dict(tuner_type="lora" if work.lora else "full") | changes | self.keys
+        keys |= dict(tuner_type="lora" if work.lora else "full", tensor_model_parallel_size=1) | changes | self.keys
         shutil.rmtree(output, ignore_errors=True)
         output_of(["longhaul", "prepare", *flags(keys)])
         return self.measure([*mpirun(ranks), "longhaul", "train", *flags(keys)], ranks, {}, output / "logging.jsonl")

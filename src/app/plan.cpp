@@ -9,10 +9,10 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/kernels/device.hpp"
+#include "longhaul/plan/choose.hpp"
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/lengths.hpp"
-#include "longhaul/plan/micro_batches.hpp"
-#include "longhaul/plan/suggest.hpp"
+#include "longhaul/plan/pipeline.hpp"
 #include "longhaul/plan/timeline.hpp"
 #include "longhaul/rundir/begun.hpp"
 #include "longhaul/rundir/begun_model.hpp"
@@ -42,20 +42,22 @@ struct Request {
     work.model = load_model_spec(directory, run);
     ms_swift::check_tuner_is_meant(run);
     check_tuning(work.tuning(), work.model);
-    work.mesh = plan_mesh(run, work.model, static_cast<int>(*ranks));
-    work.batch = plan_batch(run, work.mesh.size(Axis::data));
+    work.global_batch = global_batch_of(run, static_cast<int>(*ranks));
     const int64_t longest = max_length_of(run, work.model);
-    work.row_tokens = std::max(full_row_length(run, longest), packing_length_of(run, longest));
+    work.rows = full_rows(std::max(full_row_length(run, longest), packing_length_of(run, longest)));
     work.on_gpu = gpu_memory || (run.device == "auto" ? kernels::built_with_cuda() : run.device == "cuda");
     const double usual =
-        work.on_gpu ? kUsualGpuBytes : static_cast<double>(cluster::available_host_bytes()) / work.mesh.ranks();
-    budget = run.device_memory ? static_cast<double>(*run.device_memory) : usual;
+        work.on_gpu ? kUsualGpuBytes : static_cast<double>(cluster::total_host_bytes()) / static_cast<double>(*ranks);
+    allocation = {.node_of_rank = fill_nodes(static_cast<int>(*ranks), work.on_gpu ? 8 : kMostRanks),
+                  .on_gpu = work.on_gpu,
+                  .device_memory = run.device_memory ? static_cast<double>(*run.device_memory) : usual,
+                  .rates = work.on_gpu ? usual_gpu_model().rates : cpu_rates(1)};
   }
 
   bool as_json;
   Workload work;
   std::filesystem::path directory;
-  double budget = 0;
+  Allocation allocation;
   std::optional<int64_t> rows;
 };
 
@@ -67,9 +69,9 @@ void measure_data(Request& request, const cluster::Cluster& cluster) {
     const auto dataset = data::load_dataset(
         work.run, {request.directory, work.model.vocab_size, max_length_of(work.run, work.model)}, cluster);
     settle_lengths(work.run, dataset->size());
-    work.batch = plan_batch(work.run, work.mesh.size(Axis::data));
+    work.global_batch = global_batch_of(work.run, request.allocation.ranks());
     request.rows = dataset->rows();
-    work.row_tokens = data::longest_row(*dataset);
+    work.rows = data::row_lengths(*dataset);
   } catch (const cluster::Agreed& failure) {
     log::warn("planning without the data: ", failure.what());
   }
@@ -93,53 +95,50 @@ Json memory_json(const MemoryEstimate& memory) {
 }
 
 Json suggestion_json(const Request& request) {
-  const std::optional<Workload> best = suggest_layout(request.work, request.budget);
-  if (!best) return nullptr;
-  const RunConfig& run = best->run;
-  const std::vector<StagePlan> plans = plan_memory(*best, request.budget);
-  return {{"keys",
-           {{"sequence_parallel_size", best->mesh.sequence_size()},
-            {"tensor_model_parallel_size", run.tensor_model_parallel_size},
-            {"pipeline_model_parallel_size", run.pipeline_model_parallel_size},
-            {"zero_stage", run.zero_stage},
-            {"gradient_checkpointing", "auto"},
-            {"offload_activations", run.offload_activations},
-            {"offload_optimizer", run.offload_optimizer}}},
-          {"layout", best->mesh.describe()},
-          {"total_bytes", std::llround(fullest(plans).memory.total())}};
+  Workload work = request.work;
+  work.run = without_layout_keys(work.run);
+  const Candidate best = choose_layout(work, request.allocation).taken();
+  if (!best.fits) return nullptr;
+  Json json{{"layout", best.layout.mesh.describe()}, {"total_bytes", std::llround(best.memory.total())}};
+  for (const auto& [key, value] : best.layout.keys()) json["keys"][key] = Json::parse(value);
+  return json;
 }
 
 Json plan_json(const Request& request) {
   const Workload& work = request.work;
-  const std::vector<StagePlan> plans = plan_memory(work, request.budget);
-  const StagePlan& plan = fullest(plans);
+  const Candidate taken = choose_layout(work, request.allocation).taken();
+  const Layout& layout = taken.layout;
+  const std::vector<StagePlan>& plans = layout.stages;
+  const StagePlan& plan = layout.fullest();
+  std::vector<Stage> stages(plans.size());
+  std::ranges::transform(plans, stages.begin(), &StagePlan::stage);
   Json json{{"format_version", kPlanFormatVersion},
             {"device", work.on_gpu ? "cuda" : "cpu"},
             {"parameters", work.model.parameters()},
             {"trained_parameters", work.trained_parameters()},
-            {"ranks", work.mesh.ranks()},
-            {"layout", work.mesh.describe()},
-            {"data_parallel_size", work.mesh.size(Axis::data)},
-            {"zero_stage", work.zero_stage()},
-            {"row_tokens", work.row_tokens},
-            {"global_batch_size", work.batch.global},
-            {"micro_batch_size", work.batch.micro},
-            {"gradient_accumulation_steps", work.batch.accumulation},
-            {"data_idle_share", work.batch.idle_share},
+            {"ranks", layout.mesh.ranks()},
+            {"layout", layout.mesh.describe()},
+            {"data_parallel_size", layout.mesh.size(Axis::data)},
+            {"zero_stage", layout.zero_stage},
+            {"row_tokens", work.rows.longest},
+            {"global_batch_size", layout.batch.global},
+            {"micro_batch_size", layout.batch.micro},
+            {"gradient_accumulation_steps", layout.batch.accumulation},
+            {"data_idle_share", layout.batch.idle_share},
             {"steps", work.run.max_steps ? Json(*work.run.max_steps) : Json()},
             {"recomputation", describe_recomputation(plan)},
             {"memory", memory_json(plan.memory)},
-            {"device_memory", std::llround(request.budget)},
-            {"fits", fits(plan.memory, request.budget)},
-            {"bytes_sent_per_step", std::llround(bytes_sent(work, plan).total())},
-            {"pipeline_idle_share", pipeline_idle_share(work.stages(), work.batch.accumulation)},
+            {"device_memory", std::llround(request.allocation.device_memory)},
+            {"fits", taken.fits},
+            {"bytes_sent_per_step", std::llround(taken.time.bytes_sent)},
+            {"pipeline_idle_share", pipeline_idle_share(stages, layout.batch.accumulation)},
             {"checkpoint_bytes", work.trained_parameters() * (work.run.save_only_model ? 4 : 12)},
             {"suggestion", suggestion_json(request)}};
   for (const StagePlan& stage : plans) json["layers_by_stage"].push_back(stage.stage.layers());
-  warn_of_few_rows(work.run, request.rows, work.batch.global);
-  if (request.rows) json["steps"] = Timeline(work.run, request.rows, work.batch.global).last_step();
+  warn_of_few_rows(work.run, request.rows, layout.batch.global);
+  if (request.rows) json["steps"] = Timeline(work.run, request.rows, layout.batch.global).last_step();
   if (work.run.streaming) {
-    const Timeline timeline(work.run, std::nullopt, work.batch.global);
+    const Timeline timeline(work.run, std::nullopt, layout.batch.global);
     json["stream"] = {{"length", timeline.describe()}, {"epochs", nullptr}};
     if (const std::optional<int64_t> passes = timeline.stream_passes()) json["stream"]["epochs"] = *passes;
   }
@@ -147,8 +146,8 @@ Json plan_json(const Request& request) {
     json["elasticity"] = {{"valid_gpus", elastic->even_counts},
                           {"min_data_ranks", elastic->fewest},
                           {"max_data_ranks", elastic->most},
-                          {"micro_batch_size", work.batch.micro},
-                          {"gradient_accumulation_steps", work.batch.accumulation}};
+                          {"micro_batch_size", layout.batch.micro},
+                          {"gradient_accumulation_steps", layout.batch.accumulation}};
   }
   return json;
 }
@@ -201,7 +200,6 @@ ExitCode plan(CommandLine line, const cluster::Cluster& cluster) {
   std::optional<Request> request;
   cluster::agree(cluster.world(), "reading the config", [&] { request.emplace(std::move(line)); });
   measure_data(*request, cluster);
-  request->work.batch = join_short_rows(request->work, request->budget);
   if (!cluster.world().is_root()) return ExitCode::finished;
   const Json json = plan_json(*request);
   if (request->as_json) {

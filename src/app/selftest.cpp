@@ -155,9 +155,9 @@ class SelfTest {
     };
     const train::Trial alone = trial(base, world_.split(world_.rank(), 0));
     for (const RunConfig& run : layouts(base)) {
-      const std::string name = str(plan_mesh(run, model_, world_.size()).describe(), ", ZeRO ", run.zero_stage,
+      const std::string name = str(plan_mesh(run, model_, world_.size()).describe(), ", ZeRO ", *run.zero_stage,
                                    run.gradient_checkpointing ? ", recomputing" : "",
-                                   run.offload_optimizer ? ", offloading" : "", ", ", type);
+                                   *run.offload_optimizer ? ", offloading" : "", ", ", type);
       report_error("layout", name, train::trial_error(trial(run, world_), alone, world_), tolerance);
     }
   }

@@ -162,4 +162,6 @@ int threads_when_alone() { return threads_unless_overridden(usable_cores()); }
 
 int64_t available_host_bytes() { return read_available_bytes(); }
 
+int64_t total_host_bytes() { return std::min(read_total_bytes(), granted_bytes().value_or(INT64_MAX)); }
+
 }  // namespace longhaul::cluster

@@ -62,10 +62,15 @@ std::optional<double> cpu_quota(const fs::path& group) {
   return static_cast<double>(*time) / static_cast<double>(*period);
 }
 
+std::optional<int64_t> memory_limit(const fs::path& group) {
+  const auto limit = number_in(group / "memory.max");
+  return limit ? limit : number_in(group / "memory.limit_in_bytes");
+}
+
 // Cached file pages count as used, but the kernel gives them up on demand.
 std::optional<int64_t> memory_left(const fs::path& group) {
   const bool version_2 = number_in(group / "memory.current").has_value();
-  const auto limit = number_in(group / (version_2 ? "memory.max" : "memory.limit_in_bytes"));
+  const auto limit = memory_limit(group);
   if (!limit) return std::nullopt;
   int64_t used = number_in(group / (version_2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
   for (const char* cached : {"active_file", "inactive_file"}) {
@@ -129,6 +134,16 @@ int64_t read_available_bytes(const fs::path& root) {
   int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
   for (const fs::path& group : enclosing_cgroups(root, "memory")) {
     bytes = std::min(bytes, memory_left(group).value_or(bytes));
+  }
+  return bytes;
+}
+
+int64_t read_total_bytes(const fs::path& root) {
+  const auto kibibytes = number_after(root / "proc/meminfo", "MemTotal:");
+  int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  bytes -= bytes / 10;  // for the kernel and whatever else runs on the node
+  for (const fs::path& group : enclosing_cgroups(root, "memory")) {
+    bytes = std::min(bytes, memory_limit(group).value_or(bytes));
   }
   return bytes;
 }

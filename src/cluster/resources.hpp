@@ -24,5 +24,6 @@ CpuGrant cpu_grant_from_text(const std::string& text);
 int share_of_cores(const CpuGrant& mine, const std::vector<CpuGrant>& node);
 
 int64_t read_available_bytes(const std::filesystem::path& root = "/");
+int64_t read_total_bytes(const std::filesystem::path& root = "/");
 
 }  // namespace longhaul::cluster

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <csignal>
@@ -84,6 +85,15 @@ std::optional<int64_t> srun_task_count() {
   // So does a command typed into the shell of `srun --pty`.
   if (std::getenv("SLURM_PTY_PORT") != nullptr && environment_number("SLURM_TASK_PID") != getpid()) return std::nullopt;
   return environment_number("SLURM_STEP_NUM_TASKS");
+}
+
+std::optional<int64_t> granted_bytes() {
+  const auto number = [](const char* name) {
+    return std::clamp<int64_t>(environment_number(name).value_or(0), 0, INT32_MAX);
+  };
+  const int64_t node = number("SLURM_MEM_PER_NODE");  // in MiB; 0 asks for all
+  const int64_t mebibytes = node > 0 ? node : number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE");
+  return mebibytes > 0 ? std::optional(std::min<int64_t>(mebibytes, INT32_MAX) * (1 << 20)) : std::nullopt;
 }
 
 std::optional<double> parse_slurm_duration(const std::string& text) {

@@ -9,6 +9,9 @@ namespace longhaul::cluster {
 // The task count of the job step, if srun started this program as one of its tasks. Ask before MPI_Init.
 std::optional<int64_t> srun_task_count();
 
+// The memory that the job has on this node by --mem or --mem-per-cpu, which not every site enforces with a cgroup.
+std::optional<int64_t> granted_bytes();
+
 // Slurm's [[days-]hours:]minutes:seconds, or infinity for UNLIMITED.
 std::optional<double> parse_slurm_duration(const std::string& text);
 

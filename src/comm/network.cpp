@@ -62,18 +62,20 @@ std::string advice() {
 Network find_network(std::string_view topology, const fs::path& sysfs) {
   std::set<std::string> names;
   bool sockets = true;
-  double gigabits = 0;
+  double gigabits = 0, all_gigabits = 0;
   std::istringstream lines{std::string(topology)};
   for (std::string line; std::getline(lines, line);) {  // one element a line
     if (line.find("<net ") == std::string::npos) continue;
     if (attribute(line, "net") == "0") continue;  // NCCL 2.30 also lists cards that it does not send through
-    names.insert(attribute(line, "name"));
-    gigabits = std::max(gigabits, std::strtod(attribute(line, "speed").c_str(), nullptr) / 1000);
+    const double speed = std::strtod(attribute(line, "speed").c_str(), nullptr) / 1000;
+    if (names.insert(attribute(line, "name")).second) all_gigabits += speed;
+    gigabits = std::max(gigabits, speed);
     // Not by its name, which an RDMA card may share with its IP interface. The ports of a card count from 1.
     sockets = sockets && attribute(line, "port") == "0" && attribute(line, "gdr") != "1";
   }
   if (names.empty()) return {.name = "a network that it does not name"};
-  Network network{.name = str(sockets ? "sockets" : "RDMA", " on ", join(names))};
+  Network network{.name = str(sockets ? "sockets" : "RDMA", " on ", join(names)),
+                  .bytes_per_second = all_gigabits * 1e9 / 8};
   if (const std::set<std::string> cards = rdma_cards(sysfs, gigabits); sockets && !cards.empty()) {
     network.fault = str("NCCL uses slow sockets between the nodes, and not ", join(cards), ". ", advice());
   }
@@ -84,7 +86,8 @@ Network gather_networks(const Network& own, const cluster::Cluster& cluster, int
   constexpr std::string_view operation = "comparing the networks";
   const std::vector<std::string> names = cluster.world().all_gather(operation, own.name);
   const std::vector<std::string> faults = cluster.world().all_gather(operation, own.fault);
-  Network all{.name = names.front()};
+  Network all{.name = names.front(), .bytes_per_second = own.bytes_per_second};
+  cluster.world().broadcast(operation, std::as_writable_bytes(std::span(&all.bytes_per_second, 1)));
   const auto host_of = [&](auto found, const std::vector<std::string>& list) {
     return cluster.host(static_cast<int>(found - list.begin()));
   };

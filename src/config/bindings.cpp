@@ -188,8 +188,8 @@ Binding whole(Member<int64_t> member, int64_t low, int64_t high) {
   return scalar<int64_t>(member, describe_whole(low, high), whole_between(low, high));
 }
 
-Binding whole(Member<std::optional<int64_t>> member, int64_t low) {
-  Binding binding = scalar<int64_t>(member, describe_whole(low, INT32_MAX), whole_between(low, INT32_MAX));
+Binding whole(Member<std::optional<int64_t>> member, int64_t low, int64_t high) {
+  Binding binding = scalar<int64_t>(member, describe_whole(low, high), whole_between(low, high));
   binding.set = [set = binding.set](RunConfig& config, const Json& value) {  // transformers writes -1 for "not set"
     return set(config, value == "-1" ? Json() : value);
   };

@@ -28,7 +28,7 @@ Binding object(Member<std::string> member);
 Binding boolean(Member<bool> member);
 Binding boolean(Member<std::optional<bool>> member);
 Binding whole(Member<int64_t> member, int64_t low, int64_t high = INT32_MAX);
-Binding whole(Member<std::optional<int64_t>> member, int64_t low);
+Binding whole(Member<std::optional<int64_t>> member, int64_t low, int64_t high = INT32_MAX);
 Binding real(Member<double> member, const Range& range);
 Binding real(Member<std::optional<double>> member, const Range& range);
 Binding bytes(Member<int64_t> member);

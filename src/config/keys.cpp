@@ -77,7 +77,7 @@ KeyArea batch_keys() {
       "Batch and length",
       {{"global_batch_size", "16", whole(&C::global_batch_size, 1), kSettled, "Rows in a step, on any layout"},
        {"micro_batch_size", "auto", whole(&C::micro_batch_size, 1), kFree,
-        "Rows that a rank computes at once; `auto` joins short rows, as far as memory allows"},
+        "Rows that a rank computes at once; `auto` joins short rows, as far as that fits and is faster"},
        {"per_device_train_batch_size", "none", whole(&C::per_device_train_batch_size, 1), kFree,
         "Samples that a rank computes at once; times accumulation and the first launch's data ranks, the global batch"},
        {"gradient_accumulation_steps", "none", whole(&C::gradient_accumulation_steps, 1), kFree,
@@ -138,12 +138,14 @@ KeyArea layout_keys() {
   return {
       "Layout and memory",
       {{"sequence_parallel_size", "auto", whole(&C::sequence_parallel_size, 1), kFree,
-        "Ranks that share a row; `auto` is `context_parallel_size`, else 1"},
+        "Ranks that share a row. Each launch chooses the four sizes, unless one is given: the others are then 1"},
        {"context_parallel_size", "auto", whole(&C::context_parallel_size, 1), kFree,
-        "The ring's part of those; `auto` is what Ulysses cannot take"},
-       {"tensor_model_parallel_size", "1", whole(&C::tensor_model_parallel_size, 1), kFree, "Ranks that share a layer"},
-       {"pipeline_model_parallel_size", "1", whole(&C::pipeline_model_parallel_size, 1), kFree, "Pipeline stages"},
-       {"zero_stage", "1", whole(&C::zero_stage, 0, 3), kFree,
+        "The ring's part of those, or all of them if given alone; if only the key above is given, what Ulysses cannot "
+        "take"},
+       {"tensor_model_parallel_size", "auto", whole(&C::tensor_model_parallel_size, 1), kFree,
+        "Ranks that share a layer"},
+       {"pipeline_model_parallel_size", "auto", whole(&C::pipeline_model_parallel_size, 1), kFree, "Pipeline stages"},
+       {"zero_stage", "auto", whole(&C::zero_stage, 0, 3), kFree,
         "Shards optimizer state (1), gradients too (2), weights too (3). `deepspeed: zero2` means 2"},
        {"transport", "auto", choice(&C::transport, {"auto", "mpi", "nccl"}), kFree,
         "What carries tensors; `auto` is NCCL where each rank has its own GPU"},
@@ -152,12 +154,12 @@ KeyArea layout_keys() {
        {"gradient_checkpointing", "auto", boolean(&C::gradient_checkpointing), kFree,
         "Recomputes layers in the backward pass; `auto`, only as many as memory requires"},
        {"loss_chunk_tokens", "auto", whole(&C::loss_chunk_tokens, 1), kFree, "Tokens whose logits exist at once"},
-       {"offload_activations", "false", boolean(&C::offload_activations), kFree,
+       {"offload_activations", "auto", boolean(&C::offload_activations), kFree,
         "Keeps what layers save for the backward pass in host memory"},
-       {"offload_optimizer", "false", boolean(&C::offload_optimizer), kFree,
+       {"offload_optimizer", "auto", boolean(&C::offload_optimizer), kFree,
         "Keeps master weights and moments in host memory"},
        {"device_memory", "auto", bytes(&C::device_memory), kFree,
-        "The memory that a rank may plan with; `auto` asks the device"}}};
+        "The memory that a rank may plan with; `auto` is the GPU's, or a CPU rank's share of the job's"}}};
 }
 
 KeyArea run_keys() {

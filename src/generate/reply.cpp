@@ -5,7 +5,7 @@
 #include "longhaul/data/record_encoder.hpp"
 #include "longhaul/generate/predictor.hpp"
 #include "longhaul/io/hub_cache.hpp"
-#include "longhaul/plan/memory.hpp"
+#include "longhaul/plan/workload.hpp"
 #include "longhaul/weights/initial.hpp"
 
 #include "generate/habits.hpp"

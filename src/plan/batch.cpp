@@ -9,14 +9,32 @@
 #include "longhaul/plan/elasticity.hpp"
 
 namespace longhaul {
+namespace {
+
+int64_t asked_micro_batch(const RunConfig& run) {
+  return run.per_device_train_batch_size.value_or(run.micro_batch_size.value_or(1));
+}
+
+}  // namespace
 
 std::optional<int64_t> rows_per_device(const RunConfig& run) {
   if (!run.gradient_accumulation_steps) return std::nullopt;
-  return run.per_device_train_batch_size.value_or(run.micro_batch_size.value_or(1)) * *run.gradient_accumulation_steps;
+  return asked_micro_batch(run) * *run.gradient_accumulation_steps;
+}
+
+BatchSize share_batch(const RunConfig& run, int64_t global, int data_ranks) {
+  const std::optional<Elasticity> elastic = read_elasticity(run.elasticity);
+  const int64_t asked = elastic ? elastic->micro_batch_for(data_ranks) : asked_micro_batch(run);
+  const int64_t busiest = divide_up(global, data_ranks), micro = std::min(asked, busiest);
+  return {.global = global,
+          .micro = micro,
+          .accumulation = divide_up(busiest, micro),
+          .idle_share = 1 - static_cast<double>(global) / static_cast<double>(busiest * data_ranks),
+          .is_fixed = elastic || run.micro_batch_size};
 }
 
 BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t> first_global) {
-  BatchSize batch{run.global_batch_size, run.per_device_train_batch_size.value_or(run.micro_batch_size.value_or(1))};
+  int64_t global = run.global_batch_size;
   if (const std::optional<Elasticity> elastic = read_elasticity(run.elasticity)) {
     for (const char* key :
          {"global_batch_size", "micro_batch_size", "per_device_train_batch_size", "gradient_accumulation_steps"}) {
@@ -24,22 +42,34 @@ BatchSize plan_batch(const RunConfig& run, int data_ranks, std::optional<int64_t
         refuse("elasticity picks the batch, so remove ", key, ", or set elasticity's ignore_non_elastic_batch_info");
       }
     }
-    batch = {elastic->global_batch, elastic->micro_batch_for(data_ranks)};
-  } else if (run.micro_batch_size && batch.micro != run.micro_batch_size) {
+    elastic->check_bounds(data_ranks);
+    global = elastic->global_batch;
+  } else if (run.micro_batch_size && asked_micro_batch(run) != run.micro_batch_size) {
     refuse("micro_batch_size and per_device_train_batch_size mean the same; give only one");
   } else if (run.given.contains("global_batch_size")) {
     if (run.gradient_accumulation_steps) refuse("give global_batch_size or gradient_accumulation_steps, not both");
   } else if (const std::optional<int64_t> rows = rows_per_device(run)) {
     if (*rows > INT32_MAX) refuse("gradient_accumulation_steps makes a batch of more than 2^31 rows");
-    batch.global = first_global.value_or(*rows * data_ranks);
+    global = first_global.value_or(*rows * data_ranks);
   } else if (run.per_device_train_batch_size) {
-    batch.global = first_global.value_or(round_up(batch.global, batch.micro * data_ranks));
+    global = first_global.value_or(round_up(global, *run.per_device_train_batch_size * data_ranks));
   }
-  const int64_t busiest = divide_up(batch.global, data_ranks);
-  batch.micro = std::min(batch.micro, busiest);
-  batch.accumulation = divide_up(busiest, batch.micro);
-  batch.idle_share = 1 - static_cast<double>(batch.global) / static_cast<double>(busiest * data_ranks);
-  return batch;
+  return share_batch(run, global, data_ranks);
+}
+
+int nominal_data_ranks(const RunConfig& run, int ranks) {
+  int64_t left = ranks;
+  for (const int64_t size :
+       {run.sequence_parallel_size.value_or(run.context_parallel_size.value_or(1)),
+        run.tensor_model_parallel_size.value_or(1), run.pipeline_model_parallel_size.value_or(1)}) {
+    if (left % size != 0) return ranks;
+    left /= size;
+  }
+  return static_cast<int>(left);
+}
+
+int64_t global_batch_of(const RunConfig& run, int ranks, std::optional<int64_t> first_global) {
+  return plan_batch(run, nominal_data_ranks(run, ranks), first_global).global;
 }
 
 double layer_flops(const ModelSpec& model, int64_t layer, const RowSize& size) {

@@ -92,11 +92,14 @@ std::optional<Elasticity> read_elasticity(const std::string& section) {
   return result;
 }
 
-int64_t Elasticity::micro_batch_for(int64_t data_ranks) const {
+void Elasticity::check_bounds(int64_t data_ranks) const {
   if (data_ranks < fewest || data_ranks > most) {
     refuse("elasticity allows ", fewest, " to ", counted(most, "data rank"), ", not ", data_ranks,
            "; the valid counts are ", even_counts.empty() ? "those" : join(even_counts));
   }
+}
+
+int64_t Elasticity::micro_batch_for(int64_t data_ranks) const {
   const int64_t rows = divide_up(global_batch, data_ranks);
   int64_t best = std::ranges::min(micro_batches);
   for (const int64_t micro : micro_batches) {

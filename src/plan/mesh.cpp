@@ -43,6 +43,26 @@ int64_t shared_kv_heads(const SplitLimits& limits, int64_t tensor) {
   return count;
 }
 
+std::vector<int> divisors(int number) {
+  std::vector<int> found;
+  for (int divisor = 1; divisor <= number / divisor; ++divisor) {
+    if (number % divisor != 0) continue;
+    found.push_back(divisor);
+    if (divisor != number / divisor) found.push_back(number / divisor);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+bool allows_tensor_split(const SplitLimits& limits, int tensor) {
+  try {
+    check_tensor_split(limits, tensor);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 int Mesh::index(int rank, Axis axis) const { return rank / stride_of(*this, axis) % size(axis); }
@@ -62,8 +82,34 @@ std::string Mesh::describe() const {
   return parts.empty() ? "data 1" : join(parts, " x ");
 }
 
+bool gives_sizes(const RunConfig& run) {
+  return run.sequence_parallel_size || run.context_parallel_size || run.tensor_model_parallel_size ||
+         run.pipeline_model_parallel_size;
+}
+
+std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours) {
+  const SplitLimits limits = model.split_limits();
+  const int64_t most_stages = std::ranges::count(model.stage_starts(), true);
+  std::vector<Mesh> meshes;
+  for (const int tensor : divisors(neighbours)) {
+    if (!allows_tensor_split(limits, tensor)) continue;
+    const auto most_ulysses = static_cast<int>(std::gcd(shared_kv_heads(limits, tensor), neighbours / tensor));
+    for (const int ulysses : divisors(most_ulysses)) {
+      const int rest = ranks / tensor / ulysses;
+      for (const int pipeline : divisors(rest)) {
+        if (pipeline > most_stages) break;
+        for (const int ring : divisors(rest / pipeline)) {
+          meshes.push_back({{pipeline, rest / pipeline / ring, ring, ulysses, tensor}});
+        }
+      }
+    }
+  }
+  return meshes;
+}
+
 Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks) {
-  const int64_t tensor = run.tensor_model_parallel_size, pipeline = run.pipeline_model_parallel_size;
+  const int64_t tensor = run.tensor_model_parallel_size.value_or(1);
+  const int64_t pipeline = run.pipeline_model_parallel_size.value_or(1);
   const SplitLimits limits = model.split_limits();
   check_tensor_split(limits, tensor);
   check_pipeline(model, pipeline);

@@ -1,14 +1,14 @@
 #include "longhaul/plan/pipeline.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "longhaul/plan/batch.hpp"
 
 namespace longhaul {
 
-std::vector<Stage> plan_stages(const ModelSpec& model, int stages, int64_t length) {
-  const RowSize row{length, length, length * length};
+std::vector<Stage> plan_stages(const ModelSpec& model, int stages, const RowSize& row) {
   const double head = head_flops(model, row);
 
   // The runs of layers that no stage may part.
@@ -82,6 +82,12 @@ std::vector<Action> plan_forward_schedule(int stage, int stages, int64_t begin, 
     if (stage < stages - 1) actions[micro - begin + 1].send_output = micro;
   }
   return actions;
+}
+
+// The upper limit is for a step whose rows are much longer than those of the one before.
+int64_t micro_batches_between_votes(int stages, double micro_seconds) {
+  const double fewest = stages > 1 ? 16 * stages : 1, most = 64 * stages, seconds = stages > 1 ? 20 : 2;
+  return std::llround(micro_seconds > 0 ? std::clamp(seconds / micro_seconds, fewest, most) : fewest);
 }
 
 double pipeline_idle_share(const std::vector<Stage>& stages, int64_t micro_batches) {

@@ -4,6 +4,7 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/plan/batch.hpp"
 #include "longhaul/rundir/begun.hpp"
 #include "longhaul/rundir/resume.hpp"
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "longhaul/checkpoint/checkpoint.hpp"
-#include "longhaul/plan/memory.hpp"
 #include "longhaul/plan/timeline.hpp"
+#include "longhaul/plan/workload.hpp"
 #include "longhaul/rundir/begun_model.hpp"
 #include "longhaul/rundir/run_directory.hpp"
 

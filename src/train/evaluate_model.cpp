@@ -2,9 +2,9 @@
 
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
-#include "longhaul/plan/micro_batches.hpp"
 
 #include "train/inputs.hpp"
+#include "train/layout_notice.hpp"
 #include "train/validation.hpp"
 
 namespace longhaul::train {
@@ -25,14 +25,16 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
     inputs.emplace(weights::as_it_was_trained(config), world.size());
   });
   const Hardware hardware(config, cluster);
-  inputs->take_hardware(hardware, cluster);
 
   Workload& work = inputs->work;
+  work.on_gpu = hardware.is_gpu();
   work.evaluates_only = true;
   const Validation validation(work.run, inputs->facts(), cluster);
-  work.row_tokens = data::longest_row(*validation.dataset());
-  work.batch = join_short_rows(work, hardware.budget);
-  Trainer trainer(work, hardware.budget, world, *hardware.device, *hardware.transport);
+  work.rows = data::row_lengths(*validation.dataset());
+  work.global_batch = work.rows.count;  // they are all dealt at once
+  const LayoutChoice choice = choose_layout(work, hardware.allocation);
+  accept_layout(work, choice, hardware, cluster);
+  Trainer trainer(work, choice.taken().layout, world, *hardware.device, *hardware.transport);
   trainer.load(inputs->weights.source, inputs->weights.source);
   const Interruption meeting{kMicroBatchesBetweenMeetings, [&](double) {
                                world.barrier("evaluating");

@@ -14,7 +14,7 @@ class PreparedFeed : public Feed {
       : run_(run), dataset_(std::move(dataset)) {}
 
   std::optional<int64_t> rows() const override { return dataset_->rows(); }
-  int64_t longest_row() const override { return data::longest_row(*dataset_); }
+  RowLengths lengths() const override { return data::row_lengths(*dataset_); }
   void settle(RunConfig& run) const override { settle_lengths(run, dataset_->size()); }
   std::string summary() const override { return dataset_->summary(); }
 

@@ -19,7 +19,7 @@ class Feed {
   virtual ~Feed() = default;
 
   virtual std::optional<int64_t> rows() const = 0;  // of an epoch; a stream does not know
-  virtual int64_t longest_row() const = 0;
+  virtual RowLengths lengths() const = 0;
 
   // Writes into `run` the values that were left to the data.
   virtual void settle(RunConfig& run) const = 0;

@@ -5,11 +5,11 @@
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/untrained.hpp"
-#include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/hub_cache.hpp"
+#include "longhaul/plan/batch.hpp"
+#include "longhaul/plan/mesh.hpp"
 
 #include "config/ms_swift.hpp"
-#include "train/kernel_check.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -37,8 +37,8 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
   const bool is_purged = directory == begun.copy;
   revision = is_purged ? begun.revision : io::revision_of(run.model, directory);
   work.model = load_model_spec(directory, run);
-  work.mesh = plan_mesh(run, work.model, ranks);
-  work.batch = plan_batch(run, work.mesh.size(Axis::data));
+  if (!run.has_begun) plan_mesh(run, work.model, ranks);  // for its check of the given sizes
+  work.global_batch = global_batch_of(run, ranks);
   run.max_length = max_length_of(run, work.model);
   if (is_purged) {
     lack_of_weights = str("model: ", run.model, " is no longer there as the run began with it");
@@ -70,15 +70,10 @@ void Inputs::rely_on(const checkpoint::Checkpoint* checkpoint) {
   weights.fingerprint = work.model.signature() + begun.substr(std::min(begun.find(", weights "), begun.size()));
 }
 
-void Inputs::check_new_run() const {
+void Inputs::check_new_run(int ranks) const {
+  plan_mesh(work.run, work.model, ranks);
   ms_swift::check_tuner_is_meant(work.run);
   load_model_spec(directory, work.run);  // for its check of rope_scaling
-}
-
-void Inputs::take_hardware(const Hardware& hardware, const cluster::Cluster& cluster) {
-  work.on_gpu = hardware.is_gpu();
-  if (work.on_gpu)
-    cluster::agree(cluster.world(), "checking the kernels", [&] { check_kernels(*hardware.device, work); });
 }
 
 }  // namespace longhaul::train

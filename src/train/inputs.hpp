@@ -4,9 +4,8 @@
 #include <string>
 
 #include "longhaul/data/dataset.hpp"
-#include "longhaul/plan/memory.hpp"
+#include "longhaul/plan/workload.hpp"
 #include "longhaul/rundir/begun_model.hpp"
-#include "longhaul/train/hardware.hpp"
 #include "longhaul/weights/initial.hpp"
 
 namespace longhaul::train {
@@ -22,10 +21,7 @@ struct Inputs {
   void rely_on(const checkpoint::Checkpoint* checkpoint);
 
   // Refuses what only a run that has begun may keep.
-  void check_new_run() const;
-
-  // Collective. On a GPU it first checks the kernels at this model's sizes.
-  void take_hardware(const Hardware& hardware, const cluster::Cluster& cluster);
+  void check_new_run(int ranks) const;
 
   data::ModelFacts facts() const { return {directory, work.model.vocab_size, max_length_of(work.run, work.model)}; }
 

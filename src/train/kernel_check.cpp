@@ -7,9 +7,9 @@
 namespace longhaul::train {
 namespace {
 
-void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, const Workload& work) {
+void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, const Workload& work, const Mesh& mesh) {
   // Attention sees the heads that the tensor split and Ulysses leave.
-  const int tensor = work.mesh.size(Axis::tensor), ulysses = work.mesh.size(Axis::ulysses);
+  const int tensor = mesh.size(Axis::tensor), ulysses = mesh.size(Axis::ulysses);
   const kernels::ComparedSizes sizes{.hidden = work.model.hidden_size,
                                      .heads = kind.heads / tensor / ulysses,
                                      .kv_heads = kv_share_of(kind.kv_heads, 0, tensor).count / ulysses,
@@ -27,9 +27,9 @@ void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, con
 
 }  // namespace
 
-void check_kernels(const kernels::Device& device, const Workload& work) {
+void check_kernels(const kernels::Device& device, const Workload& work, const Mesh& mesh) {
   const SplitLimits limits = work.model.split_limits();
-  for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work);
+  for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work, mesh);
 }
 
 }  // namespace longhaul::train

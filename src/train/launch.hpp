@@ -23,6 +23,7 @@ inline std::string data_summary(const Feed& feed, const Validation& validation) 
 struct Launch {
   const cluster::Cluster& cluster;
   const Workload& work;
+  const Layout& layout;
   const Timeline& timeline;
   Feed& feed;
   const Validation& validation;

@@ -7,49 +7,26 @@
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/config/definition.hpp"
 #include "longhaul/data/cache.hpp"
-#include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/rundir/begun_model.hpp"
 #include "longhaul/rundir/resume.hpp"
 
 #include "train/continuity.hpp"
 #include "train/inputs.hpp"
 #include "train/launch.hpp"
+#include "train/layout_notice.hpp"
 #include "train/unseen_tokens.hpp"
 
 namespace longhaul::train {
 namespace {
 
-void announce(const Workload& work, const Timeline& timeline, const Hardware& hardware,
-              const cluster::Cluster& cluster) {
-  const BatchSize& batch = work.batch;
+void announce(const Workload& work, const Timeline& timeline) {
   log::info("model: ", work.model.family, ", ", with_commas(work.model.parameters()), " parameters, ",
             work.run.torch_dtype);
   if (const int64_t trained = work.trained_parameters(); trained != work.model.parameters()) {
     log::info("tuning: ", with_commas(trained), " parameters train",
               work.tuning().rank > 0 ? str(", with LoRA of rank ", work.run.lora_rank) : "");
   }
-  log::info("layout: ", work.mesh.describe(), " on ", counted(cluster.node_count(), "node"), ", ",
-            hardware.device->name(), ", ", hardware.transport->name(), ", ZeRO stage ", work.zero_stage());
-  log::info("batch: ", counted(batch.global, "row"), " a step, ", timeline.describe());
-  if (batch.idle_share > 0) {
-    log::info("note: ", counted(work.mesh.size(Axis::data), "data rank"), " cannot share ",
-              counted(batch.global, "row"), " evenly, and will be idle about ", fixed(100 * batch.idle_share, 0),
-              "% of the time");
-  }
-  if (std::min(work.row_tokens, max_length_of(work.run, work.model)) > work.model.max_positions) {
-    log::warn("max_length is past the model's limit of ", work.model.max_positions,
-              " positions; see the key rope_scaling");
-  }
-  const std::vector<StagePlan> plans = plan_memory(work, hardware.budget);
-  const StagePlan& plan = fullest(plans);
-  log::info("memory: about ", format_bytes(plan.memory.total()), " a rank of ", format_bytes(hardware.budget), ", ",
-            describe_recomputation(plan));
-  if (plan.memory.total() > hardware.budget) log::warn("this will probably run out of memory. ", memory_advice(work));
-  const double offloaded = plan.memory.offloaded * cluster.node().size();
-  if (offloaded > static_cast<double>(cluster::available_host_bytes())) {
-    log::warn("offload_activations and offload_optimizer need about ", format_bytes(offloaded),
-              " of host memory a node, more than is free. Ask Slurm for more with --mem, or take more nodes");
-  }
+  log::info("batch: ", counted(work.global_batch, "row"), " a step, ", timeline.describe());
 }
 
 // A launch from the moment that it holds the run directory.
@@ -77,7 +54,8 @@ class Launcher {
       return ExitCode::stopped;
     } catch (const c10::OutOfMemoryError& error) {
       const std::string cause = error.what_without_backtrace();
-      abort(str("out of memory (", cause.substr(0, cause.find(". GPU")), "). ", memory_advice(work_)));
+      abort(str("out of memory (", cause.substr(0, cause.find(". GPU")), ").",
+                choice_ ? " " + memory_advice(work_, layout()) : ""));
     } catch (const std::bad_alloc&) {
       abort("out of host memory");
     } catch (const c10::Error& error) {
@@ -119,30 +97,31 @@ class Launcher {
     const cluster::Communicator& world = cluster_.world();
     RunConfig& run = work_.run;
     adopt_begun_values(run, directory_, world);
-    if (!run.has_begun) cluster::agree(world, "checking a new run's keys", [&] { inputs_.check_new_run(); });
+    if (!run.has_begun)
+      cluster::agree(world, "checking a new run's keys", [&] { inputs_.check_new_run(world.size()); });
     data::ModelFacts facts = inputs_.facts();
     facts.claimant = run.output_dir;
     const std::unique_ptr<Feed> feed = open_feed(run, facts, cluster_);
     feed->settle(run);
     const Validation validation(run, facts, cluster_);
-    work_.batch = plan_batch(run, work_.mesh.size(Axis::data));
-    work_.row_tokens = feed->longest_row();
+    work_.global_batch = global_batch_of(run, world.size());
+    work_.rows = feed->lengths();
+    if (validation.dataset() != nullptr) work_.longest_validation_row = data::longest_row(*validation.dataset());
     const auto batch_of = [&](const checkpoint::Manifest& stored) {
-      return plan_batch(run, work_.mesh.size(Axis::data), fixed_global_batch(stored, run));
+      return global_batch_of(run, world.size(), fixed_global_batch(stored, run));
     };
     const auto ends_run = [&](const checkpoint::Manifest& stored) {
-      return is_at_end(Timeline(run, feed->rows(), batch_of(stored).global), stored.progress) ||
+      return is_at_end(Timeline(run, feed->rows(), batch_of(stored)), stored.progress) ||
              validation.stops_early(stored.progress);
     };
     std::unique_ptr<checkpoint::Checkpoint> checkpoint = rundir::find_checkpoint(run, directory_, world, ends_run);
     if (checkpoint) {
       manifest_ = checkpoint->manifest();
-      work_.batch = batch_of(manifest_);
+      work_.global_batch = batch_of(manifest_);
     }
     validation.adopt(manifest_.progress);
-    run.global_batch_size = work_.batch.global;
-    work_.batch = join_short_rows(work_, hardware_.budget);
-    const Timeline timeline(run, feed->rows(), work_.batch.global);
+    run.global_batch_size = work_.global_batch;
+    const Timeline timeline(run, feed->rows(), work_.global_batch);
     if (checkpoint) keep_trained_tokens(inputs_, manifest_, world);
     describe_tuning(work_, manifest_);
     cluster::agree(world, "reading the model", [&] {
@@ -176,30 +155,37 @@ class Launcher {
     resolve_automatic_keys();
     if (checkpoint) log::info("resuming from ", checkpoint->directory().string());
     if (is_over && !(manifest_.has_optimizer && validation.is_due(manifest_.progress, true))) {
+      choose();
       begin(timeline, *feed, validation);
       return finish(checkpoint->directory(), validation);
     }
-    announce(work_, timeline, hardware_, cluster_);
-    warn_of_few_rows(run, feed->rows(), work_.batch.global);
-    feed->start(manifest_.progress, work_.batch.global);
+    announce(work_, timeline);
+    warn_of_few_rows(run, feed->rows(), work_.global_batch);
+    feed->start(manifest_.progress, work_.global_batch);
     if (!checkpoint) {
       feed->describe(manifest_);  // a stream knows its stop tokens only now
       train_unseen_tokens(inputs_, manifest_.source, world);
       describe_tuning(work_, manifest_);
     }
-    Trainer trainer(work_, hardware_.budget, world, *hardware_.device, *hardware_.transport);
+    choose();  // only now is it known what trains
+    accept_layout(work_, *choice_, hardware_, cluster_);
+    Trainer trainer(work_, layout(), world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());
     const auto resumed = checkpoint ? std::optional(checkpoint->directory().parent_path()) : std::nullopt;
     checkpoint.reset();  // open files would outlive its pruning
     begin(timeline, *feed, validation);
     keep_untrained(resumed);
     const std::optional<LastStep> last = run_steps(
-        {cluster_, work_, timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer}, manifest_);
+        {cluster_, work_, layout(), timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer},
+        manifest_);
     if (!last) return ExitCode::stopped;
     if (last->is_saved) return finish(last->checkpoint, validation);
     if (!export_earlier_best(validation)) export_from_memory(trainer, last->checkpoint);
     return announce_finish(validation);
   }
+
+  void choose() { choice_.emplace(choose_layout(work_, hardware_.allocation, MemoryCeiling{})); }
+  const Layout& layout() const { return choice_->taken().layout; }
 
   void load(Trainer& trainer, const checkpoint::Checkpoint* checkpoint) {
     const weights::Source& initial = inputs_.weights.source;
@@ -215,15 +201,17 @@ class Launcher {
   // Patiently, since it deletes whatever a killed launch left half-written.
   void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
     directory_.refuse_if_moved();  // preparing the data may have taken hours
-    const rundir::Layout layout{work_.mesh.ranks(), cluster_.node_count(),
-                                str(work_.mesh.describe(), ", ZeRO ", work_.zero_stage()), hardware_.device->name()};
+    const rundir::Layout recorded{layout().mesh.ranks(), cluster_.node_count(), layout().describe(),
+                                  hardware_.device->name()};
+    RunConfig arguments = with_layout(work_.run, layout());
+    arguments.loss_chunk_tokens = work_.loss_chunk_tokens(layout().mesh.size(Axis::tensor));
     const rundir::Subject subject{
         timeline.last_step() < Timeline::kUnscheduled ? std::optional(timeline.last_step()) : std::nullopt,
         str(work_.run.model, ": ", work_.model.family, ", ", with_commas(work_.model.parameters()), " parameters, ",
             work_.run.torch_dtype, work_.run.tuner_type == "lora" ? str(", LoRA of rank ", work_.run.lora_rank) : ""),
         data_summary(feed, validation)};
     cluster::agree_patiently(cluster_.world(), "writing the run directory", [&] {
-      directory_.begin(manifest_.progress.step, to_json(work_.run), layout, subject);
+      directory_.begin(manifest_.progress.step, to_json(arguments), recorded, subject);
       if (cluster_.world().is_root()) rundir::pin_revision(directory_.path(), inputs_.revision);
     });
     has_begun_ = true;
@@ -337,10 +325,6 @@ class Launcher {
     run.torch_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     run.device = work_.on_gpu ? "cuda" : "cpu";
     run.transport = hardware_.transport->name();
-    if (!work_.batch.most_joined) run.micro_batch_size = work_.batch.micro;
-    run.sequence_parallel_size = work_.mesh.sequence_size();
-    run.context_parallel_size = work_.mesh.size(Axis::ring);
-    run.loss_chunk_tokens = work_.loss_chunk_tokens();
   }
 
   Inputs& inputs_;
@@ -350,6 +334,7 @@ class Launcher {
   rundir::RunDirectory directory_;
   cluster::StopVote stop_vote_;
   checkpoint::Manifest manifest_;
+  std::optional<const LayoutChoice> choice_;
   bool has_begun_ = false;
 };
 
@@ -368,7 +353,7 @@ ExitCode run(const RunConfig& config, const cluster::Cluster& cluster) {
            "or start from the model that `longhaul export --merge_lora true` makes");
   });
   const Hardware hardware(config, cluster);
-  inputs->take_hardware(hardware, cluster);
+  inputs->work.on_gpu = hardware.is_gpu();
   return Launcher(*inputs, hardware, cluster).run();
 }
 

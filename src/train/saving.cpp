@@ -111,7 +111,7 @@ bool Saving::has_room_for_copy() {
     launch_.cluster.node().sum("sizing the checkpoint's copy", needed);
     std::array share{needed[0] / static_cast<double>(cluster::available_host_bytes())};
     launch_.cluster.world().max("sizing the checkpoint's copy", share);
-    in_background_ = share[0] < 0.6;
+    in_background_ = launch_.layout.has_room_for_snapshot && share[0] < 0.6;
   }
   return *in_background_;
 }

@@ -7,10 +7,11 @@ namespace longhaul::train {
 
 using shards::Use;
 
-StageRunner::StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder,
+StageRunner::StageRunner(const Workload& work, const Layout& layout, const nn::Decoder& decoder,
                          shards::ParamStore& store, const Groups& groups, const kernels::Device& device, Timers& timers)
     : work_(work),
-      keep_(std::move(keep)),
+      keep_(layout.stages[groups.pipeline->rank()].keep),
+      offloads_(layout.offload_activations),
       decoder_(decoder),
       store_(store),
       groups_(groups),
@@ -72,7 +73,7 @@ void StageRunner::start(int64_t index, const TokenShard& shard) {
   if (groups_.ulysses->size() > 1)
     attention = std::make_unique<parallel::Ulysses>(*groups_.ulysses, std::move(attention));
   in_flight_.emplace(index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)),
-                                     std::move(attention), ActivationStack(device_, work_.run.offload_activations)});
+                                     std::move(attention), ActivationStack(device_, offloads_)});
 }
 
 // With the hidden states go the own inputs of the layers past the cut, if the model has such, or their gradients.
@@ -111,9 +112,13 @@ void StageRunner::transfer(const Action& action) {
 }
 
 nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer) const {
-  nn::Context context{
-      device_.kernels(),        split_, *micro.attention, micro.batch, micro.carried, work_.mlp_tile_tokens(),
-      work_.loss_chunk_tokens()};
+  nn::Context context{device_.kernels(),
+                      split_,
+                      *micro.attention,
+                      micro.batch,
+                      micro.carried,
+                      work_.mlp_tile_tokens(),
+                      work_.loss_chunk_tokens(split_.size())};
   context.dft_loss = work_.run.enable_dft_loss;
   context.only_labelled =
       layer && decoder_.stage.first_layer + static_cast<int64_t>(*layer) == work_.model.layers() - 1;

@@ -81,16 +81,16 @@ void StepLog::record_evaluation(const Evaluation& evaluation, const checkpoint::
 
 std::optional<int> StepLog::lagging_rank(double busy_seconds) {
   // A GPU's waits for other ranks within a layer look like its own work, so coupled GPUs cannot be told apart.
-  const Workload& work = launch_.work;
-  if (work.on_gpu && (work.zero_stage() >= 2 || work.mesh.sequence_size() * work.mesh.size(Axis::tensor) > 1))
+  const Mesh& mesh = launch_.layout.mesh;
+  if (launch_.work.on_gpu && (launch_.layout.zero_stage >= 2 || mesh.sequence_size() * mesh.size(Axis::tensor) > 1))
     return std::nullopt;
   const cluster::Communicator& world = launch_.cluster.world();
   std::vector<double> all(2 * world.size());
   all[world.rank()] = busy_seconds;
   all[world.size() + world.rank()] = window_.own_flops;
   world.sum("comparing the ranks' speed", all);
-  const std::optional<Straggler> slow = find_straggler({all.begin(), all.begin() + world.size()},
-                                                       {all.begin() + world.size(), all.end()}, launch_.work.mesh);
+  const std::optional<Straggler> slow =
+      find_straggler({all.begin(), all.begin() + world.size()}, {all.begin() + world.size(), all.end()}, mesh);
   if (!slow) return std::nullopt;
   if (named_slow_.insert(slow->rank).second) {
     say(str("warning: rank ", slow->rank, " on ", launch_.cluster.host(slow->rank), " takes ", fixed(slow->slowdown, 1),

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/plan/pipeline.hpp"
 
 #include "train/launch.hpp"
 #include "train/saving.hpp"
@@ -72,17 +72,10 @@ class StepLoop {
     return vote(step_seconds_);
   }
 
-  // A vote makes the ranks meet and drains a pipeline, so within a step there is one only every few seconds.
-  // The upper limit is for a step whose rows are much longer than those of the one before.
-  int64_t micro_batches_between_votes() const {
-    const int stages = launch_.work.mesh.size(Axis::pipeline);
-    const double fewest = stages > 1 ? 16 * stages : 1, most = 64 * stages, seconds = stages > 1 ? 20 : 2;
-    return std::llround(micro_seconds_ > 0 ? std::clamp(seconds / micro_seconds_, fewest, most) : fewest);
-  }
-
   // For work that began with `watch`.
   Interruption voting(const Stopwatch& watch) {
-    return {micro_batches_between_votes(), [&](double done) { return vote(watch.seconds() / done * (1 - done)); }};
+    return {micro_batches_between_votes(launch_.layout.mesh.size(Axis::pipeline), micro_seconds_),
+            [&](double done) { return vote(watch.seconds() / done * (1 - done)); }};
   }
 
   // False if it was given up.

@@ -21,7 +21,7 @@ class StreamFeed : public Feed {
         stream_(run, model, world) {}
 
   std::optional<int64_t> rows() const override { return std::nullopt; }
-  int64_t longest_row() const override { return std::max(max_length_, packing_length_); }
+  RowLengths lengths() const override { return full_rows(std::max(max_length_, packing_length_)); }
 
   void settle(RunConfig& run) const override {
     if (run.packing) run.packing_length = packing_length_;

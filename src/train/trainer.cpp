@@ -26,22 +26,23 @@ bool StepResult::is_finite() const {  // a larger norm could overflow the second
   return std::isfinite(loss) && gradient_norm < std::sqrt(std::numeric_limits<float>::max());
 }
 
-Trainer::Trainer(const Workload& work, double budget, const cluster::Communicator& ranks, const kernels::Device& device,
-                 comm::Transport& transport)
+Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Communicator& ranks,
+                 const kernels::Device& device, comm::Transport& transport)
     : work_(work),
+      layout_(layout),
       ranks_(ranks),
       device_(device),
       transport_(transport),
-      groups_(work.mesh, work.model, work.zero_stage(), ranks, transport),
-      plan_(plan_memory(work, budget)[groups_.pipeline->rank()]),
+      groups_(layout.mesh, work.model, layout.zero_stage, ranks, transport),
       trained_(trained_share(work.model, work.tuning())),
-      decoder_(work.model, plan_.stage, {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning()),
-      store_(decoder_.params.units, groups_.for_store(), work.zero_stage(),
+      decoder_(work.model, layout.stages[groups_.pipeline->rank()].stage,
+               {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning()),
+      store_(decoder_.params.units, groups_.for_store(), layout.zero_stage,
              at::device(device.place()).dtype(compute_type(work))),
-      optimizer_(store_, device, work.run.offload_optimizer, work.offload_piece_values),
+      optimizer_(store_, device, layout.offload_optimizer, work.offload_piece_values),
       share_(store_, optimizer_, device),
       timers_(device),
-      runner_(work, plan_.keep, decoder_, store_, groups_, device, timers_) {}
+      runner_(work, layout, decoder_, store_, groups_, device, timers_) {}
 
 std::string Trainer::load(const weights::Source& trained, const weights::Source& frozen) {
   checkpoint::WeightsDigest digest;
@@ -94,20 +95,20 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const In
     result.tokens += size.tokens;
     result.targets += size.targets;
   }
-  const std::vector<std::vector<int64_t>> dealt = deal_rows(costs, work_.mesh.size(Axis::data));
-  const std::vector<int64_t>& own = dealt[work_.mesh.index(ranks_.rank(), Axis::data)];
+  const std::vector<std::vector<int64_t>> dealt = deal_rows(costs, layout_.mesh.size(Axis::data));
+  const std::vector<int64_t>& own = dealt[layout_.mesh.index(ranks_.rank(), Axis::data)];
   for (const int64_t row : own) result.own_flops += costs[row];
 
   // All ranks end on the same index, since the last micro-batch carries the reductions. A rank with no rows, or that
   // must join another's gathering and reducing, runs micro-batches of padding.
   const auto split = [&](const std::vector<int64_t>& share) {
-    return split_into_micro_batches(share, rows.sizes, work_);
+    return split_into_micro_batches(share, rows.sizes, layout_.batch);
   };
   for (const std::vector<int64_t>& share : dealt)
     result.micro_batches = std::max<int64_t>(result.micro_batches, std::ssize(split(share)));
   const int64_t end = result.micro_batches;
   std::vector<std::vector<int64_t>> own_batches = split(own);
-  const int64_t begin = work_.zero_stage() >= 2 ? 0 : end - std::max<int64_t>(1, std::ssize(own_batches));
+  const int64_t begin = layout_.zero_stage >= 2 ? 0 : end - std::max<int64_t>(1, std::ssize(own_batches));
   own_batches.resize(end - begin);
   const bool drops = pass == Pass::training && work_.tuning().dropout > 0;
   const auto shard = [&](int64_t index) {
@@ -117,7 +118,7 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const In
       taken.push_back(rows.read(row));
       if (drops) keys.push_back(random_bits(random_bits(work_.run.seed, rows.step), row));
     }
-    return shard_tokens(taken, work_.mesh, ranks_.rank(),
+    return shard_tokens(taken, layout_.mesh, ranks_.rank(),
                         1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)), keys);
   };
   const MicroBatches batches{shard, end - 1, at::zeros({kSquares + 1}, at::device(device_.place()).dtype(at::kDouble))};

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "longhaul/base/random.hpp"
+#include "longhaul/plan/choose.hpp"
 #include "longhaul/weights/source.hpp"
 
 #include "base/json.hpp"
@@ -48,6 +49,8 @@ RunConfig trial_config() {
   run.learning_rate = 3e-3;
   run.adam_epsilon = 1e-2;
   run.loss_chunk_tokens = 23;
+  run.pipeline_model_parallel_size = run.zero_stage = run.micro_batch_size = 1;
+  run.offload_activations = run.offload_optimizer = false;
   return run;
 }
 
@@ -73,9 +76,18 @@ std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step)
 
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period) {
-  Workload work{run, model, plan_mesh(run, model, ranks.size()), {}, kLongestTrialRow, device.place().is_cuda(), 4096};
-  work.batch = plan_batch(run, work.mesh.size(Axis::data));
-  Trainer trainer(work, static_cast<double>(run.device_memory.value_or(INT64_MAX)), ranks, device, transport);
+  const Workload work{.run = run,
+                      .model = model,
+                      .global_batch = run.global_batch_size,
+                      .rows = full_rows(kLongestTrialRow),
+                      .on_gpu = device.place().is_cuda(),
+                      .offload_piece_values = 4096};
+  const Allocation allocation{.node_of_rank = fill_nodes(ranks.size(), ranks.size()),
+                              .on_gpu = work.on_gpu,
+                              .device_memory = static_cast<double>(run.device_memory.value_or(INT64_MAX)),
+                              .rates = work.on_gpu ? usual_gpu_model().rates : cpu_rates(1)};
+  const Layout layout = choose_layout(work, allocation).taken().layout;
+  Trainer trainer(work, layout, ranks, device, transport);
   const weights::Source weights = weights::random_source(run.seed, 0.15, true);
 
   Trial trial{.frozen_digest = trainer.load(weights, weights)};

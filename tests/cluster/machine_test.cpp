@@ -38,6 +38,7 @@ TEST(Cgroups, Version2LimitsComeFromAnyEnclosingGroup) {
   const test::Scratch root;
   root.write("proc/meminfo", "MemTotal: 900 kB\nMemAvailable: 800 kB\n");
   EXPECT_EQ(read_available_bytes(root.path()), 800 * 1024);
+  EXPECT_EQ(read_total_bytes(root.path()), 810 * 1024);
 
   root.write("proc/self/cgroup", "0::/job/task\n");
   root.write("sys/fs/cgroup/job/cpu.max", "250000 100000\n");
@@ -50,6 +51,7 @@ TEST(Cgroups, Version2LimitsComeFromAnyEnclosingGroup) {
   EXPECT_EQ(read_cpu_grant(root.path()).quota, 2.5);
   EXPECT_EQ(read_cpu_grant(root.path()).quota_owner, root.path() / "sys/fs/cgroup/job");
   EXPECT_EQ(read_available_bytes(root.path()), 6000);
+  EXPECT_EQ(read_total_bytes(root.path()), 10000);
 }
 
 TEST(Cgroups, Version1HasAHierarchyForEachController) {
@@ -64,6 +66,19 @@ TEST(Cgroups, Version1HasAHierarchyForEachController) {
   root.write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 3000\n");
   EXPECT_EQ(read_cpu_grant(root.path()).quota, 3);
   EXPECT_EQ(read_available_bytes(root.path()), 4000);
+  EXPECT_EQ(read_total_bytes(root.path()), 10000);
+}
+
+TEST(Slurm, GrantsMemoryByNodeOrByCpu) {
+  setenv("SLURM_MEM_PER_NODE", "0", 1);
+  setenv("SLURM_CPUS_ON_NODE", "4", 1);
+  unsetenv("SLURM_MEM_PER_CPU");
+  EXPECT_EQ(granted_bytes(), std::nullopt);
+  setenv("SLURM_MEM_PER_CPU", "100", 1);
+  EXPECT_EQ(granted_bytes(), 400 << 20);
+  setenv("SLURM_MEM_PER_NODE", "300", 1);
+  EXPECT_EQ(granted_bytes(), 300 << 20);
+  for (const char* name : {"SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"}) unsetenv(name);
 }
 
 TEST(Slurm, ParsesDurations) {

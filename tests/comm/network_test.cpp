@@ -69,6 +69,7 @@ TEST_F(NcclNetwork, ACardThatIsListedButNotUsedHidesNoSockets) {
       network_with(str(R"(<net name="mlx5_0" dev="0" speed="200000" port="1" gdr="1" net="0" gin="1"/>)", '\n',
                        R"(<net name="eth0" dev="0" speed="25000" port="0" gdr="0" net="1"/>)"));
   EXPECT_EQ(network.name, "sockets on eth0");
+  EXPECT_EQ(network.bytes_per_second, 25e9 / 8);
   EXPECT_THAT(network.fault, HasSubstr("and not mlx5_0. "));
 }
 

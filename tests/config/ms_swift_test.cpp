@@ -72,8 +72,8 @@ TEST(MsSwift, TwoSpellingsMustAgreeUnlessOneIsAFlag) {
   EXPECT_EQ(load("lr: 1e-4\nlearning_rate: 0.0001").learning_rate, 1e-4);
   EXPECT_EQ(load("learning_rate: 1e-4", {"--lr", "3e-4"}).learning_rate, 3e-4);
   EXPECT_EQ(load("lr: 1e-4", {"--learning_rate", "3e-4"}).learning_rate, 3e-4);
-  EXPECT_FALSE(load("offload_optimizer: false\ndeepspeed: zero2_offload").offload_optimizer);
-  EXPECT_FALSE(load("deepspeed: zero3_offload", {"--deepspeed", "zero2"}).offload_optimizer);
+  EXPECT_EQ(load("offload_optimizer: false\ndeepspeed: zero2_offload").offload_optimizer, false);
+  EXPECT_EQ(load("deepspeed: zero3_offload", {"--deepspeed", "zero2"}).offload_optimizer, std::nullopt);
   EXPECT_EQ(load("deepspeed: zero3", {"--deepspeed", "none"}).zero_stage, load("seed: 1").zero_stage);
   EXPECT_THAT(refusal_of("learning_rate: 1e-5\nlr: 1e-4"), HasSubstr("line 2: lr contradicts learning_rate"));
   EXPECT_THAT(refusal_of("", words_of("--bf16 true --torch_dtype float32")), HasSubstr("bf16 contradicts torch_dtype"));

@@ -55,7 +55,7 @@ TEST(RunConfig, ReadsWindowsFilesMappingsAndPresets) {
       {"--rope_scaling", R"({"factor": 2.5, "rope_type": "yarn"})", "--device_memory", "1.5 GiB"});
   EXPECT_EQ(config.learning_rate, 1e-4);
   EXPECT_EQ(config.zero_stage, 3);
-  EXPECT_TRUE(config.offload_optimizer);
+  EXPECT_EQ(config.offload_optimizer, true);
   EXPECT_EQ(config.system, "none");
   EXPECT_EQ(config.elasticity, R"({"enabled":true,"micro_batch_sizes":[1,2]})");
   EXPECT_EQ(config.rope_scaling, R"({"factor":2.5,"rope_type":"yarn"})");

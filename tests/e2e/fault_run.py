@@ -44,7 +44,8 @@ LENGTHS = [2, 4, 8, 16, 32, 64, 128]  # so the binary digits of a step's token c
 EPOCH = [3, 3, 1]  # samples in each step
 LAYOUTS = [  # with no ranks there is no launcher, which is the cheapest launch
     *[(0, {})] * 6,
-    *[(2, {})] * 2,
+    (2, {}),
+    (2, {TP: "auto"}),
     (0, dict(gradient_checkpointing=True)),
     (0, dict(micro_batch_size=2)),
     (2, {"zero_stage": 3}),

@@ -80,10 +80,13 @@ def save_samples(file, lengths):
 
 
 def tiny_job(folder, lengths=(41, 2, 97, 13, 60, 7, 3, 89, 30), **model):
-    """The keys of a short run, in file order, whose update is nearly linear in the gradient; and its samples."""
+    """The keys of a short run, in file order, whose update is nearly linear in the gradient; and its samples.
+
+    One size is given, so that ranks are data-parallel unless a test gives another. Set it to auto to have them chosen.
+    """
     save_model(folder / "model", **model)
     samples = save_samples(folder / "data.jsonl", lengths)
     paths = dict(model="model", dataset="data.jsonl", output_dir="run", cache_dir="cache")
     keys = dict(device="cpu", packing=False, dataset_shuffle=False, global_batch_size=4, max_steps=5, logging_steps=1)
-    keys |= dict(learning_rate=2e-3, adam_epsilon=0.02, warmup_steps=1)
+    keys |= dict(learning_rate=2e-3, adam_epsilon=0.02, warmup_steps=1, tensor_model_parallel_size=1)
     return keys | {key: folder / name for key, name in paths.items()}, samples

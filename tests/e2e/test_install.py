@@ -55,7 +55,7 @@ def test_the_module_is_all_that_training_needs(prefix, home, system):
     load = loading(system, prefix / "share/modulefiles")
     train = "mpirun --oversubscribe -n 2 longhaul train inputs/tiny.yaml --device cpu --max_steps 3"
     done = as_a_user(home, f"{load} && cp -r $LONGHAUL_HOME/share/longhaul/inputs . && {train}")
-    assert "data 2 on 1 node" in done.stderr and "warning" not in done.stderr.lower()
+    assert " 2 on 1 node" in done.stderr and "warning" not in done.stderr.lower()
     assert (home / "output/tiny/final/model.safetensors").exists()
 
 

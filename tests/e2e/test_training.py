@@ -126,7 +126,7 @@ def test_running_out_of_memory_names_the_keys_to_change(tmp_path):
     keys, _ = tiny_job(tmp_path)
     edit_config(keys["model"], vocab_size=2**31 - 1, hidden_size=2**24)  # more than a process can address
     said = longhaul("train", keys | dict(model_init="random"), 2, code=1).stderr
-    assert re.search(r"rank \d on .*out of memory.*zero_stage: 3.*sequence_parallel_size", said)
+    assert re.search(r"rank \d on .*out of memory.*removing the layout's sizes.*more ranks", said)
 
 
 def test_selftest_covers_every_axis():
@@ -155,7 +155,7 @@ def test_smollm2_starts_at_transformers_loss_and_learns(tmp_path, smollm2):
         wanted = batch_loss(load(smollm2), samples).item()
 
     keys |= dict(device="cpu", max_length=128, max_steps=2, logging_steps=1, learning_rate=5e-5, save_only_model=True)
-    for ranks, layout in [(1, {}), (2, {}), (3, dict(sequence_parallel_size=3))]:
+    for ranks, layout in [(ranks, dict(sequence_parallel_size=size)) for ranks, size in ((1, 1), (2, 1), (3, 3))]:
         longhaul("train", keys | layout | dict(output_dir=tmp_path / str(ranks)), ranks)
         first, second = (line["loss"] for line in logged(tmp_path / str(ranks)))
         assert first == pytest.approx(wanted, abs=1e-4)

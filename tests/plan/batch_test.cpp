@@ -32,8 +32,19 @@ TEST(Batch, PerDeviceKeysFixItAtTheFirstLaunch) {
   EXPECT_EQ(plan_batch(run, 4).global, 24);
   EXPECT_EQ(plan_batch(run, 3, 24).global, 24);
   EXPECT_EQ(plan_batch(flags({"--per_device_train_batch_size=2"}), 3).global, 18);
-  EXPECT_THAT(test::refusal([] { plan_batch(flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1); }),
+  EXPECT_THAT(test::refusal([] {
+                plan_batch(flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1);
+              }),
               HasSubstr("not both"));
+}
+
+TEST(Batch, SizesThatAreChosenCountAsOne) {
+  const auto global = [](const std::string& size) {
+    return global_batch_of(flags({"--gradient_accumulation_steps=3", size}), 4);
+  };
+  EXPECT_EQ(global("--sequence_parallel_size=auto"), 12);
+  EXPECT_EQ(global("--context_parallel_size=2"), 6);
+  EXPECT_EQ(global("--tensor_model_parallel_size=4"), 3);
 }
 
 TEST(Batch, DealsByCost) { EXPECT_THAT(deal_rows({1, 5, 2, 2}, 2), ElementsAre(ElementsAre(1), ElementsAre(2, 3, 0))); }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "longhaul/plan/suggest.hpp"
+#include "longhaul/plan/mesh.hpp"
+#include "longhaul/plan/pipeline.hpp"
+#include "longhaul/plan/workload.hpp"
 
 #include "plan/models.hpp"
 #include "support/refusal.hpp"
@@ -12,16 +14,9 @@ namespace {
 
 using testing::HasSubstr;
 
-Workload workload(int ranks, int64_t length, const std::vector<std::string>& flags) {
-  Workload work{load_config(split_command_line(flags)), test::eight_billion(), {}, {}, length, true};
-  work.mesh = plan_mesh(work.run, work.model, ranks);
-  work.batch = plan_batch(work.run, work.mesh.size(Axis::data));
-  return work;
-}
-
 TEST(Mesh, GivesUlyssesWhatTheHeadsAllow) {
   const auto layout = [](int ranks, const std::vector<std::string>& flags) {
-    return workload(ranks, 8, flags).mesh.describe();
+    return plan_mesh(load_config(split_command_line(flags)), test::eight_billion(), ranks).describe();
   };
   EXPECT_EQ(layout(24, {"--sequence_parallel_size=12"}), "data 2 x ring 3 x Ulysses 4");
   EXPECT_EQ(layout(16, {"--sequence_parallel_size=4", "--tensor_model_parallel_size=4"}),
@@ -48,14 +43,14 @@ TEST(Pipeline, StagesCoverTheLayersAndSpareTheHead) {
   const ModelSpec model = test::eight_billion();
   for (int count = 1; count <= model.layers(); ++count) {
     int64_t next = 0;
-    for (const Stage& stage : plan_stages(model, count, 4096)) {
+    for (const Stage& stage : plan_stages(model, count, full_rows(4096).sample[0])) {
       EXPECT_EQ(stage.first_layer, next);
       EXPECT_TRUE(stage.is_last || stage.layers() > 0);
       next = stage.end_layer;
     }
     EXPECT_EQ(next, model.layers());
   }
-  const std::vector<Stage> two = plan_stages(model, 2, 4096);
+  const std::vector<Stage> two = plan_stages(model, 2, full_rows(4096).sample[0]);
   EXPECT_EQ(two[0].layers(), 17);
   EXPECT_NEAR(pipeline_idle_share(two, 9), 0.1, 0.01);
 }
@@ -95,31 +90,6 @@ TEST(Pipeline, NoScheduleDeadlocksOrHoldsTooMuch) {
       EXPECT_TRUE(completes(stages, micro_batches)) << count << " stages, " << micro_batches << " micro-batches";
     }
   }
-}
-
-TEST(Memory, RecomputesOnlyAsMuchAsItMust) {
-  const Workload work = workload(8, 16384, {"--zero_stage=3"});
-  const auto count = [&](double budget, Keep keep) {
-    return std::ranges::count(plan_memory(work, budget)[0].keep, keep);
-  };
-  EXPECT_EQ(count(200e9, Keep::everything), 32);
-  EXPECT_EQ(count(1e9, Keep::input), 32);
-  EXPECT_GT(count(60e9, Keep::everything), 0);
-  EXPECT_GT(count(60e9, Keep::attention), 0);
-  EXPECT_EQ(count(60e9, Keep::input), 0);
-  EXPECT_TRUE(fits(plan_memory(work, 60e9)[0].memory, 60e9));
-  EXPECT_THAT(plan_memory(workload(8, 16384, {"--gradient_checkpointing=true"}), 1e12)[0].keep,
-              testing::Each(Keep::attention));
-  EXPECT_THAT(plan_memory(workload(8, 16384, {"--gradient_checkpointing=false"}), 1e9)[0].keep,
-              testing::Each(Keep::everything));
-}
-
-TEST(Memory, SuggestsTheSimplestLayoutThatFits) {
-  EXPECT_EQ(suggest_layout(workload(8, 2048, {}), 141e9)->mesh.describe(), "data 8");
-  const Workload lengthy = *suggest_layout(workload(8, 1 << 19, {}), 80e9);
-  EXPECT_TRUE(fits(fullest(plan_memory(lengthy, 80e9)).memory, 80e9));
-  EXPECT_GT(lengthy.mesh.sequence_size(), 1);
-  EXPECT_FALSE(suggest_layout(workload(1, 2048, {}), 8e9));
 }
 
 }  // namespace

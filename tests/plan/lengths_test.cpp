@@ -105,43 +105,26 @@ TEST(Lengths, ARunKeepsWhatItBeganWith) {
   EXPECT_EQ(with_implied_keys({{"max_length", "64"}, {"packing", "false"}}).at("packing_length"), "null");
 }
 
-Workload short_rows(const Words& words, int ranks = 1) {
-  Workload work{.run = flags(words), .model = long_model(), .row_tokens = 300, .on_gpu = true};
-  work.mesh = plan_mesh(work.run, work.model, ranks);
-  work.batch = plan_batch(work.run, work.mesh.size(Axis::data));
-  return work;
-}
-
-TEST(MicroBatches, ShortRowsAreJoinedUpToAFullRow) {
-  const auto micro = [](const Words& words, int ranks = 1) {
-    return join_short_rows(short_rows(words, ranks), 1e12).micro;
-  };
-  EXPECT_EQ(micro({}), 16);
-  EXPECT_EQ(micro({}, 4), 4);
-  EXPECT_EQ(micro({"--global_batch_size=64"}), 8192 / 300);
-  EXPECT_EQ(micro({"--max_length=1000"}), 3);
-  EXPECT_EQ(micro({"--per_device_train_batch_size=1", "--gradient_accumulation_steps=8"}), 8);
-  EXPECT_EQ(micro({"--per_device_train_batch_size=8", "--max_length=300"}), 8);
-  EXPECT_EQ(micro({"--micro_batch_size=1"}), 1);
-  EXPECT_EQ(micro({"--pipeline_model_parallel_size=2"}, 2), 2);
-}
-
-TEST(MicroBatches, JoiningNeverCostsRecomputationOrOverflowsTheBudget) {
-  for (const char* recompute : {"auto", "true", "false"}) {
-    Workload work = short_rows({"--gradient_checkpointing", recompute});
-    const double one_row = plan_memory(work, 1e12)[0].memory.total();
-    std::set<int64_t> seen;
-    for (int percent = 100; percent < 130; ++percent) {
-      const double budget = one_row * percent / 100;
-      Workload joined = work;
-      joined.batch = join_short_rows(work, budget);
-      seen.insert(joined.batch.micro);
-      const StagePlan before = plan_memory(work, budget)[0], after = plan_memory(joined, budget)[0];
-      EXPECT_EQ(after.keep, before.keep);
-      EXPECT_EQ(fits(after.memory, budget), fits(before.memory, budget));
+TEST(MicroBatches, ShortRowsMayBeJoinedUpToAFullRowOrATileARank) {
+  const auto micros = [](const Words& words, int ranks = 1, int64_t longest = 300) {
+    const Workload work{.run = flags(words), .model = long_model(), .rows = full_rows(longest), .on_gpu = true};
+    const Mesh mesh = plan_mesh(work.run, work.model, ranks);
+    std::vector<int64_t> sizes;
+    for (const BatchSize& batch : micro_batch_options(work, mesh, plan_batch(work.run, mesh.size(Axis::data)))) {
+      sizes.push_back(batch.micro);
+      if (batch.joined) {
+        EXPECT_EQ(batch.joined->tokens, batch.micro * std::min<int64_t>(longest, 8192));
+      }
     }
-    EXPECT_THAT(seen, testing::IsSupersetOf({1, 16})) << recompute;
-  }
+    return sizes;
+  };
+  EXPECT_THAT(micros({}), ElementsAre(1, 2, 4, 8, 16));
+  EXPECT_THAT(micros({}, 3), ElementsAre(1, 2, 3, 6));
+  EXPECT_THAT(micros({"--global_batch_size=64"}), ElementsAre(1, 2, 4, 8, 16, 22));  // 27 rows would be as many passes
+  EXPECT_THAT(micros({}, 1, 100'000), ElementsAre(1));
+  EXPECT_THAT(micros({"--sequence_parallel_size=4"}, 4, 8192), ElementsAre(1, 2, 4));
+  EXPECT_THAT(micros({"--per_device_train_batch_size=4", "--gradient_accumulation_steps=2"}), ElementsAre(4, 8));
+  EXPECT_THAT(micros({"--micro_batch_size=2"}), ElementsAre(2));
 }
 
 TEST(MicroBatches, AreMeasuredInTokensOrInRows) {
@@ -149,19 +132,11 @@ TEST(MicroBatches, AreMeasuredInTokensOrInRows) {
   for (const int64_t tokens : {500, 100, 90, 20, 10, 10, 10}) sizes.push_back({.tokens = tokens});
   const std::vector<int64_t> rows{0, 1, 2, 3, 4, 5, 6};
   using Groups = std::vector<std::vector<int64_t>>;
-  Workload work = short_rows({});
-  work.row_tokens = 100;
-  const auto split = [&](const BatchSize& batch) {
-    work.batch = batch;
-    return split_into_micro_batches(rows, sizes, work);
-  };
+  const auto split = [&](const BatchSize& batch) { return split_into_micro_batches(rows, sizes, batch); };
+  using Joined = BatchSize::Joined;
   EXPECT_EQ(split({.micro = 2}), (Groups{{0, 1}, {2, 3}, {4, 5}, {6}}));
-  EXPECT_EQ(split({.micro = 2, .most_joined = 99}), (Groups{{0}, {1, 2}, {3, 4, 5, 6}}));
-  EXPECT_EQ(split({.micro = 2, .most_joined = 3}), (Groups{{0}, {1, 2}, {3, 4, 5}, {6}}));
-
-  work.row_tokens = 100'000;
-  for (RowSize& size : sizes) size.tokens *= 200;
-  EXPECT_EQ(split({.micro = 1, .most_joined = 99}), (Groups{{0}, {1}, {2}, {3, 4, 5}, {6}}));  // to 8,192 tokens
+  EXPECT_EQ(split({.joined = Joined{.tokens = 200, .rows = 99}}), (Groups{{0}, {1, 2}, {3, 4, 5, 6}}));
+  EXPECT_EQ(split({.joined = Joined{.tokens = 200, .rows = 3}}), (Groups{{0}, {1, 2}, {3, 4, 5}, {6}}));
 }
 
 }  // namespace

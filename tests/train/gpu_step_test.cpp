@@ -36,7 +36,7 @@ class GpuStep : public testing::Test {
   // After the check that `train` makes at start-up.
   DeviceWith checked_hopper() {
     DeviceWith gpu(test::emulated_hopper_kernels(16));
-    check_kernels(gpu, Workload{.run = run, .model = model, .mesh = plan_mesh(run, model, world.size())});
+    check_kernels(gpu, Workload{.run = run, .model = model}, plan_mesh(run, model, world.size()));
     cudnn.calls = 0;
     return gpu;
   }

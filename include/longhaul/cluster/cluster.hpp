@@ -42,4 +42,8 @@ int threads_when_alone();
 // Host memory that can still be taken on this node, within the job's cgroup limit.
 int64_t available_host_bytes();
 
+// Host memory that the job may use on this node, whatever is in use now: the node's, less the system's share, or the
+// limit of its cgroup or of Slurm.
+int64_t total_host_bytes();
+
 }  // namespace longhaul::cluster

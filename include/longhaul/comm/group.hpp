@@ -39,8 +39,9 @@ class Group {
 
 // What carries tensors between nodes.
 struct Network {
-  std::string name;   // "RDMA on mlx5_0"; empty where the transport cannot tell, or has no use for one
-  std::string fault;  // if it is much slower than the nodes' cards allow
+  std::string name;             // "RDMA on mlx5_0"; empty where the transport cannot tell, or has no use for one
+  std::string fault;            // if it is much slower than the nodes' cards allow
+  double bytes_per_second = 0;  // that the cards of rank 0's node state, together; 0 if unknown
 };
 
 // Makes groups of one kind: MPI or NCCL. It must outlive them.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -10,7 +9,7 @@
 #include "longhaul/cluster/cluster.hpp"
 #include "longhaul/config/run_config.hpp"
 #include "longhaul/plan/lengths.hpp"
-#include "longhaul/plan/row.hpp"
+#include "longhaul/plan/workload.hpp"
 
 namespace longhaul::data {
 
@@ -47,11 +46,11 @@ class Dataset {
   virtual std::string summary() const = 0;
 };
 
-inline int64_t longest_row(const Dataset& dataset) {
-  int64_t longest = 0;
-  for (int64_t row = 0; row < dataset.rows(); ++row) longest = std::max(longest, dataset.size_of(row).tokens);
-  return longest;
+inline RowLengths row_lengths(const Dataset& dataset) {
+  return measure_rows(dataset.rows(), [&](int64_t row) { return dataset.size_of(row); });
 }
+
+inline int64_t longest_row(const Dataset& dataset) { return row_lengths(dataset).longest; }
 
 constexpr int64_t kMaxBroadcastBytes = int64_t{4} << 30U;
 

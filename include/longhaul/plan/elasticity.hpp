@@ -15,7 +15,7 @@ struct Elasticity {
   int64_t fewest = 1, most = 1;       // data ranks
   bool overrides_batch_keys = false;  // rather than refusing them
 
-  // Refuses a count outside the bounds.
+  void check_bounds(int64_t data_ranks) const;  // refuses a count outside them
   int64_t micro_batch_for(int64_t data_ranks) const;
 };
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <initializer_list>
 #include <string>
+#include <vector>
 
 #include "longhaul/arch/model_spec.hpp"
 #include "longhaul/config/run_config.hpp"
@@ -29,7 +30,13 @@ struct Mesh {
   std::string describe() const;  // "data 2 x Ulysses 4"
 };
 
-// Refuses a layout that the ranks or the model do not allow.
+// Whether any size is given. The others are then not chosen: they are 1, or derived for the ring.
+bool gives_sizes(const RunConfig& run);
+
+// The mesh of the given sizes. Refuses one that the ranks or the model do not allow.
 Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks);
+
+// Every mesh of `ranks` that the model allows and whose tensor x Ulysses divides `neighbours`. Data alone comes first.
+std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours);
 
 }  // namespace longhaul

@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "longhaul/arch/stage_params.hpp"
+#include "longhaul/plan/row.hpp"
 
 namespace longhaul {
 
-// Balanced by cost on rows of `length` tokens. The last stage may be left with the head alone.
-std::vector<Stage> plan_stages(const ModelSpec& model, int stages, int64_t length);
+// Balanced by cost on such rows. The last stage may be left with the head alone.
+std::vector<Stage> plan_stages(const ModelSpec& model, int stages, const RowSize& row);
 
 // Each field names a micro-batch. The transfers of an action happen together, before its computation.
 struct Action {
@@ -23,6 +24,10 @@ std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t 
 
 // Forward passes alone, for evaluation.
 std::vector<Action> plan_forward_schedule(int stage, int stages, int64_t begin, int64_t end);
+
+// A vote on stopping makes the ranks meet and drains a pipeline, so within a step there is one only every few seconds.
+// `micro_seconds` is 0 until it is known.
+int64_t micro_batches_between_votes(int stages, double micro_seconds);
 
 // The share of the stages' time that they wait, for a pipeline that is filled and drained once.
 double pipeline_idle_share(const std::vector<Stage>& stages, int64_t micro_batches);

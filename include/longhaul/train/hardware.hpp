@@ -4,6 +4,7 @@
 
 #include "longhaul/comm/group.hpp"
 #include "longhaul/config/run_config.hpp"
+#include "longhaul/plan/allocation.hpp"
 
 namespace longhaul::train {
 
@@ -15,7 +16,7 @@ struct Hardware {
 
   std::unique_ptr<kernels::Device> device;
   std::unique_ptr<comm::Transport> transport;
-  double budget = 0;         // the bytes that every rank can use
+  Allocation allocation;     // the same on all ranks: each figure is the least of any
   bool shares_gpus = false;  // on any node
 };
 

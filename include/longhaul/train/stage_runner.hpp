@@ -8,7 +8,9 @@
 
 #include "longhaul/nn/decoder.hpp"
 #include "longhaul/parallel/tensor_split.hpp"
-#include "longhaul/plan/memory.hpp"
+#include "longhaul/plan/layout.hpp"
+#include "longhaul/plan/pipeline.hpp"
+#include "longhaul/plan/workload.hpp"
 #include "longhaul/train/activation_stack.hpp"
 #include "longhaul/train/groups.hpp"
 #include "longhaul/train/timers.hpp"
@@ -25,7 +27,7 @@ struct MicroBatches {
 // Carries out a schedule on this rank's stage of the model, adding to the store's gradients.
 class StageRunner {
  public:
-  StageRunner(const Workload& work, std::vector<Keep> keep, const nn::Decoder& decoder, shards::ParamStore& store,
+  StageRunner(const Workload& work, const Layout& layout, const nn::Decoder& decoder, shards::ParamStore& store,
               const Groups& groups, const kernels::Device& device, Timers& timers);
 
   void run(const std::vector<Action>& schedule, const MicroBatches& batches);
@@ -52,6 +54,7 @@ class StageRunner {
 
   const Workload& work_;
   std::vector<Keep> keep_;
+  bool offloads_;
   const nn::Decoder& decoder_;
   shards::ParamStore& store_;
   const Groups& groups_;

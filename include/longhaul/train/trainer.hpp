@@ -35,8 +35,8 @@ struct StepResult {
 // The model, its state and its ranks. Every call is collective. It knows nothing of files, schedules or time.
 class Trainer {
  public:
-  // `work` and the rest must outlive the trainer. `budget` is the memory that a rank may use, the same on all.
-  Trainer(const Workload& work, double budget, const cluster::Communicator& ranks, const kernels::Device& device,
+  // The arguments must outlive the trainer. The layout is the same on all ranks.
+  Trainer(const Workload& work, const Layout& layout, const cluster::Communicator& ranks, const kernels::Device& device,
           comm::Transport& transport);
 
   // Failures, and a request to stop, are thrown as cluster::Agreed. Returns the frozen weights' digest.
@@ -68,11 +68,11 @@ class Trainer {
   void read_totals(Pass pass, const at::Tensor& totals, StepResult& result);
 
   const Workload& work_;
+  const Layout& layout_;
   cluster::Communicator ranks_;
   const kernels::Device& device_;
   comm::Transport& transport_;
   Groups groups_;
-  StagePlan plan_;
   TrainedShare trained_;
   nn::Decoder decoder_;
   shards::ParamStore store_;

@@ -12,7 +12,8 @@ namespace longhaul::train {
 // It has biases, norms of heads, windows, and sizes that divide unevenly. `changes` is a JSON patch to its config.
 ModelSpec trial_model(const std::string& changes = "{}");
 
-// Five rows a step, and an optimizer whose update stays close to linear in the gradient.
+// Five rows a step, and an optimizer whose update stays close to linear in the gradient. It leaves nothing of the
+// layout to be chosen: plain data parallelism, a row at a time.
 RunConfig trial_config();
 
 // Packed rows with documents of awkward lengths, sparse labels and weights.

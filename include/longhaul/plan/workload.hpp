@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "longhaul/arch/model_spec.hpp"
+#include "longhaul/config/run_config.hpp"
+#include "longhaul/plan/row.hpp"
+
+namespace longhaul {
+
+// What the planner knows of a dataset's rows.
+struct RowLengths {
+  int64_t longest = 0;
+  int64_t count = 0;            // 0 where that is unknown
+  std::vector<RowSize> sample;  // evenly spaced among the rows
+};
+
+RowLengths measure_rows(int64_t count, const std::function<RowSize(int64_t row)>& size_of_row);
+
+// For a stream, or without the data: every row is one document of `tokens`, all of them targets.
+RowLengths full_rows(int64_t tokens);
+
+// What is to be computed, whatever the ranks.
+struct Workload {
+  RunConfig run;
+  ModelSpec model;
+  int64_t global_batch = 0;  // rows; see global_batch_of
+  RowLengths rows;
+  int64_t longest_validation_row = 0;
+  bool on_gpu = false;
+  int64_t offload_piece_values = 1 << 24;  // an offloaded optimizer visits the device in such pieces
+  bool evaluates_only = false;             // `rows` are then the validation rows
+
+  bool bfloat16() const { return run.torch_dtype == "auto" ? on_gpu : run.torch_dtype == "bfloat16"; }
+  Tuning tuning() const;
+  int64_t trained_parameters() const;
+  int64_t mlp_tile_tokens() const { return on_gpu ? 8192 : 1024; }
+  int64_t loss_chunk_tokens(int tensor_ranks) const;
+};
+
+}  // namespace longhaul

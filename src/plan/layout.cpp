@@ -1,0 +1,51 @@
+#include "longhaul/plan/layout.hpp"
+
+#include <algorithm>
+
+#include "longhaul/base/text.hpp"
+
+namespace longhaul {
+
+const StagePlan& Layout::fullest() const {
+  return *std::ranges::max_element(stages, {}, [](const StagePlan& plan) { return plan.memory.total(); });
+}
+
+std::string Layout::describe() const {
+  std::vector<std::string> offloaded;
+  if (offload_optimizer) offloaded.emplace_back("optimizer");
+  if (offload_activations) offloaded.emplace_back("activations");
+  return str(mesh.describe(), ", ZeRO ", zero_stage,
+             offloaded.empty() ? "" : str(", ", join(offloaded, " and "), " offloaded"));
+}
+
+std::vector<std::pair<std::string, std::string>> Layout::keys() const {
+  return {{"sequence_parallel_size", str(mesh.sequence_size())},
+          {"context_parallel_size", str(mesh.size(Axis::ring))},
+          {"tensor_model_parallel_size", str(mesh.size(Axis::tensor))},
+          {"pipeline_model_parallel_size", str(mesh.size(Axis::pipeline))},
+          {"zero_stage", str(zero_stage)},
+          {"offload_activations", offload_activations ? "true" : "false"},
+          {"offload_optimizer", offload_optimizer ? "true" : "false"}};
+}
+
+RunConfig with_layout(RunConfig run, const Layout& layout) {
+  run.sequence_parallel_size = layout.mesh.sequence_size();
+  run.context_parallel_size = layout.mesh.size(Axis::ring);
+  run.tensor_model_parallel_size = layout.mesh.size(Axis::tensor);
+  run.pipeline_model_parallel_size = layout.mesh.size(Axis::pipeline);
+  if (layout.mesh.shard_size() > 1) run.zero_stage = layout.zero_stage;  // else any stage comes to the same
+  run.offload_activations = layout.offload_activations;
+  run.offload_optimizer = layout.offload_optimizer;
+  if (!layout.batch.joined) run.micro_batch_size = layout.batch.micro;
+  return run;
+}
+
+std::string describe_recomputation(const StagePlan& plan) {
+  const int64_t partly = std::ranges::count(plan.keep, Keep::attention),
+                wholly = std::ranges::count(plan.keep, Keep::input);
+  if (partly + wholly == 0) return "no recomputation";
+  return str("recomputing ", partly + wholly, " of ", counted(plan.stage.layers(), "layer"), ", ", partly,
+             " of them with attention's output kept");
+}
+
+}  // namespace longhaul

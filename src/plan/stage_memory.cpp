@@ -1,0 +1,169 @@
+#include "plan/stage_memory.hpp"
+
+#include <algorithm>
+
+namespace longhaul {
+namespace {
+
+constexpr double kMiB = 1 << 20;
+constexpr double kCpuRuntime = 170 * kMiB, kGpuRuntime = 2048 * kMiB;
+
+Held largest(const Held& one, const Held& other) {
+  return {.all = std::max(one.all, other.all), .trained = std::max(one.trained, other.trained)};
+}
+
+// Raising a layer's level of keeping is one step. Attention's output comes first, since it saves the most time for its
+// memory, and late layers first, since they are freed first.
+Keep keep_after(int64_t steps, const Stage& stage, int64_t layer) {
+  const int64_t later = stage.end_layer - 1 - layer;
+  return steps > stage.layers() + later ? Keep::everything : steps > later ? Keep::attention : Keep::input;
+}
+
+// The memory of one rank of a stage, in bytes.
+class StageMemory {
+ public:
+  StageMemory(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, double in_flight)
+      : work_(work), layout_(layout), costs_(costs), stage_(stage), in_flight_(in_flight) {
+    const HeldParams& held = costs.held;
+    Held all = held.ends(stage);
+    for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+      all += held.layers[layer];
+      layer_ = largest(layer_, held.layers[layer]);
+    }
+    if (stage.is_first) table_ = largest(held.embedding, held.layer_inputs);
+    if (stage.is_last) table_ = largest(table_, held.head);
+    if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
+    add_state(all);
+    inputs_ = inputs(costs.training);
+    if (costs.validation != nullptr) evaluation_ = evaluating(*costs.validation);
+  }
+
+  MemoryEstimate after(int64_t steps) const {
+    if (work_.evaluates_only) return evaluating(costs_.training);
+    const LayerCosts& costs = costs_.training;
+    const bool offloads = work_.on_gpu && layout_.offload_activations;
+    double saved = 0, most_saved = 0, in_layer = 0;
+    for (int64_t layer = stage_.first_layer; layer < stage_.end_layer; ++layer) {
+      const Keep keep = keep_after(steps, stage_, layer);
+      const Cost& cost = costs.blocks[layer];
+      const double kept = offloads ? costs.offloaded[layer][keep] : cost.kept[keep];
+      saved += in_flight_ * kept;
+      most_saved = std::max(most_saved, kept);
+      in_layer = std::max(in_layer, cost.recomputed[keep] + cost.scratch[keep]);
+    }
+    MemoryEstimate memory = state_;
+    memory.activations = in_flight_ * inputs_ + (offloads ? std::min(saved, (in_flight_ + 1) * most_saved) : saved);
+    memory.workspace = workspace(costs, in_layer);
+    if (evaluation_.total() > memory.total()) memory = evaluation_;
+    if (offloads) memory.offloaded += saved;
+    return memory;
+  }
+
+ private:
+  // AdamW holds two float32 moments, and master weights unless the working ones serve as such.
+  void add_state(const Held& all) {
+    const double shard = 1.0 / layout_.mesh.shard_size();
+    const auto held = [&](int64_t sharded_from) { return layout_.zero_stage >= sharded_from ? shard : 1; };
+    state_.weights = all.all * held(3) * costs_.training.extent.element;
+    state_.gradients = all.trained * held(2) * 4;
+    state_.optimizer = all.trained * held(1) * (work_.bfloat16() || layout_.offload_optimizer ? 12 : 8);
+    state_.snapshot = all.trained * shard * 12;
+    state_.runtime = work_.on_gpu ? kGpuRuntime : kCpuRuntime;
+    if (work_.on_gpu && layout_.offload_optimizer) {
+      state_.offloaded = state_.optimizer;
+      state_.optimizer = std::min(state_.optimizer, 3 * 12.0 * work_.offload_piece_values);
+    }
+  }
+
+  // What a micro-batch holds on the device for as long as it is in flight.
+  double inputs(const LayerCosts& costs) const {
+    const Extent& extent = costs.extent;
+    double bytes = extent.tokens * 4 * sizeof(int64_t);  // tokens, labelled places, targets, weights
+    for (const RopeSpec& rope : work_.model.ropes) bytes += extent.tokens * 2 * rope.frequencies.size() * sizeof(float);
+    for (int64_t layer = stage_.first_layer; layer < stage_.end_layer; ++layer) bytes += costs.blocks[layer].carried;
+    return bytes + costs.layer_inputs + (stage_.is_first && work_.model.layer_inputs ? extent.hidden() : 0);
+  }
+
+  // The largest of three moments: inside a layer's backward pass, inside the head, and making the layers' own inputs.
+  double workspace(const LayerCosts& costs, double in_layer) const {
+    const Extent& extent = costs.extent;
+    const double layer = in_layer + costs.layer_inputs;  // with their gradient
+    const auto chunk = std::min(extent.tokens, static_cast<double>(work_.loss_chunk_tokens(extent.tensor_ranks)));
+    const double logits = stage_.is_last ? chunk * costs_.held.head_rows * extent.element : 0;
+    // Its input; that normed and its gradient; and the labelled tokens of a chunk.
+    const double head = extent.hidden() + 3 * extent.gathered() + logits;
+    // Their gradient, the projection, and the gradient of that or of the looked-up rows of all tensor ranks.
+    const double layer_inputs = (2 + extent.tensor_ranks) * costs.layer_inputs;
+
+    // ZeRO holds a unit whole while it is in use, and the next or the last one while that travels.
+    const double per_gradient = layout_.zero_stage >= 2 ? 4 : 0;
+    const double per_weight = layout_.zero_stage >= 3 ? extent.element : 0;
+    const auto whole = [&](const Held& unit) { return unit.all * per_weight + unit.trained * per_gradient; };
+    const double reducing_table = per_gradient * std::max(0.0, end_table_.trained - layer_.trained);
+    return std::max({layer + 2 * whole(layer_) + reducing_table, head + whole(end_table_) + whole(layer_),
+                     layer_inputs + whole(table_) + whole(layer_)});
+  }
+
+  // A forward pass keeps nothing, and holds no more of a layer than a backward pass that recomputes it.
+  MemoryEstimate evaluating(const LayerCosts& costs) const {
+    double in_layer = 0;
+    for (int64_t layer = stage_.first_layer; layer < stage_.end_layer; ++layer) {
+      in_layer = std::max(in_layer, costs.blocks[layer].recomputed.input + costs.blocks[layer].scratch.input);
+    }
+    MemoryEstimate memory = state_;
+    memory.activations = inputs(costs);
+    memory.workspace = workspace(costs, in_layer);
+    return memory;
+  }
+
+  const Workload& work_;
+  const Layout& layout_;
+  const RankCosts& costs_;
+  const Stage& stage_;
+  double in_flight_;
+  Held layer_, table_;  // the largest of each; all that is outside the layers counts as a table
+  Held end_table_;      // the embedding or the head
+  double inputs_ = 0;
+  MemoryEstimate state_, evaluation_;
+};
+
+int64_t steps_that_fit(const StageMemory& memory, int64_t most, const MemoryLimits& limits) {
+  const auto fits = [&](int64_t steps) { return limits.load(memory.after(steps)) <= 1; };
+  if (fits(most)) return most;
+  if (!fits(0)) return 0;
+  int64_t low = 0;
+  for (int64_t high = most; high - low > 1;) {
+    const int64_t middle = (low + high) / 2;
+    (fits(middle) ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace
+
+double MemoryLimits::counted_host_bytes(const MemoryEstimate& memory) const {
+  if (must_hold_snapshot) return host_bytes(memory, on_gpu) + memory.snapshot;
+  return on_gpu && memory.offloaded == 0 ? 0 : host_bytes(memory, on_gpu);
+}
+
+double MemoryLimits::load(const MemoryEstimate& memory) const {
+  return std::max(memory.total() / device, counted_host_bytes(memory) / host);
+}
+
+StagePlan plan_stage(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, int index,
+                     const MemoryLimits& limits) {
+  const int64_t in_flight = std::min<int64_t>(layout.mesh.size(Axis::pipeline) - index, layout.batch.accumulation);
+  const StageMemory memory(work, layout, costs, stage, static_cast<double>(in_flight));
+  const std::optional<bool> recompute = work.run.gradient_checkpointing;
+  // Offloading is for when memory is short, and moving everything would swamp the host and its link.
+  const bool may_keep_all = !recompute.has_value() && !layout.offload_activations;
+  const int64_t all = 2 * stage.layers();
+  const int64_t steps = recompute == false || work.evaluates_only
+                            ? all
+                            : steps_that_fit(memory, may_keep_all ? all : stage.layers(), limits);
+  StagePlan plan{.stage = stage, .keep = std::vector<Keep>(stage.layers()), .memory = memory.after(steps)};
+  for (int64_t own = 0; own < stage.layers(); ++own) plan.keep[own] = keep_after(steps, stage, stage.first_layer + own);
+  return plan;
+}
+
+}  // namespace longhaul

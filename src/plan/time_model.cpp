@@ -1,0 +1,237 @@
+#include "plan/time_model.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "longhaul/plan/pipeline.hpp"
+
+namespace longhaul {
+namespace {
+
+// Attention's backward pass makes the scores again, so it runs seven products where six are counted, two of them
+// forward; and its softmax takes about an eighth of the time.
+constexpr double kMixingEfficiency = 6.0 / 7 * 7 / 8, kMixingForwardShare = 2.0 / 7;
+
+// Recomputing leaves out a layer's last product, which is about a quarter of them.
+constexpr double kRecomputedShare = 0.75;
+
+// What a layer can keep is written and read once in the forward pass, and twice each in the backward pass.
+constexpr double kForwardTouches = 2, kTouches = 6;
+
+// At each stop of the ring, the output and the queries' gradient are each read, added to a sum, and written.
+constexpr double kRingTouches = 6;
+
+// On GPUs the ring's many short kernels share the device with its transfers: ring-flash-attention measures 90% of the
+// ideal. On any device, a chunk's last tile of queries is half empty on average.
+constexpr double kGpuRingEfficiency = 0.9, kQueryTile = 128;
+
+// A logit is read for the softmax's sum, and read and written for its gradient; its exponential costs as much again.
+constexpr double kLogitTouches = 6;
+
+// AdamW reads and writes 12 bytes a value, reads the gradient twice, and writes the working weight.
+constexpr double kUpdateBytes = 2 * 12 + 2 * 4 + 4;
+
+// Calls of a layer, forward and backward: see nn::Block, parallel::Ulysses and, for each stop, parallel::Ring.
+constexpr double kTensorCalls = 10, kUlyssesCalls = 4, kRingCalls = 3;
+
+// A layer's hundred or so kernels take this long however few their tokens, and a collective however few its bytes.
+constexpr double kLayerSeconds = 300e-6, kGpuLatency = 15e-6, kCpuLatency = 60e-6, kNetworkLatency = 15e-6;
+
+// A GPU's transfers can hide behind so much of the computing beside them. A CPU's cores do the copying themselves.
+constexpr double kHidingShare = 0.5;
+
+Held held_by(const HeldParams& held, const Stage& stage) {
+  Held sum = held.ends(stage);
+  for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) sum += held.layers[layer];
+  return sum;
+}
+
+// Two products with every weight, and a third for the gradient of those that train.
+double products(const Held& unit) { return 2 + unit.trained / unit.all; }
+
+void add(StepTime& sum, const StepTime& part, double weight) {
+  sum.compute += weight * part.compute;
+  sum.recomputation += weight * part.recomputation;
+  sum.communication += weight * part.communication;
+  sum.offloading += weight * part.offloading;
+}
+
+}  // namespace
+
+TimeModel::TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole)
+    : work_(work),
+      rows_(rows),
+      rates_(allocation.rates),
+      product_rate_(work.bfloat16() ? rates_.bfloat16 : rates_.float32),
+      neighbours_(allocation.neighbours()),
+      ranks_per_node_(allocation.ranks() / allocation.nodes()) {
+  for (int64_t layer = 0; layer < work.model.layers(); ++layer) {
+    const auto active = static_cast<double>(work.model.blocks[layer].active_parameters);
+    const double product = 2 * static_cast<double>(rows.usual().tokens) * active;
+    layers_.push_back({.product_flops = product,
+                       .mixing_flops = layer_flops(work.model, layer, rows.usual()) - 3 * product,
+                       .parameters = whole.layers[layer].all});
+  }
+}
+
+TimeModel::Micro TimeModel::micro_batch(const Layout& layout) const {
+  const Mesh& mesh = layout.mesh;
+  const DealtRows& dealt = rows_.dealt(mesh.size(Axis::data));
+  const auto row_tokens = static_cast<double>(rows_.usual().tokens);
+  auto rows = static_cast<double>(layout.batch.micro);
+  if (const auto& joined = layout.batch.joined) {
+    rows = std::clamp(std::floor(static_cast<double>(joined->tokens) / row_tokens), 1.0,
+                      static_cast<double>(joined->rows));
+  }
+  const double count = std::ceil(dealt.count / rows);
+  const double tokens = dealt.busiest / count * row_tokens * rows_.padding(mesh.size(Axis::ring));
+  return {.count = count,
+          .rows = dealt.busiest / count,
+          .tokens = std::max<double>(tokens / mesh.sequence_size(), mesh.size(Axis::tensor))};
+}
+
+TimeModel::Links TimeModel::links(const Mesh& mesh) const {
+  // Of a group of `size` ranks within a run of `span`, whose members on a node may pool `cards` network cards.
+  const auto link = [&](int size, int span, int cards = 1) {
+    const bool leaves_node = size > 1 && neighbours_ % span != 0;
+    const double latency = (work_.on_gpu ? kGpuLatency : kCpuLatency) + (leaves_node ? kNetworkLatency : 0);
+    // NCCL's collectives go in rounds that double the distance; over MPI a rank meets each of the others.
+    return Link{.rate = leaves_node ? std::min(rates_.within_node, cards * rates_.between_nodes) : rates_.within_node,
+                .latency = latency * (work_.on_gpu ? std::log2(size) : size - 1)};
+  };
+  const int tensor = mesh.size(Axis::tensor), ulysses = mesh.size(Axis::ulysses), shards = mesh.shard_size();
+  return {.tensor = link(tensor, tensor),
+          .ulysses = link(ulysses, ulysses * tensor),
+          .ring = link(std::min(2, mesh.size(Axis::ring)), mesh.sequence_size() * tensor),
+          .shards = link(shards, shards * tensor, work_.on_gpu ? std::clamp(ranks_per_node_ / tensor, 1, shards) : 1),
+          .pipeline = link(std::min(2, mesh.size(Axis::pipeline)), mesh.ranks())};
+}
+
+double TimeModel::exposed(double transfer, double compute) const {
+  return work_.on_gpu ? std::max(0.0, transfer - kHidingShare * compute) : transfer;
+}
+
+double TimeModel::ring_efficiency(int ring_ranks) const {
+  if (ring_ranks == 1) return 1;
+  const double document = static_cast<double>(rows_.usual().tokens) / rows_.documents();
+  const auto filled = [](double queries) { return queries / (queries + kQueryTile / 2); };
+  return filled(std::max(1.0, document / (2 * ring_ranks))) / filled(document) *
+         (work_.on_gpu ? kGpuRingEfficiency : 1);
+}
+
+double TimeModel::head_seconds(const Mesh& mesh, const HeldParams& held, const Micro& micro) const {
+  const RowSize& row = rows_.usual();
+  // A document's targets lie together, so with few documents some sequence ranks get more than their share.
+  const double sequence = mesh.sequence_size(), targets = micro.rows * static_cast<double>(row.targets) / sequence;
+  const double crowding = std::min(sequence, static_cast<double>(row.tokens) / static_cast<double>(row.targets));
+  const double own = targets * (1 + std::max(0.0, crowding - 1) / std::max(1.0, micro.rows * rows_.documents()));
+  const double flops = 2 * products(held.head) * static_cast<double>(work_.model.hidden_size);
+  return own * held.head_rows * (flops / product_rate_ + kLogitTouches * (work_.bfloat16() ? 2 : 4) / rates_.memory);
+}
+
+// One micro-batch through one stage, forward and backward.
+StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const StagePlan& plan, const Micro& micro,
+                         const Links& links) const {
+  const Mesh& mesh = layout.mesh;
+  const Stage& stage = plan.stage;
+  const LayerCosts& declared = costs.training;
+  const Extent& extent = declared.extent;
+  const double scale = micro.tokens / extent.tokens;  // the costs are of the largest micro-batch
+  const double rows = micro.tokens / static_cast<double>(rows_.usual().tokens);
+  const double stops = extent.ring_ranks - 1, layers = static_cast<double>(stage.layers());
+
+  const double mixing_rate = product_rate_ * kMixingEfficiency * ring_efficiency(extent.ring_ranks);
+
+  StepTime time{.compute = layers * kLayerSeconds};
+  double mixing_seconds = 0, within = 0, in_ring = 0, offloaded = 0;
+  for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+    const Keep keep = plan.keep[layer - stage.first_layer];
+    const Cost& cost = declared.blocks[layer];
+    const Held& held = costs.held.layers[layer];
+    const LayerWork& work = layers_[layer];
+    const double product = rows * work.product_flops * held.all / work.parameters / product_rate_;
+    const double touch = scale * cost.kept.everything / rates_.memory;
+    const double merging = stops * kRingTouches * scale * (cost.kept.attention - cost.kept.input) / rates_.memory;
+    const double mixing = rows * work.mixing_flops / extent.tensor_ranks / mixing_rate + merging;
+    time.compute += products(held) * product + mixing + kTouches * touch;
+    if (keep != Keep::everything) time.recomputation += kRecomputedShare * product + kForwardTouches * touch;
+    if (keep == Keep::input) time.recomputation += kMixingForwardShare * mixing;
+    mixing_seconds += mixing;
+    const double sent = declared.sent_without_ring[layer][keep];
+    within += scale * sent;
+    in_ring += scale * (cost.sent[keep] - sent);
+    if (layout.offload_activations) offloaded += scale * declared.offloaded[layer][keep];
+  }
+  if (stage.is_last) time.compute += head_seconds(mesh, costs.held, micro);
+  // However few the tokens, the weights are read each way, and their gradient is read and written.
+  const Held held = held_by(costs.held, stage);
+  time.compute += (2 * extent.element * held.all + 2 * 4 * held.trained) / rates_.memory;
+  const double busy = time.compute + time.recomputation;
+
+  // An end of the model crosses the tensor split once each way.
+  const int cuts = !stage.is_first + !stage.is_last;
+  within += scale * 2 * (2 - cuts) * extent.gathered() * sent_share(extent.tensor_ranks);
+  const double between_stages = scale * cuts * (extent.hidden() + declared.layer_inputs);
+  time.communication = within / std::min(links.tensor.rate, links.ulysses.rate) +
+                       layers * (kTensorCalls * links.tensor.latency + kUlyssesCalls * links.ulysses.latency) +
+                       exposed(in_ring / links.ring.rate, mixing_seconds) +
+                       layers * stops * kRingCalls * links.ring.latency + links.pipeline.seconds(between_stages, cuts);
+  time.bytes_sent = within + in_ring + between_stages;
+
+  if (layout.zero_stage >= 2) {  // gradients are cleared, reduced, and added to the shard; stage 3 also gathers twice
+    const double gatherings = layout.zero_stage >= 3 ? 2 : 0;
+    const double sent = sent_share(mesh.shard_size()) * (4 * held.trained + gatherings * extent.element * held.all);
+    time.communication += exposed(links.shards.seconds(sent, (layers + 2) * (1 + gatherings)), busy) +
+                          4 * held.trained * (1 + 3.0 / mesh.shard_size()) / rates_.memory;
+    time.bytes_sent += sent;
+  }
+  time.offloading = exposed(2 * offloaded / rates_.host_link, busy);
+  return time;
+}
+
+// What a stage does once a step.
+StepTime TimeModel::update(const Layout& layout, const RankCosts& costs, const Stage& stage, const Links& links,
+                           double pass_seconds) const {
+  const int64_t zero = layout.zero_stage;
+  const int shards = layout.mesh.shard_size();
+  const double trained = held_by(costs.held, stage).trained, own = zero > 0 ? trained / shards : trained;
+  const double reductions = zero == 0 ? 2 : zero == 1 ? 1 : 0, gatherings = zero == 1 || zero == 2 ? 1 : 0;
+  const double reduced = reductions * sent_share(shards) * trained * 4;
+  const double gathered = gatherings * sent_share(shards) * trained * costs.training.extent.element;
+  const double units = trained > 0 ? static_cast<double>(stage.layers() + 2) : 0;
+  // Gradients travel beside the last backward pass, and weights beside the next forward pass, which is half as long.
+  const double waiting = exposed(links.shards.seconds(reduced, reductions * units), pass_seconds) +
+                         exposed(links.shards.seconds(gathered, gatherings * units), pass_seconds / 2);
+  const bool shares_table = costs.held.is_tied && stage.is_first != stage.is_last;
+  const double table = shares_table ? 4 * costs.held.head.trained / (zero > 0 ? shards : 1) : 0;
+  return {.compute = (kUpdateBytes * own + 4 * (zero >= 2 ? own : trained)) / rates_.memory,  // and clears gradients
+          .communication = waiting + table / links.pipeline.rate,
+          .offloading = layout.offload_optimizer ? 12 * own / rates_.host_link : 0,  // both ways at once
+          .bytes_sent = reduced + gathered + table};
+}
+
+StepTime TimeModel::step(const Layout& layout, const RankCosts& costs) const {
+  const Micro micro = micro_batch(layout);
+  const Links all_links = links(layout.mesh);
+  const DealtRows& dealt = rows_.dealt(layout.mesh.size(Axis::data));
+  const int stages = layout.mesh.size(Axis::pipeline);
+  StepTime time;
+  double slowest = 0, through = 0, slowest_update = 0;
+  for (const StagePlan& plan : layout.stages) {
+    const StepTime each = pass(layout, costs, plan, micro, all_links);
+    const StepTime once = update(layout, costs, plan.stage, all_links, each.compute + each.recomputation);
+    add(time, each, micro.count * dealt.mean / dealt.busiest / stages);
+    add(time, once, 1.0 / stages);
+    time.bytes_sent = std::max(time.bytes_sent, micro.count * each.bytes_sent + once.bytes_sent);
+    slowest = std::max(slowest, each.total());
+    through += each.total();
+    slowest_update = std::max(slowest_update, once.total());
+  }
+  // The other stages wait while the costliest micro-batch passes, and again after each vote.
+  const double drains = std::ceil(micro.count / static_cast<double>(micro_batches_between_votes(stages, slowest)));
+  const double waiting = (through - slowest) * (std::max(1.0, dealt.costliest / micro.rows) + drains - 1);
+  time.idle = std::max(0.0, micro.count * slowest + waiting + slowest_update - time.total());
+  return time;
+}
+
+}  // namespace longhaul

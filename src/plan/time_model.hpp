@@ -1,0 +1,65 @@
+#pragma once
+
+#include <vector>
+
+#include "longhaul/plan/allocation.hpp"
+#include "longhaul/plan/layout.hpp"
+#include "longhaul/plan/step_time.hpp"
+
+#include "plan/row_model.hpp"
+#include "plan/stage_memory.hpp"
+
+namespace longhaul {
+
+// Estimates a step from declared costs and an allocation's rates. `work` and `rows` must outlive it.
+class TimeModel {
+ public:
+  // `whole` is of one tensor rank alone.
+  TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole);
+
+  StepTime step(const Layout& layout, const RankCosts& costs) const;
+
+ private:
+  // Of the usual row, forward and backward.
+  struct LayerWork {
+    double product_flops = 0;  // of one of the three products with each parameter that a token passes
+    double mixing_flops = 0;
+    double parameters = 0;
+  };
+
+  // A micro-batch of the busiest data rank.
+  struct Micro {
+    double count = 0;   // in a step
+    double rows = 0;    // of the usual size
+    double tokens = 0;  // of a sequence rank, with padding
+  };
+
+  struct Link {
+    double rate = 0, latency = 0;  // bytes a second, and the seconds of a call that moves none
+
+    double seconds(double bytes, double calls) const { return bytes / rate + calls * latency; }
+  };
+
+  struct Links {
+    Link tensor, ulysses, ring, shards, pipeline;
+  };
+
+  Micro micro_batch(const Layout& layout) const;
+  Links links(const Mesh& mesh) const;
+  double exposed(double transfer, double compute) const;
+  StepTime pass(const Layout& layout, const RankCosts& costs, const StagePlan& plan, const Micro& micro,
+                const Links& links) const;
+  double ring_efficiency(int ring_ranks) const;  // of attention, against no ring
+  double head_seconds(const Mesh& mesh, const HeldParams& held, const Micro& micro) const;
+  StepTime update(const Layout& layout, const RankCosts& costs, const Stage& stage, const Links& links,
+                  double pass_seconds) const;
+
+  const Workload& work_;
+  RowModel& rows_;
+  Rates rates_;
+  double product_rate_;
+  int neighbours_, ranks_per_node_;
+  std::vector<LayerWork> layers_;
+};
+
+}  // namespace longhaul
