@@ -21,7 +21,40 @@ std::vector<Part> bias_parts(const LinearSpec& linear, std::vector<Part> parts) 
   return parts;
 }
 
+std::vector<Part> weight_parts(const TensorInfo& weight, TensorRole role, const std::vector<HeldRows>& held) {
+  std::vector<Part> parts;
+  parts.reserve(held.size());
+  for (const auto& [rows, sharing] : held) {
+    parts.push_back({.tensor = weight,
+                     .role = role,
+                     .box = {rows.first, rows.count, 0, weight.whole().columns},
+                     .padded_rows = rows.padded,
+                     .sharing = sharing});
+  }
+  return parts;
+}
+
 }  // namespace
+
+std::vector<HeldRows> rows_of(const std::vector<OutputGroup>& groups) {
+  std::vector<HeldRows> held;
+  held.reserve(groups.size());
+  int64_t first = 0;
+  for (const auto& [size, share, sharing] : groups) {
+    held.push_back(
+        {.rows = {.first = first + share.first, .count = share.count, .padded = share.padded}, .sharing = sharing});
+    first += size;
+  }
+  return held;
+}
+
+OutputGroup UnitBuilder::own_heads(int64_t heads, int64_t size) const {
+  const Share own = kv_share_of(heads, tensor_.rank, tensor_.size);
+  const int copies = tensor_.size / static_cast<int>(heads);
+  return {.size = heads * size,
+          .share = {.first = own.first * size, .count = own.count * size, .padded = own.padded * size},
+          .sharing = copies > 1 ? Sharing{.holders = Sharing::kv_head_ranks, .copies = copies} : Sharing{}};
+}
 
 ParamId UnitBuilder::add(std::vector<Part> parts, int64_t padded_columns) {
   const bool trains = tuning_.trains(parts.front());
@@ -71,24 +104,29 @@ void UnitBuilder::adapt(const LinearSpec& linear, const std::vector<Part>& weigh
 
 LinearParams UnitBuilder::split_outputs(const std::vector<LinearSpec>& linears,
                                         const std::vector<OutputGroup>& groups) {
+  std::vector<std::vector<HeldRows>> rows;
+  rows.reserve(linears.size());
+  size_t next_group = 0;
+  for (const LinearSpec& linear : linears) {
+    std::vector<OutputGroup> own;
+    for (int64_t row = 0; row < linear.outputs; row += own.back().size) own.push_back(groups.at(next_group++));
+    rows.push_back(rows_of(own));
+  }
+  return pick_outputs(linears, rows);
+}
+
+LinearParams UnitBuilder::pick_outputs(const std::vector<LinearSpec>& linears,
+                                       const std::vector<std::vector<HeldRows>>& rows) {
   LinearParams params{.inputs = linears.front().inputs};
   const auto append = [&](ParamId id, const std::vector<Part>& more) {
     unit_.params[id].parts.insert(unit_.params[id].parts.end(), more.begin(), more.end());
   };
-  size_t next_group = 0;
   std::array<bool, 3> last_kind{};
-  for (const LinearSpec& linear : linears) {
+  for (size_t index = 0; index < linears.size(); ++index) {
+    const LinearSpec& linear = linears[index];
     const int64_t first_output = params.outputs;
-    std::vector<Part> weight;
-    for (int64_t row = 0; row < linear.outputs;) {
-      const auto& [size, share, sharing] = groups.at(next_group++);
-      weight.push_back({.tensor = linear.weight(),
-                        .box = {row + share.first, share.count, 0, linear.inputs},
-                        .padded_rows = share.padded,
-                        .sharing = sharing});
-      row += size;
-      params.outputs += share.padded;
-    }
+    const std::vector<Part> weight = weight_parts(linear.weight(), TensorRole::linear, rows.at(index));
+    for (const Part& part : weight) params.outputs += part.padded_rows;
     const std::array kind{tuning_.trains(linear.weight().name), linear.bias,
                           linear.bias && tuning_.trains(linear.module + ".bias")};
     if (params.products.empty() || kind != last_kind) {
@@ -103,6 +141,18 @@ LinearParams UnitBuilder::split_outputs(const std::vector<LinearSpec>& linears,
     adapt(linear, weight, first_output, params);
   }
   return params;
+}
+
+ParamId UnitBuilder::convolution(const ConvolutionSpec& convolution, const std::vector<OutputGroup>& channels) {
+  std::vector<Part> parts = weight_parts(convolution.weight(), TensorRole::convolution, rows_of(channels));
+  for (Part& part : parts) part.init = Init::uniform;
+  return add(std::move(parts), convolution.taps);
+}
+
+ParamId UnitBuilder::rates(const std::string& name, int64_t heads, Init init) {
+  std::vector<Part> parts = weight_parts({name, {heads}}, TensorRole::rate, {{.rows = own_share(heads)}});
+  parts.front().init = init;
+  return add(std::move(parts), 2);
 }
 
 LinearParams UnitBuilder::split_inputs(const LinearSpec& linear, const Share& columns) {

@@ -27,6 +27,11 @@ std::vector<Box> boxes_of(Range run, int64_t columns) {
   return boxes;
 }
 
+// Of a parameter that keeps float32. Two 16-bit places hold a value's bits; of two wide ones, the first holds it.
+Tensor wide_values(const Tensor& pairs) {
+  return pairs.element_size() == 2 ? pairs.view(at::kFloat) : pairs.view({-1, 2}).select(1, 0);
+}
+
 }  // namespace
 
 FlatLayout::FlatLayout(UnitSpec spec, int shards, bool trained)
@@ -47,7 +52,9 @@ nn::Params FlatLayout::views(const Tensor& weights, const Tensor& grads) const {
   nn::Params params;
   for (size_t id = 0; id < params_.size(); ++id) {
     const auto view = [&](const Tensor& flat) {
-      return flat.defined() && params_[id].count > 0 ? params_[id].of(flat).view(spec_.params[id].shape()) : Tensor();
+      if (!flat.defined() || params_[id].count == 0) return Tensor();
+      const Tensor held = params_[id].of(flat);
+      return spec_.params[id].keeps_float32() ? wide_values(held) : held.view(spec_.params[id].shape());
     };
     params.push_back({view(weights), view(grads)});
   }

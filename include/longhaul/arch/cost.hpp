@@ -55,6 +55,7 @@ struct SplitLimits {
   };
 
   std::vector<Heads> attention;   // each kind once
+  std::vector<Heads> recurrent;   // value heads and key heads, which limit the tensor split alone
   int64_t narrowest = INT32_MAX;  // of the other dimensions that the tensor ranks split
 };
 

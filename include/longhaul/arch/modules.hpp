@@ -36,12 +36,29 @@ struct TableSpec {
   TensorInfo weight() const { return {module + ".weight", {rows, columns}}; }
 };
 
+// torch.nn.Conv1d with one filter a channel, and no bias. The last tap is on the current token.
+struct ConvolutionSpec {
+  std::string module;
+  int64_t channels = 0, taps = 0;
+
+  TensorInfo weight() const { return {module + ".weight", {channels, 1, taps}}; }
+};
+
 // Consecutive outputs of one kind, such as the keys, and this rank's share of them.
 struct OutputGroup {
   int64_t size = 0;
   Share share;
   Sharing sharing;
 };
+
+// Consecutive rows of a weight that this rank holds.
+struct HeldRows {
+  Share rows;
+  Sharing sharing;
+};
+
+// This rank's rows of a weight whose outputs are these groups, one after the other.
+std::vector<HeldRows> rows_of(const std::vector<OutputGroup>& groups);
 
 // Projections of one input, side by side.
 struct LinearParams {
@@ -95,8 +112,18 @@ class UnitBuilder {
   TensorRank tensor() const { return tensor_; }
   Share own_share(int64_t total) const { return share_of(total, tensor_.rank, tensor_.size); }
 
+  // Of heads of `size` outputs each. With fewer heads than ranks, neighbouring ranks hold copies of one.
+  OutputGroup own_heads(int64_t heads, int64_t size) const;
+
   // Enters a tensor-parallel region. The groups cover the linears' outputs in order; a fused linear has several.
   LinearParams split_outputs(const std::vector<LinearSpec>& linears, const std::vector<OutputGroup>& groups);
+
+  // The same, given each linear's rows in the order in which the op wants its outputs.
+  LinearParams pick_outputs(const std::vector<LinearSpec>& linears, const std::vector<std::vector<HeldRows>>& rows);
+
+  // Inside one.
+  ParamId convolution(const ConvolutionSpec& convolution, const std::vector<OutputGroup>& channels);
+  ParamId rates(const std::string& name, int64_t heads, Init init);
 
   // Leaves one.
   LinearParams split_inputs(const LinearSpec& linear, const Share& columns);

@@ -47,8 +47,41 @@ struct AttentionSpec {
   size_t rope = 0;                         // among the model's
   std::optional<double> scale;             // of the scores, if not one over the root of head_size
   int64_t window = 0;                      // 0 for full attention
+  // The first input has a gate after each head's query, and the output is multiplied by the gate's sigmoid. The op gets
+  // [gates | queries | ...].
+  bool is_gated = false;
 
   bool lends_keys() const { return shared_keys && keys != Keys::borrowed; }
+
+  Params declare(UnitBuilder& unit) const;
+  Cost cost(const Extent& extent) const;
+  double mixing_flops(double tokens, double squared_lengths) const;
+  void limit(SplitLimits& limits) const;
+  std::string settings() const;
+};
+
+// Gated DeltaNet. Queries, keys and values pass a causal convolution and SiLU, and queries and keys get length 1. Each
+// value head has a state S, which is zero where a document starts. For each token:
+//   S *= exp(-exp(log_rate) * softplus(a + step_bias));  S += k (sigmoid(b) (v - S'k))';  o = S'q / sqrt(key_size).
+// The result is output(norm(o) * SiLU(z)).
+struct DeltaNetSpec {
+  struct Params {
+    LinearParams inputs, output;             // the inputs give [q | k | v | z | b | a], for this rank's heads
+    ParamId convolution = 0;                 // [q | k | v channels, taps]
+    ParamId log_rate = 0, step_bias = 0;     // [value_heads]; wide even in a bfloat16 run, and not contiguous
+    NormParams norm;                         // [value_size]
+    int64_t key_heads = 0, value_heads = 0;  // of this rank
+  };
+
+  static constexpr OpTraits kTraits{.replays = true};
+
+  int64_t key_heads = 0, value_heads = 0;  // neighbouring value heads share a key head, which has the query too
+  int64_t key_size = 0, value_size = 0;
+  std::vector<LinearSpec> inputs;  // they give [q | k | v], z, b and a
+  LinearSpec output;
+  ConvolutionSpec convolution;
+  std::string log_rate, step_bias;  // the names of A_log and dt_bias
+  NormSpec norm;                    // of each value head
 
   Params declare(UnitBuilder& unit) const;
   Cost cost(const Extent& extent) const;
@@ -100,7 +133,7 @@ struct OpKinds {
   using Spec = std::variant<Specs...>;
   using Params = std::variant<typename Specs::Params...>;
 };
-using Ops = OpKinds<AttentionSpec, MlpSpec, LayerInputGateSpec>;
+using Ops = OpKinds<AttentionSpec, DeltaNetSpec, MlpSpec, LayerInputGateSpec>;
 using OpSpec = Ops::Spec;
 using OpParams = Ops::Params;
 

@@ -33,9 +33,25 @@ struct Sharing {
   bool operator==(const Sharing&) const = default;
 };
 
-enum class TensorRole { linear, bias, norm, table, adapter, buffer };  // a buffer never trains
+enum class TensorRole {
+  linear,
+  bias,
+  norm,
+  table,
+  adapter,
+  buffer,       // never trains
+  convolution,  // [channels,1,taps]
+  rate          // a vector that sets how fast a state decays; it keeps float32 in a bfloat16 run
+};
 
-enum class Init { normal, zeros, ones, uniform };  // uniform: within one over the root of the inputs, as PEFT's
+enum class Init {
+  normal,
+  zeros,
+  ones,
+  uniform,     // within one over the root of the inputs, as PEFT's
+  decay_rate,  // the logarithm of a rate from 1 to 16, as in Mamba 2
+  time_step    // what softplus turns into a step from 0.001 to 0.1, likewise
+};
 
 // This rank's box of one Hugging Face tensor.
 struct Part {
@@ -56,6 +72,7 @@ struct ParamSpec {
 
   TensorRole role() const { return parts.front().role; }
   bool is_vector() const { return parts.front().tensor.shape.size() == 1; }
+  bool keeps_float32() const { return role() == TensorRole::rate; }  // two columns then make room for its bits
   int64_t padded_rows() const;
   int64_t size() const { return padded_rows() * padded_columns; }
   std::vector<int64_t> shape() const;

@@ -21,12 +21,16 @@ inline Box intersect(const Box& a, const Box& b) {
           std::max<int64_t>(0, std::min(a.column + a.columns, b.column + b.columns) - column)};
 }
 
-// A vector or matrix under its Hugging Face name.
+// A tensor under its Hugging Face name. Its first dimension counts as rows, and all others together as columns.
 struct TensorInfo {
   std::string name;
   std::vector<int64_t> shape;
 
-  Box whole() const { return {0, shape.at(0), 0, shape.size() > 1 ? shape[1] : 1}; }
+  Box whole() const {
+    Box box{.rows = shape.at(0), .columns = 1};
+    for (size_t axis = 1; axis < shape.size(); ++axis) box.columns *= shape[axis];
+    return box;
+  }
   bool operator==(const TensorInfo&) const = default;
 };
 
