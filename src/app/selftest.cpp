@@ -10,6 +10,7 @@
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/comm/check.hpp"
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/kernels/delta_net.hpp"
 #include "longhaul/train/hardware.hpp"
 #include "longhaul/train/trial.hpp"
 
@@ -29,7 +30,10 @@ class SelfTest {
   }
 
   ExitCode run() {
-    for (const char* type : {"float32", "bfloat16"}) check_kernels(type);
+    for (const char* type : {"float32", "bfloat16"}) {
+      check_kernels(type);
+      check_delta_net(type);
+    }
     if (hardware_.is_gpu()) check_large_heads();
     check_shortcuts();
     check_network();
@@ -53,6 +57,12 @@ class SelfTest {
     report(kind, name, error <= tolerance, str("error ", std::scientific, std::setprecision(1), error));
   }
 
+  void report_worst(const std::string& name, const kernels::Comparison& own) {
+    std::array worst{std::isnan(own.error) ? INFINITY : own.error};
+    world_.max("comparing the kernels", worst);
+    report_error("kernel", name, worst[0], own.tolerance);
+  }
+
   void check_kernels(const std::string& type) {
     std::vector<kernels::Comparison> comparisons;
     std::vector<double> worst;
@@ -71,15 +81,22 @@ class SelfTest {
     }
   }
 
+  // At the head sizes of Qwen3.5.
+  void check_delta_net(const std::string& type) {
+    const kernels::DeltaHeads heads{.key_heads = 2, .value_heads = 4, .key_size = 128, .value_size = 128};
+    for (const kernels::Comparison& own :
+         compare_delta_net(device_.kernels(), device_.place(), type == "float32" ? at::kFloat : at::kBFloat16, heads, 4)) {
+      report_worst(str(own.kernel, ", ", type), own);
+    }
+  }
+
   // Gemma's, at a length that takes several tiles of scores.
   void check_large_heads() {
     for (const int64_t size : {256, 512}) {
       const kernels::Comparison own =
           compare_long_attention(device_.kernels(), device_.place(), at::kBFloat16,
                                  {.tokens = 4500, .heads = 8, .kv_heads = 2, .head_size = size});
-      std::array worst{std::isnan(own.error) ? INFINITY : own.error};
-      world_.max("comparing the kernels", worst);
-      report_error("kernel", str(own.kernel, ", 8:2 heads of size ", size), worst[0], own.tolerance);
+      report_worst(str(own.kernel, ", 8:2 heads of size ", size), own);
     }
   }
 

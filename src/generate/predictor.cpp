@@ -7,6 +7,8 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "generate/recurrent_state.hpp"
+
 namespace longhaul::generate {
 namespace {
 
@@ -87,6 +89,8 @@ void Predictor::forget() {
   length_ = 0;
   caches_.resize(decoder_.layers.size());
   for (auto& cache : caches_) cache = std::make_unique<CachedAttention>(device_);
+  states_.resize(decoder_.layers.size());
+  for (auto& state : states_) state = std::make_unique<RecurrentState>(device_);
 }
 
 std::vector<float> Predictor::append(std::span<const int32_t> tokens) {
@@ -117,7 +121,7 @@ Tensor Predictor::advance(std::span<const int32_t> tokens) {
   const nn::TensorSplit whole;
   nn::Carried carried;
   const auto context = [&](size_t layer) {
-    return nn::Context{device_.kernels(), whole, *caches_[layer], batch, carried, kTokensAtOnce};
+    return nn::Context{device_.kernels(), whole, *caches_[layer], *states_[layer], batch, carried, kTokensAtOnce};
   };
   if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
   Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.params.embedding_unit]);

@@ -1,9 +1,6 @@
 #include "longhaul/kernels/compare.hpp"
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/randint.h>
-#include <ATen/ops/randn.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -14,21 +11,18 @@
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/kernels/reference.hpp"
 
+#include "kernels/compared.hpp"
+
 namespace longhaul::kernels {
 namespace {
 
-using Outputs = std::vector<Tensor>;
 constexpr double kEpsilon = 1e-5;
 
-// Draws the same inputs each time it is made.
-class Inputs : public ComparedSizes {
+class Inputs : public ComparedSizes, public Draws {
  public:
-  Inputs(const ComparedSizes& sizes, at::Device place, at::ScalarType type)
-      : ComparedSizes(sizes), place_(place), type_(type) {}
+  Inputs(const ComparedSizes& sizes, at::Device on, at::ScalarType type) : ComparedSizes(sizes), Draws(on, type) {}
 
-  Tensor normal(at::IntArrayRef shape) { return at::randn(shape, generator_).to(place_, type_); }
-  Tensor wide_normal(at::IntArrayRef shape) { return at::randn(shape, generator_).to(place_, wide(type_)); }
-  Tensor ids(int64_t low, int64_t high) { return at::randint(low, high, {tokens}, generator_, at::kLong).to(place_); }
+  Tensor ids(int64_t low, int64_t high) { return integers(tokens, low, high); }
 
   Qkv qkv(int64_t queries, int64_t keys) {  // as views of fused projections
     const int64_t all = heads + 2 * kv_heads;
@@ -39,14 +33,9 @@ class Inputs : public ComparedSizes {
   Segments segments(const std::vector<int64_t>& lengths) const {
     Segments result{{0}, {}, std::ranges::max(lengths)};
     for (const int64_t length : lengths) result.offsets.push_back(result.offsets.back() + length);
-    result.device_offsets = at::tensor(result.offsets, at::kInt).to(place_);
+    result.device_offsets = at::tensor(result.offsets, at::kInt).to(place());
     return result;
   }
-
- private:
-  at::Generator generator_ = at::detail::createCPUGenerator(1);
-  at::Device place_;
-  at::ScalarType type_;
 };
 
 void append(Outputs& outputs, const Outputs& more) { outputs.insert(outputs.end(), more.begin(), more.end()); }
@@ -251,16 +240,19 @@ Comparison compare(const Case& each, const Kernels& kernels, at::Device place, a
                    const ComparedSizes& sizes) {
   const auto& [name, run] = each;
   Inputs ours(sizes, place, type), theirs(sizes, place, type);
-  const Outputs got = run(kernels, ours), wanted = run(ReferenceKernels(), theirs);
-  Comparison comparison{name, 0, type == at::kBFloat16 ? 2e-2 : 2e-5};
+  return compare_outputs(name, type, run(kernels, ours), run(ReferenceKernels(), theirs));
+}
+
+}  // namespace
+
+Comparison compare_outputs(const std::string& kernel, at::ScalarType type, const Outputs& got, const Outputs& wanted) {
+  Comparison comparison{.kernel = kernel, .tolerance = type == at::kBFloat16 ? 2e-2 : 2e-5};
   for (size_t index = 0; index < wanted.size(); ++index) {
-    const double error = relative_error(got[index], wanted[index]);
+    const double error = relative_error(got[index].to(wanted[index].device()), wanted[index]);
     if (std::isnan(error) || error > comparison.error) comparison.error = error;
   }
   return comparison;
 }
-
-}  // namespace
 
 std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place, at::ScalarType type,
                                         const ComparedSizes& sizes) {

@@ -2,10 +2,33 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/kernels/delta_net.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
 namespace longhaul::train {
 namespace {
+
+void require_passed(const std::vector<kernels::Comparison>& comparisons, const kernels::Device& device) {
+  for (const kernels::Comparison& comparison : comparisons) {
+    if (comparison.passed()) continue;
+    fail("the ", comparison.kernel, " kernel is off by ", comparison.error, " on ", device.name(),
+         ", so training would go wrong; `longhaul selftest` shows more");
+  }
+}
+
+// At two key heads, to be quick: the others differ in nothing.
+void check_delta_net(const kernels::Device& device, const Workload& work) {
+  for (const BlockSpec& block : work.model.blocks) {
+    const auto* spec = block.find<DeltaNetSpec>();
+    if (spec == nullptr) continue;
+    const kernels::DeltaHeads heads{.key_heads = 2,
+                                    .value_heads = 2 * spec->value_heads / spec->key_heads,
+                                    .key_size = spec->key_size,
+                                    .value_size = spec->value_size};
+    return require_passed(
+        compare_delta_net(device.kernels(), device.place(), compute_type(work), heads, spec->convolution.taps), device);
+  }
+}
 
 void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, const Workload& work, const Mesh& mesh) {
   // Attention sees the heads that the tensor split and Ulysses leave.
@@ -15,12 +38,7 @@ void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, con
                                      .kv_heads = kv_share_of(kind.kv_heads, 0, tensor).count / ulysses,
                                      .head_size = kind.head_size,
                                      .longest_row = max_length_of(work.run, work.model)};
-  for (const kernels::Comparison& comparison :
-       compare_kernels(device.kernels(), device.place(), compute_type(work), sizes)) {
-    if (comparison.passed()) continue;
-    fail("the ", comparison.kernel, " kernel is off by ", comparison.error, " on ", device.name(),
-         ", so training would go wrong; `longhaul selftest` shows more");
-  }
+  require_passed(compare_kernels(device.kernels(), device.place(), compute_type(work), sizes), device);
   const kernels::WithShortcuts* faster = kernels::shortcuts_of(device.kernels());
   if (faster != nullptr) faster->check_shortcuts(compute_type(work), sizes);
 }
@@ -30,6 +48,7 @@ void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, con
 void check_kernels(const kernels::Device& device, const Workload& work, const Mesh& mesh) {
   const SplitLimits limits = work.model.split_limits();
   for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work, mesh);
+  check_delta_net(device, work);
 }
 
 }  // namespace longhaul::train

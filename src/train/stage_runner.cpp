@@ -1,5 +1,6 @@
 #include "longhaul/train/stage_runner.hpp"
 
+#include "longhaul/parallel/delta_net.hpp"
 #include "longhaul/parallel/ring.hpp"
 #include "longhaul/parallel/ulysses.hpp"
 
@@ -72,8 +73,10 @@ void StageRunner::start(int64_t index, const TokenShard& shard) {
   }
   if (groups_.ulysses->size() > 1)
     attention = std::make_unique<parallel::Ulysses>(*groups_.ulysses, std::move(attention));
-  in_flight_.emplace(index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)),
-                                     std::move(attention), ActivationStack(device_, offloads_)});
+  in_flight_.emplace(
+      index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)), std::move(attention),
+                      parallel::delta_net_core(*groups_.ring, *groups_.ulysses, device_, shard.spans),
+                      ActivationStack(device_, offloads_)});
 }
 
 // With the hidden states go the own inputs of the layers past the cut, if the model has such, or their gradients.
@@ -112,13 +115,9 @@ void StageRunner::transfer(const Action& action) {
 }
 
 nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer) const {
-  nn::Context context{device_.kernels(),
-                      split_,
-                      *micro.attention,
-                      micro.batch,
-                      micro.carried,
-                      work_.mlp_tile_tokens(),
-                      work_.loss_chunk_tokens(split_.size())};
+  nn::Context context{
+      device_.kernels(), split_,        *micro.attention,        *micro.delta_net,
+      micro.batch,       micro.carried, work_.mlp_tile_tokens(), work_.loss_chunk_tokens(split_.size())};
   context.dft_loss = work_.run.enable_dft_loss;
   context.only_labelled =
       layer && decoder_.stage.first_layer + static_cast<int64_t>(*layer) == work_.model.layers() - 1;

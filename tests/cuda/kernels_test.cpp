@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/kernels/delta_net.hpp"
 #include "longhaul/kernels/reference.hpp"
 
 #include "cuda/backend.hpp"
@@ -187,6 +188,17 @@ class CudaKernelsTest : public test::OnEachBackend {
 };
 
 constexpr std::array kTypes{at::kFloat, at::kBFloat16};
+
+TEST_P(CudaKernelsTest, DeltaNetEqualsTheReference) {
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    for (const auto& [heads, taps] : {std::pair(DeltaHeads{.key_heads = 1, .value_heads = 2, .key_size = 70, .value_size = 33}, 4),
+                                      {{.key_heads = 2, .value_heads = 2, .key_size = 3, .value_size = 8}, 1}}) {
+      for (const Comparison& result : compare_delta_net(*kernels, place, type, heads, taps)) {
+        EXPECT_LE(result.error, result.tolerance) << result.kernel << ", " << type << ", " << taps << " taps";
+      }
+    }
+  }
+}
 
 TEST_P(CudaKernelsTest, PassTheStartUpComparison) {
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kDouble}) {

@@ -9,21 +9,13 @@
 #include "longhaul/base/text.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
 
+#include "kernels/all_routines.hpp"
 #include "kernels/cpu/kernels.hpp"
 
 namespace longhaul::kernels {
-namespace simd {
-extern const Routines kSixteenLanes;
-}  // namespace simd
 namespace {
 
 using Tensors = std::vector<Tensor>;
-
-std::vector<const simd::Routines*> all_routines() {
-  std::vector<const simd::Routines*> all = simd::usable_routines();
-  all.push_back(&simd::kSixteenLanes);
-  return all;
-}
 
 Tensor normal(at::IntArrayRef shape, uint64_t seed) { return at::randn(shape, at::detail::createCPUGenerator(seed)); }
 

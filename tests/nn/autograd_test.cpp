@@ -17,6 +17,7 @@
 #include "longhaul/kernels/cpu_device.hpp"
 #include "longhaul/kernels/reference.hpp"
 #include "longhaul/nn/decoder.hpp"
+#include "longhaul/nn/delta_net_core.hpp"
 
 namespace longhaul::nn {
 namespace {
@@ -66,9 +67,11 @@ class Bench {
         shard(shard_tokens({small_row()}, {}, 0, 0.1, std::vector<uint64_t>(tuning.dropout > 0 ? 1 : 0, 7))),
         batch(shard, model.ropes, device, at::kDouble),
         attention(device, shard.spans),
+        delta_net(device, shard.spans),
         context{.kernels = device.kernels(),
                 .split = split,
                 .attention = attention,
+                .delta_net = delta_net,
                 .batch = batch,
                 .carried = carried,
                 .mlp_tile_tokens = 200,
@@ -154,6 +157,7 @@ class Bench {
   TokenShard shard;
   MicroBatch batch;
   LocalAttention attention;
+  LocalDeltaNet delta_net;
   TensorSplit split;
   Carried carried;
   Context context;

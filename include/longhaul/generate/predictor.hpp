@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "longhaul/nn/decoder.hpp"
+#include "longhaul/nn/delta_net_core.hpp"
 #include "longhaul/weights/source.hpp"
 
 namespace longhaul::generate {
@@ -30,6 +31,7 @@ class Predictor {
   nn::Decoder decoder_;
   std::vector<nn::Params> params_;                          // one a unit
   std::vector<std::unique_ptr<nn::AttentionCore>> caches_;  // one a layer
+  std::vector<std::unique_ptr<nn::DeltaNetCore>> states_;  // likewise
   std::vector<int32_t> text_;
   int64_t length_ = 0;  // of the part of it that the caches hold
 };

@@ -46,6 +46,10 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
 Comparison compare_long_attention(const Kernels& kernels, at::Device place, at::ScalarType type,
                                   const ComparedSizes& sizes);
 
+// Gated DeltaNet's kernels. Their reference runs on the CPU, since a GPU's delta rule is that very code.
+std::vector<Comparison> compare_delta_net(const Kernels& kernels, at::Device place, at::ScalarType type,
+                                          const DeltaHeads& heads, int64_t taps);
+
 // Sizes that reach the vector bodies, the tails and the misaligned paths.
 std::vector<ComparedSizes> awkward_sizes();
 

@@ -8,7 +8,8 @@
 #include "longhaul/kernels/device.hpp"
 #include "longhaul/plan/token_shard.hpp"
 
-// What a layer is handed besides its weights. Parallelism enters the model only through the two seams here.
+// What a layer is handed besides its weights. Parallelism enters the model only through three seams: the two here,
+// and DeltaNetCore.
 namespace longhaul::nn {
 
 using at::Tensor;
@@ -91,10 +92,13 @@ struct Carried {
   const Tensor& layer_input_gradients();  // zeros at first
 };
 
+class DeltaNetCore;
+
 struct Context {
   const kernels::Kernels& kernels;
   const TensorSplit& split;
   AttentionCore& attention;
+  DeltaNetCore& delta_net;
   const MicroBatch& batch;
   Carried& carried;
   int64_t mlp_tile_tokens = 0, loss_chunk_tokens = 0;

@@ -19,10 +19,6 @@ class Halo {
  private:
   kernels::Qkv with_fetched_keys(const kernels::Qkv& qkv) const;
 
-  // Sends each rank, this one too, its count of rows.
-  at::Tensor trade(const at::Tensor& sent, const std::vector<int64_t>& sent_counts,
-                   const std::vector<int64_t>& received_counts) const;
-
   comm::Group& group_;
   const kernels::Kernels& kernels_;
   kernels::AttentionMask mask_;

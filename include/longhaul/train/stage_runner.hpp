@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "longhaul/nn/decoder.hpp"
+#include "longhaul/nn/delta_net_core.hpp"
 #include "longhaul/parallel/tensor_split.hpp"
 #include "longhaul/plan/layout.hpp"
 #include "longhaul/plan/pipeline.hpp"
@@ -39,6 +40,7 @@ class StageRunner {
   struct InFlight {
     nn::MicroBatch batch;
     std::unique_ptr<nn::AttentionCore> attention;
+    std::unique_ptr<nn::DeltaNetCore> delta_net;
     ActivationStack saved;
     at::Tensor hidden;    // between this stage and its neighbours: its input, its output, then their gradients
     at::Tensor embedded;  // kept where the layers' own inputs are made of it

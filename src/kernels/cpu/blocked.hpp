@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "kernels/cpu/simd/routines.hpp"
@@ -19,5 +20,23 @@ void attend_backward(const simd::Routines& routines, const simd::Attention& call
 
 // No size may be 0.
 void multiply(const simd::Routines& routines, const simd::Product& product);
+
+// [spans,H,Dk,columns], for the first so many spans.
+struct DeltaStates {
+  float* data = nullptr;
+  int64_t spans = 0;
+};
+
+// See simd::DeltaSpan.
+struct DeltaWork {
+  std::span<const int64_t> offsets;
+  int64_t key_heads = 0;
+  DeltaStates states, grad_ends, grad_states;
+  std::function<float*(int64_t values)> allocate;  // for trails and waypoints; empty where none are needed
+};
+
+// Runs one of the routines on every span and key head.
+void run_delta_rule(void (*routine)(const simd::DeltaRule&, const simd::DeltaSpan&), const simd::DeltaRule& call,
+                    const DeltaWork& work);
 
 }  // namespace longhaul::kernels::blocked

@@ -101,6 +101,24 @@ VECTORISED void rotate(int64_t half, const float* values, const float* cos, cons
   }
 }
 
+VECTORISED void add_product(int64_t n, const float* a, const float* b, float* sum) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) sum[i] += a[i] * b[i];
+}
+
+VECTORISED void silu(int64_t n, const float* values, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = values[i] * sigmoid(values[i]);
+}
+
+VECTORISED void silu_backward(int64_t n, const float* values, float* grad) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float share = sigmoid(values[i]);
+    grad[i] *= share * (1 + values[i] * (1 - share));
+  }
+}
+
 VECTORISED void swiglu(int64_t n, const float* gate, const float* up, float* out) {
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) out[i] = gate[i] * sigmoid(gate[i]) * up[i];

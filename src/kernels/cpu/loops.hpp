@@ -21,6 +21,10 @@ void rms_norm_backward(int64_t n, const float* grad, const float* values, const 
 // Turns pairs (i, i + half) by the angle times `direction`, 1 or -1. `out` may be `values`.
 void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction, float* out);
 
+void add_product(int64_t n, const float* a, const float* b, float* sum);
+
+void silu(int64_t n, const float* values, float* out);  // `out` may be `values`
+void silu_backward(int64_t n, const float* values, float* grad);
 void swiglu(int64_t n, const float* gate, const float* up, float* out);
 void swiglu_backward(int64_t n, float* grad, float* gate, float* up);
 void geglu(int64_t n, const float* gate, const float* up, float* out);

@@ -1,11 +1,9 @@
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/silu.cuh"
 #include "kernels/gelu.hpp"
 
 namespace longhaul::kernels::nvidia {
 namespace {
-
-// Below -87 the divisor passes 2^126 or is infinite, and the quotient is 0 either way.
-__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
 
 // A thread takes one pack of `hidden`. Both directions share the expression for it, so they agree bit for bit.
 template <class T, int N, bool kBackward>

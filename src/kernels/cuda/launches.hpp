@@ -186,6 +186,34 @@ struct EmbeddingBackward {
 };
 void enqueue(const Queue& queue, const EmbeddingBackward& job);
 
+struct Convolve {
+  Element element;
+  int64_t tokens, continued;  // the second counts the spans that have a history
+  int key_heads, value_heads, key_size, value_size, channels, taps;
+  float epsilon;
+  const int64_t *span_of, *offsets;
+  const float* weights;
+  Heads qkv;  // going backward, this and the history become their gradients
+  void* history;
+  void* result;  // going backward, its gradient
+  bool backward;
+  float* grad_weights;  // may be null
+};
+void enqueue(const Queue& queue, const Convolve& job);
+
+struct GatedNorm {
+  Element element;
+  int64_t tokens;
+  int heads, size;
+  float epsilon, weight_offset;
+  const void *values, *weight;
+  Heads gate;    // going backward, it becomes its gradient
+  void* result;  // going backward, from its gradient to that of the values
+  bool backward;
+  float* grad_weight;  // may be null
+};
+void enqueue(const Queue& queue, const GatedNorm& job);
+
 struct AddSquares {
   int64_t count;
   const float* values;

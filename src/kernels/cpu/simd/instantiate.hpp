@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/simd/attention.hpp"
+#include "kernels/cpu/simd/delta_rule.hpp"
 #include "kernels/cpu/simd/multiply.hpp"
 
 namespace longhaul::kernels::simd {
@@ -25,7 +26,9 @@ constexpr Routines routines_for(const char* name) {
           attend_block<Isa>,
           BlockAttention<Isa>::backward,
           BlockProduct<Isa>::pack,
-          BlockProduct<Isa>::multiply};
+          BlockProduct<Isa>::multiply,
+          SpanDeltaRule<Isa>::forward,
+          SpanDeltaRule<Isa>::backward};
 }
 
 }  // namespace longhaul::kernels::simd

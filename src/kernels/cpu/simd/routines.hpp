@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-// Blocks of float32 attention and of matrix products, each for one thread. One template is compiled for each
-// instruction set.
+// Blocks of float32 attention, of the delta rule and of matrix products, each for one thread. One template is compiled
+// for each instruction set.
 namespace longhaul::kernels::simd {
 
 // [T,heads,D], with any stride between tokens.
@@ -59,6 +59,27 @@ struct Upcoming {
   Matrix left, right;
 };
 
+struct DeltaRule {
+  int64_t group = 0, key_size = 0, value_size = 0;  // value heads to a key head, Dk and Dv
+  int64_t state_columns = 0;                        // more than Dv only where states alone are advanced
+  Heads q, k, v;                                    // a backward pass with a trail turns these and the gates into
+  Heads log_decay, beta;                            // their gradients
+  int64_t gate_step = 0;                            // from one head's gate to the next
+  Heads out;                                        // may be null going forward; going backward, its gradient
+};
+
+// A backward pass finds the chunks' states again for so many tokens at a time.
+constexpr int64_t kDeltaStretch = 2048;
+
+// One key head over one span. States are [group,Dk,state_columns], and null for zeros or where they are not wanted.
+struct DeltaSpan {
+  int64_t first = 0, tokens = 0, key_head = 0;
+  float* states = nullptr;                             // at the start; a forward pass leaves those at the end
+  float *grad_ends = nullptr, *grad_states = nullptr;  // going backward: given at the end, and found at the start
+  float* trail = nullptr;      // room for a stretch's [chunks,group,Dk+chunk,Dv]; without it only `grad_states` is found
+  float* waypoints = nullptr;  // with it, room for the states at the start of each stretch but the last
+};
+
 struct Routines {
   const char* name;
   int64_t tile_rows, tile_columns;
@@ -73,6 +94,9 @@ struct Routines {
 
   // If the left side is transposed, `spare` has room for it, heightened to whole tiles.
   void (*multiply)(const Product&, const float* panels, const Upcoming&, float* spare);
+
+  void (*delta_rule)(const DeltaRule&, const DeltaSpan&);
+  void (*delta_rule_backward)(const DeltaRule&, const DeltaSpan&);
 };
 
 extern const Routines kPortable, kAvx2, kAvx512;  // the last two on x86-64 only
