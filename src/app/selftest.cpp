@@ -84,8 +84,8 @@ class SelfTest {
   // At the head sizes of Qwen3.5.
   void check_delta_net(const std::string& type) {
     const kernels::DeltaHeads heads{.key_heads = 2, .value_heads = 4, .key_size = 128, .value_size = 128};
-    for (const kernels::Comparison& own :
-         compare_delta_net(device_.kernels(), device_.place(), type == "float32" ? at::kFloat : at::kBFloat16, heads, 4)) {
+    for (const kernels::Comparison& own : compare_delta_net(device_.kernels(), device_.place(),
+                                                            type == "float32" ? at::kFloat : at::kBFloat16, heads, 4)) {
       report_worst(str(own.kernel, ", ", type), own);
     }
   }

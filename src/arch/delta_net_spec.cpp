@@ -7,12 +7,13 @@
 namespace longhaul {
 namespace {
 
-// For each token and head, at the peak of a round of batched products: the scan of the states' gradients. It holds q, k,
-// v and the output's gradient; four matrices of a chunk's pairs of tokens; the chunks' states; and their maps, each a
-// transition beside a state, twice over.
+// For each token and head, at the peak of a round of batched products: the scan of the states' gradients. It holds q,
+// k, v and the output's gradient; four matrices of a chunk's pairs of tokens; the chunks' states; and their maps, each
+// a transition beside a state, twice over.
 double floats_of_a_round(const DeltaNetSpec& spec) {
   const int64_t both = spec.key_size + spec.value_size;
-  const auto of_a_chunk = static_cast<double>(spec.key_size) * (static_cast<double>(spec.value_size) + 2.0 * static_cast<double>(both));
+  const auto of_a_chunk =
+      static_cast<double>(spec.key_size) * (static_cast<double>(spec.value_size) + 2.0 * static_cast<double>(both));
   return static_cast<double>(2 * both + 4 * kDeltaChunk) + of_a_chunk / kDeltaChunk;
 }
 
@@ -40,7 +41,8 @@ Cost DeltaNetSpec::cost(const Extent& extent) const {
 
   // After Ulysses a rank has the tokens of all its ranks for some of the heads, which are padded to a whole number.
   const int64_t traded_keys = divide_up(own_keys, extent.ulysses_ranks);
-  const double traded_tokens = extent.tokens * extent.ulysses_ranks, traded_heads = static_cast<double>(traded_keys * group);
+  const double traded_tokens = extent.tokens * extent.ulysses_ranks,
+               traded_heads = static_cast<double>(traded_keys * group);
   const double traded_out = traded_tokens * traded_heads * static_cast<double>(value_size) * extent.element;
   const double qkv = traded_tokens * static_cast<double>(2 * traded_keys * key_size) * extent.element + traded_out;
   const double gates = traded_tokens * traded_heads * 2 * sizeof(float);
@@ -68,7 +70,8 @@ Cost DeltaNetSpec::cost(const Extent& extent) const {
 // For each value head a token reads the state twice and writes it once. It meets half of its chunk's tokens in two
 // products of a value's size, and for each key head in two of a key's size. The backward pass takes twice that.
 double DeltaNetSpec::mixing_flops(double tokens, double /*squared_lengths*/) const {
-  const int64_t products = 3 * value_heads * key_size * value_size + kDeltaChunk * (value_heads * value_size + key_heads * key_size);
+  const int64_t products =
+      3 * value_heads * key_size * value_size + kDeltaChunk * (value_heads * value_size + key_heads * key_size);
   return 6 * tokens * static_cast<double>(products);
 }
 

@@ -21,7 +21,8 @@ class Inputs : public Draws {
   Tensor states(int64_t width) { return wide_normal({kContinued, heads.value_heads, heads.key_size, width}); }
 
   Convolution convolution() {
-    return {.taps = wide_normal({taps_, heads.channels()}), .history = normal({kContinued, taps_ - 1, heads.channels()})};
+    return {.taps = wide_normal({taps_, heads.channels()}),
+            .history = normal({kContinued, taps_ - 1, heads.channels()})};
   }
 
   // Most tokens keep nearly all of the state, and a few almost nothing.

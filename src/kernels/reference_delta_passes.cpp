@@ -103,7 +103,8 @@ void ReferenceKernels::gated_norm_backward(const Tensor& grad, const Tensor& val
                                            const Tensor& weight, const NormOptions& options,
                                            const Tensor& grad_weight) const {
   const Tensor heads = by_heads(values, weight), grads = by_heads(grad, weight), gates = by_heads(gate, weight);
-  const Tensor grad_gate = grads * ReferenceKernels::add_rms_norm(heads, {}, weight, options).normed * silu_slope(gates);
+  const Tensor grad_gate =
+      grads * ReferenceKernels::add_rms_norm(heads, {}, weight, options).normed * silu_slope(gates);
   grad.copy_(ReferenceKernels::rms_norm_backward(grads * at::silu(gates), {}, heads, weight, options, grad_weight)
                  .view(grad.sizes()));
   gate.copy_(grad_gate.view(gate.sizes()));

@@ -115,7 +115,8 @@ class Round {
     const Tensor grad_right_side = inverse_.mT().bmm(k_.bmm(grad_leaving).mul_(until_end_).baddbmm_(scores.mT(), grad));
     unchunk(grad_right_side * beta_, values_);
 
-    // Through the states: what queries and keys read of the one that enters, and what keys write to the one that leaves.
+    // Through the states: what queries and keys read of the one that enters, and what keys write to the one that
+    // leaves.
     const Tensor grad_q = grad.bmm(entering.mT()).mul_(since_start_);
     const Tensor grad_k = rows.bmm(grad_leaving.mT()).mul_(until_end_);
     const Tensor grad_read = grad_right_side.bmm(entering.mT()).mul_(since_start_), read = row_products(k_, grad_read);

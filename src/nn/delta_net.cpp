@@ -91,7 +91,9 @@ class DeltaNet final : public Op {
   Tensor z_in(const Tensor& projected) const {
     return projected.narrow(1, -heads_.value_channels() - 2 * heads_.value_heads, heads_.value_channels());
   }
-  Tensor b_in(const Tensor& projected) const { return projected.narrow(1, -2 * heads_.value_heads, heads_.value_heads); }
+  Tensor b_in(const Tensor& projected) const {
+    return projected.narrow(1, -2 * heads_.value_heads, heads_.value_heads);
+  }
   Tensor a_in(const Tensor& projected) const { return projected.narrow(1, -heads_.value_heads, heads_.value_heads); }
 
   DeltaNetLayer layer_of(const Params& params) const {

@@ -29,7 +29,8 @@ struct Halves {
 // The micro-batch, for layers of one key size and one number of taps.
 struct Plan {
   // A chunk's tokens take about as many bytes as its state and transition once they are as many as a key's channels.
-  Plan(comm::Group& ring, const kernels::Device& device, const std::vector<int32_t>& all, int64_t key_size, int64_t past)
+  Plan(comm::Group& ring, const kernels::Device& device, const std::vector<int32_t>& all, int64_t key_size,
+       int64_t past)
       : documents(ring, device, all, std::max(key_size, past)),
         spans(documents.spans(), device),
         chunks(documents.chunks(), device) {
@@ -69,7 +70,8 @@ class RingDeltaNet final : public nn::DeltaNetCore {
     DeltaTokens convolved{kernels_.convolve(placed.qkv, {layer.taps, links.history}, heads, plan.spans), placed.gates};
     if (chunks > 0) {
       // A chunk takes a state S to M S + B. Begun as zeros beside the identity, the state ends as B beside M.
-      const Tensor maps = placed.gates.new_zeros({chunks, heads.value_heads, heads.key_size, heads.value_size + heads.key_size});
+      const Tensor maps =
+          placed.gates.new_zeros({chunks, heads.value_heads, heads.key_size, heads.value_size + heads.key_size});
       const Tensor transitions = maps.slice(3, heads.value_size);
       transitions.diagonal(0, 2, 3).fill_(1);
       kernels_.advance_states(plan.in_chunks(convolved), heads, plan.chunks, maps);
@@ -91,7 +93,8 @@ class RingDeltaNet final : public nn::DeltaNetCore {
     DeltaTokens convolved{kernels_.convolve(placed.qkv, convolution, heads, plan.spans), placed.gates};
     Tensor grad_ends;
     if (has_chunks) {
-      const Tensor own = kernels_.state_gradients(plan.in_chunks(grad_out), plan.in_chunks(convolved), heads, plan.chunks);
+      const Tensor own =
+          kernels_.state_gradients(plan.in_chunks(grad_out), plan.in_chunks(convolved), heads, plan.chunks);
       grad_ends = relay(links.transitions.mT(), own, kBackward);
     }
     kernels_.delta_rule_backward(grad_out, convolved, heads, plan.spans, links.states, grad_ends);

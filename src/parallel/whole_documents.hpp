@@ -6,8 +6,8 @@
 
 namespace longhaul::parallel {
 
-// Brings each short document of a ring's micro-batch (see TokenShard) whole to one rank. A rank then has the early chunks
-// of the long documents, their late chunks, and its own short documents.
+// Brings each short document of a ring's micro-batch (see TokenShard) whole to one rank. A rank then has the early
+// chunks of the long documents, their late chunks, and its own short documents.
 class WholeDocuments {
  public:
   // A document is long if its chunks have at least `shortest_chunk` tokens.

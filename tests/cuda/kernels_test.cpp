@@ -191,8 +191,9 @@ constexpr std::array kTypes{at::kFloat, at::kBFloat16};
 
 TEST_P(CudaKernelsTest, DeltaNetEqualsTheReference) {
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-    for (const auto& [heads, taps] : {std::pair(DeltaHeads{.key_heads = 1, .value_heads = 2, .key_size = 70, .value_size = 33}, 4),
-                                      {{.key_heads = 2, .value_heads = 2, .key_size = 3, .value_size = 8}, 1}}) {
+    for (const auto& [heads, taps] :
+         {std::pair(DeltaHeads{.key_heads = 1, .value_heads = 2, .key_size = 70, .value_size = 33}, 4),
+          {{.key_heads = 2, .value_heads = 2, .key_size = 3, .value_size = 8}, 1}}) {
       for (const Comparison& result : compare_delta_net(*kernels, place, type, heads, taps)) {
         EXPECT_LE(result.error, result.tolerance) << result.kernel << ", " << type << ", " << taps << " taps";
       }

@@ -49,7 +49,8 @@ struct Case {
     const auto wide_copy = [&](const Tensor& tensor) { return tensor.to(wide(type), false, true); };
     const DeltaTokens tokens{qkv.to(type, false, true), wide_copy(gates)};
     const Tensor ends = wide_copy(starts), out = kernels.delta_rule(tokens, heads, spans, ends);
-    const Tensor maps = wide_copy(at::cat({starts, starts.new_zeros({spans.count(), heads.value_heads, heads.key_size, heads.key_size})}, 3));
+    const Tensor maps = wide_copy(
+        at::cat({starts, starts.new_zeros({spans.count(), heads.value_heads, heads.key_size, heads.key_size})}, 3));
     const Tensor transitions = maps.slice(3, heads.value_size);
     transitions.diagonal(0, 2, 3).fill_(1);
     kernels.advance_states(tokens, heads, spans, maps);
@@ -64,17 +65,23 @@ struct Case {
     Tensors outs, ends;
     for (int64_t span = 0; span < spans.count(); ++span) {
       const auto own = [&](const Tensor& all) { return all.slice(0, spans.offsets[span], spans.offsets[span + 1]); };
-      const Tensors parts = own(leaves[0]).split_with_sizes({heads.key_channels(), heads.key_channels(), heads.value_channels()}, 1);
+      const Tensors parts =
+          own(leaves[0]).split_with_sizes({heads.key_channels(), heads.key_channels(), heads.value_channels()}, 1);
       const auto repeated = [&](const Tensor& part) {
         return part.unflatten(1, {-1, heads.key_size}).repeat_interleave(heads.group(), 1);
       };
-      outs.push_back(test::token_by_token(repeated(parts[0]), repeated(parts[1]), parts[2].unflatten(1, {-1, heads.value_size}),
-                                          own(leaves[1]).select(2, kLogDecay), own(leaves[1]).select(2, kBeta),
-                                          ends.emplace_back(leaves[2][span])));
+      outs.push_back(test::token_by_token(
+          repeated(parts[0]), repeated(parts[1]), parts[2].unflatten(1, {-1, heads.value_size}),
+          own(leaves[1]).select(2, kLogDecay), own(leaves[1]).select(2, kBeta), ends.emplace_back(leaves[2][span])));
     }
     const Tensor out = at::cat(outs).flatten(1), last = at::stack(ends);
     ((out * grad).sum() + (last * grad_ends).sum()).backward();
-    return {out, last, leaves[0].grad(), leaves[1].grad().select(2, kLogDecay), leaves[1].grad().select(2, kBeta), leaves[2].grad()};
+    return {out,
+            last,
+            leaves[0].grad(),
+            leaves[1].grad().select(2, kLogDecay),
+            leaves[1].grad().select(2, kBeta),
+            leaves[2].grad()};
   }
 
   DeltaHeads heads;
@@ -97,8 +104,8 @@ TEST(DeltaRule, TheChunkedFormEqualsAutogradOfTheRecurrence) {
 }
 
 TEST(DeltaRule, RoundsOfSomeHeadsEqualOneOfAll) {
-  // The padding of so many spans makes the reference take the heads in three rounds.
-  std::vector<int32_t> lengths(1500, 1);
+  // The padding of so many spans makes the reference take two key heads, and then one.
+  std::vector<int32_t> lengths(350, 1);
   lengths[7] = 130;
   const Case each({.key_heads = 3, .value_heads = 6, .key_size = 2, .value_size = 3}, lengths);
   expect_near(each.run(ReferenceKernels(), at::kFloat), each.run(CpuKernels(), at::kFloat), 2e-6);

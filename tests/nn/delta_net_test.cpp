@@ -40,8 +40,11 @@ class Layer {
   Layer(const kernels::Device& device, at::ScalarType type, const DeltaHeads& heads = kHeads)
       : device_(device), type_(type), heads_(heads) {
     const int64_t outputs = heads.channels() + heads.value_channels() + 2 * heads.value_heads;
-    for (const std::vector<int64_t>& shape : {std::vector{outputs, kHidden}, {kHidden, heads.value_channels()},
-                                              {heads.channels(), kTaps}, {heads.value_heads}, {heads.value_heads},
+    for (const std::vector<int64_t>& shape : {std::vector{outputs, kHidden},
+                                              {kHidden, heads.value_channels()},
+                                              {heads.channels(), kTaps},
+                                              {heads.value_heads},
+                                              {heads.value_heads},
                                               {heads.value_size}}) {
       const bool is_wide = params_.size() == kLogRate || params_.size() == kStepBias;
       const Tensor value = normal(shape, params_.size()) * 0.5 - (is_wide ? 2 : 0);
@@ -49,7 +52,7 @@ class Layer {
     }
     const auto linear = [](ParamId weight, int64_t inputs, int64_t columns) {
       LinearParams held{.inputs = inputs, .outputs = columns};
-      held.products.push_back({.weight = weight, .outputs = columns});
+      held.products.push_back({.outputs = columns, .weight = weight});
       return held;
     };
     op_ = make_op(DeltaNetSpec{.key_size = heads.key_size, .value_size = heads.value_size},
@@ -64,8 +67,9 @@ class Layer {
   }
 
   // The output, then the gradients of the input and of each parameter.
-  Tensors run(const Lengths& lengths, const Tensor& given, const Tensor& grad, Keep keep = Keep::everything,
-              const std::function<void()>& between = [] {}) const {
+  Tensors run(
+      const Lengths& lengths, const Tensor& given, const Tensor& grad, Keep keep = Keep::everything,
+      const std::function<void()>& between = [] {}) const {
     Params params = params_;
     for (Param& param : params) param.grad = param.value.new_zeros(param.value.sizes(), kernels::wide(type_));
     const TensorSplit split;
@@ -73,7 +77,12 @@ class Layer {
     LocalDeltaNet core(device_, lengths);
     const MicroBatch batch({}, {}, device_, type_);
     Carried carried;
-    const Context context{.kernels = device_.kernels(), .split = split, .attention = attention, .delta_net = core, .batch = batch, .carried = carried};
+    const Context context{.kernels = device_.kernels(),
+                          .split = split,
+                          .attention = attention,
+                          .delta_net = core,
+                          .batch = batch,
+                          .carried = carried};
     const Tensor input = given.to(type_);
     Tape tape(keep);
     Tensors results{op_->forward(context, params, input, tape)};
@@ -104,8 +113,10 @@ class Layer {
  private:
   Tensor defined(const Tensors& weights, const Tensor& input) const {
     const int64_t keys = heads_.key_channels(), values = heads_.value_channels(), heads = heads_.value_heads;
-    const Tensors projected = input.mm(weights[kInputs].t()).split_with_sizes({heads_.channels(), values, heads, heads}, 1);
-    const Tensor convolved = at::conv1d(projected[0].t(), weights[kConvolution].unsqueeze(1), {}, 1, kTaps - 1, 1, heads_.channels());
+    const Tensors projected =
+        input.mm(weights[kInputs].t()).split_with_sizes({heads_.channels(), values, heads, heads}, 1);
+    const Tensor convolved =
+        at::conv1d(projected[0].t(), weights[kConvolution].unsqueeze(1), {}, 1, kTaps - 1, 1, heads_.channels());
     const Tensors qkv = at::silu(convolved.narrow(1, 0, input.size(0)).t()).split_with_sizes({keys, keys, values}, 1);
     const auto unit = [&](const Tensor& channels) {
       const Tensor vectors = channels.unflatten(1, {-1, heads_.key_size}).repeat_interleave(heads_.group(), 1);
@@ -132,7 +143,9 @@ struct Packed {
         input(normal({std::accumulate(lengths.begin(), lengths.end(), 0), kHidden}, 100)),
         grad(normal(input.sizes(), 101)) {}
 
-  Tensors through(const Layer& layer, Keep keep = Keep::everything) const { return layer.run(lengths, input, grad, keep); }
+  Tensors through(const Layer& layer, Keep keep = Keep::everything) const {
+    return layer.run(lengths, input, grad, keep);
+  }
 
   Lengths lengths;
   Tensor input, grad;
@@ -159,7 +172,8 @@ TEST(DeltaNet, RecomputingChangesNoBit) {
   const Packed row({7, 1, 200, 2});
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
     const Layer layer(device, type);
-    for (const Keep keep : {Keep::attention, Keep::input}) expect_same_bits(row.through(layer, keep), row.through(layer));
+    for (const Keep keep : {Keep::attention, Keep::input})
+      expect_same_bits(row.through(layer, keep), row.through(layer));
   }
 }
 
@@ -177,7 +191,8 @@ TEST(DeltaNet, NeitherThreadsNorOtherDocumentsChangeABit) {
   other.input.fill_(NAN).narrow(0, 133, 301).copy_(row.input.narrow(0, 5, 301));
   other.grad.fill_(NAN).narrow(0, 133, 301).copy_(row.grad.narrow(0, 5, 301));
   const Tensors moved = other.through(Layer(FixedProducts(2), at::kFloat));
-  for (const size_t index : {0, 1}) EXPECT_TRUE(moved[index].narrow(0, 133, 301).equal(wanted[index].narrow(0, 5, 301)));
+  for (const size_t index : {0, 1})
+    EXPECT_TRUE(moved[index].narrow(0, 133, 301).equal(wanted[index].narrow(0, 5, 301)));
 }
 
 // Counts the ATen operators that compute, but not those that they call.
@@ -210,7 +225,8 @@ struct Calls {
 // for the fused passes, whose launches are counted here.
 struct ShapesAlone : kernels::CpuDevice {
   struct Fused : kernels::ReferenceKernels {
-    Tensor convolve(const Tensor& qkv, const kernels::Convolution&, const DeltaHeads&, const kernels::DeltaSpans&) const override {
+    Tensor convolve(const Tensor& qkv, const kernels::Convolution&, const DeltaHeads&,
+                    const kernels::DeltaSpans&) const override {
       Calls::count += 1;
       return qkv.new_empty(qkv.sizes());
     }
@@ -231,13 +247,16 @@ struct ShapesAlone : kernels::CpuDevice {
 
   ShapesAlone() : CpuDevice(1) {}
   const kernels::Kernels& kernels() const override { return fused; }
-  Tensor upload(const Tensor& host) const override { return host.new_empty(host.sizes(), host.options().device(at::kMeta)); }
+  Tensor upload(const Tensor& host) const override {
+    return host.new_empty(host.sizes(), host.options().device(at::kMeta));
+  }
 
   Fused fused;
 };
 
 // LibTorch has these shapes only in Python.
 TORCH_LIBRARY_IMPL(aten, Meta, library) {
+  library.impl("abs", [](const Tensor& self) { return self.new_empty(self.sizes()); });
   library.impl("flip", [](const Tensor& self, at::IntArrayRef) { return self.new_empty(self.sizes()); });
   library.impl("index_select", [](const Tensor& self, int64_t dimension, const Tensor& index) {
     std::vector<int64_t> shape = self.sizes().vec();

@@ -83,8 +83,9 @@ class SequenceRanks : public testing::Test {
     const Mesh mesh{{1, 1, ring, ulysses, 1}};
     const int rank = world.rank();
     const cluster::Communicator ranks = world.split(rank < mesh.ranks() ? 0 : 1, rank);
-    Outcome outcome{.rows = {documents.grad.clone().zero_(), documents.qkv.clone().zero_(), documents.gates.clone().zero_()},
-                    .grad_taps = documents.taps * 0};
+    Outcome outcome{
+        .rows = {documents.grad.clone().zero_(), documents.qkv.clone().zero_(), documents.gates.clone().zero_()},
+        .grad_taps = documents.taps * 0};
     if (rank < mesh.ranks()) {
       CountingGroup circle(transport.make_group(ranks.split(mesh.leader(rank, {Axis::ring}), rank), "ring"));
       const auto traders = transport.make_group(ranks.split(mesh.leader(rank, {Axis::ulysses}), rank), "Ulysses");
@@ -97,7 +98,8 @@ class SequenceRanks : public testing::Test {
 
       const auto core = delta_net_core(circle, *traders, computing, shard.spans);
       const nn::DeltaNetLayer layer{.heads = documents.heads, .taps = documents.taps, .grad_taps = outcome.grad_taps};
-      const kernels::DeltaTokens placed = core->place(layer, {documents.qkv.index_select(0, own), documents.gates.index_select(0, own)});
+      const kernels::DeltaTokens placed =
+          core->place(layer, {documents.qkv.index_select(0, own), documents.gates.index_select(0, own)});
       nn::DeltaNetLinks links;
       outcome.rows[0].index_copy_(0, own, core->forward(layer, placed, links));
       const kernels::DeltaTokens grads = core->backward(layer, documents.grad.index_select(0, own), placed, links);
@@ -111,16 +113,23 @@ class SequenceRanks : public testing::Test {
     return outcome;
   }
 
-  Outcome on(int ring, int ulysses, const Documents& documents) const { return on(ring, ulysses, documents, *mpi, device); }
+  Outcome on(int ring, int ulysses, const Documents& documents) const {
+    return on(ring, ulysses, documents, *mpi, device);
+  }
 
   void expect_as_one_rank(const Documents& documents, comm::Transport& transport, const kernels::Device& computing,
-                          const std::vector<std::pair<int, int>>& meshes = {{2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 2}}) const {
+                          const std::vector<std::pair<int, int>>& meshes = {
+                              {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 2}}) const {
     const Outcome wanted = on(1, 1, documents);
     for (const auto& [ring, ulysses] : meshes) {
-      SCOPED_TRACE(testing::Message() << "ring " << ring << ", Ulysses " << ulysses << ", " << documents.count << " tokens");
+      SCOPED_TRACE(testing::Message() << "ring " << ring << ", Ulysses " << ulysses << ", " << documents.count
+                                      << " tokens");
       const Outcome got = on(ring, ulysses, documents, transport, computing);
-      const auto error = [](const Tensor& a, const Tensor& b) { return ((a - b).abs().max() / b.abs().max()).item<double>(); };
-      for (size_t index = 0; index < wanted.rows.size(); ++index) EXPECT_LE(error(got.rows[index], wanted.rows[index]), 1e-5) << index;
+      const auto error = [](const Tensor& a, const Tensor& b) {
+        return ((a - b).abs().max() / b.abs().max()).item<double>();
+      };
+      for (size_t index = 0; index < wanted.rows.size(); ++index)
+        EXPECT_LE(error(got.rows[index], wanted.rows[index]), 1e-5) << index;
       EXPECT_LE(error(got.grad_taps, wanted.grad_taps), 1e-5);
     }
   }
@@ -142,7 +151,9 @@ class SequenceRanks : public testing::Test {
 
 TEST_F(SequenceRanks, DeltaNetEqualsOneRankOverMpi) { check_rows(*mpi); }
 
-TEST_F(SequenceRanks, DeltaNetEqualsOneRankOverNccl) { check_rows(*test::open_fake_nccl_transport(test::mpi_cluster(), device)); }
+TEST_F(SequenceRanks, DeltaNetEqualsOneRankOverNccl) {
+  check_rows(*test::open_fake_nccl_transport(test::mpi_cluster(), device));
+}
 
 TEST_F(SequenceRanks, DeltaNetOnTheCudaKernelsEqualsOneRank) {
   struct EmulatedGpu : kernels::CpuDevice {

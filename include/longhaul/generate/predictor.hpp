@@ -31,7 +31,7 @@ class Predictor {
   nn::Decoder decoder_;
   std::vector<nn::Params> params_;                          // one a unit
   std::vector<std::unique_ptr<nn::AttentionCore>> caches_;  // one a layer
-  std::vector<std::unique_ptr<nn::DeltaNetCore>> states_;  // likewise
+  std::vector<std::unique_ptr<nn::DeltaNetCore>> states_;   // likewise
   std::vector<int32_t> text_;
   int64_t length_ = 0;  // of the part of it that the caches hold
 };

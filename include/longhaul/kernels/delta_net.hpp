@@ -38,8 +38,8 @@ struct Convolution {
 constexpr double kUnitLengthEpsilon = 1e-6;  // joins the squared length by which a query or key is divided
 
 // Finds the state that enters each chunk, from the maps S -> M S + B of the chunks. The maps of neighbours are composed
-// in pairs, level upon level, and applied on the way back down. Pairs are counted from each span's start, so spans never
-// meet. The states have a row for each chunk, and then one for the end of each span. All indices are int64.
+// in pairs, level upon level, and applied on the way back down. Pairs are counted from each span's start, so spans
+// never meet. The states have a row for each chunk, and then one for the end of each span. All indices are int64.
 struct ChunkScan {
   struct Level {
     Tensor earlier, later;  // the maps of each pair; those without a partner follow in `earlier`

@@ -166,33 +166,43 @@ class Kernels {
 
   // The convolution of qkv [T,C], which may have a longer first stride, and SiLU. Then each key head gets the length 1,
   // and each query head one over the root of its size.
-  virtual Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans) const = 0;
+  virtual Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                          const DeltaSpans& spans) const = 0;
 
   // In place: qkv and the history become their gradients, and `grad` is spoilt. `grad_taps` may be undefined.
-  virtual void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& grad_taps) const = 0;
+  virtual void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution,
+                                 const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& grad_taps) const = 0;
 
   // Returns [T,H*Dv]. If `states` [N,H,Dk,Dv], wide, is defined, the first N spans start from it and leave their last
   // states in it. Other spans start from zero.
-  virtual Tensor delta_rule(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states) const = 0;
+  virtual Tensor delta_rule(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
+                            const Tensor& states) const = 0;
 
   // The same without an output. The states may have further columns, for which every value counts as zero.
-  virtual void advance_states(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states) const = 0;
+  virtual void advance_states(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
+                              const Tensor& states) const = 0;
 
   // [spans,H,Dk,Dv] wide: the gradient of each span's first state, through its outputs alone.
-  virtual Tensor state_gradients(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans) const = 0;
+  virtual Tensor state_gradients(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads,
+                                 const DeltaSpans& spans) const = 0;
 
   // Turns `tokens` in place into their gradients. `states` are the first states as delta_rule was given them, and
   // `grad_ends` the gradients of the last ones. Both are left as they are, and may be undefined.
-  virtual void delta_rule_backward(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states, const Tensor& grad_ends) const = 0;
+  virtual void delta_rule_backward(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads,
+                                   const DeltaSpans& spans, const Tensor& states, const Tensor& grad_ends) const = 0;
 
-  // Each matrix of out [B,M,N] gains left [B,M,K] times right [B,K,N], which may be laid out as for `multiply`. All wide.
+  // Each matrix of out [B,M,N] gains left [B,M,K] times right [B,K,N], which may be laid out as for `multiply`. All
+  // wide.
   virtual void add_products(const Tensor& out, const Tensor& left, const Tensor& right) const = 0;
 
-  // The RMSNorm of each head of values [T,H*D], with weight [D], times SiLU(gate). `gate` may have a longer first stride.
-  virtual Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options) const = 0;
+  // The RMSNorm of each head of values [T,H*D], with weight [D], times SiLU(gate). `gate` may have a longer first
+  // stride.
+  virtual Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight,
+                            const NormOptions& options) const = 0;
 
   // In place: `grad` becomes the gradient of the values, and `gate` its own. `grad_weight` may be undefined.
-  virtual void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options, const Tensor& grad_weight) const = 0;
+  virtual void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight,
+                                   const NormOptions& options, const Tensor& grad_weight) const = 0;
 };
 
 }  // namespace longhaul::kernels

@@ -29,15 +29,23 @@ class ReferenceKernels : public Kernels {
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
-  Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans) const override;
-  void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& grad_taps) const override;
-  Tensor delta_rule(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states) const override;
-  void advance_states(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states) const override;
-  Tensor state_gradients(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans) const override;
-  void delta_rule_backward(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states, const Tensor& grad_ends) const override;
+  Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                  const DeltaSpans& spans) const override;
+  void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                         const DeltaSpans& spans, const Tensor& grad_taps) const override;
+  Tensor delta_rule(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
+                    const Tensor& states) const override;
+  void advance_states(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
+                      const Tensor& states) const override;
+  Tensor state_gradients(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads,
+                         const DeltaSpans& spans) const override;
+  void delta_rule_backward(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads,
+                           const DeltaSpans& spans, const Tensor& states, const Tensor& grad_ends) const override;
   void add_products(const Tensor& out, const Tensor& left, const Tensor& right) const override;
-  Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options) const override;
-  void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options, const Tensor& grad_weight) const override;
+  Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight,
+                    const NormOptions& options) const override;
+  void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight,
+                           const NormOptions& options, const Tensor& grad_weight) const override;
 };
 
 }  // namespace longhaul::kernels

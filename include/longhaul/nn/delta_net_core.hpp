@@ -32,7 +32,8 @@ class DeltaNetCore {
   // Returns [T,H*Dv], for this rank's tokens.
   virtual Tensor forward(const DeltaNetLayer& layer, const kernels::DeltaTokens& placed, DeltaNetLinks& links) = 0;
 
-  // Returns the gradients of this rank's tokens. It overwrites `placed`, with those very gradients if the tokens stayed.
+  // Returns the gradients of this rank's tokens. It overwrites `placed`, with those very gradients if the tokens
+  // stayed.
   virtual kernels::DeltaTokens backward(const DeltaNetLayer& layer, Tensor grad_out, kernels::DeltaTokens placed,
                                         const DeltaNetLinks& links) = 0;
 };

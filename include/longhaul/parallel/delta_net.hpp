@@ -10,8 +10,8 @@
 namespace longhaul::parallel {
 
 // Over zigzag chunks. All ranks at once find what their chunks do to any state that enters them; the states then pass
-// from rank to rank at one small product a chunk; and all compute their outputs. The convolution fetches the last tokens
-// of the chunk before. A document whose chunks are smaller than their states goes whole to one rank instead.
+// from rank to rank at one small product a chunk; and all compute their outputs. The convolution fetches the last
+// tokens of the chunk before. A document whose chunks are smaller than their states goes whole to one rank instead.
 std::unique_ptr<nn::DeltaNetCore> ring_delta_net(comm::Group& ring, const kernels::Device& device,
                                                  const std::vector<int32_t>& spans);
 

@@ -59,7 +59,7 @@ void run_delta_rule(void (*routine)(const simd::DeltaRule&, const simd::DeltaSpa
                      .grad_ends = part_of(work.grad_ends, call, work, span, key_head),
                      .grad_states = part_of(work.grad_states, call, work, span, key_head),
                      .trail = trails[worker],
-.waypoints = waypoints[worker]});
+                     .waypoints = waypoints[worker]});
     }
   });
 }

@@ -42,9 +42,8 @@ class TokenSteps {
   void forward(int64_t token, float* out) const {
     convolve(token, out);
     loops::silu(channels_, out, out);
-    for_each_normed_head([&](int64_t at, const float* gain) {
-      loops::rms_norm(heads_.key_size, out + at, gain, epsilon_, out + at);
-    });
+    for_each_normed_head(
+        [&](int64_t at, const float* gain) { loops::rms_norm(heads_.key_size, out + at, gain, epsilon_, out + at); });
   }
 
   // From the gradient of the result to that of the convolution's sum. `tap_sums` [W,C], if not null, is added to.
@@ -157,8 +156,9 @@ void CpuKernels::convolve_backward(const Tensor& grad, const Tensor& qkv, const 
   const Tensor inputs = floats(qkv), history = floats(convolution.history), wide_grad = floats(grad);
   const TokenSteps steps(inputs, history, convolution.taps, heads, spans);
   const Rows grads(wide_grad);
-  const Tensor added = sum_over_tokens(inputs, convolution.taps.numel(), grad_taps.defined(),
-                                       [&](int64_t token, float* sums) { steps.backward_to_sum(token, grads[token], sums); });
+  const Tensor added =
+      sum_over_tokens(inputs, convolution.taps.numel(), grad_taps.defined(),
+                      [&](int64_t token, float* sums) { steps.backward_to_sum(token, grads[token], sums); });
   if (grad_taps.defined()) grad_taps.add_(added.view(grad_taps.sizes()));
   for_each_token(inputs, [&](int64_t token) { steps.backward_to_token(token, grads); });
   steps.backward_to_histories(grads);

@@ -6,8 +6,8 @@
 
 namespace longhaul::kernels {
 
-// Flash attention for every type, and fused loops for float32. Other types take the reference, except that gated DeltaNet
-// widens bfloat16.
+// Flash attention for every type, and fused loops for float32. Other types take the reference, except that gated
+// DeltaNet widens bfloat16.
 class CpuKernels final : public ReferenceKernels {
  public:
   // Who multiplies float32 matrices. The CPU decides, and never a timing, so that runs repeat.
@@ -38,15 +38,23 @@ class CpuKernels final : public ReferenceKernels {
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
-  Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans) const override;
-  void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& grad_taps) const override;
-  Tensor delta_rule(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states) const override;
-  void advance_states(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states) const override;
-  Tensor state_gradients(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans) const override;
-  void delta_rule_backward(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& states, const Tensor& grad_ends) const override;
+  Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                  const DeltaSpans& spans) const override;
+  void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                         const DeltaSpans& spans, const Tensor& grad_taps) const override;
+  Tensor delta_rule(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
+                    const Tensor& states) const override;
+  void advance_states(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
+                      const Tensor& states) const override;
+  Tensor state_gradients(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads,
+                         const DeltaSpans& spans) const override;
+  void delta_rule_backward(const Tensor& grad_out, const DeltaTokens& tokens, const DeltaHeads& heads,
+                           const DeltaSpans& spans, const Tensor& states, const Tensor& grad_ends) const override;
   void add_products(const Tensor& out, const Tensor& left, const Tensor& right) const override;
-  Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options) const override;
-  void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options, const Tensor& grad_weight) const override;
+  Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight,
+                    const NormOptions& options) const override;
+  void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight,
+                           const NormOptions& options, const Tensor& grad_weight) const override;
 
  private:
   const simd::Routines& routines_;

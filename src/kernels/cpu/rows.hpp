@@ -35,7 +35,7 @@ inline void for_each_token(const Tensor& rows, const std::function<void(int64_t 
 
 // Like for_each_token, for bodies that also add to `width` sums, which it returns. Unless `wanted`, they get null.
 inline Tensor sum_over_tokens(const Tensor& rows, int64_t width, bool wanted,
-                       const std::function<void(int64_t token, float* sums)>& body) {
+                              const std::function<void(int64_t token, float* sums)>& body) {
   if (!wanted) {
     for_each_token(rows, [&](int64_t token) { body(token, nullptr); });
     return {};

@@ -43,10 +43,14 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
-  Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans) const override;
-  void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads, const DeltaSpans& spans, const Tensor& grad_taps) const override;
-  Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options) const override;
-  void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight, const NormOptions& options, const Tensor& grad_weight) const override;
+  Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                  const DeltaSpans& spans) const override;
+  void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
+                         const DeltaSpans& spans, const Tensor& grad_taps) const override;
+  Tensor gated_norm(const Tensor& values, const Tensor& gate, const Tensor& weight,
+                    const NormOptions& options) const override;
+  void gated_norm_backward(const Tensor& grad, const Tensor& values, const Tensor& gate, const Tensor& weight,
+                           const NormOptions& options, const Tensor& grad_weight) const override;
 
  private:
   bool fuses(const Tensor& tensor) const;

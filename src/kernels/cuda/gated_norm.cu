@@ -4,7 +4,8 @@
 namespace longhaul::kernels::nvidia {
 namespace {
 
-// A warp takes one head of one token at a time. If `parts` [warps,size] is not null, it sums the weight's gradient there.
+// A warp takes one head of one token at a time. If `parts` [warps,size] is not null, it sums the weight's gradient
+// there.
 template <class T, bool kBackward>
 __global__ void __launch_bounds__(kBlockThreads) gated_norm_kernel(const GatedNorm job, float* parts) {
   const int lane = threadIdx.x % kWarp;

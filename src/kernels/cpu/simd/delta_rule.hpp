@@ -60,7 +60,8 @@ class SpanDeltaRule : Vectors<Isa> {
     lay_out(scratch(lay_out(nullptr)));
   }
 
-  // Returns the values needed. A product reads whole vectors, and rows an odd number of lines apart spread over the cache.
+  // Returns the values needed. A product reads whole vectors, and rows an odd number of lines apart spread over the
+  // cache.
   int64_t lay_out(float* memory) {
     int64_t used = 0;
     const auto take = [&](int64_t rows, int64_t columns) {
@@ -122,7 +123,8 @@ class SpanDeltaRule : Vectors<Isa> {
       for (int64_t row = 0; row < sizes.rows; row += kRows) {
         const int64_t end_row = std::min<int64_t>(row + kRows, sizes.rows);
         if (skip == Skip::result_above && column >= end_row) continue;
-        const int64_t first = skip == Skip::left_below ? row : 0, end = skip == Skip::left_above ? end_row : sizes.depth;
+        const int64_t first = skip == Skip::left_below ? row : 0,
+                      end = skip == Skip::left_above ? end_row : sizes.depth;
         V::product_into(
             out[row] + column, out.row_step, end_row - row, sizes.columns - column,
             {&left.at(row, first), left.row_step, left.column_step, right[first] + column, right.row_step, end - first},
@@ -132,7 +134,8 @@ class SpanDeltaRule : Vectors<Isa> {
   }
 
   static void transpose(View from, int64_t rows, int64_t columns, View to) {
-    V::transpose(rows, columns, [=](int64_t row) { return from[row]; }, [=](int64_t row) { return to[row]; });
+    V::transpose(
+        rows, columns, [=](int64_t row) { return from[row]; }, [=](int64_t row) { return to[row]; });
   }
 
   static void copy_rows(View from, int64_t rows, int64_t columns, View to) {
@@ -176,7 +179,8 @@ class SpanDeltaRule : Vectors<Isa> {
   View trail_written(int64_t member) const { return {trail_state(member)[values_], values_}; }
 
   void load_states(float* from, View states) const {
-    from != nullptr ? copy_rows({from, width_}, call_.group * keys_, width_, states) : clear(states, call_.group * keys_);
+    from != nullptr ? copy_rows({from, width_}, call_.group * keys_, width_, states)
+                    : clear(states, call_.group * keys_);
   }
 
   // What has decayed to almost nothing leaves as zero, so that no later product of two such values is denormal.

@@ -76,7 +76,7 @@ struct DeltaSpan {
   int64_t first = 0, tokens = 0, key_head = 0;
   float* states = nullptr;                             // at the start; a forward pass leaves those at the end
   float *grad_ends = nullptr, *grad_states = nullptr;  // going backward: given at the end, and found at the start
-  float* trail = nullptr;      // room for a stretch's [chunks,group,Dk+chunk,Dv]; without it only `grad_states` is found
+  float* trail = nullptr;  // room for a stretch's [chunks,group,Dk+chunk,Dv]; without it only `grad_states` is found
   float* waypoints = nullptr;  // with it, room for the states at the start of each stretch but the last
 };
 
