@@ -41,6 +41,16 @@ SHAPES = {
         sliding_window=512,
         layer_types=(["sliding_attention"] * 5 + ["full_attention"]) * 3,
     ),
+    "qwen3.5-4-layers": shape(49152, 1024, 3584, 4, 8, 2, True)
+    | dict(
+        model_type="qwen3_5_text",
+        head_dim=256,
+        layer_types=["linear_attention"] * 3 + ["full_attention"],
+        linear_num_key_heads=16,
+        linear_num_value_heads=16,
+        linear_key_head_dim=128,
+        linear_value_head_dim=128,
+    ),
 }
 
 

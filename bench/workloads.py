@@ -26,13 +26,22 @@ class Model:
         )
         head_size = self.config.get("head_dim") or hidden // heads
         projections = 2 * head_size * (heads + self.config.get("num_key_value_heads", heads))
-        layer = hidden * (projections + 3 * self.config["intermediate_size"])
-        products = tokens * layers * layer + targets * hidden * self.config["vocab_size"]
-        sliding = self.config.get("layer_types", []).count("sliding_attention")
-        pairs = (layers - sliding) * tokens**2 / 2
+        projections += heads * head_size * self.config["model_type"].startswith("qwen3_5")  # the gate
+        sliding, recurrent = map(self.config.get("layer_types", []).count, ("sliding_attention", "linear_attention"))
+        weights = hidden * ((layers - recurrent) * projections + layers * 3 * self.config["intermediate_size"])
+        if recurrent:
+            weights += recurrent * self.delta_net_products()
+        products = tokens * weights + targets * hidden * self.config["vocab_size"]
+        pairs = (layers - sliding - recurrent) * tokens**2 / 2
         if sliding:
             pairs += sliding * tokens * min(tokens / 2, self.config["sliding_window"])
         return float((4 if lora else 6) * products + 12 * heads * head_size * pairs)
+
+    def delta_net_products(self) -> int:
+        """A token's multiply-adds in one layer: q, k, v, z, b, a and the output; two reads and a write of the state."""
+        key_size, value_heads = self.config["linear_key_head_dim"], self.config["linear_num_value_heads"]
+        keys, values = self.config["linear_num_key_heads"] * key_size, value_heads * self.config["linear_value_head_dim"]
+        return int(self.config["hidden_size"] * (2 * keys + 3 * values + 2 * value_heads) + 3 * key_size * values)
 
 
 @dataclass(frozen=True)

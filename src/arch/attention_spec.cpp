@@ -9,25 +9,30 @@ namespace {
 constexpr int64_t kLargestFlashHead = 256;
 constexpr double kScoreTileSide = 4096;
 
+// The stored rows have each head's query and then its gate.
+std::vector<HeldRows> gates_then_queries(const Share& heads, int64_t head_size) {
+  std::vector<HeldRows> held;
+  held.reserve(2 * heads.count);
+  for (const int64_t half : {1, 0}) {
+    for (int64_t head = heads.first; head < heads.first + heads.count; ++head) {
+      held.push_back({.rows = {.first = (2 * head + half) * head_size, .count = head_size, .padded = head_size}});
+    }
+  }
+  return held;
+}
+
 }  // namespace
 
 AttentionSpec::Params AttentionSpec::declare(UnitBuilder& unit) const {
-  const auto [rank, ranks] = unit.tensor();
-  const auto channels = [&](const Share& own) {
-    return Share{own.first * head_size, own.count * head_size, own.padded * head_size};
-  };
-  const Share own_heads = unit.own_share(heads), own_kv_heads = kv_share_of(kv_heads, rank, ranks);
-  const int copies = ranks / static_cast<int>(kv_heads);
-  const OutputGroup queries{.size = heads * head_size, .share = channels(own_heads)};
-  const OutputGroup keys_or_values{.size = kv_heads * head_size,
-                                   .share = channels(own_kv_heads),
-                                   .sharing = copies > 1 ? Sharing{Sharing::kv_head_ranks, copies} : Sharing{}};
-  return {.inputs = unit.split_outputs(inputs, {queries, keys_or_values, keys_or_values}),
+  const OutputGroup queries = unit.own_heads(heads, head_size), keys_or_values = unit.own_heads(kv_heads, head_size);
+  const std::vector<HeldRows> kv_rows = rows_of({keys_or_values});
+  return {.inputs = is_gated ? unit.pick_outputs(inputs, {gates_then_queries(unit.own_share(heads), head_size), kv_rows, kv_rows})
+  : unit.split_outputs(inputs, {queries, keys_or_values, keys_or_values}),
           .output = unit.split_inputs(output, queries.share),
           .q_norm = unit.norm(q_norm),
           .k_norm = unit.norm(k_norm),
-          .heads = own_heads.count,
-          .kv_heads = own_kv_heads.count,
+          .heads = queries.share.count / head_size,
+          .kv_heads = keys_or_values.share.count / head_size,
           .first_query_channel = queries.share.first,
           .first_key_channel = keys_or_values.share.first};
 }
@@ -40,7 +45,7 @@ Cost AttentionSpec::cost(const Extent& extent) const {
 
   const double result = q + extent.tokens * own_heads * sizeof(float);  // the output and its log-sum-exp
   const double before_norms = (q_norm ? q : 0) + (k_norm ? k : 0) + (value_epsilon ? k : 0);
-  const double all = result + (projects || trades ? qkv : q) + (trades ? q : 0) + before_norms;
+  const double all = result + (projects || trades ? qkv : q) + (trades ? q : 0) + before_norms + (is_gated ? q : 0);
 
   // The output's gradient, and those of q, k and v. Ulysses adds a traded copy, and the ring a circling one with its
   // sums. CUDA's flash backward holds a float32 query gradient, and key and value gradients for every query head.
@@ -78,6 +83,7 @@ std::string AttentionSpec::settings() const {
   if (shared_keys) text += str(" shared ", *shared_keys);
   if (rope != 0) text += str(" rope ", rope, ' ', kv_heads, ' ', head_size);
   if (norms_span_heads) text += " wide norms";
+  if (is_gated) text += " gated";
   if (scale) text += str(" scale ", *scale);
   return text;
 }

@@ -18,13 +18,23 @@ const Family& family_named(const std::string& type) {
   return *std::ranges::find(families::table(), type, &Family::type);
 }
 
+bool is_of_class(const Fields& config, const Family& family) {
+  return config.has("architectures") && config.raw("architectures") == Json::array({family.architecture});
+}
+
+// transformers then builds the language model from text_config alone.
+bool leaves_out_towers(const Fields& config, const Family& family) {
+  return family.towers && family.towers->may_be_left_out &&
+         is_of_class(config, family_named(family.towers->text_types.front()));
+}
+
 const Family& family_of(const Fields& config) {
   std::vector<std::string> types;
   for (const Family& family : families::table()) types.push_back(family.type);
   const std::string type = config.word("model_type");
   if (std::ranges::count(types, type) == 0) config.reject("model_type", str("only ", join(types), " are supported"));
   const Family& family = family_named(type);
-  if (config.has("architectures") && config.raw("architectures") != Json::array({family.architecture})) {
+  if (config.has("architectures") && !is_of_class(config, family) && !leaves_out_towers(config, family)) {
     config.reject("architectures", str("only ", family.architecture, " is supported"));
   }
   return family;
@@ -169,18 +179,21 @@ ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
   }
 
   Json text = with_defaults(stated, defaults);
+  const bool has_towers = family.towers && !leaves_out_towers(outer, family);
   if (family.towers) {
     for (const std::string& name : family.towers->unused_fields) text.erase(name);
-    if (outer.has("tie_word_embeddings")) text["tie_word_embeddings"] = outer.flag("tie_word_embeddings", false);
+    if (has_towers && outer.has("tie_word_embeddings")) {
+text["tie_word_embeddings"] = outer.flag("tie_word_embeddings", false);
+}
     refuse_unread(outer, std::nullopt);  // the rest describes the towers
   }
   const Fields config(text, where);
-  families::Builder build(config, families::root_name(family.towers.has_value()));
+  families::Builder build(config, families::root_name(has_towers));
   text_family.describe(build);
   refuse_unread(config, text_family.harmless);
 
   ModelSpec model = std::move(build.model);
-  if (family.towers) families::add_towers(*family.towers, model.stored);
+  if (has_towers) families::add_towers(*family.towers, model.stored);
   model.family = family.type;
   model.dtype = outer.word("dtype", outer.word("torch_dtype", config.word("dtype", "float32")));
   model.json = json.dump(2);

@@ -108,6 +108,7 @@ std::string ModelSpec::signature() const {
 std::vector<TensorInfo> ModelSpec::telling_tensors() const {
   std::vector<TensorInfo> tensors{embedding.table.weight()};
   if (const auto* first = blocks.front().find<AttentionSpec>()) tensors.push_back(first->inputs.back().weight());
+  if (const auto* first = blocks.front().find<DeltaNetSpec>()) tensors.push_back(first->output.weight());
   if (const auto* last = blocks.back().find<MlpSpec>()) tensors.push_back(last->output.weight());
   return tensors;
 }

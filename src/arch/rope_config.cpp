@@ -1,6 +1,7 @@
 #include "arch/rope_config.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <numbers>
@@ -13,6 +14,7 @@ namespace longhaul {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr std::array kImageAxes{"mrope_section", "mrope_interleaved"};
 
 // rope_scaling wins where both are there, as in transformers.
 std::string section_name(const Fields& config) {
@@ -204,6 +206,9 @@ RopeSpec read_rope(const Fields& config, Json section, const RopeRules& rules) {
   const std::string where = str(config.where(), ", ", section_name(config));
   RopeSpec result;
   if (rules.grows_queries) take_query_growth(section, where, result);
+  if (rules.has_image_axes) {
+    for (const char* field : kImageAxes) section.erase(field);
+  }
   const Fields rope(section, where);
   const std::string type = rope_type(rope);
   const double share = rope.positive("partial_rotary_factor", 1), theta = rope.positive("rope_theta", 10000);
@@ -270,6 +275,9 @@ void override_rope(Json& config, const std::string& where, const RunConfig& run,
   section.erase(kOriginalLength);
   if (has_original_length(type)) section[kOriginalLength] = original;
   if (old.has("partial_rotary_factor")) section["partial_rotary_factor"] = old.raw("partial_rotary_factor");
+  for (const char* field : kImageAxes) {
+    if (old.has(field) && !section.contains(field)) section[field] = old.raw(field);
+  }
   const bool new_spelling = model.has("rope_parameters");
   config.erase("rope_scaling");
   config.erase(kOriginalLength);

@@ -21,6 +21,7 @@ struct RopeRules {
   int64_t head_size = 0, max_positions = 0;
   bool may_be_partial = false;  // partial_rotary_factor leaves the end of a head alone
   bool grows_queries = false;   // by llama_4_scaling_beta
+  bool has_image_axes = false;  // M-RoPE, all of whose axes give text the same positions
 };
 RopeSpec read_rope(const Fields& config, Json section, const RopeRules& rules);
 

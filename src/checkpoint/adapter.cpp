@@ -145,7 +145,7 @@ Adapter::Adapter(const fs::path& directory)
     : weights_(weights_file(directory)),
       config_(parse_adapter_config(io::read_file(directory / kAdapterConfigName), directory / kAdapterConfigName)) {
   for (const TensorInfo& tensor : weights_.tensors()) {
-    if (!tensor.name.starts_with(kAdapterPrefix) || tensor.shape.empty() || tensor.shape.size() > 2)
+    if (!tensor.name.starts_with(kAdapterPrefix) || tensor.shape.empty())
       refuse("adapters: ", directory.string(), " has ", tensor.name, ", which PEFT would not load");
     add(tensor);
   }

@@ -30,7 +30,7 @@ struct Shard {
 };
 
 // In the model's order. A tensor above the limit gets a file to itself.
-std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const std::string& dtype,
+std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const ModelSource& source,
                                const std::vector<io::StoredTensor>& copied, int64_t max_shard_size) {
   std::vector<Shard> shards{{"model.safetensors"}};
   const auto shard_for = [&](int64_t bytes) -> Shard& {
@@ -39,7 +39,7 @@ std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const std
     return shards.back();
   };
   for (const TensorInfo& tensor : tensors) {
-    shard_for(tensor.whole().size() * io::dtype_bytes(dtype)).tensors.push_back(tensor);
+    shard_for(tensor.whole().size() * io::dtype_bytes(exported_dtype(source, tensor.name))).tensors.push_back(tensor);
   }
   for (const io::StoredTensor& tensor : copied) shard_for(tensor.end - tensor.begin).copied.push_back(tensor);
   for (size_t index = 0; shards.size() > 1 && index < shards.size(); ++index) {
@@ -80,7 +80,7 @@ class ShareWriter {
   WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
     const std::vector<Shard> shards =
         is_adapter() ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
-                     : plan_shards(model_tensors(), source_.dtype, copied_tensors(), max_shard_size);
+                     : plan_shards(model_tensors(), source_, copied_tensors(), max_shard_size);
     fs::create_directory(directory);
     for (size_t index = share; index < shards.size(); index += shares) write_shard(shards[index], directory);
     if (share != 0) return digest_;
@@ -134,7 +134,7 @@ class ShareWriter {
   void read_trained(const std::string& name, const Box& box, float* out) const {
     checkpoint_.read(name, Slot::weight, box, out);
     const bool is_bfloat16_run = source_.compute_dtype == "bfloat16" || defining_key("torch_dtype") == R"("bfloat16")";
-    if (is_bfloat16_run && io::dtype_bytes(source_.dtype) == 2)
+    if (is_bfloat16_run && io::dtype_bytes(exported_dtype(source_, name)) == 2)
       io::round_to_nearest("bfloat16", {out, out + box.size()});
   }
 
@@ -148,15 +148,17 @@ class ShareWriter {
       merge_.apply(tensor.name, piece, values);
     }
     // Seeded by the base, so that a model that is trained and exported over and over gets new draws each time.
-    io::round_at_random(source_.dtype, defining_key("model"), tensor, piece, values);
+    io::round_at_random(exported_dtype(source_, tensor.name), defining_key("model"), tensor, piece, values);
   }
 
   void write_shard(const Shard& shard, const fs::path& directory) {
-    std::vector<TensorInfo> renamed = shard.tensors;
-    for (TensorInfo& tensor : renamed) {
-      tensor.name = is_adapter() ? kAdapterPrefix + tensor.name : stored_name(source_, tensor.name);
+    std::vector<io::WrittenTensor> written;
+    written.reserve(shard.tensors.size());
+    for (const auto& [name, shape] : shard.tensors) {
+      written.push_back({.info = {.name = is_adapter() ? kAdapterPrefix + name : stored_name(source_, name), .shape = shape},
+                         .dtype = exported_dtype(source_, name)});
     }
-    io::SafetensorsWriter writer(directory / shard.name, renamed, source_.dtype, shard.copied);
+    io::SafetensorsWriter writer(directory / shard.name, written, shard.copied);
     std::vector<float> values;
     for (const TensorInfo& tensor : shard.tensors) {
       const Box whole = tensor.whole();
@@ -223,6 +225,10 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
     if (ranks.is_root()) remove_quietly(temporary);
     throw;
   }
+}
+
+std::string exported_dtype(const ModelSource& source, const std::string& tensor) {
+  return source.float32_tensors.contains(tensor) && io::dtype_bytes(source.dtype) == 2 ? "float32" : source.dtype;
 }
 
 void check_frozen_digest(const FrozenBase& base, const std::string& digest) {

@@ -121,7 +121,8 @@ Json contents_json(const Contents& contents) {
             {"stop_tokens", source.stop_tokens},
             {"chat_template", source.chat_template},
             {"compute_dtype", source.compute_dtype},
-            {"spellings", source.spellings}}},
+            {"spellings", source.spellings},
+{"float32_tensors", source.float32_tensors}}},
           {"adapter_config", manifest.adapter_config},
           {"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
           {"frozen_tensors", std::move(frozen)},
@@ -163,6 +164,7 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
   for (const Json& tensor : json.at("frozen_tensors")) base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
   base.copied = json.value("copied_tensors", base.copied);
   contents.manifest.source.spellings = model.value("spellings", contents.manifest.source.spellings);
+  contents.manifest.source.float32_tensors = model.value("float32_tensors", std::set<std::string>());
   for (const Json& file : json.at("files")) contents.files.push_back(parse_file(file));
   for (const Json& tensor : json.at("tensors")) {
     contents.manifest.tensors.push_back({tensor.at("name"), tensor.at("shape")});

@@ -210,6 +210,7 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   files["config.json"] = pretty(config);
   files[generation_name] = pretty(generation_config(parsed(files, generation_name), config, source.stop_tokens));
   set_chat_templates(files, source.chat_template);
+  if (text::bpe::must_state_class(config)) state_tokenizer_class(files);
   return files;
 }
 

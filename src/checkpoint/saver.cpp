@@ -64,7 +64,7 @@ std::string write_regions(const fs::path& directory, int rank, const Manifest& m
     const size_t tensor = index_of[region.name];
     const Box& box = region.box;
     std::vector<int64_t> shape{box.rows, box.columns};
-    shape.resize(manifest.tensors[tensor].shape.size());
+    if (manifest.tensors[tensor].shape.size() == 1) shape.pop_back();
     writer.create(dataset_name(region.name, region.slot, box), io::ValueType::float32, shape)
         .write_rows(0, box.rows, region.values().get());
     region.values = nullptr;  // frees its copy of the state

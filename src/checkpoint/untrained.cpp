@@ -49,7 +49,7 @@ void keep_untrained(const Manifest& manifest, const fs::path& directory, const s
   for (const std::string& tensor : untrained_names(manifest)) tensors.push_back(weights.stored(tensor));
   const fs::path temporary = io::temporary_beside(directory / name);
   try {
-    io::SafetensorsWriter(temporary, {}, manifest.source.dtype, std::move(tensors)).finish();
+    io::SafetensorsWriter(temporary, {}, tensors).finish();
     io::publish(temporary, directory / name);
   } catch (const std::exception&) {
     remove_quietly(temporary);

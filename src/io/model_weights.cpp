@@ -204,9 +204,9 @@ void ModelWeights::read(const std::string& name, const Box& box, float* out) con
   const StoredTensor& tensor = stored(name);
   const std::vector<int64_t>& shape = tensor.info.shape;
   const FloatType* type = find_float_type(tensor.code);
-  if (type == nullptr || shape.empty() || shape.size() > 2) {
+  if (type == nullptr || shape.empty()) {
     refuse("model: ", name, " in ", tensor.file.string(), " is ", tensor.code, " of shape [", join(shape),
-           "], not a vector or matrix of floats; use the model's unquantized release");
+           "], not an array of floats; use the model's unquantized release");
   }
   if (box.size() == 0) return;
   if (intersect(box, tensor.info.whole()) != box) {

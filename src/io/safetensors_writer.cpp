@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
@@ -61,30 +62,25 @@ void round_at_random(const std::string& dtype, std::string_view seed, const Tens
   }
 }
 
-SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors,
-                                     const std::string& dtype, std::vector<StoredTensor> copied)
-    : type_(written_type(dtype)), file_(file, File::Mode::replace) {
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const std::vector<WrittenTensor>& tensors,
+                                     const std::vector<StoredTensor>& copied)
+    : file_(file, File::Mode::replace) {
+  std::vector<StoredTensor> all = copied;
+  for (const auto& [info, dtype] : tensors) {
+    const FloatType& type = written_type(dtype);
+    all.push_back({.info = info, .code = std::string(type.code), .end = info.whole().size() * type.bytes});
+  }
+  std::ranges::stable_sort(all, std::greater(), value_bytes);  // so that every tensor is aligned for its own type
   Json entries;
   entries["__metadata__"]["format"] = "pt";
+  std::map<std::string, int64_t> offsets;
   int64_t data_bytes = 0;
-  const auto place = [&](const TensorInfo& tensor, std::string_view code, int64_t bytes) {
-    entries[tensor.name] = {
-        {"dtype", code}, {"shape", tensor.shape}, {"data_offsets", {data_bytes, data_bytes + bytes}}};
-    data_bytes += bytes;
-  };
-  const auto place_copy = [&](const StoredTensor& tensor) {
-    place(tensor.info, tensor.code, tensor.end - tensor.begin);
-  };
-
-  // Wider types come first, so that every tensor is aligned for its own.
-  std::ranges::stable_sort(copied, std::greater(), value_bytes);
-  const auto narrower =
-      std::ranges::find_if(copied, [&](const auto& tensor) { return value_bytes(tensor) < type_.bytes; });
-  std::for_each(copied.begin(), narrower, place_copy);
-  position_ = data_bytes;
-  for (const TensorInfo& tensor : tensors) place(tensor, type_.code, tensor.whole().size() * type_.bytes);
-  end_ = data_bytes;
-  std::for_each(narrower, copied.end(), place_copy);
+  for (const StoredTensor& tensor : all) {
+    const int64_t offset = offsets[tensor.info.name] = data_bytes;
+    data_bytes += tensor.end - tensor.begin;
+    entries[tensor.info.name] = {
+        {"dtype", tensor.code}, {"shape", tensor.info.shape}, {"data_offsets", {offset, data_bytes}}};
+  }
 
   std::string header = entries.dump();
   const int64_t length = round_up(std::ssize(header), 8);  // so that readers can map the values aligned
@@ -92,22 +88,30 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const st
   file_.write(0, &length, sizeof length);
   file_.write(sizeof length, header.data(), length);
   const int64_t data_start = int64_t{sizeof length} + length;
-  position_ += data_start;
-  end_ += data_start;
-  for (const StoredTensor& tensor : copied) {
-    copy_bytes(tensor, file_, data_start + entries[tensor.info.name]["data_offsets"][0].get<int64_t>());
+  for (const StoredTensor& tensor : copied) copy_bytes(tensor, file_, data_start + offsets[tensor.info.name]);
+  for (const auto& [info, dtype] : tensors) {
+    const FloatType& type = written_type(dtype);
+    const int64_t begin = data_start + offsets[info.name], bytes = info.whole().size() * type.bytes;
+    if (bytes > 0) gaps_.push_back({.type = &type, .begin = begin, .end = begin + bytes});
   }
 }
 
 void SafetensorsWriter::append(std::span<const float> values) {
-  narrowed_.resize(values.size() * type_.bytes);
-  type_.narrow(values.data(), std::ssize(values), narrowed_.data());
-  file_.write(position_, narrowed_.data(), std::ssize(narrowed_));
-  position_ += std::ssize(narrowed_);
+  while (!values.empty()) {
+    if (gaps_.empty()) fail(file_.path().string(), " got more values than its header promises");
+    Gap& gap = gaps_.front();
+    const int64_t count = std::min<int64_t>(std::ssize(values), (gap.end - gap.begin) / gap.type->bytes);
+    narrowed_.resize(count * gap.type->bytes);
+    gap.type->narrow(values.data(), count, narrowed_.data());
+    file_.write(gap.begin, narrowed_.data(), std::ssize(narrowed_));
+    gap.begin += std::ssize(narrowed_);
+    values = values.subspan(count);
+    if (gap.begin == gap.end) gaps_.pop_front();
+  }
 }
 
 void SafetensorsWriter::finish() {
-  if (position_ != end_) fail(file_.path().string(), " got ", position_, " bytes, but its header promises ", end_);
+  if (!gaps_.empty()) fail(file_.path().string(), " got fewer values than its header promises");
   file_.finish();
 }
 

@@ -1,3 +1,6 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+
 #include <cmath>
 #include <utility>
 
@@ -12,6 +15,11 @@ namespace {
 using kernels::Qkv;
 
 Tensor copy_of(const Tensor& view) { return view.clone(at::MemoryFormat::Contiguous); }
+
+// [T,H,D] to [T,H*D]. The gate may be undefined.
+Tensor gated(const Tensor& attended, const Tensor& gate) {
+  return gate.defined() ? attended.flatten(1) * gate : attended.flatten(1);
+}
 
 // Self-attention for this tensor rank's heads. Queries, keys and values lie side by side in one tensor.
 class Attention final : public Op {
@@ -29,7 +37,7 @@ class Attention final : public Op {
   }
 
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const override {
-    Qkv qkv = project(context, params, input, tape);
+    auto [qkv, gate] = project(context, params, input, tape);
     if (spec_.shared_keys) {
       Carried::Keys& shared = context.carried.keys[*spec_.shared_keys];
       if (!shared.k.defined()) shared = {.k = copy_of(qkv.k), .v = copy_of(qkv.v)};
@@ -43,25 +51,26 @@ class Attention final : public Op {
     tape.offer(kKeys, core.qkv.k, Keep::everything);
     tape.offer(kValues, core.qkv.v, Keep::everything);
     tape.offer(kAttended, attended, Keep::everything);
-    return output_.forward(context, params, attended.flatten(1), context.batch.dropout_keys);
+    tape.offer(kGate, gate, Keep::everything);
+    return output_.forward(context, params, gated(attended, gate), context.batch.dropout_keys);
   }
 
   Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
                   Tape& tape) const override {
     const Tensor& keys = context.batch.dropout_keys;
-    output_.add_weight_gradients(context, params, grad, tape.take(kAttended).flatten(1), keys);
+    auto [grad_attended, grad_gate] = output_backward(context, params, grad, tape);
     Qkv grads = context.attention.backward(
-        output_.input_gradient(context, params, grad, keys).unflatten(1, {heads_, spec_.head_size}),
-        {.window = spec_.window},
+        std::exchange(grad_attended, {}).unflatten(1, {heads_, spec_.head_size}), {.window = spec_.window},
         {{tape.take(kQueries), tape.take(kKeys), tape.take(kValues)}, {tape.take(kOut), tape.take(kLogSumExp)}});
     if (spec_.shared_keys) settle_shared_gradients(context.carried, grads);
-    const Tensor grad_projected = unproject(context, params, std::exchange(grads, {}), tape);
+    Tensor grad_projected = unproject(context, params, std::exchange(grads, {}), tape);
+    if (spec_.is_gated) grad_projected = at::cat({std::exchange(grad_gate, {}), grad_projected}, 1);
     inputs_.add_weight_gradients(context, params, grad_projected, input, keys);
     return inputs_.input_gradient(context, params, grad_projected, keys);
   }
 
  private:
-  enum Slot : size_t { kOut, kLogSumExp, kQueries, kKeys, kValues, kAttended, kBeforeNorms };
+  enum Slot : size_t { kOut, kLogSumExp, kQueries, kKeys, kValues, kAttended, kBeforeNorms, kGate };
 
   bool borrows() const { return spec_.keys == AttentionSpec::Keys::borrowed; }
   bool has_keys_as_values() const { return spec_.keys == AttentionSpec::Keys::also_values; }
@@ -99,10 +108,15 @@ class Attention final : public Op {
     return rope;
   }
 
-  Qkv project(const Context& context, const Params& params, const Tensor& input, Tape& tape) const {
-    const Tensor fused = input.new_empty({input.size(0), (heads_ + 2 * kv_heads_) * spec_.head_size});
-    inputs_.forward(context, params, input, context.batch.dropout_keys,
-                    has_keys_as_values() ? queries_and_keys(fused) : fused);
+  // Also the gate [T,H*D] after its sigmoid, if there is one.
+  std::pair<Qkv, Tensor> project(const Context& context, const Params& params, const Tensor& input, Tape& tape) const {
+    const int64_t gates = spec_.is_gated ? heads_ * spec_.head_size : 0;
+    Tensor fused = input.new_empty({input.size(0), gates + (heads_ + 2 * kv_heads_) * spec_.head_size}), gate;
+    inputs_.forward(context, params, input, context.batch.dropout_keys, fused.narrow(1, 0, inputs_.outputs()));
+    if (spec_.is_gated) {
+      gate = fused.narrow(1, 0, gates).sigmoid();
+      fused = copy_of(fused.slice(1, gates));
+    }
     Qkv qkv = heads_of(fused);
     if (has_keys_as_values()) qkv.v.copy_(qkv.k);
     if ((q_norm_ || spec_.value_epsilon) && tape.keeps(Keep::everything)) {
@@ -112,10 +126,24 @@ class Attention final : public Op {
       spanning_norms_[part].forward(context, params, columns_of(part, fused));
     }
     context.kernels.rope(fused, rope(context, params));
-    return qkv;
+    return {qkv, gate};
   }
 
-  // Its adjoint, up to the gradient of the projections' output.
+  // The gradients of attention's output and of the gate before its sigmoid s, whose derivative is s (1 - s).
+  std::pair<Tensor, Tensor> output_backward(const Context& context, const Params& params, const Tensor& grad,
+                                            Tape& tape) const {
+    const Tensor& keys = context.batch.dropout_keys;
+    const Tensor gate = tape.take(kGate);
+    Tensor product = gated(tape.take(kAttended), gate);
+    output_.add_weight_gradients(context, params, grad, product, keys);
+    if (!gate.defined()) product.reset();
+    const Tensor grad_product = output_.input_gradient(context, params, grad, keys);
+    if (!gate.defined()) return {grad_product, {}};
+    product.mul_(grad_product).addcmul_(product, gate, -1);
+    return {grad_product.mul_(gate), product};
+  }
+
+  // The adjoint of `project`, up to the gradient of the projected queries, keys and values.
   Tensor unproject(const Context& context, const Params& params, const Qkv& grads, Tape& tape) const {
     const auto grad_of = [&](const std::optional<NormParams>& norm) {
       return norm && !spec_.norms_span_heads ? params[norm->weight].grad : Tensor();

@@ -11,7 +11,7 @@ TrainedShare trained_share(const ModelSpec& model, const Tuning& tuning) {
   for (size_t unit = 0; unit < whole.units.size(); ++unit) {
     const bool is_layer = unit >= whole.first_layer_unit && unit < whole.norm_unit;
     for (const ParamSpec& param : whole.units[unit].params) {
-      if (param.trains) share.total += param.size();
+      for (const Part& part : param.parts) share.total += param.trains ? part.box.size() : 0;
       if (!is_layer || param.role() == TensorRole::buffer) continue;
       if (param.role() == TensorRole::adapter) {
         share.adapters += param.trains ? param.size() : 0;

@@ -19,11 +19,13 @@ AdamW::AdamW(ParamStore& store, const kernels::Device& device, bool offload, int
 
 void AdamW::update(size_t unit, const Range& range, const Slots& slots, const kernels::AdamStep& step) const {
   const Tensor& weights = store_.own_weights(unit);
-  const int64_t decayed = store_.layout(unit).matrices_end() - store_.own_range(unit).first - range.first;
+  const Range in_unit{.first = store_.own_range(unit).first + range.first, .count = range.count};
+  const int64_t decayed = store_.layout(unit).matrices_end() - in_unit.first;
   device_.kernels().adamw(
       {slots[0], slots[1], slots[2], range.of(store_.own_gradients(unit)),
        slots[0].is_same(weights) ? Tensor() : range.of(weights), std::clamp<int64_t>(decayed, 0, range.count)},
       step);
+  store_.layout(unit).restore_float32(in_unit, slots[0], range.of(weights));
 }
 
 void AdamW::step(const kernels::AdamStep& step) {

@@ -61,6 +61,14 @@ nn::Params FlatLayout::views(const Tensor& weights, const Tensor& grads) const {
   return params;
 }
 
+void FlatLayout::restore_float32(const Range& within, const Tensor& wide, const Tensor& working) const {
+  if (working.scalar_type() == wide.scalar_type()) return;
+  for (size_t id = 0; id < params_.size(); ++id) {
+    const Range held = overlap(params_[id], within), pairs{.first = held.first - within.first, .count = held.count};
+    if (held.count > 0 && spec_.params[id].keeps_float32()) wide_values(pairs.of(working)).copy_(wide_values(pairs.of(wide)));
+  }
+}
+
 void FlatLayout::for_each_part(const Range& within,
                                const std::function<void(const Part&, Range, int64_t)>& visit) const {
   for (size_t id = 0; id < params_.size(); ++id) {

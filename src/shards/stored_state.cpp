@@ -40,7 +40,9 @@ void load_state(const Source& source, const ParamStore& store, const AdamW& opti
       for (const Piece& piece : store.layout(unit).pieces(store.own_range(unit))) read_piece(source, piece, slot, host);
       target.copy_(host);
     }
-    store.own_weights(unit).copy_(optimizer.slot(unit, Slot::weight));
+    const Tensor& master = optimizer.slot(unit, Slot::weight);
+    store.own_weights(unit).copy_(master);
+    store.layout(unit).restore_float32(store.own_range(unit), master, store.own_weights(unit));
   }
 }
 
@@ -58,6 +60,7 @@ uint64_t load_frozen(const Source& source, const ParamStore& store) {
     for (const Piece& piece : store.frozen_layout(unit).pieces(store.frozen_range(unit)))
       read_piece(digesting, piece, Slot::weight, host);
     target.copy_(host);
+    store.frozen_layout(unit).restore_float32(store.frozen_range(unit), host, target);
   }
   return digest.sum;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/export.hpp"
 #include "longhaul/checkpoint/room.hpp"
 #include "longhaul/checkpoint/untrained.hpp"
 #include "longhaul/cluster/agree.hpp"
@@ -28,14 +29,16 @@ int64_t copied_bytes(const checkpoint::Manifest& manifest, const std::filesystem
 
 // The weights of final/.
 double model_bytes(const checkpoint::Manifest& manifest, const std::filesystem::path& directory) {
-  int64_t values = 0;
-  for (const TensorInfo& tensor : manifest.tensors) values += tensor.whole().size();
-  int64_t copied = 0;
+  int64_t bytes = 0;
+  const auto add = [&](const TensorInfo& tensor) {
+    bytes += tensor.whole().size() * io::dtype_bytes(checkpoint::exported_dtype(manifest.source, tensor.name));
+  };
+  std::ranges::for_each(manifest.tensors, add);
   if (manifest.adapter_config.empty()) {
-    for (const TensorInfo& tensor : manifest.base.tensors) values += tensor.whole().size();
-    copied = copied_bytes(manifest, directory);
+    std::ranges::for_each(manifest.base.tensors, add);
+    bytes += copied_bytes(manifest, directory);
   }
-  return static_cast<double>(values * io::dtype_bytes(manifest.source.dtype) + copied);
+  return static_cast<double>(bytes);
 }
 
 }  // namespace

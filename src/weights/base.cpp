@@ -7,6 +7,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/io/model_weights.hpp"
+#include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/weights/initial.hpp"
 
 namespace longhaul::weights {
@@ -37,6 +38,7 @@ class StoredModel {
   }
 
   std::string dtype() const { return files_.dtype(); }
+  bool is_float32(const std::string& name) const { return files_.stored(stored_.at(name).name).code == "F32"; }
   const std::map<std::string, std::string>& spellings() const { return spellings_; }
   const std::vector<std::string>& copied() const { return copied_; }
 
@@ -100,10 +102,17 @@ InitialWeights open_stored_weights(const std::filesystem::path& directory, const
   const auto read = [stored](const Part& part, checkpoint::Slot, const Box& box, float* out) {
     stored->read(part.tensor.name, box, out);
   };
+  std::set<std::string> float32_tensors;
+  const bool is_narrow = io::dtype_bytes(exportable(stored->dtype())) == 2;
+  for (const Part& part : model_parts(model)) {
+    const std::string& name = part.tensor.name;
+    if ((is_narrow || part.role == TensorRole::rate) && stored->is_float32(name)) float32_tensors.insert(name);
+  }
   return {.source = {.read = read},
           .dtype = exportable(stored->dtype()),
           .fingerprint = str(model.signature(), ", weights ", hasher.hex().substr(0, 8)),
           .spellings = stored->spellings(),
+          .float32_tensors = std::move(float32_tensors),
           .copied = stored->copied()};
 }
 
@@ -111,7 +120,8 @@ InitialWeights open_stored_weights(const std::filesystem::path& directory, const
 
 InitialWeights open_base_weights(const std::filesystem::path& directory, const ModelSpec& model, const RunConfig& run) {
   ModelSpec stored = model;
-  if (unties_embeddings(tuning_of(run, model), model)) {
+  const Tuning tuning = tuning_of(run, model);
+  if (unties_embeddings(tuning, model)) {
     stored.tied_embeddings = load_model_spec(directory, default_config()).tied_embeddings;
   }
   InitialWeights weights = run.model_init == "random"
@@ -119,6 +129,10 @@ InitialWeights open_base_weights(const std::filesystem::path& directory, const M
                                                 .dtype = exportable(model.dtype),
                                                 .fingerprint = model.signature()}
                                : open_stored_weights(directory, stored);
+  for (const Part& part : model_parts(model)) {
+    const bool is_new = tuning.trains(part) || run.model_init == "random";
+    if (part.role == TensorRole::rate && is_new) weights.float32_tensors.insert(part.tensor.name);
+  }
   if (!stored.tied_embeddings) return weights;
   weights.source.read = [read = weights.source.read, head = model.head.table.weight(),
                          embedding = model.embedding.table.weight()](Part part, checkpoint::Slot slot, const Box& box,

@@ -15,6 +15,9 @@ namespace {
 
 constexpr int64_t kValuesPerTask = 1 << 16;
 
+// Those of Mamba 2. A state then lasts from about one token to a thousand.
+constexpr double kSlowestRate = 1, kFastestRate = 16, kShortestStep = 0.001, kLongestStep = 0.1;
+
 // Fills a box of a tensor with value(its place in the whole tensor), on all threads.
 template <class Value>
 void fill(const TensorInfo& tensor, const Box& box, float* out, const Value& value) {
@@ -39,8 +42,12 @@ Source random_source(int64_t seed, double deviation, bool everywhere) {
     const uint64_t key = random_bits(seed, hash64(part.tensor.name));
     const double mean = part.init == Init::ones ? 1 : 0, root_of_width = std::sqrt(part.tensor.whole().columns);
     fill(part.tensor, box, out, [&](uint64_t place) {
-      if (part.init == Init::uniform)
-        return (static_cast<double>(random_bits(key, place)) * 0x1p-63 - 1) / root_of_width;
+      const auto uniform = [&] { return static_cast<double>(random_bits(key, place)) * 0x1p-64; };
+      if (part.init == Init::uniform) return (2 * uniform() - 1) / root_of_width;
+      if (part.init == Init::decay_rate) return std::log(std::lerp(kSlowestRate, kFastestRate, uniform()));
+      if (part.init == Init::time_step) {
+        return std::log(std::expm1(kShortestStep * std::pow(kLongestStep / kShortestStep, uniform())));
+      }
       return everywhere || part.init == Init::normal ? mean + deviation * random_normal(key, place) : mean;
     });
   };

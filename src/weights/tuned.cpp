@@ -27,7 +27,7 @@ void check_names(const checkpoint::Adapter& adapter, const std::string& where, c
              "tensors from ", checkpoint::kAdapterWeightsName, ", or merge the adapter with PEFT");
     }
     if (const StoredForm::Spelling* spelling = form.spelling_of(tensor.name)) {
-      refuse("adapters: ", where, " has ", tensor.name, ", a name from an earlier transformers; replace '",
+      refuse("adapters: ", where, " has ", tensor.name, ", a name from an earlier transformers or another class of this model; replace '",
              spelling->stored, "' with '", spelling->loaded, "' in its tensors' names and in ",
              checkpoint::kAdapterConfigName);
     }
@@ -152,7 +152,7 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
                                                         float* out) {
     read(part.tensor.name, box, out);
     merge.apply(part.tensor.name, box, out);
-    if (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name)) {
+    if (part.role != TensorRole::rate && (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name))) {
       io::round_at_random(dtype, seed, part.tensor, box, out);
     }
   };

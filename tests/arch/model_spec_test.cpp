@@ -200,6 +200,23 @@ TEST(ModelSpec, WindowsFollowEachFamilysRules) {
               ElementsAre(8, 0, 8));
 }
 
+TEST(ModelSpec, CountsTheParametersOfQwen35) {
+  EXPECT_EQ(describe_model(R"({"model_type": "qwen3_5", "text_config": {}})", "config.json").parameters(), 8'953'803'264);
+}
+
+TEST(ModelSpec, Qwen35KeepsItsImageAxesAndItsPartialRopeWhenItIsExtended) {
+  const ModelSpec model = load(R"("model_type": "qwen3_5_text", "rope_parameters": {"rope_type": "default",
+      "rope_theta": 1e7, "mrope_section": [11, 11, 10], "mrope_interleaved": true})",
+                               R"({"rope_type": "yarn", "factor": 4})");
+  EXPECT_EQ(model.ropes[0].frequencies.size(), 32);
+  Json exported = Json::parse(model.json);
+  spell_rope_both_ways(exported);
+  for (const char* name : {"rope_parameters", "rope_scaling"}) {
+    EXPECT_EQ(exported[name]["mrope_section"], Json::array({11, 11, 10}));
+    EXPECT_EQ(exported[name]["mrope_interleaved"], true);
+  }
+}
+
 TEST(ModelSpec, FieldsThatLeaveTheModelAsItIsAreTaken) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"("model_type": "llama")", R"("resid_pdrop": 0.1, "embd_pdrop": 0.1)"},
@@ -231,6 +248,13 @@ TEST(ModelSpec, RefusesOtherMathematicsByName) {
       {R"("model_type": "gemma4_text", "enable_moe_block": true)", "enable_moe_block"},
       {R"("model_type": "gemma4_text", "num_kv_shared_layers": 1)", "num_kv_shared_layers"},
       {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {R"("model_type": "qwen3_5_text", "attn_output_gate": false)", "attn_output_gate"},
+      {R"("model_type": "qwen3_5_text", "output_gate_type": "sigmoid")", "output_gate_type"},
+      {R"("model_type": "qwen3_5_text", "hidden_act": "gelu_new")", "hidden_act"},
+      {R"("model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "linear_num_key_heads"},
+      {R"("model_type": "qwen3_5_text", "linear_conv_kernel_dim": 1000000)", "linear_conv_kernel_dim"},
+      {R"("model_type": "qwen3_5_text", "layer_types": ["full_attention", "sliding_attention", 1])", "layer_types"},
+      {R"("model_type": "qwen3_5_text", "num_experts": 8)", "num_experts"},
       {R"("model_type": "gemma3", "text_config": {"model_type": "llama"})", "text_config: model_type"},
       {R"("model_type": "mistral3", "text_config": {}, "quantization_config": {"bits": 8})", "quantization_config"}};
   for (const auto& [fields, name] : cases) EXPECT_THAT(test::refusal([&] { load(fields); }), HasSubstr(name));

@@ -15,7 +15,7 @@ from reference import assert_trained_as_transformers, batch_loss, load, model_cl
 from safetensors.torch import save_file
 from test_generate import QUESTION, TINY, as_read, greedy_reply
 
-S, F = "sliding_attention", "full_attention"
+S, F, L = "sliding_attention", "full_attention", "linear_attention"
 SIZES = dict(vocab_size=384, hidden_size=48, intermediate_size=70, num_hidden_layers=4, max_position_embeddings=256)
 SIZES |= dict(num_attention_heads=4, num_key_value_heads=2, pad_token_id=5, bos_token_id=1, eos_token_id=2)
 SHORT = dict(original_max_position_embeddings=60)
@@ -25,6 +25,9 @@ GEMMA3 = GEMMA | dict(query_pre_attn_scalar=20)
 GEMMA4 = GEMMA | dict(global_head_dim=16, vocab_size_per_layer_input=384, hidden_size_per_layer_input=6)
 MINISTRAL3 = dict(head_dim=8, rope_parameters=YARN | dict(llama_4_scaling_beta=0.3, mscale=1.0, mscale_all_dim=0.5))
 LONGROPE = dict(rope_type="longrope", short_factor=[1.0, 1.5, 2.0], long_factor=[2.0, 5.0, 9.0], rope_theta=100.0)
+MROPE = dict(rope_type="default", rope_theta=90.0, partial_rotary_factor=0.5, mrope_section=[2, 1, 1])
+QWEN3_5 = dict(head_dim=16, layer_types=[L, F, L, L], rope_parameters=MROPE | dict(mrope_interleaved=True))
+QWEN3_5 |= dict(linear_num_key_heads=2, linear_num_value_heads=4, linear_key_head_dim=16, linear_value_head_dim=8)
 TOWER = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2, patch_size=4)
 
 # What makes a family's own features show in a tiny model.
@@ -41,12 +44,15 @@ FEATURES = dict(
     olmo3=dict(num_key_value_heads=1, sliding_window=13, rope_parameters={S: dict(rope_theta=90.0), F: YARN}),
     phi3=SHORT | dict(rope_parameters=LONGROPE | dict(partial_rotary_factor=0.5), sliding_window=70),
     qwen3=dict(head_dim=8),
+    qwen3_5_text=QWEN3_5 | dict(attention_bias=True),
+    qwen3_5=QWEN3_5,
     smollm3=dict(no_rope_layers=[1, 0, 0, 1], use_sliding_window=True, sliding_window=13),
 )
 TOWERS = dict(
     gemma3=dict(vision_config=TOWER | dict(image_size=8), mm_tokens_per_image=4),
     gemma4=dict(vision_config=TOWER | dict(num_key_value_heads=2, head_dim=4, position_embedding_size=4)),
     mistral3=dict(vision_config=TOWER | dict(image_size=8, head_dim=4), tie_word_embeddings=False),
+    qwen3_5=dict(vision_config=dict(depth=1, hidden_size=8, intermediate_size=8, num_heads=2, patch_size=4, out_hidden_size=48, num_position_embeddings=4), tie_word_embeddings=True),
 )
 
 
@@ -63,20 +69,28 @@ def config_of(family, **sizes):
     )
 
 
-@pytest.fixture(scope="module", params=table())
-def published(request, tmp_path_factory):
-    """A model's directory. No tensor has its usual value."""
-    directory, config = tmp_path_factory.mktemp(request.param), config_of(request.param)
+def save_published(directory, config):
+    """No tensor has its usual value."""
     torch.manual_seed(0)
     model = model_class(config).from_config(config)
-    for tensor in model.state_dict().values():
+    for name, tensor in model.state_dict().items():
         tensor.normal_(float((tensor == 1).all()), 0.15)
+        if name.endswith("A_log"):  # states that last from a few tokens to a whole sample
+            tensor.uniform_(-5, -1)
     model.generation_config.repetition_penalty = 3.0  # a tied model would only repeat its last token
     model.save_pretrained(directory)
     for file in TINY.iterdir():
         if not (directory / file.name).exists():
             shutil.copy(file, directory)
+    if config.model_type.startswith("qwen3_5"):  # not every release of transformers imposes its class
+        settings = directory / "tokenizer_config.json"
+        settings.write_text(settings.read_text().replace("PreTrainedTokenizerFast", "Qwen3_5Tokenizer"))
     return directory
+
+
+@pytest.fixture(scope="module", params=table())
+def published(request, tmp_path_factory):
+    return save_published(tmp_path_factory.mktemp(request.param), config_of(request.param))
 
 
 def job(model, folder):

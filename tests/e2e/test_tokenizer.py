@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, Qwen3_5Tokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
@@ -94,9 +94,9 @@ def in_characters(text, begins, ends):
     return [(character[begin], character[end - 1] + 1) for begin, end in zip(begins, ends, strict=True)]
 
 
-def assert_same(directory, offsets=False, texts=TEXTS):
+def assert_same(directory, offsets=False, texts=TEXTS, loader=AutoTokenizer):
     """With `offsets`, also compares those. Hugging Face's are off after a dropped, composed or reordered character."""
-    reference = AutoTokenizer.from_pretrained(directory)
+    reference = loader.from_pretrained(directory)
     prefix, results = encode(directory, texts)
     for text, (ids, begins, ends, decoded) in zip(texts, results, strict=True):
         expected = reference(text, add_special_tokens=False, return_offsets_mapping=True)
@@ -211,6 +211,15 @@ def test_byte_level_classes(tmp_path, model_type, settings):
     assert_same(save(tmp_path, byte_level(LLAMA3), model_type, **settings))
 
 
+@pytest.mark.parametrize(("model_type", "stated"), [("llama", "Qwen3_5Tokenizer"), ("qwen3_5", "Qwen2Tokenizer")])
+def test_qwen3_5_keeps_combining_marks_in_words_whatever_the_hub_states(tmp_path, model_type, stated):
+    spec = byte_level(r"\S+|\s+", normalizers.NFC())
+    ours = save(tmp_path / "ours", spec, model_type, tokenizer_class=stated, eos_token="<right>")
+    assert_same(ours, loader=Qwen3_5Tokenizer)
+    older = save(tmp_path / "older", spec, "qwen2", eos_token="<right>")
+    assert encode(ours, ["a\u0301\u0323"]) != encode(older, ["a\u0301\u0323"])
+
+
 @pytest.mark.parametrize(
     ("model_type", "settings"),
     [
@@ -240,9 +249,10 @@ def test_every_model_type_gets_the_class_of_transformers(tmp_path):
     words, pieces = byte_level(LLAMA3), sentencepiece()
     texts = ["the quick 1234567  42 Cafe\u0301<s> haul", *TEXTS[6:16]]
     for model_type in types_that_the_source_names():
+        loader = Qwen3_5Tokenizer if model_type.startswith("qwen3_5") else AutoTokenizer  # as in transformers 5.27
         spec, stated = (pieces, "LlamaTokenizer") if "gemma" in model_type else (words, "GPT2Tokenizer")
         for settings in [{}, {"tokenizer_class": stated}]:
-            assert_same(save(tmp_path / f"{model_type}-{len(settings)}", spec, model_type, **settings), texts=texts)
+            assert_same(save(tmp_path / f"{model_type}-{len(settings)}", spec, model_type, **settings), texts=texts, loader=loader)
 
 
 @pytest.mark.parametrize("version", ["4.50.0", "5.0.0.dev0", "5.1.0"])

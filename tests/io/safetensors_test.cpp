@@ -33,7 +33,7 @@ std::string entry(const std::string& name, const std::string& type, const std::s
 void write_counting(const fs::path& file, const TensorInfo& tensor, const std::string& dtype) {
   std::vector<float> values(tensor.whole().size());
   std::iota(values.begin(), values.end(), 0.F);
-  SafetensorsWriter writer(file, {tensor}, dtype);
+  SafetensorsWriter writer(file, {{.info = tensor, .dtype = dtype}});
   writer.append(std::span(values).first(1));
   writer.append(std::span(values).subspan(1));
   writer.finish();
@@ -206,7 +206,7 @@ TEST(ModelWeights, SaysHowToConvertPickles) {
 
 TEST(SafetensorsWriter, RefusesToFinishShort) {
   const test::Scratch scratch;
-  EXPECT_THROW(SafetensorsWriter(scratch.path() / "a", {{"w", {2}}}, "float32").finish(), std::runtime_error);
+  EXPECT_THROW(SafetensorsWriter(scratch.path() / "a", {{.info = {"w", {2}}, .dtype = "float32"}}).finish(), std::runtime_error);
   EXPECT_EQ(writable_dtype("float8_e4m3fn"), "bfloat16");
 }
 

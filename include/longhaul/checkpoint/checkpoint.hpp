@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,7 @@ struct ModelSource {
   std::string compute_dtype;  // in which the run computed at this step; empty where that was not recorded
   // For the start of a tensor's name, how the model's files spell it, where that differs.
   std::map<std::string, std::string> spellings;
+  std::set<std::string> float32_tensors;  // which stay so in a 16-bit export
 };
 
 // The weights that a run does not train, and so does not store.

@@ -25,6 +25,9 @@ void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to,
 void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to, int64_t max_shard_size,
                   const cluster::Communicator& ranks, const Untrained& untrained = {});
 
+// The type in which a tensor is exported.
+std::string exported_dtype(const ModelSource& source, const std::string& tensor);
+
 // Refuses frozen weights other than those that the run was trained on.
 void check_frozen_digest(const FrozenBase& base, const std::string& digest);
 

@@ -24,7 +24,7 @@ class ModelWeights {
   explicit ModelWeights(const std::filesystem::path& model_directory);
   ~ModelWeights();
 
-  // All of them, of any rank and type; only vectors and matrices of floats can be read.
+  // All of them, of any rank and type; only floats of rank 1 or more can be read.
   const std::vector<TensorInfo>& tensors() const;
 
   bool has(const std::string& name) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -28,12 +29,17 @@ void round_to_nearest(const std::string& dtype, std::span<float> values);
 void round_at_random(const std::string& dtype, std::string_view seed, const TensorInfo& tensor, const Box& box,
                      float* values);
 
+struct WrittenTensor {
+  TensorInfo info;
+  std::string dtype;
+};
+
 // Streams one safetensors file. Values are rounded to nearest, ties to even.
 class SafetensorsWriter {
  public:
   // The file also gets the `copied` tensors, byte for byte.
-  SafetensorsWriter(const std::filesystem::path& file, const std::vector<TensorInfo>& tensors, const std::string& dtype,
-                    std::vector<StoredTensor> copied = {});
+  SafetensorsWriter(const std::filesystem::path& file, const std::vector<WrittenTensor>& tensors,
+                    const std::vector<StoredTensor>& copied = {});
 
   // The next values of the tensors, taken in order, in pieces of any size.
   void append(std::span<const float> values);
@@ -42,9 +48,14 @@ class SafetensorsWriter {
   void finish();
 
  private:
-  const FloatType& type_;
+  // The bytes of the file that a tensor has yet to fill.
+  struct Gap {
+    const FloatType* type = nullptr;
+    int64_t begin = 0, end = 0;
+  };
+
   File file_;
-  int64_t position_ = 0, end_ = 0;
+  std::deque<Gap> gaps_;
   std::vector<std::byte> narrowed_;
 };
 

@@ -43,6 +43,10 @@ class FlatLayout {
   // Views of whole buffers, either of which may be undefined, as are the parameters that it does not hold.
   nn::Params views(const Tensor& weights, const Tensor& grads) const;
 
+  // `working` is a rounded copy of `wide`, and both hold the range `within`. This gives the parameters that keep float32
+  // their exact values back.
+  void restore_float32(const Range& within, const Tensor& wide, const Tensor& working) const;
+
   // Both list what lies `within` a range, with offsets from its start.
   std::vector<Piece> pieces(const Range& within) const;
   std::vector<Range> ranges(const Range& within, const std::function<bool(const Part&)>& wanted) const;

@@ -30,9 +30,9 @@ std::string root_name(bool has_towers) { return has_towers ? "model.language_mod
 
 void add_towers(const Family::Towers& towers, StoredForm& stored) {
   stored.has_tower = true;
-  stored.spellings = {{.loaded = root_name(true), .stored = "language_model.model."},
+  stored.spellings.insert(stored.spellings.end(), {{.loaded = root_name(true), .stored = "language_model.model."},
                       {.loaded = root_name(true), .stored = "model.language_model.model."},
-                      {.loaded = "lm_head.", .stored = "language_model.lm_head."}};
+                      {.loaded = "lm_head.", .stored = "language_model.lm_head."}});
   for (const std::string& module : towers.modules) {
     stored.copied.insert(stored.copied.end(), {module + '.', str("model.", module, '.')});
   }
@@ -125,8 +125,8 @@ Activation Builder::activation() const {
   config.reject(activation_field, "only silu and gelu_pytorch_tanh are supported");
 }
 
-BlockSpec Builder::pre_norm_block(int64_t layer, AttentionSpec attention, MlpSpec mlp) const {
-  return {.sublayers = {{.before = norm(name(layer, "input_layernorm")), .op = std::move(attention)},
+BlockSpec Builder::pre_norm_block(int64_t layer, OpSpec mixer, MlpSpec mlp) const {
+  return {.sublayers = {{.before = norm(name(layer, "input_layernorm")), .op = std::move(mixer)},
                         {.before = norm(name(layer, "post_attention_layernorm")), .op = std::move(mlp)}}};
 }
 

@@ -44,8 +44,8 @@ class Builder {
 
   Activation activation() const;
 
-  // input_layernorm, attention, post_attention_layernorm, MLP.
-  BlockSpec pre_norm_block(int64_t layer, AttentionSpec attention, MlpSpec mlp) const;
+  // input_layernorm, the op that mixes tokens, post_attention_layernorm, MLP.
+  BlockSpec pre_norm_block(int64_t layer, OpSpec mixer, MlpSpec mlp) const;
 
   // A norm before and after each.
   BlockSpec sandwich_block(int64_t layer, AttentionSpec attention, MlpSpec mlp) const;
@@ -82,6 +82,7 @@ struct Family {
     std::vector<std::string> text_types;  // the first is the default
     std::vector<std::string> modules;
     std::vector<std::string> unused_fields;  // of text_config, which this architecture ignores
+    bool may_be_left_out = false;            // `architectures` may name the class of the language model alone
   };
   std::optional<Towers> towers;
 };
@@ -94,6 +95,6 @@ void add_towers(const Family::Towers& towers, StoredForm& stored);
 
 Family llama(), qwen2(), qwen3(), mistral();
 Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3(), mistral3(), olmo3(), phi3(),
-    smollm3();
+    qwen3_5(), qwen3_5_text(), smollm3();
 
 }  // namespace longhaul::families

@@ -57,12 +57,13 @@ struct NamedClass {
   Class kind;
 };
 
-// Transformers 4 knows the first name of each kind too.
-constexpr std::array<NamedClass, 6> kClasses{{{"GemmaTokenizer", Class::gemma},
+// Transformers 4 knows the first name of each kind too, but for Qwen3.5's.
+constexpr std::array<NamedClass, 7> kClasses{{{"GemmaTokenizer", Class::gemma},
                                               {"GPT2Tokenizer", Class::gpt2},
                                               {"LlamaTokenizer", Class::llama},
                                               {"PreTrainedTokenizer", Class::plain},
                                               {"Qwen2Tokenizer", Class::qwen2},
+{"Qwen3_5Tokenizer", Class::qwen3_5},
                                               {"TokenizersBackend", Class::plain}}};
 
 std::optional<Class> find_class(std::string_view name) {
@@ -82,6 +83,9 @@ Class named_class(const std::string& stated) {
 // Whatever the files name.
 std::optional<Class> imposed_class(const std::string& model_type) {
   if (model_type == "qwen2") return Class::qwen2;
+  // The published files name Qwen2's class, which splits words at combining marks. transformers 5.17 believes them, and
+  // 5.27 does not.
+  if (model_type == "qwen3_5" || model_type == "qwen3_5_text") return Class::qwen3_5;
   return is_always_plain(model_type) ? std::optional(Class::plain) : std::nullopt;
 }
 
@@ -104,7 +108,11 @@ std::string class_to_state(const Json& settings, const Json& model_config) {
     chosen = usual_class(model_type);
   }
   if (!chosen || chosen == (stated.empty() ? Class::plain : find_class(stated))) return "";
-  return std::string(std::ranges::find(kClasses, *chosen, &NamedClass::kind)->name) + "Fast";
+  return str(std::ranges::find(kClasses, *chosen, &NamedClass::kind)->name, chosen == Class::qwen3_5 ? "" : "Fast");
+}
+
+bool must_state_class(const Json& model_config) {
+  return imposed_class(text_member(model_config, "model_type")) == Class::qwen3_5;
 }
 
 bool fixes_mistral_pattern(const Json& settings, const Json& model_config, size_t vocabulary_size) {

@@ -33,13 +33,16 @@ Json sentencepiece_decoder() {
   return {{"type", "Sequence"}, {"decoders", steps}};
 }
 
+bool is_qwen(Class kind) { return kind == Class::qwen2 || kind == Class::qwen3_5; }
+
 void rebuild_byte_level(Class kind, const Json& settings, Json& json) {
-  const bool qwen = kind == Class::qwen2;
+  const bool qwen = is_qwen(kind);
   Json steps = Json::array();
   if (qwen) {
-    const char* words =
-        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-    steps.push_back(split_step(words));
+    const char* letters = kind == Class::qwen2 ? R"(\p{L})" : R"(\p{L}\p{M})";
+    const std::string words = str(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[)", letters, R"(]+|\p{N}| ?[^\s)", letters,
+                                  R"(\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+    steps.push_back(split_step(words.c_str()));
   }
   steps.push_back(
       {{"type", "ByteLevel"}, {"add_prefix_space", flag(settings, "add_prefix_space", false)}, {"use_regex", !qwen}});
@@ -81,7 +84,7 @@ void restore_tekken_pattern(Json& json) {
 Json default_tokens(Class kind) {
   const char* end = "<|endoftext|>";
   if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
-  if (kind == Class::qwen2) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+  if (is_qwen(kind)) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
   if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   if (kind == Class::gemma) {
     return {{"bos_token", "<bos>"},
@@ -180,7 +183,7 @@ void apply_transformers_rules(const fs::path& directory, Description& descriptio
   }
   if (kind == Class::llama) rebuild_llama(settings, description.json);
   if (kind == Class::gemma) rebuild_gemma(settings, description.json);
-  if (kind == Class::gpt2 || kind == Class::qwen2) rebuild_byte_level(kind, settings, description.json);
+  if (kind == Class::gpt2 || is_qwen(kind)) rebuild_byte_level(kind, settings, description.json);
   if (fixes_mistral_pattern(settings, model_config, description.entries.size()))
     restore_tekken_pattern(description.json);
   description.added = added_tokens(directory, kind, settings, description.json);
