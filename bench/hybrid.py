@@ -46,7 +46,9 @@ def length(folder: Path, sizes: Sizes) -> None:
         microseconds = spread((1e6 / steady(runs[tokens]) for runs in rounds), 0)
         ratio = spread(steady(runs[sizes.lengths[0]]) / steady(runs[tokens]) for runs in rounds)
         size = (rounds[0][tokens][-1]["peak_device_bytes"] - idle_bytes) / tokens
-        print(f"a token of {tokens:,}: {size:,.0f} bytes, {microseconds} microseconds, {ratio} of the shortest row's time")
+        print(
+            f"a token of {tokens:,}: {size:,.0f} bytes, {microseconds} microseconds, {ratio} of the shortest row's time"
+        )
 
 
 def ranks(folder: Path, sizes: Sizes) -> None:

@@ -40,7 +40,10 @@ class Model:
     def delta_net_products(self) -> int:
         """A token's multiply-adds in one layer: q, k, v, z, b, a and the output; two reads and a write of the state."""
         key_size, value_heads = self.config["linear_key_head_dim"], self.config["linear_num_value_heads"]
-        keys, values = self.config["linear_num_key_heads"] * key_size, value_heads * self.config["linear_value_head_dim"]
+        keys, values = (
+            self.config["linear_num_key_heads"] * key_size,
+            value_heads * self.config["linear_value_head_dim"],
+        )
         return int(self.config["hidden_size"] * (2 * keys + 3 * values + 2 * value_heads) + 3 * key_size * values)
 
 

@@ -26,8 +26,9 @@ std::vector<HeldRows> gates_then_queries(const Share& heads, int64_t head_size) 
 AttentionSpec::Params AttentionSpec::declare(UnitBuilder& unit) const {
   const OutputGroup queries = unit.own_heads(heads, head_size), keys_or_values = unit.own_heads(kv_heads, head_size);
   const std::vector<HeldRows> kv_rows = rows_of({keys_or_values});
-  return {.inputs = is_gated ? unit.pick_outputs(inputs, {gates_then_queries(unit.own_share(heads), head_size), kv_rows, kv_rows})
-  : unit.split_outputs(inputs, {queries, keys_or_values, keys_or_values}),
+  return {.inputs = is_gated ? unit.pick_outputs(
+                                   inputs, {gates_then_queries(unit.own_share(heads), head_size), kv_rows, kv_rows})
+                             : unit.split_outputs(inputs, {queries, keys_or_values, keys_or_values}),
           .output = unit.split_inputs(output, queries.share),
           .q_norm = unit.norm(q_norm),
           .k_norm = unit.norm(k_norm),

@@ -183,8 +183,8 @@ ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
   if (family.towers) {
     for (const std::string& name : family.towers->unused_fields) text.erase(name);
     if (has_towers && outer.has("tie_word_embeddings")) {
-text["tie_word_embeddings"] = outer.flag("tie_word_embeddings", false);
-}
+      text["tie_word_embeddings"] = outer.flag("tie_word_embeddings", false);
+    }
     refuse_unread(outer, std::nullopt);  // the rest describes the towers
   }
   const Fields config(text, where);

@@ -99,7 +99,9 @@ Tuning without_towers(Tuning tuning, const ModelSpec& model) {
     if (part.role != TensorRole::adapter && tuning.trains(part)) saved.insert(module_of(name));
   }
   // PEFT saves a module whole, with those inside it.
-  std::erase_if(saved, [all = saved](const std::string& module) { return all.contains(module_of(module)) && module_of(module) != module; });
+  std::erase_if(saved, [all = saved](const std::string& module) {
+    return all.contains(module_of(module)) && module_of(module) != module;
+  });
   tuning.target_modules.assign(adapted.begin(), adapted.end());
   tuning.modules_to_save.assign(saved.begin(), saved.end());
   return tuning;

@@ -78,9 +78,9 @@ class ShareWriter {
 
   // Returns this share's term of the frozen weights' digest.
   WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
-    const std::vector<Shard> shards =
-        is_adapter() ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
-                     : plan_shards(model_tensors(), source_, copied_tensors(), max_shard_size);
+    const std::vector<Shard> shards = is_adapter()
+                                          ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
+                                          : plan_shards(model_tensors(), source_, copied_tensors(), max_shard_size);
     fs::create_directory(directory);
     for (size_t index = share; index < shards.size(); index += shares) write_shard(shards[index], directory);
     if (share != 0) return digest_;
@@ -155,8 +155,9 @@ class ShareWriter {
     std::vector<io::WrittenTensor> written;
     written.reserve(shard.tensors.size());
     for (const auto& [name, shape] : shard.tensors) {
-      written.push_back({.info = {.name = is_adapter() ? kAdapterPrefix + name : stored_name(source_, name), .shape = shape},
-                         .dtype = exported_dtype(source_, name)});
+      written.push_back(
+          {.info = {.name = is_adapter() ? kAdapterPrefix + name : stored_name(source_, name), .shape = shape},
+           .dtype = exported_dtype(source_, name)});
     }
     io::SafetensorsWriter writer(directory / shard.name, written, shard.copied);
     std::vector<float> values;

@@ -122,7 +122,7 @@ Json contents_json(const Contents& contents) {
             {"chat_template", source.chat_template},
             {"compute_dtype", source.compute_dtype},
             {"spellings", source.spellings},
-{"float32_tensors", source.float32_tensors}}},
+            {"float32_tensors", source.float32_tensors}}},
           {"adapter_config", manifest.adapter_config},
           {"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
           {"frozen_tensors", std::move(frozen)},

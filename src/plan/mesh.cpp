@@ -22,7 +22,8 @@ void check_tensor_split(const SplitLimits& limits, int64_t tensor) {
   for (const auto& [heads, key_heads, head_size] : limits.recurrent) {
     if (heads % tensor == 0 && (key_heads % tensor == 0 || tensor % key_heads == 0)) continue;
     refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the ", heads,
-           " value heads of the model's linear attention, and divide or be a multiple of its ", key_heads, " key heads");
+           " value heads of the model's linear attention, and divide or be a multiple of its ", key_heads,
+           " key heads");
   }
   if (tensor > limits.narrowest) {
     refuse("tensor_model_parallel_size is ", tensor, ", more than the model's vocabulary or intermediate size");

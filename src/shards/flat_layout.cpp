@@ -65,7 +65,8 @@ void FlatLayout::restore_float32(const Range& within, const Tensor& wide, const 
   if (working.scalar_type() == wide.scalar_type()) return;
   for (size_t id = 0; id < params_.size(); ++id) {
     const Range held = overlap(params_[id], within), pairs{.first = held.first - within.first, .count = held.count};
-    if (held.count > 0 && spec_.params[id].keeps_float32()) wide_values(pairs.of(working)).copy_(wide_values(pairs.of(wide)));
+    if (held.count > 0 && spec_.params[id].keeps_float32())
+      wide_values(pairs.of(working)).copy_(wide_values(pairs.of(wide)));
   }
 }
 

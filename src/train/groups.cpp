@@ -18,10 +18,10 @@ Groups::Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, con
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));
   const SplitLimits limits = model.split_limits();
   for (const auto* kinds : {&limits.attention, &limits.recurrent}) {
-  for (const SplitLimits::Heads& kind : *kinds) {
-    const int copies = mesh.size(Axis::tensor) / static_cast<int>(kind.kv_heads);
-    if (copies > 1 && !kv_heads.contains(copies)) kv_heads[copies] = carve("key/value head", rank - rank % copies);
-  }
+    for (const SplitLimits::Heads& kind : *kinds) {
+      const int copies = mesh.size(Axis::tensor) / static_cast<int>(kind.kv_heads);
+      if (copies > 1 && !kv_heads.contains(copies)) kv_heads[copies] = carve("key/value head", rank - rank % copies);
+    }
   }
   const bool joins_first = model.tied_embeddings && pipeline->rank() == pipeline->size() - 1;
   pipeline_ends = carve("tied embedding", joins_first ? mesh.leader(rank, {Axis::pipeline}) : rank);

@@ -27,9 +27,9 @@ void check_names(const checkpoint::Adapter& adapter, const std::string& where, c
              "tensors from ", checkpoint::kAdapterWeightsName, ", or merge the adapter with PEFT");
     }
     if (const StoredForm::Spelling* spelling = form.spelling_of(tensor.name)) {
-      refuse("adapters: ", where, " has ", tensor.name, ", a name from an earlier transformers or another class of this model; replace '",
-             spelling->stored, "' with '", spelling->loaded, "' in its tensors' names and in ",
-             checkpoint::kAdapterConfigName);
+      refuse("adapters: ", where, " has ", tensor.name,
+             ", a name from an earlier transformers or another class of this model; replace '", spelling->stored,
+             "' with '", spelling->loaded, "' in its tensors' names and in ", checkpoint::kAdapterConfigName);
     }
   }
 }

@@ -201,7 +201,8 @@ TEST(ModelSpec, WindowsFollowEachFamilysRules) {
 }
 
 TEST(ModelSpec, CountsTheParametersOfQwen35) {
-  EXPECT_EQ(describe_model(R"({"model_type": "qwen3_5", "text_config": {}})", "config.json").parameters(), 8'953'803'264);
+  EXPECT_EQ(describe_model(R"({"model_type": "qwen3_5", "text_config": {}})", "config.json").parameters(),
+            8'953'803'264);
 }
 
 TEST(ModelSpec, Qwen35KeepsItsImageAxesAndItsPartialRopeWhenItIsExtended) {

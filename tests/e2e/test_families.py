@@ -52,7 +52,18 @@ TOWERS = dict(
     gemma3=dict(vision_config=TOWER | dict(image_size=8), mm_tokens_per_image=4),
     gemma4=dict(vision_config=TOWER | dict(num_key_value_heads=2, head_dim=4, position_embedding_size=4)),
     mistral3=dict(vision_config=TOWER | dict(image_size=8, head_dim=4), tie_word_embeddings=False),
-    qwen3_5=dict(vision_config=dict(depth=1, hidden_size=8, intermediate_size=8, num_heads=2, patch_size=4, out_hidden_size=48, num_position_embeddings=4), tie_word_embeddings=True),
+    qwen3_5=dict(
+        vision_config=dict(
+            depth=1,
+            hidden_size=8,
+            intermediate_size=8,
+            num_heads=2,
+            patch_size=4,
+            out_hidden_size=48,
+            num_position_embeddings=4,
+        ),
+        tie_word_embeddings=True,
+    ),
 )
 
 

@@ -252,7 +252,11 @@ def test_every_model_type_gets_the_class_of_transformers(tmp_path):
         loader = Qwen3_5Tokenizer if model_type.startswith("qwen3_5") else AutoTokenizer  # as in transformers 5.27
         spec, stated = (pieces, "LlamaTokenizer") if "gemma" in model_type else (words, "GPT2Tokenizer")
         for settings in [{}, {"tokenizer_class": stated}]:
-            assert_same(save(tmp_path / f"{model_type}-{len(settings)}", spec, model_type, **settings), texts=texts, loader=loader)
+            assert_same(
+                save(tmp_path / f"{model_type}-{len(settings)}", spec, model_type, **settings),
+                texts=texts,
+                loader=loader,
+            )
 
 
 @pytest.mark.parametrize("version", ["4.50.0", "5.0.0.dev0", "5.1.0"])

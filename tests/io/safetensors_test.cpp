@@ -206,7 +206,8 @@ TEST(ModelWeights, SaysHowToConvertPickles) {
 
 TEST(SafetensorsWriter, RefusesToFinishShort) {
   const test::Scratch scratch;
-  EXPECT_THROW(SafetensorsWriter(scratch.path() / "a", {{.info = {"w", {2}}, .dtype = "float32"}}).finish(), std::runtime_error);
+  EXPECT_THROW(SafetensorsWriter(scratch.path() / "a", {{.info = {"w", {2}}, .dtype = "float32"}}).finish(),
+               std::runtime_error);
   EXPECT_EQ(writable_dtype("float8_e4m3fn"), "bfloat16");
 }
 

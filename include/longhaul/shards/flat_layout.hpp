@@ -43,8 +43,8 @@ class FlatLayout {
   // Views of whole buffers, either of which may be undefined, as are the parameters that it does not hold.
   nn::Params views(const Tensor& weights, const Tensor& grads) const;
 
-  // `working` is a rounded copy of `wide`, and both hold the range `within`. This gives the parameters that keep float32
-  // their exact values back.
+  // `working` is a rounded copy of `wide`, and both hold the range `within`. This gives the parameters that keep
+  // float32 their exact values back.
   void restore_float32(const Range& within, const Tensor& wide, const Tensor& working) const;
 
   // Both list what lies `within` a range, with offsets from its start.

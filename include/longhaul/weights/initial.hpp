@@ -19,7 +19,7 @@ struct InitialWeights {
   std::string dtype;                             // in which the trained ones are exported
   std::string fingerprint;                       // tells this model from another
   std::map<std::string, std::string> spellings;  // see checkpoint::ModelSource
-  std::set<std::string> float32_tensors;  // likewise
+  std::set<std::string> float32_tensors;         // likewise
   std::vector<std::string> copied;               // see checkpoint::FrozenBase
 };
 

@@ -101,17 +101,17 @@ void describe(Builder& build) {
 
 // The state is float32 whatever mamba_ssm_dtype says.
 Family qwen3_5_text() {
-  return {.type = "qwen3_5_text",
-          .architecture = "Qwen3_5ForCausalLM",
-          .defaults = R"({"vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288,
+  return {
+      .type = "qwen3_5_text",
+      .architecture = "Qwen3_5ForCausalLM",
+      .defaults = R"({"vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288,
                           "num_hidden_layers": 32, "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256,
                           "max_position_embeddings": 32768, "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
                           "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
                           "linear_num_value_heads": 32})",
-          .describe = describe,
-          .harmless = std::vector<std::string>{"full_attention_interval", "language_model_only", "mamba_ssm_dtype",
-                                               "mlp_only_layers", "mtp_num_hidden_layers",
-                                               "mtp_use_dedicated_embeddings"}};
+      .describe = describe,
+      .harmless = std::vector<std::string>{"full_attention_interval", "language_model_only", "mamba_ssm_dtype",
+                                           "mlp_only_layers", "mtp_num_hidden_layers", "mtp_use_dedicated_embeddings"}};
 }
 
 Family qwen3_5() {

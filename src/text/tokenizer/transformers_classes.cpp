@@ -63,7 +63,7 @@ constexpr std::array<NamedClass, 7> kClasses{{{"GemmaTokenizer", Class::gemma},
                                               {"LlamaTokenizer", Class::llama},
                                               {"PreTrainedTokenizer", Class::plain},
                                               {"Qwen2Tokenizer", Class::qwen2},
-{"Qwen3_5Tokenizer", Class::qwen3_5},
+                                              {"Qwen3_5Tokenizer", Class::qwen3_5},
                                               {"TokenizersBackend", Class::plain}}};
 
 std::optional<Class> find_class(std::string_view name) {

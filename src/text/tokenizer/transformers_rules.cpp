@@ -40,8 +40,8 @@ void rebuild_byte_level(Class kind, const Json& settings, Json& json) {
   Json steps = Json::array();
   if (qwen) {
     const char* letters = kind == Class::qwen2 ? R"(\p{L})" : R"(\p{L}\p{M})";
-    const std::string words = str(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[)", letters, R"(]+|\p{N}| ?[^\s)", letters,
-                                  R"(\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+    const std::string words = str(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[)", letters, R"(]+|\p{N}| ?[^\s)",
+                                  letters, R"(\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
     steps.push_back(split_step(words.c_str()));
   }
   steps.push_back(
