@@ -275,6 +275,40 @@ def test_each_family_is_trained_as_it_generates(outcomes, name, kind, wanted):
     assert census.targets_of(outcomes[1][name][kind]) == wanted
 
 
+QWEN_CALL = "<tool_call>\n<function=tide>\n<parameter=port>\nOwn_c1\n</parameter>\n</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "samples"),
+    [
+        ("qwen3_5_think", {}, 2),
+        ("qwen3_5_nothink", dict(enable_thinking=True), 2),
+        ("qwen3_6", {}, 2),
+        ("qwen3_6", dict(preserve_thinking=True), 1),
+        ("qwen3_8", {}, 1),
+        ("qwen3_8", dict(preserve_thinking=False, reasoning_effort="low"), 2),
+    ],
+)
+def test_qwen3_5_and_later_train_each_answer_after_its_own_prompt(
+    model, tokenizer, published, name, variables, samples
+):
+    kinds = ("reasoning", "tagged reasoning", "reasoned call", "text and call")
+    records = [census.RECORDS[kind] for kind in kinds] + [
+        dict(messages=[ASK, ANSWER, say("system", "Late"), AGAIN, ANSWER])
+    ]
+    records = [record | dict(chat_template_kwargs=variables) for record in records]
+    [[reasoned, tagged, reasoned_call, plain_call, late]] = census.encode_all(model, [published[name]], records)
+
+    assert len(reasoned) == samples and tagged == reasoned
+    assert census.targets_of(reasoned) == [THINK.format(n) + "<|im_end|>" for n in (1, 2)]
+    options = dict(chat_template=published[name], tokenize=False, **variables)
+    prompt = tokenizer.apply_chat_template(records[0]["messages"][:3], add_generation_prompt=True, **options)
+    assert "".join(text for text, _ in reasoned[-1]) == prompt + "Own_t2\n</think>\n\nOwn_a2<|im_end|>\n"
+    assert census.targets_of(reasoned_call)[0] == f"<think>\nOwn_t0\n</think>\n\n{QWEN_CALL}<|im_end|>"
+    assert census.targets_of(plain_call) == [f"Own_a0\n\n{QWEN_CALL}<|im_end|>", "Own_a1<|im_end|>"]
+    assert "System message must be at the beginning" in late
+
+
 # Brackets and no generation prompt, with the system prompt and the tools inside a user's turn.
 BRACKETS = """
 {%- set system = messages[0].content if messages[0].role == 'system' %}
