@@ -79,7 +79,8 @@ Predictor::Predictor(const ModelSpec& model, const weights::Source& weights, con
   for (const UnitSpec& unit : decoder_.params.units) {
     nn::Params& params = params_.emplace_back();
     for (const ParamSpec& param : unit.params) {
-      params.push_back({read_param(param, weights).to(type).to(device.place())});
+      const at::ScalarType own_type = param.keeps_float32() ? kernels::wide(type) : type;
+      params.push_back({read_param(param, weights).to(own_type).to(device.place())});
     }
   }
   forget();

@@ -7,6 +7,7 @@
 #include "longhaul/nn/linear.hpp"
 #include "longhaul/nn/op.hpp"
 
+#include "nn/gate.hpp"
 #include "nn/split_norm.hpp"
 
 namespace longhaul::nn {
@@ -114,7 +115,7 @@ class Attention final : public Op {
     Tensor fused = input.new_empty({input.size(0), gates + (heads_ + 2 * kv_heads_) * spec_.head_size}), gate;
     inputs_.forward(context, params, input, context.batch.dropout_keys, fused.narrow(1, 0, inputs_.outputs()));
     if (spec_.is_gated) {
-      gate = fused.narrow(1, 0, gates).sigmoid();
+      gate = sigmoid_of(fused.narrow(1, 0, gates)).to(fused.scalar_type());
       fused = copy_of(fused.slice(1, gates));
     }
     Qkv qkv = heads_of(fused);
@@ -139,8 +140,9 @@ class Attention final : public Op {
     if (!gate.defined()) product.reset();
     const Tensor grad_product = output_.input_gradient(context, params, grad, keys);
     if (!gate.defined()) return {grad_product, {}};
-    product.mul_(grad_product).addcmul_(product, gate, -1);
-    return {grad_product.mul_(gate), product};
+    product.mul_(grad_product);
+    grad_product.mul_(gate);
+    return {grad_product, product.mul_(gate.neg_().add_(1))};
   }
 
   // The adjoint of `project`, up to the gradient of the projected queries, keys and values.

@@ -8,14 +8,14 @@
 #include "longhaul/nn/linear.hpp"
 #include "longhaul/nn/op.hpp"
 
+#include "nn/gate.hpp"
+
 namespace longhaul::nn {
 namespace {
 
 using kernels::DeltaTokens;
 
-// On a CPU, ATen's own sigmoid and softplus round the last few values of a tensor otherwise than the rest. A document's
-// results would then depend on where it lies.
-Tensor sigmoid_of(const Tensor& x) { return x.neg().exp_().add_(1).reciprocal_(); }
+// Spelled out for the same reason as sigmoid_of.
 Tensor softplus_of(const Tensor& x) { return x.abs().neg_().exp_().log1p_().add_(x.clamp_min(0)); }
 
 // Gated DeltaNet for this tensor rank's heads. The projections give [q | k | v | z | b | a]. The first three go through
@@ -110,9 +110,7 @@ class DeltaNet final : public Op {
   Tensor step_of(const Params& params, const Tensor& projected) const {
     return a_in(projected) + params[step_bias_].value;
   }
-  Tensor beta_of(const Tensor& projected) const {
-    return sigmoid_of(b_in(projected).to(kernels::wide(projected.scalar_type())));
-  }
+  Tensor beta_of(const Tensor& projected) const { return sigmoid_of(b_in(projected)); }
 
   Tensor gates_of(const Params& params, const Tensor& projected) const {
     return at::stack({softplus_of(step_of(params, projected)).mul_(negative_rate(params)), beta_of(projected)}, 2);

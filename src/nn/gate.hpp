@@ -9,4 +9,14 @@ inline kernels::Gate gate_of(Activation activation) {
   return activation == Activation::gelu ? kernels::Gate::gelu : kernels::Gate::silu;
 }
 
+// Wide. On a CPU, ATen's own sigmoid rounds the last few values of a tensor otherwise than the rest. A document's
+// results would then depend on where it lies.
+inline at::Tensor sigmoid_of(const at::Tensor& x) {
+  return x.to(kernels::wide(x.scalar_type()), /*non_blocking=*/false, /*copy=*/true)
+      .neg_()
+      .exp_()
+      .add_(1)
+      .reciprocal_();
+}
+
 }  // namespace longhaul::nn
