@@ -26,7 +26,7 @@ GEMMA4 = GEMMA | dict(global_head_dim=16, vocab_size_per_layer_input=384, hidden
 MINISTRAL3 = dict(head_dim=8, rope_parameters=YARN | dict(llama_4_scaling_beta=0.3, mscale=1.0, mscale_all_dim=0.5))
 LONGROPE = dict(rope_type="longrope", short_factor=[1.0, 1.5, 2.0], long_factor=[2.0, 5.0, 9.0], rope_theta=100.0)
 MROPE = dict(rope_type="default", rope_theta=90.0, partial_rotary_factor=0.5, mrope_section=[2, 1, 1])
-QWEN3_5 = dict(head_dim=16, layer_types=[L, F, L, L], rope_parameters=MROPE | dict(mrope_interleaved=True))
+QWEN3_5 = dict(head_dim=16, layer_types=[L, L, L, F], rope_parameters=MROPE | dict(mrope_interleaved=True))
 QWEN3_5 |= dict(linear_num_key_heads=2, linear_num_value_heads=4, linear_key_head_dim=16, linear_value_head_dim=8)
 TOWER = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2, patch_size=4)
 

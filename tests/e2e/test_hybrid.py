@@ -167,15 +167,15 @@ def test_the_hubs_form_resumes_exactly_and_keeps_its_types_and_extras(hub_model,
 
 def test_a_merge_changes_only_what_was_trained(hub_model, tmp_path):
     keys, samples = job(hub_model, tmp_path)
-    train(keys | dict(tuner_type="lora", modules_to_save=["layers.0.linear_attn"], learning_rate=1e-2))
+    train(keys | dict(tuner_type="lora", modules_to_save=["layers.0.linear_attn", "layers.1.linear_attn.conv1d"], learning_rate=1e-2))
     final = keys["output_dir"] / "final"
-    adapted = peft.PeftModel.from_pretrained(load(hub_model), final)
+    adapted = peft.PeftModel.from_pretrained(load(hub_model), final).merge_and_unload()
     assert evaluate(final, keys) == pytest.approx(batch_loss(adapted, samples).item(), rel=2e-5)
     longhaul(f"export {keys['output_dir']}/checkpoint-3", dict(to=tmp_path / "merged", merge_lora=True))
     before, after = weights(hub_model), weights(tmp_path / "merged")
     assert after.keys() == before.keys()
     for name, value in before.items():
-        is_trained = re.search(r"language_model.*(proj|layers\.0\.linear_attn)", name) is not None
+        is_trained = re.search(r"language_model.*(proj|layers\.0\.linear_attn|layers\.1\.linear_attn\.conv1d)", name) is not None
         assert (after[name].dtype == value.dtype and torch.equal(after[name], value)) != is_trained, name
 
 
