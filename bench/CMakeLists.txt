@@ -6,3 +6,8 @@ set_target_properties(ring_work PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 add_executable(data_rows data_rows.cpp)
 target_link_libraries(data_rows PRIVATE longhaul_data)
 set_target_properties(data_rows PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_executable(delta_rule delta_rule.cpp)
+target_link_libraries(delta_rule PRIVATE longhaul_kernels)
+longhaul_use_aten(delta_rule)
+set_target_properties(delta_rule PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

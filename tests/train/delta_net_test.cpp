@@ -11,10 +11,10 @@
 #include <numeric>
 
 #include "longhaul/kernels/cpu_device.hpp"
+#include "longhaul/kernels/reference.hpp"
 #include "longhaul/plan/token_shard.hpp"
 
 #include "comm/fake_nccl.hpp"
-#include "cuda/emulated.hpp"
 #include "support/mpi.hpp"
 
 namespace longhaul::parallel {
@@ -155,13 +155,14 @@ TEST_F(SequenceRanks, DeltaNetEqualsOneRankOverNccl) {
   check_rows(*test::open_fake_nccl_transport(test::mpi_cluster(), device));
 }
 
-TEST_F(SequenceRanks, DeltaNetOnTheCudaKernelsEqualsOneRank) {
-  struct EmulatedGpu : kernels::CpuDevice {
-    EmulatedGpu() : CpuDevice(1) {}
-    const kernels::Kernels& kernels() const override { return test::emulated_cuda_kernels(); }
+TEST_F(SequenceRanks, DeltaNetByBatchedProductsEqualsOneRank) {
+  struct ReferenceDevice : kernels::CpuDevice {
+    ReferenceDevice() : CpuDevice(1) {}
+    const kernels::Kernels& kernels() const override { return reference; }
+    kernels::ReferenceKernels reference;
   };
   for (const Documents& documents : {Documents({2}), Documents({3, 290, 20})}) {
-    expect_as_one_rank(documents, *mpi, EmulatedGpu(), {{2, 2}, {3, 1}});
+    expect_as_one_rank(documents, *mpi, ReferenceDevice(), {{2, 2}, {3, 1}});
   }
 }
 
