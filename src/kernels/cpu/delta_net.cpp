@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "kernels/cpu/blocked.hpp"
 #include "kernels/cpu/kernels.hpp"
@@ -91,13 +92,13 @@ class TokenSteps {
   }
 
   void convolve(int64_t token, float* sum) const {
-    std::fill_n(sum, channels_, 0.F);
+    std::memset(sum, 0, channels_ * sizeof(float));
     for_each_seen(token, [&](int64_t tap, const float* seen) { loops::add_product(channels_, taps_[tap], seen, sum); });
   }
 
   void gather(int64_t span, int64_t token, const Rows& grads) const {
     float* sum = input(span, token);
-    std::fill_n(sum, channels_, 0.F);
+    std::memset(sum, 0, channels_ * sizeof(float));
     const int64_t end = std::min(token + past_ + 1, offsets_[span + 1]);
     for (int64_t reader = std::max(token, offsets_[span]); reader < end; ++reader) {
       loops::add_product(channels_, taps_[past_ + token - reader], grads[reader], sum);
