@@ -69,7 +69,7 @@ class Layer {
   // The output, then the gradients of the input and of each parameter.
   Tensors run(
       const Lengths& lengths, const Tensor& given, const Tensor& grad, Keep keep = Keep::everything,
-      const std::function<void()>& between = [] {}) const {
+      const std::function<void()>& before_pass = [] {}) const {
     Params params = params_;
     for (Param& param : params) param.grad = param.value.new_zeros(param.value.sizes(), kernels::wide(type_));
     const TensorSplit split;
@@ -85,8 +85,9 @@ class Layer {
                           .carried = carried};
     const Tensor input = given.to(type_);
     Tape tape(keep);
+    before_pass();
     Tensors results{op_->forward(context, params, input, tape)};
-    between();
+    before_pass();
     if (keep != Keep::everything) {
       tape.keep_everything();
       op_->forward(context, params, input, tape);
@@ -271,16 +272,16 @@ std::pair<int64_t, int64_t> calls_for(const Lengths& lengths) {
   const Layer layer(device, at::kBFloat16, {.key_heads = 16, .value_heads = 32, .key_size = 128, .value_size = 128});
   const Tensor input = device.upload(Packed(lengths).input).to(at::kBFloat16);
   const Calls calls;
-  int64_t forward = 0;
-  layer.run(lengths, input, input, Keep::everything, [&] { forward = Calls::count; });
-  return {forward, Calls::count - forward};
+  std::vector<int64_t> before;
+  layer.run(lengths, input, input, Keep::everything, [&] { before.push_back(Calls::count); });
+  return {before[1] - before[0], Calls::count - before[1]};
 }
 
 // docs/gpu.md quotes these.
 TEST(DeltaNet, AGpusCallsGrowSlowlyWithTheLengthAndNotWithTheDocuments) {
   const auto one = calls_for({8192});
-  EXPECT_EQ(one, std::pair(int64_t{0}, int64_t{0}));
-  EXPECT_EQ(calls_for({131072}), std::pair(int64_t{0}, int64_t{0}));
+  EXPECT_THAT(one, testing::Pair(276, 559));
+  EXPECT_THAT(calls_for({131072}), testing::Pair(1262, 2543));
   for (const Lengths& lengths : {Lengths(2, 4096), Lengths(16, 512), Lengths(256, 32)}) {
     const auto packed = calls_for(lengths);
     EXPECT_LE(packed.first, one.first) << lengths.size();
