@@ -1,12 +1,9 @@
-# A 70B model on rows of 32K tokens, on 64 GPUs of 80 GB.
-# Planned, not run: see it with `longhaul plan inputs/70b-32k.yaml --ranks 64`.
+# A 70B model on rows of 32K tokens. Each launch chooses its layout.
+# Planned, not run: see it with `longhaul plan inputs/70b-32k.yaml --nodes 4-16`.
 # To train, set `model` to a model of this shape, such as meta-llama/Llama-3.1-70B-Instruct, and add your `dataset`.
 model: inputs/shapes/llama-70b
 output_dir: output/70b-32k
 device: cuda
-device_memory: 80GB
 
 max_length: 32768
 global_batch_size: 32
-sequence_parallel_size: 2
-zero_stage: 3

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Trains on GPU nodes under srun, one rank a GPU, and requeues itself until the run is finished.
 #   sbatch [sbatch options] train-gpu.sbatch CONFIG.yaml [--key value ...]
+# --nodes may be a range, such as 2-8. The tasks below only reserve a node's CPUs: the GPUs decide how many ranks start.
 #SBATCH --job-name=longhaul
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
@@ -22,4 +23,4 @@ library=$(dirname "$original")/longhaul-job.sh
 # shellcheck source-path=SCRIPTDIR source=longhaul-job.sh
 source "$library" || exit 2
 
-train_with_srun "$@"
+train_on_gpus "$@"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains under mpirun, where srun has no PMIx, and requeues itself until the run is finished.
-# For GPUs, add --gpus-per-node equal to --ntasks-per-node.
+# For GPUs, add --gpus-per-node: each gets a rank.
 #   sbatch [sbatch options] train-mpirun.sbatch CONFIG.yaml [--key value ...]
 #SBATCH --job-name=longhaul
 #SBATCH --nodes=1

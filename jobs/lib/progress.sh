@@ -31,7 +31,7 @@ count_launch() {
   idle_launches=$launches # with no room for the count, any of them may have been idle
 }
 
-# A launch that Slurm cuts short is no sign that the run is stuck.
+# A launch that Slurm cuts short is no sign that the run is stuck, nor is one that the next will differ from.
 excuse_launch() {
   ((idle_launches <= idle_before)) || idle_launches=$idle_before
   write_progress

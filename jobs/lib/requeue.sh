@@ -46,11 +46,22 @@ blame_node() {
   failed_nodes+=" $1"
 }
 
+# Up to 22.05.8, Slurm keeps the last allocation's count of tasks, so a job that had 8 of --nodes=2-8 would wait for 8
+# again. It gives enough nodes for the tasks, but no more nodes than tasks. Only a requeued job accepts the change.
+restore_node_range() {
+  local nodes=${SLURM_JOB_NUM_NODES:-1} range tasks
+  ((nodes > 1)) && [[ -n ${SLURM_NTASKS_PER_NODE:-} && $(squeue --version) == *" 22.05."[0-8] ]] || return 0
+  range=$(node_range)
+  range=${range:-1} tasks=$((${range%%[-,]*} * SLURM_NTASKS_PER_NODE))
+  scontrol update JobId="$(own_job)" NumTasks=$((tasks > nodes ? tasks : nodes)) 2>/dev/null
+}
+
 requeue() {
   [[ $(job_field Requeue) != 0 ]] || return 1
   say "requeueing, to resume after step $saved_step"
   # Without Incomplete, this would revive a job that has just been cancelled.
   scontrol requeue Incomplete "$(own_job)" || return 1
+  restore_node_range
   # Only a waiting job may change its nodes.
   [[ -z $must_exclude ]] || scontrol update JobId="$(own_job)" ExcNodeList="$excluded" ||
     say "Slurm does not let this job exclude $excluded"

@@ -8,6 +8,7 @@ on_termination() {
   excuse_launch
   ask_ranks_to_stop
   ! is_ended_by_preemption || submit_successor
+  restore_node_range
 }
 
 # Without the run's directory, a launch would begin again at step 0.
@@ -52,6 +53,9 @@ conclude() {
     excuse_launch
     note_checkpoint
     leave_to_slurm "$code"
+  elif ((code != 75)) && ran_out_of_memory; then
+    say "the launch ran out of memory"
+    ! will_plan_with_less || excuse_launch
   elif ((code != 75)); then
     say "the launch failed${node:+ on $node} with exit code $code"
     [[ -z $node ]] || blame_node "$node"
@@ -77,7 +81,7 @@ train_until_finished() {
   take_arguments "$@"
   trap ask_ranks_to_stop USR1 USR2
   trap on_termination TERM INT HUP
-  [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}
+  [[ -z $cpus_per_rank ]] || export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$cpus_per_rank}
   excluded=$(job_field %x)
   read_status
   note_checkpoint

@@ -26,7 +26,7 @@ const std::vector<Command>& commands() {
       {"train", "CONFIG", "Start or resume a run", train},
       {"eval", "[CONFIG] --val_dataset FILE", "Measure a model's loss, perplexity and token accuracy", eval},
       {"generate", "[CONFIG] --prompt TEXT", "Print a model's reply; see docs/generate.md", generate},
-      {"plan", "CONFIG --ranks N [--json]", "Estimate a run's steps and memory, and suggest a layout", plan},
+      {"plan", "CONFIG --nodes N|--ranks N", "Tell a run's layout, memory, time and cost; see docs/plan.md", plan},
       {"selftest", "", "Check kernels, collectives and layouts on this hardware", selftest},
       {"fetch", "MODEL_ID [--weights false]", "Download a model into the Hugging Face cache", fetch},
       {"prepare", "", "Tokenize and pack the dataset into the cache", prepare},
@@ -37,6 +37,7 @@ const std::vector<Command>& commands() {
       {"status", "DIR|CONFIG.yaml [--json]", "Tell where a run stands", status},
       {"report", "DIR [--to FILE.html]", "Write one self-contained page about a run", write_report},
       {"stop", "DIR", "Ask a run to save and stop", stop},
+      {"postmortem", "DIR|CONFIG.yaml", "Record that a launch was killed for lack of memory, if it was", postmortem},
   };
   return table;
 }
@@ -72,7 +73,10 @@ ExitCode dispatch(const std::vector<std::string>& words) {
   }
   if (words[0] == "help" || std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
     print_commands(std::cout);
-    std::cout << "Every key is also a flag, and a flag wins over the file.\n\n" << key_reference();
+    std::cout << "`plan` also takes --gpu, --gpus_per_node, --gpu_memory, --ranks_per_node, --host_memory, --network,\n"
+                 "--time and --json.\n"
+              << "Every key is also a flag, and a flag wins over the file.\n\n"
+              << key_reference();
     return ExitCode::finished;
   }
   if (words[0] == "--version") {

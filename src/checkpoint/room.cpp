@@ -5,6 +5,7 @@
 #include <array>
 #include <cerrno>
 
+#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
 
@@ -28,6 +29,14 @@ int64_t reserve(const fs::path& path, int64_t bytes) {
   }
   file.finish();
   return is_reserved ? 0 : bytes;
+}
+
+// What the file system reports, if it does.
+std::optional<double> free_bytes(const fs::path& directory) {
+  std::error_code error;
+  const fs::space_info space = fs::space(directory, error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return static_cast<double>(space.available);
 }
 
 }  // namespace
@@ -61,11 +70,20 @@ std::optional<std::string> try_room(const fs::path& directory, int64_t own_bytes
   return std::nullopt;
 }
 
-std::optional<double> free_bytes(const fs::path& directory) {
+void warn_of_later_saves(const RunConfig& run, const fs::path& directory, const LaterSaves& later) {
+  const int64_t saves = run.save_steps > 0 ? (later.steps - 1) / run.save_steps + 1 : 1;
+  const int64_t present = run.add_version ? 0 : later.present;
+  const int64_t kept = std::min(saves, std::max<int64_t>(0, run.save_total_limit - present));
+  const double passing = saves > kept ? later.checkpoint_bytes : 0;  // written before one is pruned
+  const double needed = static_cast<double>(kept) * later.checkpoint_bytes + std::max(passing, later.final_bytes);
+
   std::error_code error;
-  const fs::space_info space = fs::space(directory, error);
-  if (error || space.capacity == 0) return std::nullopt;
-  return static_cast<double>(space.available);
+  fs::path existing = fs::absolute(directory, error);
+  while (!fs::exists(existing, error) && existing.has_relative_path()) existing = existing.parent_path();
+  const std::optional<double> free = free_bytes(existing);
+  if (!free || *free >= needed) return;
+  log::warn("the checkpoints and the model will need ", format_bytes(needed), ", and output_dir has ",
+            format_bytes(*free), " free; make room, or lower save_total_limit");
 }
 
 }  // namespace longhaul::checkpoint

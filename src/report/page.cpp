@@ -90,6 +90,24 @@ Html allocation_table(const std::vector<rundir::Allocation>& allocations) {
   return tag("div", "card allocations", {tag("table", "", {rows})});
 }
 
+// Allocations in a row that chose alike share a line.
+Html layout_choices(const std::vector<rundir::Allocation>& allocations) {
+  const auto told = [&](size_t index) {
+    const rundir::Layout& layout = allocations[index].layout;
+    return layout.reason.empty() ? "" : str(layout.mesh, ", ", describe_choice(layout));
+  };
+  Html lines;
+  bool is_recorded = false;
+  for (size_t first = 0, end = 1; first < allocations.size(); first = end++) {
+    while (end < allocations.size() && told(end) == told(first)) ++end;
+    if (told(first).empty()) continue;
+    const std::string numbers = str('#', first + 1, end > first + 1 ? str('-', end) : "", ' ');
+    lines += tag("p", "", {tag("strong", "", {numbers}), told(first)});
+    is_recorded = true;
+  }
+  return is_recorded ? tag("div", "card data", {lines}) : tag("p", "card empty", {"Not recorded"});
+}
+
 // The lines that the launch printed: totals, warnings, and the examples indented below those.
 Html data_summary(const std::string& summary) {
   if (summary.empty()) return tag("p", "card empty", {"Not recorded"});
@@ -121,6 +139,7 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
       "body", "",
       {heading(run, resolved), "\n", tiles(run), "\n", charts(run), "\n",
        section("Allocations", checkpoint, allocation_table(run.allocations.list)),
+       section("Layouts", "as each allocation chose", layout_choices(run.allocations.list)),
        section("Data", "", data_summary(run.allocations.subject.data_summary)),
        section("Config", "of the latest launch; bold keys differ from their defaults", config_section(run.args_file)),
        tag("footer", "",

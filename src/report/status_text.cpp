@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iomanip>
+#include <ranges>
 #include <vector>
 
 #include "longhaul/base/terminal.hpp"
@@ -26,7 +27,8 @@ std::string allocation_table(const std::vector<rundir::Allocation>& allocations)
     for (size_t column = 0; column < row.size(); ++column) {
       line += str("  ", std::left, std::setw(static_cast<int>(widths[column])), row[column]);
     }
-    std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
+    std::ranges::replace_if(
+        line, [](unsigned char letter) { return letter < ' '; }, ' ');
     table += printable(line) + '\n';
   }
   return table;
@@ -56,7 +58,14 @@ std::string status_text(const rundir::RunOverview& run) {
     if (line->get("best_step") > 0) text += "; best at step " + figure(line->get("best_step"), 0);
     text += '\n';
   }
-  if (!run.allocations.list.empty()) text += "allocations:\n" + allocation_table(run.allocations.list);
+  const std::vector<rundir::Allocation>& allocations = run.allocations.list;
+  for (const rundir::Allocation& allocation : allocations | std::views::reverse) {
+    const std::string choice = describe_choice(allocation.layout);
+    if (choice.empty()) continue;
+    text += printable_line(str("layout: ", allocation.layout.mesh, ", ", choice)) + '\n';
+    break;
+  }
+  if (!allocations.empty()) text += "allocations:\n" + allocation_table(allocations);
   return text;
 }
 

@@ -42,6 +42,12 @@ std::string share_done(const rundir::RunOverview& run) {
   return str("of ", with_commas(last), " (", 100 * run.global_step / last, "%)");
 }
 
+std::string describe_choice(const rundir::Layout& layout) {
+  if (layout.reason.empty()) return "";
+  return str("micro-batch ", layout.micro_batch_size, ", ", layout.recomputation, ", about ",
+             format_bytes(static_cast<double>(layout.estimated_bytes)), " a rank. Why: ", layout.reason);
+}
+
 AllocationCells allocation_headings() { return {"#", "job", "start", "duration", "steps", "layout", "end"}; }
 
 AllocationCells allocation_cells(const rundir::Allocation& allocation, size_t number) {

@@ -20,4 +20,7 @@ using AllocationCells = std::array<std::string, 7>;
 AllocationCells allocation_headings();
 AllocationCells allocation_cells(const rundir::Allocation& allocation, size_t number);
 
+// What the table has no room for, and why the layout was taken. Empty where that was not recorded.
+std::string describe_choice(const rundir::Layout& layout);
+
 }  // namespace longhaul::report

@@ -16,12 +16,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
+Layout layout_from(const Json& record) {
+  return {.ranks = known<int>(record, "ranks"),
+          .nodes = known<int>(record, "nodes"),
+          .mesh = known<std::string>(record, "layout"),
+          .device = known<std::string>(record, "device"),
+          .recomputation = known<std::string>(record, "recomputation"),
+          .reason = known<std::string>(record, "layout_reason"),
+          .micro_batch_size = known<int64_t>(record, "micro_batch_size"),
+          .estimated_bytes = known<int64_t>(record, "estimated_bytes"),
+          .estimated_step_seconds = known<double>(record, "estimated_step_seconds")};
+}
+
 Allocation allocation_from(const Json& record) {
   return {known<std::string>(record, "job_id"),
           known<std::string>(record, "host"),
           known<std::string>(record, "lock_token"),
-          {known<int>(record, "ranks"), known<int>(record, "nodes"), known<std::string>(record, "layout"),
-           known<std::string>(record, "device")},
+          layout_from(record),
           record.at("start_time"),
           known<double>(record, "end_time"),
           record.at("start_step"),
@@ -82,6 +93,11 @@ Json to_record(const Allocation& allocation) {
           {"nodes", or_null(layout.nodes)},
           {"layout", or_null(layout.mesh)},
           {"device", or_null(layout.device)},
+          {"recomputation", or_null(layout.recomputation)},
+          {"micro_batch_size", or_null(layout.micro_batch_size)},
+          {"layout_reason", or_null(layout.reason)},
+          {"estimated_bytes", or_null(layout.estimated_bytes)},
+          {"estimated_step_seconds", or_null(layout.estimated_step_seconds)},
           {"state", allocation.state},
           {"reason", allocation.reason}};
 }

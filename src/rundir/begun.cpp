@@ -37,18 +37,8 @@ std::optional<Definition> begun_definition(const RunConfig& config, const std::v
 }
 
 RunConfig as_continued(const RunConfig& config) {
-  std::vector<fs::path> checkpoints;
-  bool is_finished = false;
-  if (std::error_code ignored; fs::is_directory(config.output_dir, ignored)) {
-    const std::vector<Folder> folders = list_folders(config.output_dir);
-    const Folder& latest = latest_folder(folders);
-    const bool has_finished = read_status(latest.path).state == "finished";
-    if (config.resume_from_checkpoint == "auto" || repeats(latest.launch, config, has_finished)) {
-      checkpoints = trace_lineage(folders, folders[0].version).checkpoints;
-      is_finished = has_finished;
-    }
-  }
-  const std::optional<Definition> begun = begun_definition(config, checkpoints, is_finished);
+  const Continued run = find_continued(config).value_or(Continued());
+  const std::optional<Definition> begun = begun_definition(config, run.checkpoints, run.status.state == "finished");
   return begun ? keep_begun_values(config, *begun) : config;
 }
 

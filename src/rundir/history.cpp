@@ -105,13 +105,30 @@ Launch describe_launch(const RunConfig& config) {
   return launch;
 }
 
-bool repeats(const std::optional<Launch>& earlier, const RunConfig& config, bool is_finished) {
+bool trains_alike(const std::optional<Launch>& earlier, const RunConfig& config) {
   if (!earlier) return false;
   // An older release, known by the keys that it lacks, gave the same command other defaults.
   const Definition keys = with_implied_keys(earlier->keys);
   const Launch now = describe_launch(keys == earlier->keys ? config : keep_begun_values(config, keys));
-  return earlier->resume_from_checkpoint == now.resume_from_checkpoint && changed_keys(keys, now.keys).empty() &&
+  return changed_keys(keys, now.keys).empty();
+}
+
+bool repeats(const std::optional<Launch>& earlier, const RunConfig& config, bool is_finished) {
+  const Launch now = describe_launch(config);
+  return trains_alike(earlier, config) && earlier->resume_from_checkpoint == now.resume_from_checkpoint &&
          (!is_finished || earlier->length == now.length);
+}
+
+std::optional<Continued> find_continued(const RunConfig& config) {
+  if (std::error_code ignored; !fs::is_directory(config.output_dir, ignored)) return std::nullopt;
+  const std::vector<Folder> folders = list_folders(config.output_dir);
+  const Folder& latest = latest_folder(folders);
+  const RunStatus status = read_status(latest.path);
+  if (config.resume_from_checkpoint != "auto" && !repeats(latest.launch, config, status.state == "finished")) {
+    return std::nullopt;
+  }
+  return Continued{
+      .folder = latest, .checkpoints = trace_lineage(folders, folders[0].version).checkpoints, .status = status};
 }
 
 void write_launch(const fs::path& folder, const Launch& launch) {

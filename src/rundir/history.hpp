@@ -53,8 +53,19 @@ std::filesystem::path source_of_final(const Folder& folder, const std::vector<st
 
 Launch describe_launch(const RunConfig& config);
 
+// Whether `config` has the model, the data and the defining keys of `earlier`.
+bool trains_alike(const std::optional<Launch>& earlier, const RunConfig& config);
+
 // Whether `config` is the command of `earlier` again. A finished run that is given another length is not.
 bool repeats(const std::optional<Launch>& earlier, const RunConfig& config, bool is_finished);
+
+// The run that a launch with `config` would continue, for a command that does not hold the run directory.
+struct Continued {
+  Folder folder;                                   // the latest
+  std::vector<std::filesystem::path> checkpoints;  // newest first
+  RunStatus status;
+};
+std::optional<Continued> find_continued(const RunConfig& config);
 
 std::optional<Launch> read_launch(const std::filesystem::path& folder);
 void write_launch(const std::filesystem::path& folder, const Launch& launch);

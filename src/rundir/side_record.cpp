@@ -14,10 +14,11 @@ Json read_side_record(const fs::path& file) {
   return record;
 }
 
-void write_side_record(const fs::path& file, Json record) {
-  if (fs::exists(file) && read_side_record(file).empty()) return;
+bool write_side_record(const fs::path& file, Json record) {
+  if (fs::exists(file) && read_side_record(file).empty()) return false;
   record["format_version"] = record_format;
   io::write_file_atomically(file, one_line(record) + '\n');
+  return true;
 }
 
 void remove_side_record(const fs::path& file) {

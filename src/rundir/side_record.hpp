@@ -10,7 +10,7 @@ namespace longhaul::rundir {
 // An empty object if the file is missing, damaged or foreign. Refuses a newer format.
 Json read_side_record(const std::filesystem::path& file);
 
-void write_side_record(const std::filesystem::path& file, Json record);
+bool write_side_record(const std::filesystem::path& file, Json record);  // false for a foreign file
 void remove_side_record(const std::filesystem::path& file);
 
 }  // namespace longhaul::rundir

@@ -1,5 +1,7 @@
 #include "train/layout_notice.hpp"
 
+#include <cmath>
+
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/plan/warnings.hpp"
@@ -62,6 +64,20 @@ void accept_layout(const Workload& work, const LayoutChoice& choice, const Hardw
   if (!work.on_gpu) return;
   cluster::agree(cluster.world(), "checking the kernels",
                  [&] { check_kernels(*hardware.device, work, choice.taken().layout.mesh); });
+}
+
+rundir::Layout record_of(const LayoutChoice& choice, const Hardware& hardware) {
+  const Candidate& taken = choice.taken();
+  return {.ranks = hardware.allocation.ranks(),
+          .nodes = hardware.allocation.nodes(),
+          .mesh = taken.layout.describe(),
+          .device = hardware.device->name(),
+          .recomputation = describe_recomputation(taken.layout.fullest()),
+          .reason =
+              choice.reason + (choice.overruled.empty() ? "" : "; the given sizes are set aside: " + choice.overruled),
+          .micro_batch_size = taken.layout.batch.micro,
+          .estimated_bytes = std::llround(taken.memory.total()),
+          .estimated_step_seconds = taken.time.total()};
 }
 
 }  // namespace longhaul::train

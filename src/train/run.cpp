@@ -8,12 +8,14 @@
 #include "longhaul/config/definition.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/rundir/begun_model.hpp"
+#include "longhaul/rundir/refusal.hpp"
 #include "longhaul/rundir/resume.hpp"
 
 #include "train/continuity.hpp"
 #include "train/inputs.hpp"
 #include "train/launch.hpp"
 #include "train/layout_notice.hpp"
+#include "train/memory_guard.hpp"
 #include "train/unseen_tokens.hpp"
 
 namespace longhaul::train {
@@ -38,18 +40,25 @@ class Launcher {
         hardware_(hardware),
         cluster_(cluster),
         directory_(work_.run, cluster.world()),
-        stop_vote_(cluster.world(), {duration_seconds(work_.run), directory_.stop_file()}) {}
+        stop_vote_(cluster.world(), {duration_seconds(work_.run), directory_.stop_file()}),
+        memory_(work_.run.output_dir, hardware, cluster) {}
 
   ExitCode run() {
     try {
       const ExitCode code = train_unless_moved();
+      memory_.end();
       if (code == ExitCode::finished) release_cached_rows(data::Claims::all);
       return code;
     } catch (const cluster::Agreed& agreed) {
       const bool is_stop = agreed.code() == ExitCode::stopped;
-      directory_.set_status(is_stop ? "stopped" : "failed", manifest_.progress.step, agreed.what());
-      if (!is_stop && (has_begun_ || directory_.has_moved())) throw FailedUnderWay(agreed.code(), agreed.what());
-      if (!is_stop) throw;
+      std::string message = agreed.what();
+      if (agreed.code() == ExitCode::failed && cluster_.world().is_root()) {
+        memory_.note_failure(message, manifest_.progress.step);
+      }
+      memory_.end();
+      directory_.set_status(is_stop ? "stopped" : "failed", manifest_.progress.step, message);
+      if (!is_stop && (has_begun_ || directory_.has_moved())) throw FailedUnderWay(agreed.code(), message);
+      if (!is_stop) throw cluster::Agreed(agreed.code(), message);
       log::info("stopped before training (", agreed.what(), "); the same command resumes");
       return ExitCode::stopped;
     } catch (const c10::OutOfMemoryError& error) {
@@ -75,7 +84,10 @@ class Launcher {
   }
 
   [[noreturn]] void abort(const std::string& cause) {
-    const std::string message = str("after step ", manifest_.progress.step, ": ", cause);
+    std::string message = str("after step ", manifest_.progress.step, ": ", cause);
+    if (memory_.note_failure(message, manifest_.progress.step) && !has_begun_) {
+      rundir::record_refusal(work_.run.output_dir, ExitCode::failed, message);
+    }
     const int rank = cluster_.world().rank();
     directory_.record_abort(manifest_.progress.step, str("rank ", rank, " on ", cluster_.host(rank), ": ", message));
     cluster_.abort(message);
@@ -170,6 +182,7 @@ class Launcher {
     }
     choose();  // only now is it known what trains
     accept_layout(work_, *choice_, hardware_, cluster_);
+    memory_.begin(work_, layout(), manifest_.progress.step);
     Trainer trainer(work_, layout(), world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());
     const auto resumed = checkpoint ? std::optional(checkpoint->directory().parent_path()) : std::nullopt;
@@ -185,7 +198,7 @@ class Launcher {
     return announce_finish(validation);
   }
 
-  void choose() { choice_.emplace(choose_layout(work_, hardware_.allocation, MemoryCeiling{})); }
+  void choose() { choice_.emplace(memory_.choose(work_)); }
   const Layout& layout() const { return choice_->taken().layout; }
 
   void load(Trainer& trainer, const checkpoint::Checkpoint* checkpoint) {
@@ -202,8 +215,7 @@ class Launcher {
   // Patiently, since it deletes whatever a killed launch left half-written.
   void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
     directory_.refuse_if_moved();  // preparing the data may have taken hours
-    const rundir::Layout recorded{layout().mesh.ranks(), cluster_.node_count(), layout().describe(),
-                                  hardware_.device->name()};
+    const rundir::Layout recorded = record_of(*choice_, hardware_);
     RunConfig arguments = with_layout(work_.run, layout());
     arguments.loss_chunk_tokens = work_.loss_chunk_tokens(layout().mesh.size(Axis::tensor));
     const rundir::Subject subject{
@@ -334,6 +346,7 @@ class Launcher {
   const cluster::Cluster& cluster_;
   rundir::RunDirectory directory_;
   cluster::StopVote stop_vote_;
+  MemoryGuard memory_;
   checkpoint::Manifest manifest_;
   std::optional<const LayoutChoice> choice_;
   bool has_begun_ = false;

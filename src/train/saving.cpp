@@ -81,18 +81,12 @@ void Saving::check_room() {
 }
 
 void Saving::warn_of_later_saves(double checkpoint_bytes, double final_bytes) const {
-  const RunConfig& run = launch_.work.run;
   if (!launch_.cluster.world().is_root()) return;
-  const int64_t steps = launch_.timeline.last_step() - manifest_.progress.step;
-  const int64_t saves = run.save_steps > 0 ? (steps - 1) / run.save_steps + 1 : 1;
-  const int64_t present = run.add_version ? 0 : std::ssize(launch_.directory.checkpoints());
-  const auto kept = static_cast<double>(std::min(saves, std::max<int64_t>(0, run.save_total_limit - present)));
-  const double passing = static_cast<double>(saves) > kept ? checkpoint_bytes : 0;  // written before one is pruned
-  const double needed = kept * checkpoint_bytes + std::max(passing, final_bytes);
-  const std::optional<double> free = checkpoint::free_bytes(launch_.directory.path());
-  if (!free || *free >= needed) return;
-  log::warn("the checkpoints and the model will need ", format_bytes(needed), ", and output_dir has ",
-            format_bytes(*free), " free; make room, or lower save_total_limit");
+  checkpoint::warn_of_later_saves(launch_.work.run, launch_.directory.path(),
+                                  {.steps = launch_.timeline.last_step() - manifest_.progress.step,
+                                   .present = std::ssize(launch_.directory.checkpoints()),
+                                   .checkpoint_bytes = checkpoint_bytes,
+                                   .final_bytes = final_bytes});
 }
 
 bool Saving::is_due() {

@@ -16,6 +16,7 @@ exec "$@"
 # A variable JOB_field overrides a field.
 SQUEUE = """
 [[ -z ${SQUEUE_PARTITION:-} ]] || exit 0
+[[ $1 != --version ]] || { echo "slurm ${VERSION:-24.05.1}" && exit; }
 field=${*: -1} field=${field#*=} field=JOB_${field//[%:-]/}
 JOB_o=$SUBMITTED
 : "${JOB_State:=RUNNING}" "${JOB_TimeLeft:=4:10}" "${JOB_TimeLimit:=4:00:00}" "${JOB_Requeue:=1}"
@@ -29,18 +30,26 @@ echo "$LONGHAUL_HANDOVER" >handover
 echo 8
 exit "${SBATCH_CODE:-0}"
 """
+SCONTROL = """
+[[ $1 != --details ]] || { echo "$DETAILS" && exit; }
+[[ $1 != show ]] || { echo "${3//,/ }" && exit; }
+echo "scontrol $*" >>calls
+exit "${SCONTROL_CODE:-0}"
+"""
 COMMANDS = {
     "srun": LAUNCHER,
     "mpirun": LAUNCHER,
     "squeue": SQUEUE,
     "sbatch": SBATCH,
     "sinfo": "echo n1 host1.example; echo n2 host2.example",
-    "scontrol": 'echo "scontrol $*" >>calls; exit "${SCONTROL_CODE:-0}"',
+    "scontrol": SCONTROL,
+    "sacct": 'echo "${SUBMIT_LINE:-}"',
     "sleep": "exec /bin/sleep 0.01",
 }
 LONGHAUL = """
 stands() { printf '{"state": "%s", "global_step": 99, "checkpoint_step": %d, "reason": "%s"}' "$@" >status; }
 [[ $1 != status ]] || exec cat status
+[[ $1 != postmortem ]] || { echo "longhaul $*" >>calls && echo "${POSTMORTEM:-}" >&2 && exit; }
 printf '%s\\n' "$@" >arguments
 eval "$LAUNCH"
 """

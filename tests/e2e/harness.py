@@ -90,3 +90,10 @@ def tiny_job(folder, lengths=(41, 2, 97, 13, 60, 7, 3, 89, 30), **model):
     keys = dict(device="cpu", packing=False, dataset_shuffle=False, global_batch_size=4, max_steps=5, logging_steps=1)
     keys |= dict(learning_rate=2e-3, adam_epsilon=0.02, warmup_steps=1, tensor_model_parallel_size=1)
     return keys | {key: folder / name for key, name in paths.items()}, samples
+
+
+def roomy_job(folder, channels=4096):
+    """Its activations take 64 KiB for each channel, and it computes little."""
+    sizes = dict(hidden_size=8, intermediate_size=channels, num_hidden_layers=8, num_attention_heads=2)
+    keys, _ = tiny_job(folder, [256] * 4, **sizes)
+    return keys | dict(micro_batch_size=4, max_steps=4)

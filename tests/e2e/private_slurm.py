@@ -1,4 +1,4 @@
-"""A real Slurm of two nodes on this machine, with its own config, munge key and loopback ports."""
+"""A real Slurm of four nodes on this machine, with its own config, munge key and loopback ports."""
 
 import contextlib
 import getpass
@@ -14,6 +14,7 @@ from pathlib import Path
 PATIENCE_S = 240
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin"
 HOST = socket.gethostname().split(".")[0]
+GPUS = {HOST: 4, "spare": 2, "third": 2, "fourth": 1}  # of each node, in the order that Slurm prefers; they are files
 
 CONFIG = """
 ClusterName=test
@@ -27,26 +28,32 @@ SlurmdUser={user}
 # A requeued job waits for its credential to expire, by default for two minutes, and its old step for KillWait.
 AuthInfo=socket={home}/munge.socket,cred_expire=12
 KillWait=10
+# At a ping, a node would cancel the whole of a job that is over its memory.
+SlurmdTimeout=0
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/slurmctld.pid
 SlurmdPidFile={home}/slurmd-%n.pid
-TmpFS={home}
+TmpFS={home}/spool-%n
+# It watches the memory only of jobs that have --acctg-freq.
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+JobAcctGatherFrequency=3600
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
+GresTypes=gpu
 NodeName=DEFAULT CPUs=16 RealMemory=65536
-NodeName={host} NodeAddr={address} Port={ports[1]} Weight=1
-NodeName=spare NodeAddr={address} Port={ports[2]} Weight=2
+{nodes}
 PartitionName=main Nodes={host} Default=YES
 PartitionName=urgent Nodes={host} PriorityTier=2
-PartitionName=both Nodes=ALL
+PartitionName=all Nodes=ALL
 """
 
 
@@ -68,9 +75,23 @@ def wait_until(condition, explain):
         time.sleep(0.2)
 
 
-def free_ports(address):
+def free_ports(address, count):
     with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((address, 0))).getsockname()[1] for _ in range(3)]
+        return [stack.enter_context(socket.create_server((address, 0))).getsockname()[1] for _ in range(count)]
+
+
+def write_config(home):
+    address = socket.gethostbyname(HOST)
+    ports = free_ports(address, 1 + len(GPUS))
+    nodes, devices = [], []
+    for number, (node, gpus) in enumerate(GPUS.items(), 1):
+        nodes.append(f"NodeName={node} NodeAddr={address} Port={ports[number]} Weight={number} Gres=gpu:{gpus}")
+        for gpu in range(gpus):
+            (home / f"gpu{gpu}").touch()
+            devices.append(f"NodeName={node} Name=gpu File={home}/gpu{gpu}\n")
+    facts = dict(host=HOST, address=address, ports=ports, user=getpass.getuser(), home=home, nodes="\n".join(nodes))
+    (home / "slurm.conf").write_text(CONFIG.format(**facts))
+    (home / "gres.conf").write_text("".join(devices))
 
 
 class Slurm:
@@ -148,26 +169,23 @@ def private_slurm():
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))  # a socket's path must be short
         home.chmod(0o755)
-        for folder in ("state", f"spool-{HOST}", "spool-spare"):
+        for folder in ("state", *(f"spool-{node}" for node in GPUS)):
             (home / folder).mkdir()
         (home / "munge.key").touch(0o600)
         (home / "munge.key").write_bytes(os.urandom(128))
-        address = socket.gethostbyname(HOST)
-        user = getpass.getuser()
-        config = CONFIG.format(host=HOST, address=address, ports=free_ports(address), user=user, home=home)
-        (home / "slurm.conf").write_text(config)
+        write_config(home)
 
         slurm = Slurm(home)
         files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
         stack.enter_context(slurm.daemon("munged", "--foreground", f"--socket={home}/munge.socket", *files))
         slurm.wait_until((home / "munge.socket").exists)
         stack.enter_context(slurm.daemon("slurmctld", "-D"))
-        for node in (HOST, "spare"):
+        for node in GPUS:
             stack.enter_context(slurm.daemon("slurmd", "-D", "-N", node))
         slurm.wait_until(lambda: slurm.run("sinfo", "--noheader", "--format=%T") == "idle")
         try:
             yield slurm
         finally:
-            for partition in ("main", "urgent", "both"):
+            for partition in ("main", "urgent", "all"):
                 slurm.run("scancel", f"--partition={partition}")
             slurm.wait_until(lambda: not slurm.run("squeue", "--noheader"))

@@ -43,6 +43,102 @@ def test_gpus_that_were_asked_for_by_task_are_not_bound(job, asked, unbound):
     assert ("--gpu-bind=none" in job.calls[0]) == unbound
 
 
+@pytest.mark.parametrize(
+    ("nodes", "placed", "threads"),
+    [
+        (["n1,n2 CPU_IDs=0-63 Mem=0 GRES=gpu:h100:8(IDX:0-7)"], "", 8),
+        (["n1,n2 CPU_IDs=0-63 Mem=0 GRES=gpu:4(IDX:0-3)"], "--nodes=2 --ntasks=8 --gpus=8 --ntasks-per-node=4 ", 8),
+        (
+            [
+                "n1 CPU_IDs=0-3,8,10-11 Mem=9 GRES=nic:2,gpu:a_3g.20gb:2(IDX:0,2),gpu:v100:1(IDX:3)",
+                "n2 CPU_IDs=0-7 Mem=9 GRES=gpu:1(IDX:5)",
+            ],
+            "--nodes=2 --ntasks=4 --gpus=4 --distribution=arbitrary --nodelist=n1,n1,n1,n2 ",
+            2,
+        ),
+    ],
+)
+def test_each_gpu_gets_a_rank(job, nodes, placed, threads):
+    given = dict(SLURM_GPUS_ON_NODE="1", SLURM_NTASKS_PER_NODE="8", SLURM_CPUS_PER_TASK="8")
+    details = "\n".join(f"     Nodes={line}" for line in nodes)
+    launch = f"((OMP_NUM_THREADS == {threads})) && {FINISHED}"
+    assert job.run(launch, script="train-gpu.sbatch", DETAILS=details, **given) == (0, False)
+    assert job.calls[0].startswith(f"srun --mpi=pmix --kill-on-bad-exit=1 {placed}--cpus-per-task={threads} ")
+
+
+@pytest.mark.parametrize("asked", ["gres:gpu:4", "gres/gpu:a100:4", "gres/gpu=4"])
+def test_mpirun_starts_a_rank_for_each_gpu_of_a_node(job, asked):
+    given = dict(JOB_trespernode=asked, SLURM_JOB_NUM_NODES="3", SLURM_CPUS_ON_NODE="8", SLURM_CPUS_PER_TASK="4")
+    launch = f'[[ $SLURM_TASKS_PER_NODE == "4(x3)" && $OMP_NUM_THREADS == 2 ]] && {FINISHED}'
+    assert job.run(launch, script="train-mpirun.sbatch", **given) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("in_script", "submitted", "asked"),
+    [
+        ("1", "sbatch --nodes=2-8 train-cpu.sbatch run.yaml", "--nodes=2-8"),
+        ("1", "sbatch -N 1 -N2-8 jobs/train-cpu.sbatch run.yaml --system -N 5-6", "--nodes=2-8"),
+        ("2-8", "", "--nodes=2-8"),
+        ("2-8", "sbatch --nodes 4 train-cpu.sbatch run.yaml", "--nodes=4 --ntasks=8"),
+        ("1", "", "--nodes=4 --ntasks=8"),
+    ],
+)
+def test_a_successor_keeps_a_range_of_nodes(job, in_script, submitted, asked):
+    script = job.jobs / "train-cpu.sbatch"
+    script.write_text(script.read_text().replace("--nodes=1", f"--nodes={in_script}"))
+    given = dict(SLURM_JOB_NUM_NODES="4", SLURM_NTASKS="8", SLURM_NTASKS_PER_NODE="2")
+    job.run(WARNED.format(5), JOB_Requeue="0", SUBMIT_LINE=submitted, **given)
+    assert job.calls[-1].startswith(f"sbatch {asked} --ntasks-per-node=2 ")
+
+
+@pytest.mark.parametrize(
+    ("version", "submitted", "tasks"), [("22.05.8", "sbatch -N3-9", [6]), ("22.05.8", "", [4]), ("22.05.11", "", [])]
+)
+def test_an_old_slurm_is_made_to_forget_the_count_of_tasks(job, version, submitted, tasks):
+    given = dict(VERSION=version, SUBMIT_LINE=submitted, SLURM_JOB_NUM_NODES="4", SLURM_NTASKS_PER_NODE="2")
+    job.run(WARNED.format(5), **given)
+    assert job.calls[2:] == [f"scontrol update JobId=7 NumTasks={count}" for count in tasks]
+
+
+LESS = "The next launch plans with less, if any layout needs less"
+CERTAIN = "longhaul postmortem run.yaml --out_of_memory=true"
+
+
+@pytest.mark.parametrize(
+    ("line", "asked"),
+    [
+        (f"error: rank 3 on host2: after step 4: out of memory. {LESS}", []),
+        ("srun: error: n2: task 9: Out Of Memory", [CERTAIN]),
+        ("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0.", [CERTAIN]),
+        ("[2025-06-01T10:00:00.000] error: Detected 1 oom_kill event in StepId=7.0.", [CERTAIN]),
+        ("srun: error: n1: task 0: Killed", ["longhaul postmortem run.yaml"]),
+        ("srun: error: n2: task 9: Killed", ["--nodelist=n2", "longhaul postmortem run.yaml"]),
+        ("process rank 1 with PID 5 on node host1 exited on\\nsignal 9 (Killed).", ["longhaul postmortem run.yaml"]),
+    ],
+)
+def test_running_out_of_memory_blames_no_node_and_is_no_idle_launch(job, line, asked):
+    for _ in range(4):
+        assert job.run(f"printf '{line}\\n' >&2; exit 1", POSTMORTEM=LESS) == (1, True)
+        assert len(job.calls) == len(asked) + 2
+        assert all(part in call for part, call in zip(asked, job.calls[1:], strict=False))
+
+
+def test_a_kill_that_was_not_for_memory_is_the_nodes_failure(job):
+    for _ in range(2):
+        job.run("echo 'srun: error: n2: task 9: Killed' >&2; exit 137")
+    assert job.calls[-1] == "scontrol update JobId=7 ExcNodeList=n2"
+
+
+def test_a_preemptions_kill_is_not_taken_for_a_lack_of_memory(job):
+    assert job.run("echo 'srun: error: n1: task 0: Killed' >&2; exit 137", JOB_PreemptTime="100")[1]
+    assert not any("postmortem" in call for call in job.calls)
+
+
+def test_kills_before_any_layout_end_the_job_in_the_end(job):
+    launch = "echo 'srun: error: n1: task 0: Out Of Memory' >&2; exit 1"
+    assert [job.run(launch)[1] for _ in range(3)] == [True, True, False]
+
+
 def test_preparing_passes_the_exit_code_on(job):
     assert job.run("exit 2", script="prepare.sbatch") == (2, False)
     assert (job.home / "arguments").read_text() == "prepare\nrun.yaml\n"

@@ -1,19 +1,23 @@
 """The scripts in jobs/ on a real Slurm."""
 
 import json
+import math
 import re
 import shutil
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from fake_slurm import write_program
-from launches import fault_variables
-from private_slurm import HOST, Job, obstacle, private_slurm
+from harness import command_line, longhaul, roomy_job, tiny_job
+from launches import TP, assert_same_run, fault_variables
+from private_slurm import GPUS, HOST, Job, obstacle, private_slurm
 
 ROOT = Path(__file__).parents[2]
 STEPS = 500  # enough that the run is still going when the test sees its first step
 ENDLESS = 1_000_000
+BETWEEN_NODES = dict(OMPI_MCA_pml="ob1", OMPI_MCA_btl="^sm", OMPI_MCA_btl_tcp_if_include="lo")
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +40,16 @@ class Run:
         return ["inputs/tiny.yaml", "--output_dir", "out", "--cache_dir", "cache", "--max_steps", steps]
 
     def submit(self, script, steps, *flags, options=(), **variables):
+        return self.sbatch(*options, self.jobs / script, *self.arguments(steps), *flags, **variables)
+
+    def submit_keys(self, script, keys, *options, **variables):
+        """With these keys in place of the example."""
+        flags = command_line("", keys | dict(output_dir=self.output))[1:]
+        return self.sbatch(*options, self.jobs / script, *flags, **variables)
+
+    def sbatch(self, *words, **variables):
         exported = ",".join(["--export=ALL", *(f"{name}={value}" for name, value in variables.items())])
-        return self.slurm.submit(self.home, exported, *options, self.jobs / script, *self.arguments(steps), *flags)
+        return self.slurm.submit(self.home, exported, *words)
 
     def holding(self):
         """The variables with which each launch waits at its third step, for as long as `held` exists."""
@@ -159,13 +171,80 @@ def test_the_job_keeps_off_a_node_that_failed_twice(slurm, run):
     program = f'[[ $SLURMD_NODENAME == spare ]] || export {fault}\nexec {shutil.which("longhaul")} "$@"'
     write_program(run.home / "bin/longhaul", program)
     options = [
-        "--partition=both",
+        "--partition=all",
         "--ntasks-per-node=1",
     ]  # MPI shares no memory on a node that is not named as its host
     job = run.submit("train-cpu.sbatch", 2, options=options, PATH=f"{run.home}/bin:{slurm.env['PATH']}")
     assert job.ending() == ("COMPLETED", 2), job.log()
     assert (job.facts()["ExcNodeList"], job.facts()["NodeList"]) == (HOST, "spare")
     assert len(re.findall(f"error: rank 0 on {HOST}.*Input/output error", job.log())) == 2, job.log()
+
+
+def planned(keys, ranks):
+    return json.loads(longhaul(f"plan --nodes {ranks} --ranks_per_node 1 --json", keys).stdout)
+
+
+def test_one_submission_goes_through_four_three_and_two_ranks_and_ends_with_the_same_model(slurm, run):
+    keys = tiny_job(run.home, hidden_size=192, intermediate_size=640)[0] | dict(max_steps=12, **{TP: "auto"})
+    longhaul("train", keys)
+    free = [planned(keys, ranks)["total_bytes"] for ranks in (4, 3, 2)]
+    least = planned(keys | dict(device_memory="1MB"), 2)["total_bytes"]
+    keys |= dict(device_memory=math.ceil(least / 0.92) + 1000)
+
+    options = ["--partition=all", "--nodes=2-4", "--gpus-per-node=1", "--cpus-per-task=1"]
+    job = run.submit_keys("train-gpu.sbatch", keys, *options, **BETWEEN_NODES, **run.holding())
+    try:
+        for number, node in enumerate(("fourth", "third"), 1):
+            job.wait_until(run.held.exists)
+            slurm.run("scontrol", "update", f"NodeName={node}", "State=DRAIN", "Reason=a test")
+            slurm.run("scancel", "--batch", "--signal=USR1", job.number)
+            job.wait_until(lambda number=number: job.log().count("signalled") == number)
+            time.sleep(1)  # for the signal to reach the ranks
+            run.held.unlink()
+        job.wait_until(run.held.exists)
+        run.held.unlink()
+        assert job.ending() == ("COMPLETED", 2), job.log()
+    finally:
+        for node in slurm.run("sinfo", "--noheader", "--Node", "--states=DRAIN", "--format=%N").split():
+            slurm.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
+
+    launches = run.status()["allocations"]
+    assert [(launch["ranks"], launch["nodes"]) for launch in launches] == [(4, 4), (3, 3), (2, 2)]
+    assert all(launch["estimated_bytes"] <= 0.92 * keys["device_memory"] < free[2] for launch in launches)
+    kinds = {(re.sub(r" \d+( x|,)", r"\1", launch["layout"]), launch["recomputation"]) for launch in launches}
+    assert len(kinds) > 1, launches
+    assert_same_run(run.output, keys["output_dir"], exact=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus"),
+    [
+        (["--nodes=2-4", "--gpus-per-node=2"], {HOST: 2, "spare": 2, "third": 2}),
+        (["--nodes=4", "--gpus-per-node=1", "--exclusive"], GPUS),
+    ],
+)
+def test_ranks_follow_from_the_gpus(slurm, run, options, gpus):
+    program = 'echo "$SLURMD_NODENAME $SLURM_GPUS_ON_NODE" >>ranks'
+    write_program(run.home / "bin/longhaul", f"""[[ $1 == status ]] && echo '"state": "finished"' || {program}""")
+    options = [*options, "--partition=all", "--cpus-per-task=2"]
+    job = run.submit("train-gpu.sbatch", 1, options=options, PATH=f"{run.home}/bin:{slurm.env['PATH']}")
+    assert job.ending() == ("COMPLETED", 0), job.log()
+    ranks = Counter((run.home / "ranks").read_text().splitlines())
+    assert ranks == {f"{node} {count}": count for node, count in gpus.items()}
+
+
+def test_a_step_that_slurm_kills_for_its_memory_is_followed_by_a_smaller_plan(run):
+    keys = roomy_job(run.home, 8192) | dict(device_memory="8GB", save_steps=2, save_in_background=False)
+    limit = int(0.9 * planned(keys, 1)["total_bytes"]) >> 20
+    options = ["--ntasks-per-node=1", f"--mem={limit}M", "--acctg-freq=task=1"]
+    job = run.submit_keys("train-cpu.sbatch", keys, *options, **run.holding())
+    job.wait_until(lambda: "launch 2" in job.log())
+    job.wait_until(lambda: run.held.unlink(missing_ok=True) or run.status()["state"] == "finished")
+    assert job.ending()[0] == "COMPLETED", job.log()
+    killed, after, *_ = run.status()["allocations"]
+    assert killed["reason"].startswith("killed for lack of host memory"), job.log()
+    assert after["estimated_bytes"] <= 0.85 * killed["estimated_bytes"]
+    assert "failed on" not in job.log()
 
 
 def test_scancel_saves_and_does_not_requeue(slurm, run):

@@ -23,5 +23,6 @@ ExitCode verify(CommandLine line);
 ExitCode status(CommandLine line);
 ExitCode write_report(CommandLine line);
 ExitCode stop(CommandLine line);
+ExitCode postmortem(CommandLine line);
 
 }  // namespace longhaul::app

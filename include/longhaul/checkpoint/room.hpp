@@ -6,6 +6,7 @@
 #include <string>
 
 #include "longhaul/cluster/communicator.hpp"
+#include "longhaul/config/run_config.hpp"
 
 namespace longhaul::checkpoint {
 
@@ -15,7 +16,14 @@ namespace longhaul::checkpoint {
 std::optional<std::string> try_room(const std::filesystem::path& directory, int64_t own_bytes,
                                     const cluster::Communicator& ranks);
 
-// What the file system reports, if it does.
-std::optional<double> free_bytes(const std::filesystem::path& directory);
+// What the rest of a run writes.
+struct LaterSaves {
+  int64_t steps = 0;
+  int64_t present = 0;  // checkpoints
+  double checkpoint_bytes = 0, final_bytes = 0;
+};
+
+// Warns if the file system of `directory`, which need not exist yet, reports less free space than that.
+void warn_of_later_saves(const RunConfig& run, const std::filesystem::path& directory, const LaterSaves& later);
 
 }  // namespace longhaul::checkpoint

@@ -14,6 +14,10 @@ double wall_time();
 struct Layout {
   int ranks = 0, nodes = 0;
   std::string mesh, device;
+  std::string recomputation, reason;  // why this layout was taken
+  int64_t micro_batch_size = 0;
+  int64_t estimated_bytes = 0;  // of the fullest rank
+  double estimated_step_seconds = 0;
 };
 
 // What a run trains, and on what.

@@ -1,0 +1,86 @@
+#include "app/plan/job.hpp"
+
+#include <algorithm>
+
+#include "longhaul/app/model_facts.hpp"
+#include "longhaul/arch/tuning.hpp"
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/io/safetensors_writer.hpp"
+#include "longhaul/plan/timeline.hpp"
+#include "longhaul/rundir/begun.hpp"
+
+#include "config/ms_swift.hpp"
+#include "train/continuity.hpp"
+#include "train/inputs.hpp"
+#include "train/validation.hpp"
+
+namespace longhaul::app {
+
+namespace fs = std::filesystem;
+
+Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
+  RunConfig& run = work.run;
+  if (run.streaming) check_stream_length(run);
+  directory = train::model_directory(run.model, rundir::begun_model(run));
+  run.max_length = max_length_of(run, load_model_spec(directory, as_if_begun(run)));
+  past = rundir::read_past(run);
+  run = rundir::as_continued(run);
+  work.model = load_model_spec(directory, run);
+  ms_swift::check_tuner_is_meant(run);
+  check_tuning(work.tuning(), work.model);
+  const int64_t longest = max_length_of(run, work.model);
+  work.rows =
+      full_rows(std::max(run.streaming ? longest : full_row_length(run, longest), packing_length_of(run, longest)));
+}
+
+void Job::measure_data(const cluster::Cluster& cluster) {
+  RunConfig& run = work.run;
+  if (run.dataset.empty()) return;
+  const data::ModelFacts facts{directory, work.model.vocab_size, max_length_of(run, work.model)};
+  const char* missing = "the data";
+  try {
+    if (!run.streaming) {
+      const auto dataset = data::load_dataset(run, facts, cluster);
+      settle_lengths(run, dataset->size());
+      rows = dataset->rows();
+      work.rows = data::row_lengths(*dataset);
+    }
+    missing = "validation data";
+    const train::Validation validation(run, facts, cluster);
+    if (validation.dataset() != nullptr) work.longest_validation_row = data::longest_row(*validation.dataset());
+  } catch (const cluster::Agreed& failure) {
+    log::warn("planning without ", missing, ": ", failure.what());
+  }
+}
+
+double Job::check_weights() const {
+  const auto is_weights = [](const fs::path& file) { return file.extension() == ".safetensors"; };
+  std::string dtype = "bfloat16";
+  try {
+    if (work.run.model_init == "random" || std::ranges::any_of(fs::directory_iterator(directory), is_weights)) {
+      dtype = weights::open_initial_weights(directory, work.model, work.run).dtype;
+    }
+  } catch (const InputError& error) {
+    log::warn("planning without the weights: ", error.what());
+  }
+  const int64_t values = work.tuning().rank > 0 ? work.trained_parameters() : work.model.parameters();
+  return static_cast<double>(values * io::dtype_bytes(dtype));
+}
+
+Workload Job::on(const Allocation& allocation) const {
+  Workload placed = work;
+  placed.on_gpu = allocation.on_gpu;
+  placed.global_batch = global_batch_of(
+      work.run, allocation.ranks(), past.resumed ? train::fixed_global_batch(*past.resumed, work.run) : std::nullopt);
+  return placed;
+}
+
+std::optional<int64_t> Job::steps(int64_t global_batch) const {
+  return rows ? Timeline(work.run, rows, global_batch).last_step() : work.run.max_steps;
+}
+
+// Float32 weights, and two moments.
+int64_t Job::checkpoint_bytes() const { return work.trained_parameters() * (work.run.save_only_model ? 4 : 12); }
+
+}  // namespace longhaul::app
