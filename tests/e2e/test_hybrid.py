@@ -54,11 +54,20 @@ def write_samples(file, samples):
 def test_ranks_that_outnumber_the_heads_and_the_tokens_of_a_document(text_model, tmp_path):
     keys, _ = job(text_model, tmp_path)
     samples = save_samples(keys["dataset"], [2, 3, 120, 2, 66, 4])
-    keys |= dict(exit_interval=1)
+    keys |= dict(exit_interval=1, max_steps=4)
+    train(keys, 3, code=75)  # a layout of its own choice
     train(keys | {SP: 5, "offload_activations": True}, 5, code=75)
     train(keys | {TP: 4, "offload_optimizer": True}, 4, code=75)
     train(keys | {SP: 2, CP: 2, PP: 2, "zero_stage": 2}, 4)
     assert_trained_as_transformers(keys, samples)
+
+
+def test_adapters_on_the_tensor_split_equal_those_of_one_rank(text_model, tmp_path):
+    keys, _ = job(text_model, tmp_path)
+    keys |= dict(tuner_type="lora", lora_dropout=0.1, learning_rate=1e-2)
+    train(keys | dict(output_dir=tmp_path / "alone"))
+    train(keys | {TP: 4}, 4)
+    assert_same_run(keys["output_dir"], tmp_path / "alone", exact=False)
 
 
 def test_a_tensor_split_that_does_not_fit_the_recurrent_heads_is_refused(tmp_path):
@@ -167,7 +176,14 @@ def test_the_hubs_form_resumes_exactly_and_keeps_its_types_and_extras(hub_model,
 
 def test_a_merge_changes_only_what_was_trained(hub_model, tmp_path):
     keys, samples = job(hub_model, tmp_path)
-    train(keys | dict(tuner_type="lora", modules_to_save=["layers.0.linear_attn", "layers.1.linear_attn.conv1d"], learning_rate=1e-2))
+    train(
+        keys
+        | dict(
+            tuner_type="lora",
+            modules_to_save=["layers.0.linear_attn", "layers.1.linear_attn.conv1d"],
+            learning_rate=1e-2,
+        )
+    )
     final = keys["output_dir"] / "final"
     adapted = peft.PeftModel.from_pretrained(load(hub_model), final).merge_and_unload()
     assert evaluate(final, keys) == pytest.approx(batch_loss(adapted, samples).item(), rel=2e-5)
@@ -175,7 +191,9 @@ def test_a_merge_changes_only_what_was_trained(hub_model, tmp_path):
     before, after = weights(hub_model), weights(tmp_path / "merged")
     assert after.keys() == before.keys()
     for name, value in before.items():
-        is_trained = re.search(r"language_model.*(proj|layers\.0\.linear_attn|layers\.1\.linear_attn\.conv1d)", name) is not None
+        is_trained = (
+            re.search(r"language_model.*(proj|layers\.0\.linear_attn|layers\.1\.linear_attn\.conv1d)", name) is not None
+        )
         assert (after[name].dtype == value.dtype and torch.equal(after[name], value)) != is_trained, name
 
 
