@@ -209,7 +209,7 @@ TEST(ModelSpec, Qwen35KeepsItsImageAxesAndItsPartialRopeWhenItIsExtended) {
   const ModelSpec model = load(R"("model_type": "qwen3_5_text", "rope_parameters": {"rope_type": "default",
       "rope_theta": 1e7, "mrope_section": [11, 11, 10], "mrope_interleaved": true})",
                                R"({"rope_type": "yarn", "factor": 4})");
-  EXPECT_EQ(model.ropes[0].frequencies.size(), 32);
+  EXPECT_EQ(model.ropes[0].frequencies.size(), 32U);
   Json exported = Json::parse(model.json);
   spell_rope_both_ways(exported);
   for (const char* name : {"rope_parameters", "rope_scaling"}) {
