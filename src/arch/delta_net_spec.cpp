@@ -32,7 +32,7 @@ DeltaNetSpec::Params DeltaNetSpec::declare(UnitBuilder& unit) const {
           .value_heads = gates.share.count};
 }
 
-// What crosses the ring is counted for one long document. Shorter ones never send or keep more than their tokens take.
+// What crosses the ring is counted for one long document. The states of several are not kept.
 Cost DeltaNetSpec::cost(const Extent& extent) const {
   const int64_t own_keys = kv_share_of(key_heads, 0, extent.tensor_ranks).count;
   const int64_t group = divide_up(value_heads, extent.tensor_ranks * own_keys);
@@ -55,7 +55,8 @@ Cost DeltaNetSpec::cost(const Extent& extent) const {
   // The output's gradient takes the place of the output, and q, k and v are convolved again. A CPU makes float32 copies
   // of bfloat16 ones and of their gradient.
   const int64_t at_once = key_heads_at_once(static_cast<int64_t>(traded_tokens), traded_keys, traded_keys * group);
-  const double round = traded_tokens * static_cast<double>(at_once * group) * floats_of_a_round(*this) * sizeof(float);
+  const double round =
+      kMostPadded * traded_tokens * static_cast<double>(at_once * group) * floats_of_a_round(*this) * sizeof(float);
   const double widened = extent.element < sizeof(float) ? 2 * qkv / extent.element * sizeof(float) - out : 0;
   const double scratch = qkv + (extent.on_gpu ? round : widened);
 

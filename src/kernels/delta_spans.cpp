@@ -69,28 +69,45 @@ void plan_scan(const std::vector<Indices>& states, ChunkScan& scan, Parcel& parc
   }
 }
 
+void plan_batch(const std::vector<int32_t>& lengths, ChunkBatch& batch, Parcel& parcel) {
+  Indices slots;
+  std::vector<Indices> states;
+  int64_t chunk = 0;
+  for (int64_t span = batch.first_span; span < batch.end_span; ++span) {
+    for (int64_t token = 0; token < lengths[span]; ++token) slots.push_back(chunk * kDeltaChunk + token);
+    Indices& rows = states.emplace_back(divide_up(lengths[span], kDeltaChunk));
+    for (int64_t& row : rows) row = chunk++;
+    rows.push_back(batch.chunks + span - batch.first_span);
+  }
+  parcel.add(slots, batch.slots);
+  plan_scan(states, batch.forward, parcel);
+  for (Indices& rows : states) std::reverse(rows.begin(), rows.end() - 1);
+  plan_scan(states, batch.backward, parcel);
+}
+
 }  // namespace
 
 DeltaSpans::DeltaSpans(const std::vector<int32_t>& lengths, const Device& device)
     : DeltaSpans(lengths, [&](const Tensor& host) { return device.upload(host); }) {}
 
 DeltaSpans::DeltaSpans(const std::vector<int32_t>& lengths, const std::function<Tensor(const Tensor&)>& upload) {
-  Indices token_spans, token_slots;
-  std::vector<Indices> states;
+  Indices token_spans;
   for (const int32_t length : lengths) {
     token_spans.insert(token_spans.end(), length, count());
-    for (int64_t token = 0; token < length; ++token) token_slots.push_back(chunks * kDeltaChunk + token);
     offsets.push_back(tokens() + length);
-    for (int64_t& row : states.emplace_back(divide_up(length, kDeltaChunk))) row = chunks++;
+  }
+  constexpr int64_t kFewChunks = 32;  // too few to be worth dividing
+  const int64_t most_chunks = std::max(kFewChunks, kMostPadded * divide_up(tokens(), kDeltaChunk));
+  for (int64_t span = 0; span < count(); ++span) {
+    const int64_t chunks = divide_up(lengths[span], kDeltaChunk);
+    if (batches.empty() || batches.back().chunks + chunks > most_chunks) batches.push_back({.first_span = span});
+    batches.back().end_span = span + 1;
+    batches.back().chunks += chunks;
   }
   Parcel parcel;
   parcel.add(offsets, device_offsets);
   parcel.add(token_spans, span_of);
-  parcel.add(token_slots, slots);
-  for (int64_t span = 0; span < count(); ++span) states[span].push_back(chunks + span);
-  plan_scan(states, forward, parcel);
-  for (Indices& rows : states) std::reverse(rows.begin(), rows.end() - 1);
-  plan_scan(states, backward, parcel);
+  for (ChunkBatch& batch : batches) plan_batch(lengths, batch, parcel);
   parcel.deliver(upload);
 }
 

@@ -65,22 +65,25 @@ Tensor scan_states(Tensor maps, const ChunkScan& scan, const Tensor& initial) {
   return states;
 }
 
-// Some key heads with their value heads. Its matrices are wide and [chunks*heads,chunk,columns]; padding is zero.
+// A batch, for some key heads and their value heads. Its matrices are wide and [chunks*heads,chunk,columns]; padding is
+// zero.
 class Round {
  public:
-  Round(const DeltaTokens& tokens, const DeltaHeads& all, const DeltaSpans& spans, int64_t first, int64_t count)
-      : spans_(spans),
+  Round(const DeltaTokens& tokens, const DeltaHeads& all, const DeltaSpans& spans, const ChunkBatch& batch,
+        int64_t first, int64_t count)
+      : batch_(batch),
+        first_token_(spans.offsets[batch.first_span]),
         key_size_(all.key_size),
         value_size_(all.value_size),
         first_head_(first * all.group()),
         heads_(count * all.group()),
         wide_(tokens.gates.scalar_type()) {
     const std::vector<Tensor> parts =
-        tokens.qkv.split_with_sizes({all.key_channels(), all.key_channels(), all.value_channels()}, 1);
+        own_tokens(tokens.qkv).split_with_sizes({all.key_channels(), all.key_channels(), all.value_channels()}, 1);
     queries_ = parts[0].unflatten(1, {-1, key_size_}).narrow(1, first, count);
     keys_ = parts[1].unflatten(1, {-1, key_size_}).narrow(1, first, count);
-    values_ = own_values(parts[2]);
-    gates_ = own(tokens.gates);
+    values_ = own_heads(parts[2].unflatten(1, {-1, value_size_}));
+    gates_ = own_heads(own_tokens(tokens.gates));
 
     k_ = chunked(keys_);
     const Tensor gates = chunked(gates_), log_decay = gates.narrow(2, kLogDecay, 1);
@@ -95,8 +98,8 @@ class Round {
 
   // `out` may be undefined.
   void forward(const Tensor& states, const Tensor& out) const {
-    const Tensor v = chunked(values_), all = states_from(own(states), v);
-    if (states.defined()) own(states).copy_(all.narrow(0, spans_.chunks, states.size(0)));
+    const Tensor v = chunked(values_), initial = own_states(states), all = states_from(initial, v);
+    if (initial.defined()) initial.copy_(all.narrow(0, batch_.chunks, initial.size(0)));
     if (!out.defined()) return;
     const Tensor entering = at_chunks(all), q = chunked(queries_);
     unchunk(q.bmm(entering).mul_(since_start_).baddbmm_(scores_of(q), written(v, entering)), own_values(out));
@@ -104,13 +107,13 @@ class Round {
 
   void state_gradients(const Tensor& grad_out, const Tensor& grad_states) const {
     const Tensor q = chunked(queries_), all = state_gradients_from({}, q, scores_of(q), chunked(own_values(grad_out)));
-    own(grad_states).copy_(all.slice(0, spans_.chunks));
+    own_states(grad_states).copy_(all.slice(0, batch_.chunks));
   }
 
   void backward(const Tensor& grad_out, const Tensor& states, const Tensor& grad_ends) const {
-    const Tensor v = chunked(values_), entering = at_chunks(states_from(own(states), v));
+    const Tensor v = chunked(values_), entering = at_chunks(states_from(own_states(states), v));
     const Tensor q = chunked(queries_), scores = scores_of(q), grad = chunked(own_values(grad_out));
-    Tensor grad_leaving = at_chunks(state_gradients_from(own(grad_ends), q, scores, grad));
+    Tensor grad_leaving = at_chunks(state_gradients_from(own_states(grad_ends), q, scores, grad));
     const Tensor rows = written(v, entering);
     const Tensor grad_right_side = inverse_.mT().bmm(k_.bmm(grad_leaving).mul_(until_end_).baddbmm_(scores.mT(), grad));
     unchunk(grad_right_side * beta_, values_);
@@ -136,22 +139,28 @@ class Round {
 
     // A token's decay acts on every path that passes it. Only those are summed, so that nothing has to cancel.
     const Tensor grad_log_decay = by_start.flip(1).cumsum(1).flip(1);
-    const Tensor begun = by_pairs.cumsum(2).tril_(-1).sum(1).unsqueeze(2).add_(by_end.cumsum(1));
+    // Transposed, since CUDA is slow to scan a short last dimension.
+    const Tensor begun = by_pairs.mT().cumsum(1).triu_(1).sum(2, true).add_(by_end.cumsum(1));
     grad_log_decay.slice(1, 1).add_(begun.slice(1, 0, kLast));
     unchunk(at::cat({grad_log_decay, grad_beta}, 2), gates_);
   }
 
  private:
-  Tensor own(const Tensor& heads) const { return heads.defined() ? heads.narrow(1, first_head_, heads_) : heads; }
-  Tensor own_values(const Tensor& channels) const { return own(channels.unflatten(1, {-1, value_size_})); }
-  Tensor at_chunks(const Tensor& states) const { return states.narrow(0, 0, spans_.chunks).flatten(0, 1); }
+  Tensor own_tokens(const Tensor& rows) const { return rows.narrow(0, first_token_, batch_.slots.size(0)); }
+  Tensor own_heads(const Tensor& heads) const { return heads.narrow(1, first_head_, heads_); }
+  Tensor own_values(const Tensor& rows) const { return own_heads(own_tokens(rows).unflatten(1, {-1, value_size_})); }
+  Tensor own_states(const Tensor& states) const {  // undefined if none of its spans has one
+    if (!states.defined() || states.size(0) <= batch_.first_span) return {};
+    return own_heads(states.slice(0, batch_.first_span, batch_.end_span));
+  }
+  Tensor at_chunks(const Tensor& states) const { return states.narrow(0, 0, batch_.chunks).flatten(0, 1); }
   Tensor whole_decay() const { return since_start_.narrow(1, kLast, 1); }
   Tensor scores_of(const Tensor& q) const { return q.bmm(k_.mT()).mul_(decay_); }
 
   // From [T,heads,size]. A key head is repeated for each of its value heads.
   Tensor chunked(const Tensor& tokens) const {
-    const int64_t chunks = spans_.chunks, heads = tokens.size(1), size = tokens.size(2);
-    const Tensor padded = tokens.new_zeros({chunks * kDeltaChunk, heads, size}).index_copy_(0, spans_.slots, tokens);
+    const int64_t chunks = batch_.chunks, heads = tokens.size(1), size = tokens.size(2);
+    const Tensor padded = tokens.new_zeros({chunks * kDeltaChunk, heads, size}).index_copy_(0, batch_.slots, tokens);
     return tokens.new_empty({chunks, heads, heads_ / heads, kDeltaChunk, size}, wide_)
         .copy_(padded.view({chunks, kDeltaChunk, heads, 1, size}).permute({0, 2, 3, 1, 4}))
         .flatten(0, 2);
@@ -159,11 +168,11 @@ class Round {
 
   // Its adjoint.
   void unchunk(const Tensor& matrices, const Tensor& tokens) const {
-    const int64_t chunks = spans_.chunks, heads = tokens.size(1), size = tokens.size(2);
+    const int64_t chunks = batch_.chunks, heads = tokens.size(1), size = tokens.size(2);
     const Tensor copies = matrices.view({chunks, heads, -1, kDeltaChunk, size});
     const Tensor padded = tokens.new_empty({chunks, kDeltaChunk, heads, size});
     padded.transpose(1, 2).copy_(heads == heads_ ? copies.squeeze(2) : copies.sum(2));
-    tokens.copy_(padded.flatten(0, 1).index_select(0, spans_.slots));
+    tokens.copy_(padded.flatten(0, 1).index_select(0, batch_.slots));
   }
 
   // N.
@@ -174,7 +183,7 @@ class Round {
   // Adds to M what is left of the state that enters.
   Tensor with_whole_decay(const Tensor& maps) const {
     maps.diagonal(0, 1, 2).add_(whole_decay().squeeze(2));
-    return maps.unflatten(0, {spans_.chunks, heads_});
+    return maps.unflatten(0, {batch_.chunks, heads_});
   }
 
   // States that are wider than the values take zeros for the rest of them.
@@ -186,7 +195,7 @@ class Round {
       }
       return with_whole_decay((k_ * until_end_).mT().bmm(inverse_).bmm(right_side));
     };
-    return scan_states(maps(), spans_.forward, initial);
+    return scan_states(maps(), batch_.forward, initial);
   }
 
   // A chunk's row has the gradient of the state that leaves it, and a span's that of its first state.
@@ -198,11 +207,11 @@ class Round {
       both.slice(2, key_size_).add_((q * since_start_).mT().bmm(grad));
       return with_whole_decay(both);
     };
-    return scan_states(maps(), spans_.backward, grad_ends);
+    return scan_states(maps(), batch_.backward, grad_ends);
   }
 
-  const DeltaSpans& spans_;
-  int64_t key_size_, value_size_, first_head_, heads_;
+  const ChunkBatch& batch_;
+  int64_t first_token_, key_size_, value_size_, first_head_, heads_;
   at::ScalarType wide_;
   Tensor queries_, keys_, values_, gates_;  // [T,heads,size]: views of the caller's
   Tensor k_, beta_, decay_, since_start_, until_end_;
@@ -212,12 +221,11 @@ class Round {
 
 void in_rounds(const DeltaTokens& tokens, const DeltaHeads& heads, const DeltaSpans& spans,
                const std::function<void(const Round&)>& work) {
-  if (spans.chunks == 0) return;
-  // Padding counts only once it is most of the chunks: up to there, the rounds do not depend on the documents.
-  const int64_t length = std::max(spans.tokens(), spans.chunks * kDeltaChunk / 2);
-  const int64_t at_once = key_heads_at_once(length, heads.key_heads, heads.value_heads);
-  for (int64_t first = 0; first < heads.key_heads; first += at_once) {
-    work(Round(tokens, heads, spans, first, std::min(at_once, heads.key_heads - first)));
+  const int64_t at_once = key_heads_at_once(spans.tokens(), heads.key_heads, heads.value_heads);
+  for (const ChunkBatch& batch : spans.batches) {
+    for (int64_t first = 0; first < heads.key_heads; first += at_once) {
+      work(Round(tokens, heads, spans, batch, first, std::min(at_once, heads.key_heads - first)));
+    }
   }
 }
 

@@ -1,9 +1,9 @@
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
 #include <utility>
 
+#include "longhaul/base/arithmetic.hpp"
 #include "longhaul/nn/delta_net_core.hpp"
 #include "longhaul/nn/linear.hpp"
 #include "longhaul/nn/op.hpp"
@@ -37,13 +37,14 @@ class DeltaNet final : public Op {
 
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const override {
     const DeltaNetLayer layer = layer_of(params);
-    Tensor projected = inputs_.forward(context, params, input, context.batch.dropout_keys);
+    Tensor kept = room_for_projections(input);
+    Tensor projected = inputs_.forward(context, params, input, context.batch.dropout_keys, projections_in(kept));
     DeltaTokens placed = context.delta_net.place(layer, {qkv_in(projected), gates_of(params, projected)});
     if (!placed.qkv.is_alias_of(projected)) {
-      projected = projected.slice(1, heads_.channels()).clone(at::MemoryFormat::Contiguous);
+      kept = projected = projected.slice(1, heads_.channels()).clone(at::MemoryFormat::Contiguous);
       tape.offer(kMovedQkv, placed.qkv, Keep::everything);
     }
-    tape.offer(kProjected, projected, Keep::everything);
+    tape.offer(kProjected, kept, Keep::everything);
     tape.offer(kGates, placed.gates, Keep::everything);
 
     Tensor out = tape.read(kOut);
@@ -63,7 +64,8 @@ class DeltaNet final : public Op {
   Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
                   Tape& tape) const override {
     const Tensor& keys = context.batch.dropout_keys;
-    Tensor projected = tape.take(kProjected);
+    const bool moved = tape.read(kMovedQkv).defined();
+    Tensor projected = moved ? tape.take(kProjected) : projections_in(tape.take(kProjected));
     output_.add_weight_gradients(context, params, grad, gated(context, params, tape.read(kOut), projected), keys);
     Tensor grad_out = output_.input_gradient(context, params, grad, keys);
     context.kernels.gated_norm_backward(grad_out, tape.take(kOut), z_in(projected), params[norm_].value, norm_options_,
@@ -72,13 +74,17 @@ class DeltaNet final : public Op {
     DeltaNetLayer layer = layer_of(params);
     const Tensor& grad_convolution = params[convolution_].grad;
     if (grad_convolution.defined()) layer.grad_taps = layer.taps.new_zeros(layer.taps.sizes());
-    const bool moved = tape.read(kMovedQkv).defined();
     DeltaTokens grads = context.delta_net.backward(
         layer, std::move(grad_out), {moved ? tape.take(kMovedQkv) : qkv_in(projected), tape.take(kGates)},
         {.history = tape.take(kHistory), .states = tape.take(kStates), .transitions = tape.take(kTransitions)});
     if (grad_convolution.defined()) grad_convolution.add_(layer.grad_taps.t());
     gates_backward(params, grads.gates, projected);
-    if (moved) projected = at::cat({std::exchange(grads.qkv, {}), projected}, 1);
+    if (moved) {
+      const Tensor whole = projections_in(room_for_projections(input));
+      qkv_in(whole).copy_(std::exchange(grads.qkv, {}));
+      whole.slice(1, heads_.channels()).copy_(projected);
+      projected = whole;
+    }
     inputs_.add_weight_gradients(context, params, projected, input, keys);
     return inputs_.input_gradient(context, params, projected, keys);
   }
@@ -86,6 +92,12 @@ class DeltaNet final : public Op {
  private:
   // Where the core has moved q, k and v, kProjected holds only the other columns.
   enum Slot : size_t { kOut, kHistory, kStates, kTransitions, kProjected, kMovedQkv, kGates };
+
+  // cuBLAS wants rows of whole 16 bytes, which the gates of a few heads would spoil.
+  Tensor room_for_projections(const Tensor& input) const {
+    return input.new_empty({input.size(0), round_up(inputs_.outputs(), 8)});
+  }
+  Tensor projections_in(const Tensor& room) const { return room.narrow(1, 0, inputs_.outputs()); }
 
   Tensor qkv_in(const Tensor& projected) const { return projected.narrow(1, 0, heads_.channels()); }
   Tensor z_in(const Tensor& projected) const {

@@ -68,17 +68,15 @@ class RingDeltaNet final : public nn::DeltaNetCore {
       links.history = pass_on(tails.view({chunks, layer.taps.size(0) - 1, heads.channels()}), kForward);
     }
     DeltaTokens convolved{kernels_.convolve(placed.qkv, {layer.taps, links.history}, heads, plan.spans), placed.gates};
+    Tensor states;
     if (chunks > 0) {
-      // A chunk takes a state S to M S + B. Begun as zeros beside the identity, the state ends as B beside M.
-      const Tensor maps =
-          placed.gates.new_zeros({chunks, heads.value_heads, heads.key_size, heads.value_size + heads.key_size});
-      const Tensor transitions = maps.slice(3, heads.value_size);
-      transitions.diagonal(0, 2, 3).fill_(1);
-      kernels_.advance_states(plan.in_chunks(convolved), heads, plan.chunks, maps);
-      links.transitions = transitions.contiguous();
-      links.states = relay(links.transitions, maps.slice(3, 0, heads.value_size).contiguous(), kForward);
+      const Entries entries = entries_of(plan, heads, convolved);
+      states = entries.states;
+      // Those of many documents could outweigh the tokens in every layer, so the backward pass finds them again.
+      if (chunks == 2)
+        links = {.history = links.history, .states = states.clone(), .transitions = entries.transitions.contiguous()};
     }
-    const Tensor out = kernels_.delta_rule(convolved, heads, plan.spans, chunks > 0 ? links.states.clone() : Tensor());
+    const Tensor out = kernels_.delta_rule(convolved, heads, plan.spans, states);
     convolved = {};
     return plan.documents.scatter(out);
   }
@@ -91,14 +89,17 @@ class RingDeltaNet final : public nn::DeltaNetCore {
     grad_out = plan.documents.gather(grad_out);
     const kernels::Convolution convolution{layer.taps, has_chunks ? links.history.clone() : Tensor()};
     DeltaTokens convolved{kernels_.convolve(placed.qkv, convolution, heads, plan.spans), placed.gates};
-    Tensor grad_ends;
+    Tensor states, grad_ends;
     if (has_chunks) {
+      const Entries entries =
+          links.states.defined() ? Entries{links.states, links.transitions} : entries_of(plan, heads, convolved);
       const Tensor own =
           kernels_.state_gradients(plan.in_chunks(grad_out), plan.in_chunks(convolved), heads, plan.chunks);
-      grad_ends = relay(links.transitions.mT(), own, kBackward);
+      states = entries.states;
+      grad_ends = relay(entries.transitions.mT(), own, kBackward);
     }
-    kernels_.delta_rule_backward(grad_out, convolved, heads, plan.spans, links.states, grad_ends);
-    grad_out = grad_ends = Tensor();
+    kernels_.delta_rule_backward(grad_out, convolved, heads, plan.spans, states, grad_ends);
+    grad_out = states = grad_ends = Tensor();
     kernels_.convolve_backward(convolved.qkv, placed.qkv, convolution, heads, plan.spans, layer.grad_taps);
     convolved = {};
     if (has_chunks) placed.qkv.index_add_(0, plan.tails, pass_on(convolution.history, kBackward).flatten(0, 1));
@@ -106,6 +107,21 @@ class RingDeltaNet final : public nn::DeltaNetCore {
   }
 
  private:
+  // For each chunk: the state S that enters it, and the M by which M S + B leaves it.
+  struct Entries {
+    Tensor states, transitions;
+  };
+
+  // Begun as zeros beside the identity, a state ends as B beside M.
+  Entries entries_of(const Plan& plan, const kernels::DeltaHeads& heads, const DeltaTokens& convolved) {
+    const Tensor maps = convolved.gates.new_zeros(
+        {plan.chunks.count(), heads.value_heads, heads.key_size, heads.value_size + heads.key_size});
+    const Tensor transitions = maps.slice(3, heads.value_size);
+    transitions.diagonal(0, 2, 3).fill_(1);
+    kernels_.advance_states(plan.in_chunks(convolved), heads, plan.chunks, maps);
+    return {relay(transitions, maps.slice(3, 0, heads.value_size).contiguous(), kForward), transitions};
+  }
+
   const Plan& plan_for(const DeltaNetLayer& layer) {
     const int64_t key_size = layer.heads.key_size, past = layer.taps.size(0) - 1;
     return plans_.try_emplace({key_size, past}, ring_, device_, spans_, key_size, past).first->second;

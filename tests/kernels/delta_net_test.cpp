@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "longhaul/base/delta_tiling.hpp"
 #include "longhaul/kernels/compare.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
 
@@ -104,11 +105,18 @@ TEST(DeltaRule, TheChunkedFormEqualsAutogradOfTheRecurrence) {
 }
 
 TEST(DeltaRule, RoundsOfSomeHeadsEqualOneOfAll) {
-  // The padding of so many spans makes the reference take two key heads, and then one.
-  std::vector<int32_t> lengths(350, 1);
-  lengths[7] = 130;
-  const Case each({.key_heads = 3, .value_heads = 6, .key_size = 2, .value_size = 3}, lengths);
+  const Case each({.key_heads = 3, .value_heads = 6, .key_size = 8, .value_size = 8}, {11000, 3});
+  ASSERT_EQ(key_heads_at_once(each.spans.tokens(), 3, 6), 2);
   expect_near(each.run(ReferenceKernels(), at::kFloat), each.run(CpuKernels(), at::kFloat), 2e-6);
+}
+
+TEST(DeltaRule, ShortSpansGoInBatchesThatBoundTheirPadding) {
+  std::vector<int32_t> lengths(70, 2);
+  lengths[40] = 130;
+  const Case each(kOddHeads, lengths);
+  EXPECT_THAT(each.spans.batches,
+              testing::AllOf(testing::SizeIs(3), testing::Each(testing::Field(&ChunkBatch::chunks, testing::Le(32)))));
+  expect_near(each.run(ReferenceKernels(), at::kDouble), each.by_autograd(), 1e-12);
 }
 
 TEST(DeltaRule, EachInstructionSetEqualsTheReference) {

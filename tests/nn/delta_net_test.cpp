@@ -280,8 +280,8 @@ std::pair<int64_t, int64_t> calls_for(const Lengths& lengths) {
 // docs/gpu.md quotes these.
 TEST(DeltaNet, AGpusCallsGrowSlowlyWithTheLengthAndNotWithTheDocuments) {
   const auto one = calls_for({8192});
-  EXPECT_THAT(one, testing::Pair(276, 559));
-  EXPECT_THAT(calls_for({131072}), testing::Pair(1262, 2543));
+  EXPECT_THAT(one, testing::Pair(276, 560));
+  EXPECT_THAT(calls_for({131072}), testing::Pair(1262, 2544));
   for (const Lengths& lengths : {Lengths(2, 4096), Lengths(16, 512), Lengths(256, 32)}) {
     const auto packed = calls_for(lengths);
     EXPECT_LE(packed.first, one.first) << lengths.size();

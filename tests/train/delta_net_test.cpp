@@ -73,6 +73,7 @@ struct Outcome {
   Tensors rows;  // the output and the gradients of qkv and the gates, with zeros for other ranks' tokens
   Tensor grad_taps;
   int64_t ring_bytes = 0;
+  bool keeps_states = false;
 };
 
 class SequenceRanks : public testing::Test {
@@ -106,6 +107,7 @@ class SequenceRanks : public testing::Test {
       outcome.rows[1].index_copy_(0, own, grads.qkv);
       outcome.rows[2].index_copy_(0, own, grads.gates);
       outcome.ring_bytes = circle.bytes;
+      outcome.keeps_states = links.states.defined() || links.transitions.defined();
       transport.synchronize();
     }
     for (Tensor& rows : outcome.rows) everyone->all_reduce(rows = rows.narrow(0, 0, documents.count)).wait();
@@ -161,7 +163,11 @@ TEST_F(SequenceRanks, DeltaNetByBatchedProductsEqualsOneRank) {
     const kernels::Kernels& kernels() const override { return reference; }
     kernels::ReferenceKernels reference;
   };
-  for (const Documents& documents : {Documents({2}), Documents({3, 290, 20})}) {
+  for (const Documents& documents : {Documents({2}), Documents({3, 290, 20}), Documents([] {
+                                       Lengths lengths(100, 2);
+                                       lengths[50] = 99;
+                                       return lengths;
+                                     }())}) {
     expect_as_one_rank(documents, *mpi, ReferenceDevice(), {{2, 2}, {3, 1}});
   }
 }
@@ -178,6 +184,11 @@ TEST_F(SequenceRanks, OtherDocumentsChangeNoBitOfDeltaNets) {
       EXPECT_TRUE(got.rows[index].narrow(0, 503, 311).equal(wanted.rows[index].narrow(0, 0, 311))) << ring << index;
     }
   }
+}
+
+TEST_F(SequenceRanks, DeltaNetKeepsTheStatesOfOneDocumentAtMost) {
+  EXPECT_TRUE(on(4, 1, Documents({64, 3})).keeps_states);
+  EXPECT_FALSE(on(4, 1, Documents({64, 64})).keeps_states);
 }
 
 TEST_F(SequenceRanks, DeltaNetSendsTheLesserOfStatesAndTokensRoundTheRing) {

@@ -159,6 +159,37 @@ TEST_F(Layouts, Gemma4WithUnequalCopiesOfItsKeyValueHeads) {
   }
 }
 
+// Two tensor ranks share out the recurrent key heads, and four hold copies of them.
+ModelSpec qwen3_5() {
+  return describe_model(R"({"model_type": "qwen3_5_text", "vocab_size": 101, "hidden_size": 24, "intermediate_size": 21,
+      "num_hidden_layers": 3, "full_attention_interval": 2, "num_attention_heads": 4, "num_key_value_heads": 4,
+      "head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8,
+      "linear_value_head_dim": 6, "rms_norm_eps": 0.1})",
+                        "config.json");
+}
+
+TEST_F(Layouts, Qwen35OnEveryAxisWithEveryFeature) {
+  model = qwen3_5();
+  check_pairs(*mpi, 5);
+}
+
+TEST_F(Layouts, Qwen35OverNcclAndOnTheCudaKernels) {
+  model = qwen3_5();
+  const EmulatedGpu gpu;
+  const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), gpu);
+  RunConfig lora = lora_config();
+  lora.modules_to_save.clear();
+  for (RunConfig run : {trial_config(), lora}) {
+    run.global_batch_size = 1;
+    const Trial wanted = alone(run, 1);
+    expect_as(wanted, with(1, 4, 1, 1, run), 4, *nccl, device);
+    run.offload_activations = true;
+    expect_as(wanted, with(1, 2, 2, 1, run), 4, *nccl, gpu);
+    run.context_parallel_size = 2;
+    expect_as(wanted, with(4, 1, 1, 3, run), 4, *nccl, gpu);
+  }
+}
+
 TEST_F(Layouts, AStageThatIsAllFrozenJoinsIn) {
   RunConfig run = trial_config();
   run.freeze_parameters = {"model.embed_tokens", "model.layers.0.", "model.layers.1.", "model.layers.2.",

@@ -12,6 +12,9 @@ namespace longhaul {
 // The tokens of a chunk, within which the recurrence is a few matrix products.
 constexpr int64_t kDeltaChunk = 64;
 
+// Documents are padded to whole chunks. Batched products take at most so many times a micro-batch's tokens at once.
+constexpr int64_t kMostPadded = 2;
+
 // How many key heads, with their value heads, one round of batched products takes. More rounds mean more launches and
 // less scratch memory. With this many, both grow as the root of the length.
 inline int64_t key_heads_at_once(int64_t tokens, int64_t key_heads, int64_t value_heads) {

@@ -50,6 +50,13 @@ struct ChunkScan {
   Tensor starts;              // each span's first state
 };
 
+// Consecutive spans whose chunks go through batched products together.
+struct ChunkBatch {
+  int64_t first_span = 0, end_span = 0, chunks = 0;
+  Tensor slots;  // int64: the place of each of its tokens when each span is padded to whole chunks
+  ChunkScan forward, backward;
+};
+
 // Consecutive spans of tokens, none empty. The state and the convolution start afresh at each, and so do its chunks.
 struct DeltaSpans {
   DeltaSpans(const std::vector<int32_t>& lengths, const std::function<Tensor(const Tensor& host)>& upload);
@@ -59,10 +66,8 @@ struct DeltaSpans {
   int64_t tokens() const { return offsets.back(); }
 
   std::vector<int64_t> offsets{0};  // one more than there are spans
-  int64_t chunks = 0;
-  Tensor device_offsets;
-  Tensor span_of, slots;  // [T] int64: a token's span, and its place when each span is padded to whole chunks
-  ChunkScan forward, backward;
+  Tensor device_offsets, span_of;   // int64; the second is [T]
+  std::vector<ChunkBatch> batches;  // one, unless padding would be more than kMostPadded allows
 };
 
 }  // namespace longhaul::kernels

@@ -16,7 +16,7 @@ struct DeltaNetLayer {
   Tensor grad_taps;  // the same; added to if defined
 };
 
-// What came from earlier tokens of the same documents on other ranks. The backward pass needs it again.
+// What came from earlier tokens of the same documents on other ranks. The backward pass finds what is undefined again.
 struct DeltaNetLinks {
   Tensor history, states, transitions;
 };
