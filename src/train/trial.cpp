@@ -17,6 +17,20 @@ namespace {
 
 constexpr int64_t kLongestTrialRow = 140;
 
+// Even one rank holds a fused tensor in parts, each some of its rows.
+decltype(Trial::state) joined(const decltype(Trial::state)& state) {
+  decltype(Trial::state) wholes;
+  for (const auto& [key, part] : state) {
+    auto found = wholes.find(key);
+    if (found == wholes.end()) found = wholes.insert({key, {}});
+    auto& [box, values] = found->second;
+    box = {.rows = std::max(box.rows, part.box.row + part.box.rows), .columns = part.box.columns};
+    values.resize(box.size());
+    std::ranges::copy(part.values, values.begin() + part.box.row * box.columns);
+  }
+  return wholes;
+}
+
 }  // namespace
 
 ModelSpec trial_model(const std::string& changes) {
@@ -114,8 +128,9 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
 }
 
 double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Communicator& ranks) {
+  const auto wholes = joined(one_rank.state);
   std::vector<double> sums;  // for each tensor and slot: squared differences, squared values, values
-  for (const auto& [key, whole] : one_rank.state) {
+  for (const auto& [key, whole] : wholes) {
     double differences = 0, squares = 0, count = 0;
     for (auto [part, end] = trial.state.equal_range(key); part != end; ++part) {
       const auto& [box, values] = part->second;
@@ -135,7 +150,7 @@ double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Com
   std::array worst{0.0};
   const auto note = [&](double error) { worst[0] = std::max(worst[0], std::isnan(error) ? kInfinity : error); };
   const double* sum = sums.data();
-  for (const auto& [key, whole] : one_rank.state) {
+  for (const auto& [key, whole] : wholes) {
     note(sum[2] == static_cast<double>(whole.box.size()) ? std::sqrt(sum[0] / sum[1]) : kInfinity);
     sum += 3;
   }

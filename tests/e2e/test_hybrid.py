@@ -216,3 +216,26 @@ def test_a_text_only_model_with_the_nested_names(text_model, tmp_path, nested):
     shutil.copy(final / "config.json", base)
     assert_trained_as_transformers(keys, samples, load_text(base), load_text)
     assert weights(final).keys() == tensors.keys()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        dict(gradient_checkpointing=False),
+        {SP: 2, CP: 1, "gradient_checkpointing": True},
+        {SP: 2, CP: 2, "gradient_checkpointing": True, "torch_dtype": "bfloat16"},
+    ],
+)
+def test_plan_foresees_the_recurrent_layers_tensors(tmp_path, layout):
+    config = dict(model_type="qwen3_5_text", vocab_size=64, hidden_size=32, intermediate_size=32, num_hidden_layers=2)
+    config |= dict(num_attention_heads=2, num_key_value_heads=2, head_dim=8, full_attention_interval=3)
+    config |= dict(linear_num_key_heads=2, linear_num_value_heads=4, linear_key_head_dim=32, linear_value_head_dim=32)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "rows.jsonl").write_text(json.dumps(dict(input_ids=[token % 64 for token in range(16384)])))
+    keys = dict(model=tmp_path, model_init="random", dataset=tmp_path / "rows.jsonl", output_dir=tmp_path / "run")
+    keys |= dict(max_steps=1, global_batch_size=1, max_length=16384) | layout
+    ranks = layout.get(SP, 1)
+    memory = json.loads(longhaul(f"plan --ranks {ranks} --json", keys).stdout)["memory"]
+    longhaul("train", keys, ranks)
+    measured = logged(keys["output_dir"])[-1]["peak_device_bytes"]
+    assert memory["total"] - memory["runtime"] == pytest.approx(measured, rel=0.15)

@@ -283,10 +283,7 @@ TEST_F(Layouts, EveryFamilyTrainsOnTheCudaKernelsAsOnTheCpus) {
     run.global_batch_size = 1;
     run.offload_activations = true;
     run.gradient_checkpointing = has_adapters;
-    Trial wanted = run_trial(run, model, 1, own, device, *mpi);
-    // trial_error takes only whole tensors, and Phi's fused ones are held in parts.
-    const auto held = wanted.state;
-    std::erase_if(wanted.state, [&](const auto& entry) { return held.count(entry.first) > 1; });
+    const Trial wanted = run_trial(run, model, 1, own, device, *mpi);
     EXPECT_LE(trial_error(run_trial(run, model, 1, own, gpu, *mpi), wanted, own), tolerance) << fields << has_adapters;
   }
 }
