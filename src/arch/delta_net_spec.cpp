@@ -60,11 +60,14 @@ Cost DeltaNetSpec::cost(const Extent& extent) const {
   const double widened = extent.element < sizeof(float) ? 2 * qkv / extent.element * sizeof(float) - out : 0;
   const double scratch = qkv + (extent.on_gpu ? round : widened);
 
+  // Going forward, Ulysses holds q, k and v as projected, as sent and as received. Only a kept output exists by then.
+  const double trading = extent.ulysses_ranks > 1 ? 2 * qkv : 0, usual = std::max(scratch, trading - out);
+
   const double placing = (qkv + gates) * sent_share(extent.ulysses_ranks);
   const double pass = placing + traded_out * sent_share(extent.ulysses_ranks) + states;
   return {.kept = {0, result, all},
           .recomputed = {all, all - result, 0},
-          .scratch = {scratch, scratch, scratch},
+          .scratch = {usual, std::max(scratch, trading), usual},
           .sent = {3 * pass, 2 * pass + placing, 2 * pass}};
 }
 
