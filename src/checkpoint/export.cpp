@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t piece_values = 1 << 21;
+constexpr int64_t piece_values = 1 << 19;  // small, since a launch exports beside all that it trained with
 
 struct Shard {
   std::string name;
