@@ -66,11 +66,18 @@ TimeModel::TimeModel(const Workload& work, const Allocation& allocation, RowMode
       neighbours_(allocation.neighbours()),
       ranks_per_node_(allocation.ranks() / allocation.nodes()) {
   for (int64_t layer = 0; layer < work.model.layers(); ++layer) {
-    const auto active = static_cast<double>(work.model.blocks[layer].active_parameters);
-    const double product = 2 * static_cast<double>(rows.usual().tokens) * active;
-    layers_.push_back({.product_flops = product,
-                       .mixing_flops = layer_flops(work.model, layer, rows.usual()) - 3 * product,
-                       .parameters = whole.layers[layer].all});
+    const BlockSpec& block = work.model.blocks[layer];
+    const auto tokens = static_cast<double>(rows.usual().tokens);
+    const auto squares = static_cast<double>(rows.usual().squared_lengths);
+    LayerWork sum{.product_flops = 2 * tokens * static_cast<double>(block.active_parameters),
+                  .parameters = whole.layers[layer].all};
+    for (const SublayerSpec& sublayer : block.sublayers) {
+      const double flops = std::visit([&](const auto& op) { return op.mixing_flops(tokens, squares); }, sublayer.op);
+      const double wide = work.on_gpu ? traits_of(sublayer.op).wide_mixing : 0;
+      sum.wide_flops += wide * flops;
+      if (wide == 0) sum.mixing_flops += flops;
+    }
+    layers_.push_back(sum);
   }
 }
 
@@ -152,7 +159,8 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     const double product = rows * work.product_flops * held.all / work.parameters / product_rate_;
     const double touch = scale * cost.kept.everything / rates_.memory;
     const double merging = stops * kRingTouches * scale * (cost.kept.attention - cost.kept.input) / rates_.memory;
-    const double mixing = rows * work.mixing_flops / extent.tensor_ranks / mixing_rate + merging;
+    const double row_seconds = work.mixing_flops / mixing_rate + work.wide_flops / rates_.float32;
+    const double mixing = rows * row_seconds / extent.tensor_ranks + merging;
     time.compute += products(held) * product + mixing + kTouches * touch;
     if (keep != Keep::everything) time.recomputation += kRecomputedShare * product + kForwardTouches * touch;
     if (keep == Keep::input) time.recomputation += kMixingForwardShare * mixing;

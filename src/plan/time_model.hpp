@@ -24,6 +24,7 @@ class TimeModel {
   struct LayerWork {
     double product_flops = 0;  // of one of the three products with each parameter that a token passes
     double mixing_flops = 0;
+    double wide_flops = 0;  // of mixing that a GPU does in float32, which the above leaves out
     double parameters = 0;
   };
 

@@ -42,6 +42,20 @@ ModelSpec small_model(int64_t layers, int64_t kv_heads) {
                         "config.json");
 }
 
+TEST(Choice, AGpuComputesTheDeltaRuleAtItsFloat32Rate) {
+  const ModelSpec hybrid = describe_model(R"({"model_type": "qwen3_5_text", "vocab_size": 1000, "hidden_size": 1024,
+      "intermediate_size": 2048, "num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2})",
+                                          "config.json");
+  Allocation slower = gpus(1);
+  slower.rates.float32 /= 2;
+  const auto slowdown = [&](const ModelSpec& model) {
+    const Workload work = workload(8192, {}, model);
+    return chosen(work, slower).time.compute / chosen(work, gpus(1)).time.compute;
+  };
+  EXPECT_GT(slowdown(hybrid), 1.3);
+  EXPECT_EQ(slowdown(small_model(4, 2)), 1);
+}
+
 TEST(Choice, ShortRowsTakePlainDataParallelism) {
   const LayoutChoice choice = choose_layout(workload(2048, {"--global_batch_size=64"}), gpus(8, 141e9));
   EXPECT_EQ(choice.taken().layout.describe(), "data 8, ZeRO 1");

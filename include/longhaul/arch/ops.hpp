@@ -14,8 +14,9 @@ namespace longhaul {
 
 // How the block runs an op.
 struct OpTraits {
-  bool is_split = true;  // it takes all tokens and gives a partial sum; else each tensor rank takes its own tokens
-  bool replays = false;  // its backward pass needs its forward pass run again, unless everything was kept
+  bool is_split = true;    // it takes all tokens and gives a partial sum; else each tensor rank takes its own tokens
+  bool replays = false;    // its backward pass needs its forward pass run again, unless everything was kept
+  double wide_mixing = 0;  // if a GPU mixes in float32: the FLOPs that it runs for each of mixing_flops
 };
 
 enum class Activation { silu, gelu };  // GELU by its tanh formula
@@ -73,7 +74,9 @@ struct DeltaNetSpec {
     int64_t key_heads = 0, value_heads = 0;  // of this rank
   };
 
-  static constexpr OpTraits kTraits{.replays = true};
+  // With heads of 128 a GPU's batched products come to 96 MFLOP for each chunk and head, the scans and the backward
+  // pass's recomputing included, where mixing_flops counts 23.
+  static constexpr OpTraits kTraits{.replays = true, .wide_mixing = 96.0 / 23};
 
   int64_t key_heads = 0, value_heads = 0;  // neighbouring value heads share a key head, which has the query too
   int64_t key_size = 0, value_size = 0;
