@@ -30,7 +30,7 @@ double padded_tokens(double tokens, double documents, int ring_ranks) {
 RowModel::RowModel(const Workload& work) : work_(work) {
   const std::vector<RowSize>& sample = work.rows.sample;
   const auto count = static_cast<double>(sample.size());
-  const auto mean = [&](int64_t RowSize::*field) {
+  const auto mean = [&](int64_t RowSize::* field) {
     double sum = 0;
     for (const RowSize& row : sample) sum += static_cast<double>(row.*field);
     return std::max<int64_t>(1, std::llround(sum / count));
@@ -81,7 +81,7 @@ const DealtRows& RowModel::dealt(int data_ranks) {
   if (epoch % batch > 0) {  // an epoch's last step is short
     const DealtRows last = deal(epoch % batch, data_ranks);
     const auto steps = static_cast<double>(divide_up(epoch, batch));
-    for (double DealtRows::*field : {&DealtRows::mean, &DealtRows::busiest, &DealtRows::costliest}) {
+    for (double DealtRows::* field : {&DealtRows::mean, &DealtRows::busiest, &DealtRows::costliest}) {
       rows.*field += (last.*field - rows.*field) / steps;
     }
   }

@@ -27,8 +27,7 @@ std::string allocation_table(const std::vector<rundir::Allocation>& allocations)
     for (size_t column = 0; column < row.size(); ++column) {
       line += str("  ", std::left, std::setw(static_cast<int>(widths[column])), row[column]);
     }
-    std::ranges::replace_if(
-        line, [](unsigned char letter) { return letter < ' '; }, ' ');
+    std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
     table += printable(line) + '\n';
   }
   return table;

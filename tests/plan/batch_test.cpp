@@ -32,9 +32,7 @@ TEST(Batch, PerDeviceKeysFixItAtTheFirstLaunch) {
   EXPECT_EQ(plan_batch(run, 4).global, 24);
   EXPECT_EQ(plan_batch(run, 3, 24).global, 24);
   EXPECT_EQ(plan_batch(flags({"--per_device_train_batch_size=2"}), 3).global, 18);
-  EXPECT_THAT(test::refusal([] {
-                plan_batch(flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1);
-              }),
+  EXPECT_THAT(test::refusal([] { plan_batch(flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1); }),
               HasSubstr("not both"));
 }
 

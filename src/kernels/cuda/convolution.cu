@@ -24,8 +24,9 @@ __device__ __forceinline__ float seen_by(const Convolve& job, int64_t token, int
 }
 
 // A warp takes one head of one token. Going backward, `result` turns from its gradient into that of the sums.
+// Asking for only two resident blocks leaves it enough registers on every architecture.
 template <class T, bool kBackward>
-__global__ void __launch_bounds__(kBlockThreads) convolve_kernel(const Convolve job) {
+__global__ void __launch_bounds__(kBlockThreads, 2) convolve_kernel(const Convolve job) {
   const int heads = 2 * job.key_heads + job.value_heads, lane = threadIdx.x % kWarp;
   const int64_t token = item_index() / kWarp / heads;
   if (token >= job.tokens) return;

@@ -134,8 +134,7 @@ class SpanDeltaRule : Vectors<Isa> {
   }
 
   static void transpose(View from, int64_t rows, int64_t columns, View to) {
-    V::transpose(
-        rows, columns, [=](int64_t row) { return from[row]; }, [=](int64_t row) { return to[row]; });
+    V::transpose(rows, columns, [=](int64_t row) { return from[row]; }, [=](int64_t row) { return to[row]; });
   }
 
   static void copy_rows(View from, int64_t rows, int64_t columns, View to) {
