@@ -127,7 +127,7 @@ std::optional<std::string> record_memory_kill(const fs::path& output_dir, bool i
   const bool has_begun = !allocations.empty() && allocations.back().end_time >= latest->time;
   record.note_shortage(Memory::host, has_begun ? run.global_step : latest->start_step);
   if (!write_memory_record(output_dir, record)) fail("cannot write ", (output_dir / memory_name).string());
-  const std::string reason = str("killed for lack of host memory. ", kPlansWithLess);
+  std::string reason = str("killed for lack of host memory. ", kPlansWithLess);
   if (has_begun) {
     write_status(run.log_file.parent_path(), {.state = "failed", .global_step = run.global_step, .reason = reason},
                  true);
