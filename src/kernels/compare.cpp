@@ -152,15 +152,16 @@ Outputs long_attentions(const Kernels& kernels, Inputs& in) {
   const Segments spans = in.segments({in.tokens, 3});
   Outputs outputs = attend_under({{spans, spans}, {spans, spans, false}}, kernels, in);
 
-  // Some heads of real models score every key far below 0, where exp(-lse) overflows. One channel does that here.
+  // Some heads of real models score every key far below 0, where exp(-lse) overflows. One channel does that here:
+  // the last, since every term that is added after it would be rounded at its size, in the reference too.
   constexpr double kScore = -120;
   const double size = std::sqrt(-kScore * std::sqrt(in.head_size));
   const Qkv qkv = in.qkv(spans.offsets.back(), spans.offsets.back());
-  qkv.q.select(2, 0).fill_(size);
-  qkv.k.select(2, 0).fill_(-size);
+  qkv.q.select(2, -1).fill_(size);
+  qkv.k.select(2, -1).fill_(-size);
   const Outputs negative = attend(qkv, {spans, spans}, kernels, in);
   // That channel's gradients are mostly magnified rounding, so they need only be finite.
-  for (const Tensor& grad : {negative[2], negative[3]}) grad.select(2, 0).mul_(0);
+  for (const Tensor& grad : {negative[2], negative[3]}) grad.select(2, -1).mul_(0);
   append(outputs, negative);
   return outputs;
 }
