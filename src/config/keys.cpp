@@ -138,13 +138,15 @@ KeyArea layout_keys() {
   return {
       "Layout and memory",
       {{"sequence_parallel_size", "auto", whole(&C::sequence_parallel_size, 1), kFree,
-        "Ranks that share a row. Each launch chooses the four sizes, unless one is given: the others are then 1"},
+        "Ranks that share a row. Each launch chooses the five sizes, unless one is given: the others are then 1"},
        {"context_parallel_size", "auto", whole(&C::context_parallel_size, 1), kFree,
         "The ring's part of those, or all of them if given alone; if only the key above is given, what Ulysses cannot "
         "take"},
        {"tensor_model_parallel_size", "auto", whole(&C::tensor_model_parallel_size, 1), kFree,
         "Ranks that share a layer"},
        {"pipeline_model_parallel_size", "auto", whole(&C::pipeline_model_parallel_size, 1), kFree, "Pipeline stages"},
+       {"expert_model_parallel_size", "auto", whole(&C::expert_model_parallel_size, 1), kFree,
+        "Data and sequence ranks that divide a layer's experts among them"},
        {"zero_stage", "auto", whole(&C::zero_stage, 0, 3), kFree,
         "Shards optimizer state (1), gradients too (2), weights too (3). `deepspeed: zero2` means 2"},
        {"transport", "auto", choice(&C::transport, {"auto", "mpi", "nccl"}), kFree,

@@ -72,22 +72,24 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "transformer_impl", "cross_entropy_loss_fusion", "cross_entropy_fusion_impl", "gradient_accumulation_fusion",
         "masked_softmax_fusion", "bias_dropout_fusion", "bias_activation_fusion", "apply_rope_fusion",
         "no_gradient_accumulation_fusion", "no_masked_softmax_fusion", "no_bias_dropout_fusion", "no_bias_swiglu_fusion",
-        "no_rope_fusion", "attention_softmax_in_fp32", "use_precision_aware_optimizer", "optimizer_cuda_graph"}},
+        "no_rope_fusion", "attention_softmax_in_fp32", "use_precision_aware_optimizer", "optimizer_cuda_graph",
+        "experts_impl", "moe_grouped_gemm", "moe_permute_fusion", "moe_router_fusion", "moe_router_dtype"}},
       {"Placement, recomputation and communication",
        {"ddp_*", "local_rank", "distributed_backend", "distributed_timeout_minutes", "sequence_parallel",
         "use_distributed_optimizer", "zero_hpz_partition_size", "ds3_gather_for_generation", "overlap_*",
         "tp_comm_overlap", "cp_comm_type", "cp_partition_mode", "accumulate_allreduce_grads_in_fp32",
         "virtual_pipeline_model_parallel_size", "pipeline_model_parallel_layout", "decoder_first_pipeline_num_layers",
         "decoder_last_pipeline_num_layers", "account_for_*", "gradient_checkpointing_kwargs", "recompute_method",
-        "recompute_num_layers", "recompute_modules", "optimizer_offload_fraction", "use_cpu_initialization"}},
+        "recompute_num_layers", "recompute_modules", "optimizer_offload_fraction", "use_cpu_initialization",
+        "expert_tensor_parallel_size", "moe_token_dispatcher_type", "moe_enable_deepep", "moe_shared_expert_overlap",
+        "moe_layer_recompute"}},
       {"Hubs, file formats and logs",
        {"use_hf", "hub_token", "check_model", "download_mode", "ignore_args_error", "save_safetensors",
         "safe_serialization", "no_save_rng", "no_load_rng", "ckpt_format", "use_flash_ckpt", "save_on_each_node",
         "logging_first_step", "logging_dir", "log_level", "log_throughput", "disable_tqdm", "run_name", "tensorboard_*",
         "wandb_*", "swanlab_*"}},
       {"Images and experts, which no supported model has",
-       {"freeze_vit", "freeze_aligner", "vit_*", "aligner_lr", "max_pixels", "norm_bbox", "moe_*", "experts_impl",
-        "expert_model_parallel_size", "expert_tensor_parallel_size", "router_aux_loss_coef"}}};
+       {"freeze_vit", "freeze_aligner", "vit_*", "aligner_lr", "max_pixels", "norm_bbox", "router_aux_loss_coef"}}};
   // clang-format on
   return table;
 }
@@ -135,6 +137,21 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"lr_decay_iters", "lr_wsd_*"}, {}, "The schedule spans the run"},
       {{"lr_warmup_init"}, {"0"}, "Warm-up starts from 0"},
       {{"weight_decay_incr_style"}, {"constant"}, "`weight_decay` is constant"},
+
+      {{"moe_aux_loss_coeff"}, {"0"},
+       "Set `router_aux_loss_coef`, which is on transformers' scale and not on Megatron's"},
+      {{"moe_router_load_balancing_type"}, {"aux_loss", "seq_aux_loss"},
+       "The balancing loss is that of `router_aux_loss_coef`"},
+      {{"moe_z_loss_coeff", "moe_input_jitter_eps"}, {"0"},
+       "Routers have no z-loss and no noise"},
+      {{"moe_expert_capacity_factor"}, {},
+       "No token is dropped"},
+      {{"moe_pad_expert_input_to_capacity"}, {"false"},
+       "Experts have no capacity"},
+      {{"moe_token_drop_policy"}, {"probs", "position"},
+       "No token is dropped, under either"},
+      {{"moe_*"}, {},
+       "Routers and experts are as `config.json` describes them"},
 
       {{"tuner_backend"}, {"peft"}, "Adapters are PEFT's"},
       {{"lora_bias"}, {"none"}, "LoRA trains no biases"},
@@ -186,11 +203,11 @@ const IgnoredKeys* find_ignored(const std::string& name) { return find_row(ignor
 const FixedKeys* find_fixed(const std::string& name) { return find_row(fixed_keys(), name); }
 
 bool takes_a_list(const std::string& name) {
-  return is_among(
-      {"model_name", "model_author", "cached_*", "custom_*", "external_plugins", "callbacks", "eval_dataset",
-       "interleave_prob", "label_names", "new_special_tokens", "target_parameters", "trainable_parameters",
-       "galore_target_modules", "reft_layers", "recompute_modules", "moe_aux_loss_coeff"},
-      name);
+  return is_among({"model_name", "model_author", "cached_*", "custom_*", "external_plugins", "callbacks",
+                   "eval_dataset", "interleave_prob", "label_names", "new_special_tokens", "target_parameters",
+                   "trainable_parameters", "galore_target_modules", "reft_layers", "recompute_modules",
+                   "moe_aux_loss_coeff", "moe_router_load_balancing_type"},
+                  name);
 }
 
 }  // namespace longhaul::ms_swift

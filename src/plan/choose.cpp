@@ -15,7 +15,7 @@ constexpr size_t kCandidates = 5;
 
 RunConfig without_sizes(RunConfig run) {
   run.sequence_parallel_size = run.context_parallel_size = std::nullopt;
-  run.tensor_model_parallel_size = run.pipeline_model_parallel_size = std::nullopt;
+  run.tensor_model_parallel_size = run.pipeline_model_parallel_size = run.expert_model_parallel_size = std::nullopt;
   return run;
 }
 

@@ -33,6 +33,7 @@ RunConfig with_layout(RunConfig run, const Layout& layout) {
   run.context_parallel_size = layout.mesh.size(Axis::ring);
   run.tensor_model_parallel_size = layout.mesh.size(Axis::tensor);
   run.pipeline_model_parallel_size = layout.mesh.size(Axis::pipeline);
+  run.expert_model_parallel_size = layout.mesh.experts;
   if (layout.mesh.shard_size() > 1) run.zero_stage = layout.zero_stage;  // else any stage comes to the same
   run.offload_activations = layout.offload_activations;
   run.offload_optimizer = layout.offload_optimizer;

@@ -40,6 +40,20 @@ void check_pipeline(const ModelSpec& model, int64_t pipeline) {
   }
 }
 
+void check_experts(const SplitLimits& limits, int64_t experts, int shards) {
+  if (experts == 1) return;
+  if (limits.experts == 0)
+    refuse("expert_model_parallel_size is ", experts, ", but the model has no experts; remove it");
+  if (limits.experts % experts != 0) {
+    refuse("expert_model_parallel_size is ", experts, ", but it must divide the model's ",
+           counted(limits.experts, "expert"), " a layer");
+  }
+  if (shards % experts != 0) {
+    refuse("expert_model_parallel_size ", experts, " does not divide ", counted(shards, "data and sequence rank"),
+           "; change it, or launch more ranks");
+  }
+}
+
 // The most Ulysses ranks that can share every layer's key/value heads on a tensor rank.
 int64_t shared_kv_heads(const SplitLimits& limits, int64_t tensor) {
   int64_t count = 0;
@@ -79,18 +93,25 @@ int Mesh::leader(int rank, std::initializer_list<Axis> axes) const {
   return lowest;
 }
 
+int Mesh::expert_leader(int rank) const { return rank - expert_index(rank) * size(Axis::tensor); }
+
+int Mesh::replica_leader(int rank) const {
+  return leader(rank, {Axis::data, Axis::ring, Axis::ulysses}) + expert_index(rank) * size(Axis::tensor);
+}
+
 std::string Mesh::describe() const {
   constexpr std::array names{"pipeline", "data", "ring", "Ulysses", "tensor"};
   std::vector<std::string> parts;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] > 1) parts.push_back(str(names[axis], ' ', sizes[axis]));
   }
-  return parts.empty() ? "data 1" : join(parts, " x ");
+  if (parts.empty()) return "data 1";
+  return join(parts, " x ") + (experts > 1 ? str(" with ", experts, " expert ranks") : "");
 }
 
 bool gives_sizes(const RunConfig& run) {
   return run.sequence_parallel_size || run.context_parallel_size || run.tensor_model_parallel_size ||
-         run.pipeline_model_parallel_size;
+         run.pipeline_model_parallel_size || run.expert_model_parallel_size;
 }
 
 std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours) {
@@ -140,8 +161,11 @@ Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks) {
            "; change it, or launch a multiple of it");
   }
   const int64_t data = ranks / sequence / tensor / pipeline;
-  return {{static_cast<int>(pipeline), static_cast<int>(data), static_cast<int>(ring),
-           static_cast<int>(sequence / ring), static_cast<int>(tensor)}};
+  const int64_t experts = run.expert_model_parallel_size.value_or(1);
+  check_experts(limits, experts, static_cast<int>(data * sequence));
+  return {.sizes = {static_cast<int>(pipeline), static_cast<int>(data), static_cast<int>(ring),
+                    static_cast<int>(sequence / ring), static_cast<int>(tensor)},
+          .experts = static_cast<int>(experts)};
 }
 
 }  // namespace longhaul

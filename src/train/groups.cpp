@@ -16,6 +16,11 @@ Groups::Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, con
   ring = carve("ring", mesh.leader(rank, {Axis::ring}));
   ulysses = carve("Ulysses", mesh.leader(rank, {Axis::ulysses}));
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));
+  experts = carve("expert", mesh.expert_leader(rank));
+  if (mesh.experts > 1) {
+    expert_replicas = carve("expert replica", mesh.replica_leader(rank));
+    if (zero_stage >= 3) expert_gathers = carve("expert gathering", mesh.replica_leader(rank));
+  }
   const SplitLimits limits = model.split_limits();
   for (const auto* kinds : {&limits.attention, &limits.recurrent}) {
     for (const SplitLimits::Heads& kind : *kinds) {

@@ -57,6 +57,7 @@ struct SplitLimits {
   std::vector<Heads> attention;   // each kind once
   std::vector<Heads> recurrent;   // value heads and key heads, which limit the tensor split alone
   int64_t narrowest = INT32_MAX;  // of the other dimensions that the tensor ranks split
+  int64_t experts = 0;            // the greatest common divisor of the layers' counts; 0 in a dense model
 };
 
 }  // namespace longhaul

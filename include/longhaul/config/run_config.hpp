@@ -55,7 +55,8 @@ struct RunConfig {
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // not a key; see Tuning
 
   std::optional<int64_t> sequence_parallel_size, context_parallel_size;
-  std::optional<int64_t> tensor_model_parallel_size, pipeline_model_parallel_size, zero_stage;
+  std::optional<int64_t> tensor_model_parallel_size, pipeline_model_parallel_size, expert_model_parallel_size,
+      zero_stage;
 
   std::optional<bool> gradient_checkpointing, offload_activations, offload_optimizer;
   std::optional<int64_t> device_memory;  // bytes

@@ -16,10 +16,13 @@ enum class Axis { pipeline, data, ring, ulysses, tensor };
 // Rank arithmetic.
 struct Mesh {
   std::array<int, 5> sizes{1, 1, 1, 1, 1};
+  // Not an axis of its own: of the data and sequence ranks, so many neighbours divide the experts among them.
+  int experts = 1;
 
   int size(Axis axis) const { return sizes[static_cast<size_t>(axis)]; }
   int sequence_size() const { return size(Axis::ring) * size(Axis::ulysses); }
   int shard_size() const { return size(Axis::data) * sequence_size(); }  // the ranks that hold the same weights
+  int expert_replicas() const { return shard_size() / experts; }         // those that hold the same experts
   int ranks() const { return size(Axis::pipeline) * shard_size() * size(Axis::tensor); }
 
   int index(int rank, Axis axis) const;
@@ -27,7 +30,11 @@ struct Mesh {
   // The lowest rank that differs from `rank` only along `axes`: a name for their group.
   int leader(int rank, std::initializer_list<Axis> axes) const;
 
-  std::string describe() const;  // "data 2 x Ulysses 4"
+  int expert_index(int rank) const { return rank / size(Axis::tensor) % experts; }
+  int expert_leader(int rank) const;   // of the ranks that trade tokens with it
+  int replica_leader(int rank) const;  // of the ranks that hold the same experts
+
+  std::string describe() const;  // "data 2 x Ulysses 4", "data 8 with 4 expert ranks"
 };
 
 // Whether any size is given. The others are then not chosen: they are 1, or derived for the ring.

@@ -20,6 +20,9 @@ struct Groups {
   // Under ZeRO-3, the shard ranks again. NCCL starts collectives in the order of the calls, so a gather that queued
   // behind a layer's reduction would hold up every other group until that had ended.
   std::unique_ptr<comm::Group> gathers;
+  std::unique_ptr<comm::Group> experts;  // they divide a layer's experts, in the order of their ranks
+  // Only with several expert ranks: what `shards` and `gathers` are to the other weights, these are to the experts'.
+  std::unique_ptr<comm::Group> expert_replicas, expert_gathers;
   // Tensor ranks with copies of the same key/value head, by their number. Layers may differ in it.
   std::map<int, std::unique_ptr<comm::Group>> kv_heads;
   std::unique_ptr<comm::Group> pipeline_ends;  // the first and last stage, if tied; other stages are alone
