@@ -71,7 +71,8 @@ class Checker {
   void check_resuming() const {
     const std::map<std::string, std::string> defining = defining_keys(config_);
     for (const std::string& name : config_.resume_allow_changes) {
-      if (name == "dataset" || name == "model" || name == "max_steps" || defining.contains(name)) continue;
+      if (name == "dataset" || name == "max_steps" || defining.contains(name)) continue;
+      if (name == "model" || name == "ref_model" || name == "teacher_model") continue;
       blame("resume_allow_changes", ": ", name, " is not a key that a resumed run checks; see `longhaul --help`");
     }
   }

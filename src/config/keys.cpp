@@ -4,6 +4,7 @@
 #include "longhaul/base/text.hpp"
 
 #include "config/bindings.hpp"
+#include "config/objective_keys.hpp"
 
 namespace longhaul {
 namespace {
@@ -89,28 +90,29 @@ KeyArea batch_keys() {
 }
 
 KeyArea optimizer_keys() {
-  return {"Loss and optimizer",
-          {{"loss_scale", "default",
-            choice(&C::loss_scale, {"default", "last_round", "all", "ignore_empty_think", "default+ignore_empty_think",
-                                    "last_round+ignore_empty_think", "all+ignore_empty_think"}),
-            kDefining, "Which parts of a chat are targets"},
-           {"enable_dft_loss", "false", boolean(&C::enable_dft_loss), kDefining,
-            "Multiplies each token's loss by its probability"},
-           {"learning_rate", "1e-5", real(&C::learning_rate, kFromZero), kDefining,
-            "The schedule's peak; by default 1e-4 with LoRA"},
-           {"lr_scheduler_type", "cosine",
-            choice(&C::lr_scheduler_type, {"cosine", "linear", "constant", "constant_with_warmup"}), kDefining,
-            "As in transformers"},
-           {"min_lr", "0", real(&C::min_lr, kFromZero), kDefining, "Where the decay ends"},
-           {"warmup_steps", "0", whole(&C::warmup_steps, 0), kDefining, "Steps of linear warm-up"},
-           {"warmup_ratio", "0", real(&C::warmup_ratio, kFraction), kDefining, "The same, as a share of all steps"},
-           {"adam_beta1", "0.9", real(&C::adam_beta1, kBelowOne), kDefining, "Decay of AdamW's first moment"},
-           {"adam_beta2", "0.95", real(&C::adam_beta2, kBelowOne), kDefining, "Decay of its second moment"},
-           {"adam_epsilon", "1e-8", real(&C::adam_epsilon, kPositive), kDefining, "Added to the denominator"},
-           {"weight_decay", "0.1", real(&C::weight_decay, kFromZero), kDefining, "Of matrices; vectors have none"},
-           {"max_grad_norm", "1", real(&C::max_grad_norm, kFromZero), kDefining, "Clips the gradient; 0 never does"},
-           {"max_skipped_steps", "5", whole(&C::max_skipped_steps, 1), kFree,
-            "The run fails at this many steps in a row with a non-finite loss or gradient"}}};
+  return {
+      "Loss and optimizer",
+      {{"loss_scale", "default",
+        choice(&C::loss_scale, {"default", "last_round", "all", "ignore_empty_think", "default+ignore_empty_think",
+                                "last_round+ignore_empty_think", "all+ignore_empty_think"}),
+        kDefining, "Which parts of a chat are targets; by default `last_round` with an `rlhf_type` other than `orpo`"},
+       {"enable_dft_loss", "false", boolean(&C::enable_dft_loss), kDefining,
+        "Multiplies each token's loss by its probability"},
+       {"learning_rate", "1e-5", real(&C::learning_rate, kFromZero), kDefining,
+        "The schedule's peak; by default 1e-4 with LoRA"},
+       {"lr_scheduler_type", "cosine",
+        choice(&C::lr_scheduler_type, {"cosine", "linear", "constant", "constant_with_warmup"}), kDefining,
+        "As in transformers"},
+       {"min_lr", "0", real(&C::min_lr, kFromZero), kDefining, "Where the decay ends"},
+       {"warmup_steps", "0", whole(&C::warmup_steps, 0), kDefining, "Steps of linear warm-up"},
+       {"warmup_ratio", "0", real(&C::warmup_ratio, kFraction), kDefining, "The same, as a share of all steps"},
+       {"adam_beta1", "0.9", real(&C::adam_beta1, kBelowOne), kDefining, "Decay of AdamW's first moment"},
+       {"adam_beta2", "0.95", real(&C::adam_beta2, kBelowOne), kDefining, "Decay of its second moment"},
+       {"adam_epsilon", "1e-8", real(&C::adam_epsilon, kPositive), kDefining, "Added to the denominator"},
+       {"weight_decay", "0.1", real(&C::weight_decay, kFromZero), kDefining, "Of matrices; vectors have none"},
+       {"max_grad_norm", "1", real(&C::max_grad_norm, kFromZero), kDefining, "Clips the gradient; 0 never does"},
+       {"max_skipped_steps", "5", whole(&C::max_skipped_steps, 1), kFree,
+        "The run fails at this many steps in a row with a non-finite loss or gradient"}}};
 }
 
 KeyArea tuning_keys() {
@@ -120,7 +122,8 @@ KeyArea tuning_keys() {
         "Trains the weights, or LoRA adapters"},
        {"lora_rank", "8", whole(&C::lora_rank, 1, 4096), kDefining, "The adapters' inner size"},
        {"lora_alpha", "32", real(&C::lora_alpha, kPositive), kDefining, "An adapter is scaled by this over the rank"},
-       {"lora_dropout", "0.05", real(&C::lora_dropout, kBelowOne), kDefining, "Of each adapter's input"},
+       {"lora_dropout", "0.05", real(&C::lora_dropout, kBelowOne), kDefining,
+        "Of each adapter's input; by default 0 with an `rlhf_type`"},
        {"use_rslora", "false", boolean(&C::use_rslora), kDefining,
         "Scales by alpha over the rank's square root instead"},
        {"target_modules", "all-linear", list(&C::target_modules), kDefining,
@@ -190,7 +193,8 @@ KeyArea run_keys() {
         "`tensorboard` writes event files to `runs/`; `none` does not"},
        {"eval_steps", "auto", whole(&C::eval_steps, 0), kFree,
         "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
-       {"metric_for_best_model", "loss", choice(&C::metric_for_best_model, {"loss", "token_acc"}), kFree,
+       {"metric_for_best_model", "loss",
+        choice(&C::metric_for_best_model, {"loss", "token_acc", "rewards/accuracies", "rewards/margins"}), kFree,
         "Picks the best checkpoint, which is never pruned"},
        {"load_best_model_at_end", "auto", boolean(&C::load_best_model_at_end), kFree,
         "Makes `final/` of the best checkpoint, not the last; `auto`, where `early_stop_interval` is set"},
@@ -201,8 +205,8 @@ KeyArea run_keys() {
 }  // namespace
 
 const std::vector<KeyArea>& key_areas() {
-  static const std::vector<KeyArea> areas{model_keys(),  data_keys(),   batch_keys(), optimizer_keys(),
-                                          tuning_keys(), layout_keys(), run_keys()};
+  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),   batch_keys(),  optimizer_keys(),
+                                          objective_keys(), tuning_keys(), layout_keys(), run_keys()};
   return areas;
 }
 

@@ -3,6 +3,10 @@
 
 #include <algorithm>
 
+#include "longhaul/base/text.hpp"
+
+#include "config/bindings.hpp"
+
 namespace longhaul::ms_swift {
 namespace {
 
@@ -21,6 +25,8 @@ const Row* find_row(const std::vector<Row>& table, const std::string& name) {
 std::string word_for(bool truth) { return truth ? "true" : "false"; }
 std::string shuffles(const RunConfig& run) { return word_for(run.dataset_shuffle); }
 std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_best_model != "loss"); }
+
+std::string first_adapter(const RunConfig& run) { return bind::lowered(join(run.adapters)); }
 
 std::string never_evaluates(const RunConfig& run) {
   return run.val_dataset.empty() && run.split_dataset_ratio == 0 ? "no" : "";
@@ -53,7 +59,12 @@ const std::vector<Spelling>& spellings() {
       {"eval_interval", "eval_steps"},
       {"lr_scheduler_type", "lr_scheduler_type", {{"cosine_with_min_lr", "cosine"}}},
       {"save_total_limit", "save_total_limit", {{"-1", all}, {"none", all}}},
-      {"metric_for_best_model", "metric_for_best_model", {{"eval_loss", "loss"}, {"eval_token_acc", "token_acc"}}},
+      {"metric_for_best_model",
+       "metric_for_best_model",
+       {{"eval_loss", "loss"},
+        {"eval_token_acc", "token_acc"},
+        {"eval_rewards/accuracies", "rewards/accuracies"},
+        {"eval_rewards/margins", "rewards/margins"}}},
       {"target_modules", "target_modules", {{"linear_proj", "o_proj"}, {"linear_fc2", "down_proj"}}},
       {"modules_to_save", "modules_to_save", {{"word_embeddings", "embed_tokens"}, {"output_layer", "lm_head"}}}};
   return table;
@@ -83,6 +94,8 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "recompute_num_layers", "recompute_modules", "optimizer_offload_fraction", "use_cpu_initialization",
         "expert_tensor_parallel_size", "moe_token_dispatcher_type", "moe_enable_deepep", "moe_shared_expert_overlap",
         "moe_layer_recompute"}},
+      {"Where a reference or a teacher is kept",
+       {"precompute_ref_log_probs", "precompute_ref_batch_size", "offload_teacher_model", "teacher_deepspeed"}},
       {"Hubs, file formats and logs",
        {"use_hf", "hub_token", "check_model", "download_mode", "ignore_args_error", "save_safetensors",
         "safe_serialization", "no_save_rng", "no_load_rng", "ckpt_format", "use_flash_ckpt", "save_on_each_node",
@@ -98,7 +111,7 @@ const std::vector<FixedKeys>& fixed_keys() {
   // clang-format off
   static const std::vector<FixedKeys> table{
       {{"task_type"}, {"causal_lm"}, "Only causal language models are trained"},
-      {{"num_labels", "problem_type", "label_names", "rlhf_type", "mtp_*"}, {}, "Only next-token prediction is trained"},
+      {{"num_labels", "problem_type", "label_names", "mtp_*"}, {}, "Only next-token prediction is trained"},
       {{"model_type", "model_kwargs", "init_strategy", "new_special_tokens"}, {},
        "The model is as its `config.json` and tokenizer describe it"},
       {{"model_revision"}, {"main", "master"}, "Give that revision's directory as `model`"},
@@ -125,7 +138,18 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"dataloader_drop_last", "group_by_length", "data_sharding"}, {"false"},
        "An epoch trains every row, in an order that `data_seed` alone decides"},
 
-      {{"loss_type"}, {"cross_entropy", "loss_scale"}, "The loss is the cross-entropy, weighted by `loss_scale`"},
+      {{"ref_adapters"}, {}, "The reference has the run's own starting `adapters`; merge others into a `ref_model`",
+       first_adapter},
+      {{"teacher_adapters", "teacher_model_server"}, {}, "Give the teacher's merged weights as `teacher_model`"},
+      {{"ref_model_type", "ref_model_revision", "teacher_model_type", "teacher_model_revision"}, {},
+       "Give a directory as `ref_model` or `teacher_model`; its `config.json` describes it"},
+      {{"loss_weights", "ld_alpha", "discopop_tau", "f_divergence_type"}, {},
+       "A pair has the one loss that `loss_type` names, and the cross-entropy that `rpo_alpha` adds"},
+      {{"reference_free", "sync_ref_model"}, {"false"}, "The reference is fixed; `cpo`, `simpo` and `orpo` have none"},
+      {{"seq_kd", "use_vllm", "log_completions"}, {"false"}, "Nothing is generated while training"},
+      {{"max_completion_length", "num_generations", "vllm_*"}, {},
+       "Nothing is generated while training; `max_length` bounds a prompt with its answer"},
+      {{"reward_*", "center_rewards_coefficient"}, {}, "There are no reward models or reward functions"},
       {{"calculate_per_token_loss", "average_tokens_across_devices"}, {"true"},
        "The loss is the mean over all targets of a step"},
       {{"optim"}, {"adamw_torch", "adamw_torch_fused"}, "The optimizer is AdamW"},
@@ -188,7 +212,7 @@ const std::vector<FixedKeys>& fixed_keys() {
        "Evaluation gives the loss and token accuracy of `val_dataset`, after steps"},
       {{"eval_dataset*", "eval_limit", "eval_metric", "eval_generation_config", "extra_eval_args"}, {},
        "Evaluation gives the loss and token accuracy of `val_dataset`"},
-      {{"max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty"}, {},
+      {{"max_new_tokens", "top_k", "top_p", "repetition_penalty"}, {},
        "Training generates no text; `longhaul generate` takes its options as flags"}};
   // clang-format on
   return table;
@@ -203,10 +227,27 @@ const IgnoredKeys* find_ignored(const std::string& name) { return find_row(ignor
 const FixedKeys* find_fixed(const std::string& name) { return find_row(fixed_keys(), name); }
 
 bool takes_a_list(const std::string& name) {
-  return is_among({"model_name", "model_author", "cached_*", "custom_*", "external_plugins", "callbacks",
-                   "eval_dataset", "interleave_prob", "label_names", "new_special_tokens", "target_parameters",
-                   "trainable_parameters", "galore_target_modules", "reft_layers", "recompute_modules",
-                   "moe_aux_loss_coeff", "moe_router_load_balancing_type"},
+  return is_among({"model_name",
+                   "model_author",
+                   "cached_*",
+                   "custom_*",
+                   "external_plugins",
+                   "callbacks",
+                   "eval_dataset",
+                   "interleave_prob",
+                   "label_names",
+                   "new_special_tokens",
+                   "target_parameters",
+                   "trainable_parameters",
+                   "galore_target_modules",
+                   "reft_layers",
+                   "recompute_modules",
+                   "moe_aux_loss_coeff",
+                   "moe_router_load_balancing_type",
+                   "ref_adapters",
+                   "teacher_adapters",
+                   "loss_weights",
+                   "reward_*"},
                   name);
 }
 

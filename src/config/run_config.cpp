@@ -12,6 +12,7 @@
 #include "config/keys.hpp"
 #include "config/ms_swift.hpp"
 #include "config/ms_swift_keys.hpp"
+#include "config/objective_keys.hpp"
 #include "config/settings.hpp"
 
 namespace longhaul {
@@ -68,8 +69,8 @@ void apply_setting(const Setting& setting, RunConfig& config, Complaints& compla
 }
 
 void expand_paths(RunConfig& config) {
-  for (std::string* path :
-       {&config.output_dir, &config.cache_dir, &config.resume_from_checkpoint, &config.chat_template}) {
+  for (std::string* path : {&config.output_dir, &config.cache_dir, &config.resume_from_checkpoint,
+                            &config.chat_template, &config.ref_model, &config.teacher_model}) {
     *path = expand_home(*path);
   }
   for (std::vector<std::string>* paths : {&config.dataset, &config.val_dataset, &config.adapters}) {
@@ -122,11 +123,13 @@ RunConfig load_config(const CommandLine& line) {
     config.given.erase("packing_length");
   }
   for (std::string& service : config.report_to) service = bind::lowered(service);
+  settle_objective(config);
   expand_paths(config);
   read_system_file(config, complaints);
 
   ms_swift::check_fixed(settings, config, complaints);
   check_combinations(config, settings, complaints);
+  check_objective(config, complaints);
   complaints.refuse_if_any();
   ms_swift::note_ignored(settings);
   config.ms_swift_keys = ms_swift::own_keys(settings);

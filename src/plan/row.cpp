@@ -7,6 +7,15 @@ namespace longhaul {
 RowSize size_of(const Row& row) {
   RowSize size{std::ssize(row.tokens), std::ssize(row.labels) - std::ranges::count(row.labels, kNoLabel)};
   for (const int64_t length : row.document_lengths) size.squared_lengths += length * length;
+  size.pairs = std::ssize(row.pairs);
+  auto first = row.labels.begin();
+  for (int64_t index = 0; index < size.pairs; ++index) {
+    const int64_t chosen = row.document_lengths[2 * index], shared = row.pairs[index].shared;
+    size.chosen_targets += chosen - std::count(first, first + chosen, kNoLabel);
+    size.shared_tokens += shared;
+    size.squared_shared += shared * shared;
+    first += chosen + row.document_lengths[2 * index + 1];
+  }
   return size;
 }
 

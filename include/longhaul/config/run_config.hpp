@@ -34,6 +34,12 @@ struct RunConfig {
   bool enable_dft_loss{};
   std::optional<int64_t> loss_chunk_tokens;
 
+  std::string rlhf_type, loss_type, ref_model, teacher_model;  // see config/objective.hpp
+  std::optional<double> beta;                                  // load_config sets it, unless rlhf_type is none
+  double label_smoothing{}, rpo_alpha{}, cpo_alpha{}, simpo_gamma{}, desirable_weight{}, undesirable_weight{};
+  double lmbda{}, temperature{}, sft_alpha{};
+  std::optional<int64_t> gkd_logits_topk;
+
   int64_t global_batch_size{};
   std::optional<int64_t> micro_batch_size, per_device_train_batch_size, gradient_accumulation_steps;
   std::string elasticity;  // a JSON object, or empty

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "longhaul/plan/row.hpp"
@@ -12,6 +13,10 @@ namespace longhaul::data {
 struct Sample {
   std::vector<int32_t> tokens, labels;
   std::vector<float> weights;  // one a token, or empty where all are 1
+
+  // A pair's two sequences lie end to end, and the second begins at `second`.
+  std::optional<Pair> pair;
+  int64_t second = 0;
 
   int64_t size() const { return std::ssize(tokens); }
   int64_t targets() const { return size() - std::count(labels.begin(), labels.end(), kNoLabel); }
