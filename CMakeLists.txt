@@ -25,7 +25,7 @@ include(cmake/Consistency.cmake)
 include(cmake/Layers.cmake)
 
 # A folder may include only the folders before it.
-foreach(layer base config arch plan text io cluster data checkpoint rundir weights report kernels comm nn parallel shards train generate app)
+foreach(layer base config arch plan text io cluster data checkpoint rundir weights report kernels comm nn objective parallel shards train generate app)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -61,7 +61,8 @@ MicroBatch::MicroBatch(const TokenShard& shard, const std::vector<RopeSpec>& spe
     : tokens(upload_indices(device, shard.tokens)),
       labelled(upload_indices(device, shard.labelled)),
       targets(upload_indices(device, shard.targets)),
-      weights(device.upload(at::tensor(shard.weights, at::kFloat)).to(kernels::wide(type))) {
+      weights(device.upload(at::tensor(shard.weights, at::kFloat)).to(kernels::wide(type))),
+      documents(upload_indices(device, shard.documents)) {
   for (const RopeSpec& rope : specs) ropes.push_back(turns_of(rope, shard, device, kernels::wide(type)));
   if (!shard.keys.empty()) dropout_keys = upload_indices(device, shard.keys);
 }

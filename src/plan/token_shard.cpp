@@ -14,6 +14,7 @@ struct Document {
   const Row* row = nullptr;
   int64_t first = 0, length = 0;
   uint64_t row_key = 0;
+  int64_t shared = 0;
 };
 
 int chunk_of(int ring_rank, int half, int ring_size) { return half == 0 ? ring_rank : 2 * ring_size - 1 - ring_rank; }
@@ -39,7 +40,7 @@ void append_range(std::vector<int64_t>& list, int64_t first, int64_t count) {
 }  // namespace
 
 TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale,
-                        const std::vector<uint64_t>& row_keys) {
+                        const std::vector<uint64_t>& row_keys, const std::vector<int32_t>& shared) {
   const int ring = mesh.size(Axis::ring), halves = ring > 1 ? 2 : 1;
   TokenShard shard;
   std::vector<Document> documents;
@@ -48,7 +49,8 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
     int64_t first = 0;
     for (const int32_t length : row.document_lengths) {
       documents.push_back({&row, first, length, row_keys.empty() ? 0 : row_keys[&row - rows.data()]});
-      shard.spans.push_back(static_cast<int32_t>(divide_up(length, halves * ring)));
+      if (!shared.empty()) documents.back().shared = shared[shard.spans.size()];
+      shard.spans.push_back(static_cast<int32_t>(divide_up(length - documents.back().shared, halves * ring)));
       held += halves * shard.spans.back();
       first += length;
     }
@@ -60,6 +62,10 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
     documents.emplace_back();
     shard.spans.push_back(static_cast<int32_t>((padded - held) / halves));
   }
+  if (std::ranges::any_of(shared, [](int32_t tokens) { return tokens > 0; })) {
+    shard.shared = shared;
+    shard.shared.resize(shard.spans.size());
+  }
 
   const int64_t count = padded / mesh.size(Axis::ulysses), begin = count * mesh.index(rank, Axis::ulysses);
   int64_t offset = 0;  // of the present chunk among the ring rank's tokens
@@ -69,12 +75,13 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
       const int64_t span = shard.spans[index];
       for (int64_t at = std::max(offset, begin); at < std::min(offset + span, begin + count); ++at) {
         const Document& document = documents[index];
-        const int64_t position = chunk * span + at - offset;
+        const int64_t position = document.shared + chunk * span + at - offset;
         append_token(document, position, scale, shard);
         if (!row_keys.empty()) {
           shard.keys.push_back(static_cast<int64_t>(random_bits(document.row_key, document.first + position)));
         }
       }
+      shard.documents.resize(shard.labelled.size(), static_cast<int64_t>(index));
       offset += span;
     }
   }

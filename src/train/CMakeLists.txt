@@ -1,1 +1,1 @@
-longhaul_layer(train ATEN USES data parallel rundir shards LINKS nlohmann_json::nlohmann_json)
+longhaul_layer(train ATEN USES data objective parallel rundir shards LINKS nlohmann_json::nlohmann_json)

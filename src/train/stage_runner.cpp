@@ -29,14 +29,14 @@ StageRunner::StageRunner(const Workload& work, const Layout& layout, const nn::D
 
 void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& batches) {
   for (const Action& action : schedule) {
-    if (action.forward) timers_.time(Phase::data, [&] { start(*action.forward, batches.shard(*action.forward)); });
+    if (action.forward) timers_.time(Phase::data, [&] { start(*action.forward, batches); });
     if (groups_.pipeline->size() > 1) timers_.time(Phase::pipeline, [&] { transfer(action); });
     if (action.forward)
       timers_.time(Phase::forward, [&] { forward(in_flight_.at(*action.forward), first_backward_layer_); });
     if (!action.backward) continue;
     timers_.time(Phase::backward, [&] {
       InFlight& micro = in_flight_.at(*action.backward);
-      if (decoder_.head) run_head(micro, batches.totals, *action.backward == batches.last);
+      if (decoder_.head) run_head(*action.backward, batches);
       backward(micro, *action.backward == batches.last);
     });
     if (decoder_.embedding) in_flight_.erase(*action.backward);
@@ -45,7 +45,7 @@ void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& b
 
 void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatches& batches) {
   for (const Action& action : schedule) {
-    if (action.forward) start(*action.forward, batches.shard(*action.forward));
+    if (action.forward) start(*action.forward, batches);
     transfer(action);
     if (action.send_output) in_flight_.erase(*action.send_output);
     if (!action.forward) continue;
@@ -55,7 +55,9 @@ void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatch
     {
       const nn::Params norm = store_.acquire(decoder_.params.norm_unit, Use::weights),
                        table = store_.acquire(decoder_.params.head_unit, Use::weights);
-      decoder_.head->measure(context_of(micro), norm, table, micro.hidden, batches.totals);
+      const nn::Context context = context_of(micro);
+      batches.objective.run(*action.forward, {*decoder_.head, context, norm, table, micro.hidden, false},
+                            batches.totals);
     }
     store_.release(decoder_.params.norm_unit, false);
     store_.release(decoder_.params.head_unit, false);
@@ -64,7 +66,8 @@ void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatch
 }
 
 // Every stage builds the micro-batch for itself, so each knows the shapes and the documents' boundaries.
-void StageRunner::start(int64_t index, const TokenShard& shard) {
+void StageRunner::start(int64_t index, const MicroBatches& batches) {
+  const TokenShard shard = batches.shard(index);
   std::unique_ptr<nn::AttentionCore> attention;
   if (groups_.ring->size() > 1) {
     attention = std::make_unique<parallel::Ring>(*groups_.ring, device_, shard.spans);
@@ -77,6 +80,7 @@ void StageRunner::start(int64_t index, const TokenShard& shard) {
       index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)), std::move(attention),
                       parallel::delta_net_core(*groups_.ring, *groups_.ulysses, device_, shard.spans),
                       ActivationStack(device_, offloads_)});
+  in_flight_.at(index).totals = &batches.totals;
 }
 
 // With the hidden states go the own inputs of the layers past the cut, if the model has such, or their gradients.
@@ -118,7 +122,7 @@ nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer
   nn::Context context{
       device_.kernels(), split_,        *micro.attention,        *micro.delta_net,
       micro.batch,       micro.carried, work_.mlp_tile_tokens(), work_.loss_chunk_tokens(split_.size())};
-  context.dft_loss = work_.run.enable_dft_loss;
+  context.totals = micro.totals;
   context.only_labelled =
       layer && decoder_.stage.first_layer + static_cast<int64_t>(*layer) == work_.model.layers() - 1;
   return context;
@@ -152,12 +156,17 @@ void StageRunner::forward(InFlight& micro, size_t first_kept_layer) {
   }
 }
 
-void StageRunner::run_head(InFlight& micro, const at::Tensor& totals, bool is_last) {
+void StageRunner::run_head(int64_t index, const MicroBatches& batches) {
+  InFlight& micro = in_flight_.at(index);
+  const bool is_last = index == batches.last;
   {
     const nn::Params norm = store_.acquire(decoder_.params.norm_unit, Use::both),
                      table = store_.acquire(decoder_.params.head_unit, Use::both);
     if (decoder_.layers.size() > first_backward_layer_) store_.prefetch(decoder_.params.norm_unit - 1);
-    micro.hidden = decoder_.head->run(context_of(micro), norm, table, micro.hidden, totals);
+    const nn::Context context = context_of(micro);
+    const nn::HeadPass head(*decoder_.head, context, norm, table, micro.hidden, true);
+    batches.objective.run(index, head, batches.totals);
+    micro.hidden = head.input_gradient();
   }
   const bool embedding_adds_more = decoder_.embedding && decoder_.params.head_unit == decoder_.params.embedding_unit;
   store_.release(decoder_.params.norm_unit, is_last);

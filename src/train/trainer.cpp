@@ -1,7 +1,5 @@
 #include "longhaul/train/trainer.hpp"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -16,11 +14,6 @@
 #include "longhaul/plan/micro_batches.hpp"
 
 namespace longhaul::train {
-namespace {
-
-constexpr int64_t kSquares = nn::LossHead::kTotals;  // the gradient's, after the head's totals
-
-}  // namespace
 
 bool StepResult::is_finite() const {  // a larger norm could overflow the second moment
   return std::isfinite(loss) && gradient_norm < std::sqrt(std::numeric_limits<float>::max());
@@ -88,6 +81,12 @@ std::optional<StepResult> Trainer::evaluate(const StepRows& rows, const Interrup
 }
 
 std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const Interruption& interruption) {
+  objective::Supervised supervised(work_.run.enable_dft_loss);
+  return run(pass, rows, supervised, interruption);
+}
+
+std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objective::Objective& objective,
+                                       const Interruption& interruption) {
   StepResult result;
   std::vector<double> costs;
   for (const RowSize& size : rows.sizes) {
@@ -118,10 +117,12 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const In
       taken.push_back(rows.read(row));
       if (drops) keys.push_back(random_bits(random_bits(work_.run.seed, rows.step), row));
     }
+    if (decoder_.head) objective.prepare(index, own_batches[index - begin], taken);
     return shard_tokens(taken, layout_.mesh, ranks_.rank(),
                         1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)), keys);
   };
-  const MicroBatches batches{shard, end - 1, at::zeros({kSquares + 1}, at::device(device_.place()).dtype(at::kDouble))};
+  const MicroBatches batches{
+      .shard = shard, .last = end - 1, .objective = objective, .totals = {objective.metrics(), device_.place()}};
 
   const int stage = groups_.pipeline->rank(), stages = groups_.pipeline->size();
   for (int64_t done = 0; done < end;) {
@@ -141,22 +142,23 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const In
   return result;
 }
 
-void Trainer::read_totals(Pass pass, const at::Tensor& totals, StepResult& result) {
-  const at::Tensor host = device_.host_buffer(totals.sizes(), at::kDouble);
+void Trainer::read_totals(Pass pass, const nn::Totals& totals, StepResult& result) {
+  const at::Tensor host = device_.host_buffer(totals.values().sizes(), at::kDouble);
   if (pass == Pass::training) {
     timers_.time(Phase::reduce, [&] {
       store_.finish_gradients();
-      store_.add_gradient_squares(device_.kernels(), totals.narrow(0, kSquares, 1));
+      store_.add_gradient_squares(device_.kernels(), totals.values().narrow(0, nn::Totals::kGradientSquares, 1));
     });
   }
-  device_.copy(host, totals).wait();
+  device_.copy(host, totals.values()).wait();
   transport_.synchronize();
   timers_.resolve();
   const std::span values(host.data_ptr<double>(), host.numel());
   ranks_.sum("summing the loss and the gradient norm", values);
-  result.loss = values[nn::LossHead::kLoss];
-  result.correct = values[nn::LossHead::kCorrect];
-  result.gradient_norm = std::sqrt(values[kSquares]);
+  result.loss = values[nn::Totals::kLoss];
+  result.correct = values[nn::Totals::kCorrect];
+  result.gradient_norm = std::sqrt(values[nn::Totals::kGradientSquares]);
+  result.metrics = totals.metrics(values);
 }
 
 void Trainer::apply_gradient(const StepResult& result, double learning_rate, int64_t update) {

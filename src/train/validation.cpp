@@ -41,7 +41,7 @@ std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interrupt
   const std::optional<StepResult> result = trainer.evaluate(rows, interruption);
   if (!result) return std::nullopt;
   return Evaluation{result->loss, result->correct / static_cast<double>(result->targets), watch.seconds(),
-                    result->targets};
+                    result->targets, result->metrics};
 }
 
 void Validation::record(const Evaluation& evaluation, checkpoint::Progress& progress) const {

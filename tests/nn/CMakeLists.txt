@@ -1,1 +1,1 @@
-longhaul_test(nn ATEN SOURCES autograd_test.cpp delta_net_test.cpp LINKS longhaul_nn)
+longhaul_test(nn ATEN SOURCES autograd_test.cpp delta_net_test.cpp LINKS longhaul_objective)

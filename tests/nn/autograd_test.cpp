@@ -18,6 +18,7 @@
 #include "longhaul/kernels/reference.hpp"
 #include "longhaul/nn/decoder.hpp"
 #include "longhaul/nn/delta_net_core.hpp"
+#include "longhaul/objective/objective.hpp"
 
 namespace longhaul::nn {
 namespace {
@@ -60,7 +61,7 @@ Row small_row() {
 // A one-layer decoder, and the same weights as autograd's leaves under their Hugging Face names.
 class Bench {
  public:
-  Bench(const kernels::Device& device, ModelSpec config, bool dft = false, Tuning how = {})
+  Bench(const kernels::Device& device, ModelSpec config, Tuning how = {})
       : model(std::move(config)),
         tuning(std::move(how)),
         decoder(model, whole_model(model), {}, tuning),
@@ -75,8 +76,7 @@ class Bench {
                 .batch = batch,
                 .carried = carried,
                 .mlp_tile_tokens = 200,
-                .loss_chunk_tokens = 50,
-                .dft_loss = dft},
+                .loss_chunk_tokens = 50},
         input(random({541, model.hidden_size})),
         grad(random(input.sizes())),
         leaf_input(input.clone().requires_grad_()) {
@@ -195,7 +195,7 @@ TEST(Autograd, Layer) {
 // The last layer, whose output matters only where there is a label.
 void check_tuned_layer(const Tuning& tuning, Keep keep, int trained) {
   const ReferenceDevice device;
-  Bench bench(device, small_model(true, 0), false, tuning);
+  Bench bench(device, small_model(true, 0), tuning);
   bench.context.only_labelled = true;
   const Tensor labelled = at::zeros({541, 1}, at::kDouble).index_fill_(0, bench.batch.labelled, 1);
   const Block& layer = bench.decoder.layers[0];
@@ -258,7 +258,7 @@ Tensor table_of(const Bench& bench, const std::string& name) {
 TEST(Autograd, Embedding) {
   const ReferenceDevice device;
   for (const Tuning& tuning : {Tuning(), with_token_rows()}) {
-    Bench bench(device, small_model(false, 0), false, tuning);
+    Bench bench(device, small_model(false, 0), tuning);
     const Params& table = bench.params[bench.decoder.params.embedding_unit];
     const Tensor wanted =
         at::embedding(table_of(bench, kEmbeddingName), bench.batch.tokens, bench.model.embedding.padding_token);
@@ -272,17 +272,19 @@ TEST(Autograd, Embedding) {
 TEST(Autograd, LossHead) {
   const ReferenceDevice device;
   for (const auto& [dft, tuning] : {std::pair(false, Tuning()), {true, Tuning()}, {false, with_token_rows()}}) {
-    Bench bench(device, small_model(false, 0), dft, tuning);
+    Bench bench(device, small_model(false, 0), tuning);
     const Tensor logits = at::linear(bench.norm("model.norm", bench.leaf_input), table_of(bench, kHeadName))
                               .index_select(0, bench.batch.labelled);
     const Tensor losses = -logits.log_softmax(1).gather(1, bench.batch.targets.unsqueeze(1)).squeeze(1);
     const Tensor wanted = ((dft ? losses * (-losses).exp().detach() : losses) * bench.batch.weights).sum();
     wanted.backward();
-    const Tensor totals = at::zeros({LossHead::kTotals}, at::kDouble);
-    const Tensor grad = bench.decoder.head->run(bench.context, bench.params[bench.decoder.params.norm_unit],
-                                                bench.params[bench.decoder.params.head_unit], bench.input, totals);
-    EXPECT_TRUE(Bench::close(totals[LossHead::kLoss], wanted));
-    EXPECT_EQ(totals[LossHead::kCorrect].item<double>(),
+    const Totals totals({}, at::kCPU);
+    const HeadPass head(*bench.decoder.head, bench.context, bench.params[bench.decoder.params.norm_unit],
+                        bench.params[bench.decoder.params.head_unit], bench.input, true);
+    objective::Supervised(dft).run(0, head, totals);
+    const Tensor grad = head.input_gradient();
+    EXPECT_TRUE(Bench::close(totals.values()[Totals::kLoss], wanted));
+    EXPECT_EQ(totals.values()[Totals::kCorrect].item<double>(),
               (logits.argmax(1) == bench.batch.targets).sum().item<double>());
     EXPECT_TRUE(Bench::close(grad, bench.leaf_input.grad()));
     EXPECT_EQ(bench.expect_equal_gradients(), tuning.rank > 0 ? 1 : 2);

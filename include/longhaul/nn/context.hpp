@@ -75,6 +75,7 @@ struct MicroBatch {
 
   Tensor tokens;                      // [T] int64
   Tensor labelled, targets, weights;  // [N] int64, int64 and wide
+  Tensor documents;                   // [N] int64
   std::vector<Turns> ropes;
   Tensor dropout_keys;  // [T] int64; undefined without dropout
 };
@@ -93,6 +94,7 @@ struct Carried {
 };
 
 class DeltaNetCore;
+class Totals;
 
 struct Context {
   const kernels::Kernels& kernels;
@@ -102,8 +104,8 @@ struct Context {
   const MicroBatch& batch;
   Carried& carried;
   int64_t mlp_tile_tokens = 0, loss_chunk_tokens = 0;
-  bool dft_loss = false;
-  bool only_labelled = false;  // nothing will read the output at other tokens
+  bool only_labelled = false;      // nothing will read the output at other tokens
+  const Totals* totals = nullptr;  // of the pass, if it has any
 };
 
 // [first, first + count) of some tokens.

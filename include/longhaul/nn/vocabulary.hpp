@@ -21,30 +21,20 @@ class Embedding {
   TokenTable table_;
 };
 
-// The last norm, the logits and the loss, forward and backward at once: a chunk of labelled tokens at a time, so that
-// the full logits never exist.
+// The last norm and the logits. A HeadPass computes a loss with them.
 class LossHead {
  public:
-  enum Total : int64_t { kLoss, kCorrect, kTotals };
-
   LossHead(const HeadSpec& spec, const NormParams& norm, const TableParams& table);
-
-  // Adds to `totals` (float64, on one of the tensor ranks) and to the gradients, and returns the input's gradient.
-  Tensor run(const Context& context, const Params& norm_params, const Params& table, const Tensor& input,
-             const Tensor& totals) const;
-
-  // Adds to `totals` alone. The loss is never DFT's.
-  void measure(const Context& context, const Params& norm_params, const Params& table, const Tensor& input,
-               const Tensor& totals) const;
 
   // [T,vocabulary], on one tensor rank.
   Tensor logits(const Context& context, const Params& norm_params, const Params& table, const Tensor& input) const;
 
  private:
+  friend class HeadPass;
+
   // Normed, times the scale of the logits, and gathered.
   Tensor scaled_input(const Context& context, const Params& norm_params, const Tensor& input) const;
   Tensor own_logits(const Context& context, const Tensor& weights, const Tensor& normed) const;
-  Tensor summarize(const Context& context, const Tensor& logits, const Tensor& targets) const;
 
   Norm norm_;
   TokenTable table_;

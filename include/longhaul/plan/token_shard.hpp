@@ -15,21 +15,26 @@ constexpr int64_t kPaddingToken = -1;
 // With R > 1 ring ranks each document is padded and cut into 2R equal chunks. Ring rank r holds chunk r of every
 // document and then chunk 2R-1-r of every document, so that its causal work is even. A last document of padding makes
 // the count divisible; then the Ulysses ranks take equal consecutive slices.
+//
+// A document may leave its first tokens to the document before it, which begins with the same. Only the rest of it is
+// then laid out, with the positions that it has in the whole.
 struct TokenShard {
-  std::vector<int32_t> spans;  // each document's length, or with a ring its chunks' length; the same on all ranks
+  std::vector<int32_t> spans;   // each document's length, or with a ring its chunks' length; the same on all ranks
+  std::vector<int32_t> shared;  // one a span: how many tokens it leaves to the one before; empty if none does
   std::vector<int64_t> tokens, positions;
   std::vector<int32_t> document_lengths;  // one a token
   std::vector<int64_t> keys;  // for dropout: one a token, from its row's key and its place in the row; or none
 
   // Only the tokens that have a target. Targets are shifted before any split.
   std::vector<int64_t> labelled, targets;
+  std::vector<int64_t> documents;  // the span that each is in
   std::vector<float> weights;
 };
 
 // `rows` may be empty: the shard is then all padding. Weights are multiplied by `scale`.
-// `row_keys` has one key a row, or none.
+// `row_keys` has one key a row, or none. `shared` has a count for each of their documents, or none.
 TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank, double scale,
-                        const std::vector<uint64_t>& row_keys = {});
+                        const std::vector<uint64_t>& row_keys = {}, const std::vector<int32_t>& shared = {});
 
 // One call of the attention kernel at a stop of the ring. Halves are 0 for the early chunks and 1 for the late ones.
 struct RingBlock {

@@ -8,6 +8,7 @@
 
 #include "longhaul/nn/decoder.hpp"
 #include "longhaul/nn/delta_net_core.hpp"
+#include "longhaul/objective/objective.hpp"
 #include "longhaul/parallel/tensor_split.hpp"
 #include "longhaul/plan/layout.hpp"
 #include "longhaul/plan/pipeline.hpp"
@@ -22,7 +23,8 @@ namespace longhaul::train {
 struct MicroBatches {
   std::function<TokenShard(int64_t index)> shard;
   int64_t last = 0;
-  at::Tensor totals;  // see nn::LossHead
+  objective::Objective& objective;
+  nn::Totals totals;
 };
 
 // Carries out a schedule on this rank's stage of the model, adding to the store's gradients.
@@ -45,12 +47,13 @@ class StageRunner {
     at::Tensor hidden;    // between this stage and its neighbours: its input, its output, then their gradients
     at::Tensor embedded;  // kept where the layers' own inputs are made of it
     nn::Carried carried;
+    const nn::Totals* totals = nullptr;
   };
 
-  void start(int64_t index, const TokenShard& shard);
+  void start(int64_t index, const MicroBatches& batches);
   void transfer(const Action& action);
   void forward(InFlight& micro, size_t first_kept_layer);
-  void run_head(InFlight& micro, const at::Tensor& totals, bool is_last);
+  void run_head(int64_t index, const MicroBatches& batches);
   void backward(InFlight& micro, bool is_last);
   nn::Context context_of(InFlight& micro, std::optional<size_t> layer = std::nullopt) const;
 

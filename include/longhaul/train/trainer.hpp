@@ -28,6 +28,7 @@ struct StepResult {
   double loss = 0, gradient_norm = 0, correct = 0;
   int64_t tokens = 0, targets = 0, micro_batches = 0;
   double flops = 0, own_flops = 0;  // of the whole model on all rows, and on this data rank's
+  Metrics metrics;
 
   bool is_finite() const;
 };
@@ -64,8 +65,11 @@ class Trainer {
  private:
   enum class Pass { training, evaluation };
 
+  // Under the run's objective, or the one given.
   std::optional<StepResult> run(Pass pass, const StepRows& rows, const Interruption& interruption);
-  void read_totals(Pass pass, const at::Tensor& totals, StepResult& result);
+  std::optional<StepResult> run(Pass pass, const StepRows& rows, objective::Objective& objective,
+                                const Interruption& interruption);
+  void read_totals(Pass pass, const nn::Totals& totals, StepResult& result);
 
   const Workload& work_;
   const Layout& layout_;

@@ -1,0 +1,1 @@
+longhaul_layer(objective ATEN USES comm nn)
