@@ -26,6 +26,7 @@ std::string word_for(bool truth) { return truth ? "true" : "false"; }
 std::string shuffles(const RunConfig& run) { return word_for(run.dataset_shuffle); }
 std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_best_model != "loss"); }
 
+std::string has_no_dropout(const RunConfig& run) { return word_for(run.tuner_type != "lora" || run.lora_dropout == 0); }
 std::string first_adapter(const RunConfig& run) { return bind::lowered(join(run.adapters)); }
 
 std::string never_evaluates(const RunConfig& run) {
@@ -146,6 +147,7 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"loss_weights", "ld_alpha", "discopop_tau", "f_divergence_type"}, {},
        "A pair has the one loss that `loss_type` names, and the cross-entropy that `rpo_alpha` adds"},
       {{"reference_free", "sync_ref_model"}, {"false"}, "The reference is fixed; `cpo`, `simpo` and `orpo` have none"},
+      {{"disable_dropout"}, {}, "The only dropout is `lora_dropout`, which `rlhf_type` makes 0 by default", has_no_dropout},
       {{"seq_kd", "use_vllm", "log_completions"}, {"false"}, "Nothing is generated while training"},
       {{"max_completion_length", "num_generations", "vllm_*"}, {},
        "Nothing is generated while training; `max_length` bounds a prompt with its answer"},

@@ -10,11 +10,14 @@ RowSize size_of(const Row& row) {
   size.pairs = std::ssize(row.pairs);
   auto first = row.labels.begin();
   for (int64_t index = 0; index < size.pairs; ++index) {
-    const int64_t chosen = row.document_lengths[2 * index], shared = row.pairs[index].shared;
+    const int64_t chosen = row.document_lengths[2 * index], second = row.document_lengths[2 * index + 1];
+    const int64_t shared = row.pairs[index].shared;
     size.chosen_targets += chosen - std::count(first, first + chosen, kNoLabel);
+    size.second_tokens += second;
+    size.squared_seconds += second * second;
     size.shared_tokens += shared;
     size.squared_shared += shared * shared;
-    first += chosen + row.document_lengths[2 * index + 1];
+    first += chosen + second;
   }
   return size;
 }

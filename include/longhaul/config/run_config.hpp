@@ -39,6 +39,7 @@ struct RunConfig {
   double label_smoothing{}, rpo_alpha{}, cpo_alpha{}, simpo_gamma{}, desirable_weight{}, undesirable_weight{};
   double lmbda{}, temperature{}, sft_alpha{};
   std::optional<int64_t> gkd_logits_topk;
+  bool share_prompts{};
 
   int64_t global_batch_size{};
   std::optional<int64_t> micro_batch_size, per_device_train_batch_size, gradient_accumulation_steps;

@@ -11,7 +11,7 @@ constexpr int32_t kNoLabel = -100;
 // second the rejected. For KTO the first is the example, and the second its prompt with another example's answer.
 // Each is a whole sequence with at least one target.
 struct Pair {
-  int32_t shared = 0;     // leading tokens that are the same in both. They may include targets, or all of either
+  int32_t shared = 0;     // leading tokens and pictures that are the same in both, and predict no target of the second
   int32_t desirable = 1;  // 0 for an example of KTO whose label is false
 
   bool operator==(const Pair&) const = default;
@@ -34,7 +34,8 @@ struct RowSize {
   int64_t squared_lengths = 0;  // summed over its documents: the cost of attention
 
   int64_t pairs = 0;
-  int64_t chosen_targets = 0;                     // of the pairs' first documents
+  int64_t chosen_targets = 0;                      // of the pairs' first documents
+  int64_t second_tokens = 0, squared_seconds = 0;  // of their second documents
   int64_t shared_tokens = 0, squared_shared = 0;  // sums of Pair::shared and its square; the sizes above count it twice
 };
 
