@@ -65,7 +65,7 @@ LayoutChoice choose_layout(const Workload& work, const Allocation& allocation, c
   Workload freed = work;
   std::string overruled;
   try {
-    plan_mesh(work.run, work.model, allocation.ranks());
+    plan_mesh(work.run, work.model, allocation.ranks(), work.frozen);
   } catch (const InputError& error) {
     const std::string fault = error.what();
     overruled = fault.substr(0, fault.find(';'));  // without its advice

@@ -10,6 +10,15 @@ const StagePlan& Layout::fullest() const {
   return *std::ranges::max_element(stages, {}, [](const StagePlan& plan) { return plan.memory.total(); });
 }
 
+Layout Layout::of_frozen_model() const {
+  Layout other = *this;
+  other.offload_activations = other.offload_optimizer = false;
+  for (StagePlan& plan : other.stages) {
+    plan = {.stage = plan.frozen_stage, .keep = std::vector(plan.frozen_stage.layers(), Keep::input)};
+  }
+  return other;
+}
+
 std::string Layout::describe() const {
   std::vector<std::string> offloaded;
   if (offload_optimizer) offloaded.emplace_back("optimizer");

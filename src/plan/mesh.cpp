@@ -13,39 +13,42 @@ int stride_of(const Mesh& mesh, Axis axis) {
   return std::accumulate(mesh.sizes.begin() + static_cast<int>(axis) + 1, mesh.sizes.end(), 1, std::multiplies<>());
 }
 
-void check_tensor_split(const SplitLimits& limits, int64_t tensor) {
+// `owner` is "model", or the frozen model's role.
+void check_tensor_split(const SplitLimits& limits, int64_t tensor, const std::string& owner = "model") {
   for (const auto& [heads, kv_heads, head_size] : limits.attention) {
     if (heads % tensor == 0 && (kv_heads % tensor == 0 || tensor % kv_heads == 0)) continue;
-    refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the model's ", heads,
+    refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the ", owner, "'s ", heads,
            " attention heads, and divide or be a multiple of its ", kv_heads, " key/value heads");
   }
   for (const auto& [heads, key_heads, head_size] : limits.recurrent) {
     if (heads % tensor == 0 && (key_heads % tensor == 0 || tensor % key_heads == 0)) continue;
-    refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the ", heads,
-           " value heads of the model's linear attention, and divide or be a multiple of its ", key_heads,
-           " key heads");
+    refuse("tensor_model_parallel_size is ", tensor, ", but it must divide the ", heads, " value heads of the ", owner,
+           "'s linear attention, and divide or be a multiple of its ", key_heads, " key heads");
   }
   if (tensor > limits.narrowest) {
-    refuse("tensor_model_parallel_size is ", tensor, ", more than the model's vocabulary or intermediate size");
+    refuse("tensor_model_parallel_size is ", tensor, ", more than the ", owner, "'s vocabulary or intermediate size");
   }
 }
 
-void check_pipeline(const ModelSpec& model, int64_t pipeline) {
+int64_t most_stages_of(const ModelSpec& model) { return std::ranges::count(model.stage_starts(), true); }
+
+void check_pipeline(const ModelSpec& model, int64_t pipeline, const std::string& owner = "model") {
   if (pipeline > model.layers()) {
-    refuse("pipeline_model_parallel_size is ", pipeline, ", but the model has only ", counted(model.layers(), "layer"));
+    refuse("pipeline_model_parallel_size is ", pipeline, ", but the ", owner, " has only ",
+           counted(model.layers(), "layer"));
   }
-  if (const int64_t most = std::ranges::count(model.stage_starts(), true); pipeline > most) {
+  if (const int64_t most = most_stages_of(model); pipeline > most) {
     refuse("pipeline_model_parallel_size is ", pipeline, ", but layers that share keys and values must be on one ",
-           "stage, which leaves this model at most ", counted(most, "stage"));
+           "stage, which leaves this ", owner, " at most ", counted(most, "stage"));
   }
 }
 
-void check_experts(const SplitLimits& limits, int64_t experts, int shards) {
+void check_experts(const SplitLimits& limits, int64_t experts, int shards, const std::string& owner) {
   if (experts == 1) return;
   if (limits.experts == 0)
     refuse("expert_model_parallel_size is ", experts, ", but the model has no experts; remove it");
   if (limits.experts % experts != 0) {
-    refuse("expert_model_parallel_size is ", experts, ", but it must divide the model's ",
+    refuse("expert_model_parallel_size is ", experts, ", but it must divide the ", owner, "'s ",
            counted(limits.experts, "expert"), " a layer");
   }
   if (shards % experts != 0) {
@@ -109,14 +112,26 @@ std::string Mesh::describe() const {
   return join(parts, " x ") + (experts > 1 ? str(" with ", experts, " expert ranks") : "");
 }
 
+SplitLimits split_limits_of(const ModelSpec& model, const std::optional<FrozenSpec>& frozen) {
+  SplitLimits limits = model.split_limits();
+  if (!frozen) return limits;
+  const SplitLimits more = frozen->model.split_limits();
+  limits.attention.insert(limits.attention.end(), more.attention.begin(), more.attention.end());
+  limits.recurrent.insert(limits.recurrent.end(), more.recurrent.begin(), more.recurrent.end());
+  limits.narrowest = std::min(limits.narrowest, more.narrowest);
+  limits.experts = std::gcd(limits.experts, more.experts);
+  return limits;
+}
+
 bool gives_sizes(const RunConfig& run) {
   return run.sequence_parallel_size || run.context_parallel_size || run.tensor_model_parallel_size ||
          run.pipeline_model_parallel_size || run.expert_model_parallel_size;
 }
 
-std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours) {
-  const SplitLimits limits = model.split_limits();
-  const int64_t most_stages = std::ranges::count(model.stage_starts(), true);
+std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours,
+                                 const std::optional<FrozenSpec>& frozen) {
+  const SplitLimits limits = split_limits_of(model, frozen);
+  const int64_t most_stages = std::min(most_stages_of(model), most_stages_of(frozen ? frozen->model : model));
   std::vector<Mesh> meshes;
   for (const int tensor : divisors(neighbours)) {
     if (!allows_tensor_split(limits, tensor)) continue;
@@ -134,12 +149,16 @@ std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbou
   return meshes;
 }
 
-Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks) {
+Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks, const std::optional<FrozenSpec>& frozen) {
   const int64_t tensor = run.tensor_model_parallel_size.value_or(1);
   const int64_t pipeline = run.pipeline_model_parallel_size.value_or(1);
-  const SplitLimits limits = model.split_limits();
-  check_tensor_split(limits, tensor);
+  check_tensor_split(model.split_limits(), tensor);
   check_pipeline(model, pipeline);
+  if (frozen) {
+    check_tensor_split(frozen->model.split_limits(), tensor, frozen->role);
+    check_pipeline(frozen->model, pipeline, frozen->role);
+  }
+  const SplitLimits limits = split_limits_of(model, frozen);
 
   const int64_t sequence = run.sequence_parallel_size.value_or(run.context_parallel_size.value_or(1));
   const int64_t kv_heads = shared_kv_heads(limits, tensor);
@@ -148,7 +167,9 @@ Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks) {
     refuse("context_parallel_size (", ring, ") must divide sequence_parallel_size (", sequence, ")");
   if (kv_heads % (sequence / ring) != 0) {
     refuse("context_parallel_size ", ring, " leaves ", sequence / ring, " Ulysses ranks, which cannot share ",
-           counted(kv_heads, "key/value head"), "; remove context_parallel_size to have it chosen");
+           counted(kv_heads, "key/value head"),
+           frozen ? str(" (the divisor that the model and its ", frozen->role, " have in common)") : "",
+           "; remove context_parallel_size to have it chosen");
   }
 
   if (ranks % sequence != 0 || ranks / sequence % (tensor * pipeline) != 0) {
@@ -162,7 +183,11 @@ Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks) {
   }
   const int64_t data = ranks / sequence / tensor / pipeline;
   const int64_t experts = run.expert_model_parallel_size.value_or(1);
-  check_experts(limits, experts, static_cast<int>(data * sequence));
+  const auto shards = static_cast<int>(data * sequence);
+  const bool frozen_has_experts = frozen && frozen->model.split_limits().experts > 0;
+  if (frozen_has_experts) check_experts(frozen->model.split_limits(), experts, shards, frozen->role);
+  if (const SplitLimits own = model.split_limits(); own.experts > 0 || !frozen_has_experts)
+    check_experts(own, experts, shards, "model");
   return {.sizes = {static_cast<int>(pipeline), static_cast<int>(data), static_cast<int>(ring),
                     static_cast<int>(sequence / ring), static_cast<int>(tensor)},
           .experts = static_cast<int>(experts)};

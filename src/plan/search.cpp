@@ -74,8 +74,8 @@ Search::Search(WorkloadFacts& facts, const Allocation& allocation, const MemoryC
       time_(work_, allocation, facts.rows, facts.held(1)) {}
 
 std::vector<Mesh> Search::meshes() const {
-  if (gives_sizes(work_.run)) return {plan_mesh(work_.run, work_.model, ranks_)};
-  std::vector<Mesh> found = allowed_meshes(work_.model, ranks_, neighbours_);
+  if (gives_sizes(work_.run)) return {plan_mesh(work_.run, work_.model, ranks_, work_.frozen)};
+  std::vector<Mesh> found = allowed_meshes(work_.model, ranks_, neighbours_, work_.frozen);
   // A given ZeRO stage needs ranks to shard over.
   if (work_.run.zero_stage > 0 && ranks_ > 1)
     std::erase_if(found, [](const Mesh& mesh) { return mesh.shard_size() == 1; });
@@ -123,6 +123,11 @@ double Search::plan_stages_of(Layout& layout, const RankCosts& costs) {
   for (const Stage& stage : facts_.stages(layout.mesh.size(Axis::pipeline))) {
     layout.stages.push_back(plan_stage(work_, layout, costs, stage, static_cast<int>(layout.stages.size()), limits_));
     load = std::max(load, limits_.load(layout.stages.back().memory));
+  }
+  if (work_.frozen) {
+    const std::vector<Stage> stages =
+        plan_stages(work_.frozen->model, layout.mesh.size(Axis::pipeline), facts_.rows.usual());
+    for (size_t index = 0; index < stages.size(); ++index) layout.stages[index].frozen_stage = stages[index];
   }
   return load;
 }

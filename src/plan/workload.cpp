@@ -34,4 +34,13 @@ int64_t Workload::loss_chunk_tokens(int tensor_ranks) const {
   return run.loss_chunk_tokens.value_or(std::clamp<int64_t>(logits / vocabulary, 256, mlp_tile_tokens()));
 }
 
+Workload Workload::of_frozen_model() const {
+  Workload other = *this;
+  other.model = frozen->model;
+  other.frozen.reset();
+  other.evaluates_only = true;
+  if (!frozen->has_adapter) other.run.tuner_type = "full";
+  return other;
+}
+
 }  // namespace longhaul

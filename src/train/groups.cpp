@@ -2,7 +2,7 @@
 
 namespace longhaul::train {
 
-Groups::Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, const cluster::Communicator& ranks,
+Groups::Groups(const Mesh& mesh, const Workload& work, int64_t zero_stage, const cluster::Communicator& ranks,
                comm::Transport& transport) {
   const int rank = ranks.rank();
   const auto carve = [&](const char* label, int leader) {
@@ -21,14 +21,15 @@ Groups::Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, con
     expert_replicas = carve("expert replica", mesh.replica_leader(rank));
     if (zero_stage >= 3) expert_gathers = carve("expert gathering", mesh.replica_leader(rank));
   }
-  const SplitLimits limits = model.split_limits();
+  const SplitLimits limits = split_limits_of(work.model, work.frozen);
   for (const auto* kinds : {&limits.attention, &limits.recurrent}) {
     for (const SplitLimits::Heads& kind : *kinds) {
       const int copies = mesh.size(Axis::tensor) / static_cast<int>(kind.kv_heads);
       if (copies > 1 && !kv_heads.contains(copies)) kv_heads[copies] = carve("key/value head", rank - rank % copies);
     }
   }
-  const bool joins_first = model.tied_embeddings && pipeline->rank() == pipeline->size() - 1;
+  const bool is_tied = work.model.tied_embeddings || (work.frozen && work.frozen->model.tied_embeddings);
+  const bool joins_first = is_tied && pipeline->rank() == pipeline->size() - 1;
   pipeline_ends = carve("tied embedding", joins_first ? mesh.leader(rank, {Axis::pipeline}) : rank);
 }
 

@@ -26,7 +26,7 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
       ranks_(ranks),
       device_(device),
       transport_(transport),
-      groups_(layout.mesh, work.model, layout.zero_stage, ranks, transport),
+      groups_(layout.mesh, work, layout.zero_stage, ranks, transport),
       trained_(trained_share(work.model, work.tuning())),
       decoder_(work.model, layout.stages[groups_.pipeline->rank()].stage,
                {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning()),
@@ -35,7 +35,9 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
       optimizer_(store_, device, layout.offload_optimizer, work.offload_piece_values),
       share_(store_, optimizer_, device),
       timers_(device),
-      runner_(work, layout, decoder_, store_, groups_, device, timers_) {}
+      runner_(work, layout, decoder_, store_, groups_, device, timers_) {
+  if (work.frozen) frozen_.emplace(work, layout, groups_, device, timers_);
+}
 
 std::string Trainer::load(const weights::Source& trained, const weights::Source& frozen) {
   checkpoint::WeightsDigest digest;
@@ -50,6 +52,8 @@ std::string Trainer::load(const weights::Source& trained, const weights::Source&
   settle();
   return digest.over(ranks_).hex();
 }
+
+std::string Trainer::load_frozen_model(const weights::Source& source) { return frozen_->load(source, ranks_); }
 
 std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const Interruption& interruption) {
   const auto compute = [&] {
@@ -177,6 +181,7 @@ std::vector<checkpoint::Region> Trainer::regions(bool with_moments, bool copy) {
 }
 
 void Trainer::settle() {
+  if (frozen_) frozen_->settle();
   store_.settle();
   transport_.synchronize();
 }

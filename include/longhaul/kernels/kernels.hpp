@@ -95,6 +95,7 @@ struct Convolution;
 struct DeltaHeads;
 struct DeltaSpans;
 struct DeltaTokens;
+struct Divergence;
 
 class Kernels {
  public:
@@ -145,6 +146,16 @@ class Kernels {
   // constant.
   virtual Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                                double cap, const Tensor& weights, bool dft) const = 0;
+
+  // The three passes of divergence.hpp. Each is given the earlier ones' results over the whole vocabulary. The last
+  // writes the gradient of sum(weights * loss), for weights [T] wide, to `out`, which is either of the logits.
+  virtual Tensor divergence_norms(const Divergence& divergence) const = 0;
+  virtual Tensor divergence_sums(const Divergence& divergence, const Tensor& norms) const = 0;
+  virtual void divergence_gradient(const Divergence& divergence, const Tensor& norms, const Tensor& sums,
+                                   const Tensor& weights, const Tensor& out) const = 0;
+
+  // [T,count] int64, ascending: the columns of each row's greatest logits, and of equals the first. 0 < count <= V.
+  virtual Tensor best_columns(const Tensor& logits, int64_t count) const = 0;
 
   // Adds row t of grad [T,C] to row rows[t] of grad_table [V,C]. `rows` is int64; those outside [0,V) are left out.
   virtual void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const = 0;

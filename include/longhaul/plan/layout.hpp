@@ -26,6 +26,7 @@ struct StagePlan {
   Stage stage;
   std::vector<Keep> keep;  // one a layer
   MemoryEstimate memory;
+  Stage frozen_stage;  // of Workload::frozen, if there is one
 };
 
 // How a launch computes a workload: every key that may be `auto`, resolved. It changes results only in rounding.
@@ -38,6 +39,7 @@ struct Layout {
   bool has_room_for_snapshot = true;  // so that saves can go on in the background
 
   const StagePlan& fullest() const;
+  Layout of_frozen_model() const;
 
   // "data 2 x Ulysses 4, ZeRO 2, optimizer offloaded"
   std::string describe() const;

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "longhaul/arch/model_spec.hpp"
 #include "longhaul/config/run_config.hpp"
+#include "longhaul/plan/frozen_spec.hpp"
 
 namespace longhaul {
 
@@ -37,13 +39,17 @@ struct Mesh {
   std::string describe() const;  // "data 2 x Ulysses 4", "data 8 with 4 expert ranks"
 };
 
+// What a mesh must fit to suit both.
+SplitLimits split_limits_of(const ModelSpec& model, const std::optional<FrozenSpec>& frozen);
+
 // Whether any size is given. The others are then not chosen: they are 1, or derived for the ring.
 bool gives_sizes(const RunConfig& run);
 
-// The mesh of the given sizes. Refuses one that the ranks or the model do not allow.
-Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks);
+// The mesh of the given sizes. Refuses one that the ranks or the models do not allow.
+Mesh plan_mesh(const RunConfig& run, const ModelSpec& model, int ranks, const std::optional<FrozenSpec>& frozen = {});
 
-// Every mesh of `ranks` that the model allows and whose tensor x Ulysses divides `neighbours`. Data alone comes first.
-std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours);
+// Every mesh of `ranks` that the models allow and whose tensor x Ulysses divides `neighbours`. Data alone comes first.
+std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbours,
+                                 const std::optional<FrozenSpec>& frozen = {});
 
 }  // namespace longhaul

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "longhaul/arch/model_spec.hpp"
 #include "longhaul/config/run_config.hpp"
+#include "longhaul/plan/frozen_spec.hpp"
 #include "longhaul/plan/row.hpp"
 
 namespace longhaul {
@@ -32,12 +34,15 @@ struct Workload {
   bool on_gpu = false;
   int64_t offload_piece_values = 1 << 24;  // an offloaded optimizer visits the device in such pieces
   bool evaluates_only = false;             // `rows` are then the validation rows
+  std::optional<FrozenSpec> frozen;
 
   bool bfloat16() const { return run.torch_dtype == "auto" ? on_gpu : run.torch_dtype == "bfloat16"; }
   Tuning tuning() const;
   int64_t trained_parameters() const;
   int64_t mlp_tile_tokens() const { return on_gpu ? 8192 : 1024; }
   int64_t loss_chunk_tokens(int tensor_ranks) const;
+
+  Workload of_frozen_model() const;  // the same rows, forward through that alone
 };
 
 }  // namespace longhaul

@@ -5,13 +5,14 @@
 
 #include "longhaul/comm/group.hpp"
 #include "longhaul/plan/mesh.hpp"
+#include "longhaul/plan/workload.hpp"
 #include "longhaul/shards/param_store.hpp"
 
 namespace longhaul::train {
 
-// The groups that the mesh carves from the world. Making them is collective.
+// The groups that the mesh carves from the world, for all the workload's models. Making them is collective.
 struct Groups {
-  Groups(const Mesh& mesh, const ModelSpec& model, int64_t zero_stage, const cluster::Communicator& ranks,
+  Groups(const Mesh& mesh, const Workload& work, int64_t zero_stage, const cluster::Communicator& ranks,
          comm::Transport& transport);
 
   shards::StoreGroups for_store() const;

@@ -6,6 +6,7 @@
 
 #include "longhaul/plan/trained_share.hpp"
 #include "longhaul/shards/stored_state.hpp"
+#include "longhaul/train/frozen_model.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
 namespace longhaul::train {
@@ -42,6 +43,7 @@ class Trainer {
 
   // Failures, and a request to stop, are thrown as cluster::Agreed. Returns the frozen weights' digest.
   std::string load(const weights::Source& trained, const weights::Source& frozen);
+  std::string load_frozen_model(const weights::Source& source);  // the same for Workload::frozen
 
   // Nothing if it was given up. This is the one time in a step that the host waits for the device.
   // A result that is not finite is computed once more without the kernels' shortcuts, if any rank took one.
@@ -84,6 +86,7 @@ class Trainer {
   shards::SavedShare share_;
   Timers timers_;
   StageRunner runner_;
+  std::optional<FrozenModel> frozen_;
 };
 
 }  // namespace longhaul::train

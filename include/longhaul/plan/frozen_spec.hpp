@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "longhaul/arch/model_spec.hpp"
+
+namespace longhaul {
+
+// A second model on the same ranks, which only runs forward: a teacher, or a stream's reference.
+struct FrozenSpec {
+  std::string role;  // for messages: "teacher" or "reference"
+  ModelSpec model;
+  bool has_adapter = false;   // one of the run's shape
+  int64_t shared_tokens = 0;  // of a teacher: the ids below this are in both models' own vocabularies
+};
+
+}  // namespace longhaul
