@@ -5,41 +5,42 @@
 namespace longhaul::shards {
 
 AdamW::AdamW(ParamStore& store, const kernels::Device& device, bool offload, int64_t piece_values)
-    : store_(store), device_(device), offload_(offload), piece_values_(piece_values) {
-  for (size_t unit = 0; unit < store.units(); ++unit) {
-    const Tensor &weights = store.own_weights(unit), &grads = store.own_gradients(unit);
+    : banks_(store.banks()), device_(device), offload_(offload), piece_values_(piece_values) {
+  for (const Bank& bank : banks_) {
+    const Tensor &weights = bank.own_weights(), &grads = bank.own_gradients();
     const auto zeros = [&] {
-      return offload && store.trains(unit) ? device.host_buffer(grads.sizes(), grads.scalar_type()).zero_()
-                                           : grads.new_zeros(grads.sizes());
+      return offload && bank.trains() ? device.host_buffer(grads.sizes(), grads.scalar_type()).zero_()
+                                      : grads.new_zeros(grads.sizes());
     };
     const bool weights_serve = !offload && weights.scalar_type() == grads.scalar_type();
     slots_.push_back({weights_serve ? weights : zeros(), zeros(), zeros()});
   }
 }
 
-void AdamW::update(size_t unit, const Range& range, const Slots& slots, const kernels::AdamStep& step) const {
-  const Tensor& weights = store_.own_weights(unit);
-  const Range in_unit{.first = store_.own_range(unit).first + range.first, .count = range.count};
-  const int64_t decayed = store_.layout(unit).matrices_end() - in_unit.first;
+void AdamW::update(const Bank& bank, const Range& range, const Slots& slots, const kernels::AdamStep& step) const {
+  const Tensor& weights = bank.own_weights();
+  const Range in_unit{.first = bank.own_range().first + range.first, .count = range.count};
+  const int64_t decayed = bank.layout().matrices_end() - in_unit.first;
   device_.kernels().adamw(
-      {slots[0], slots[1], slots[2], range.of(store_.own_gradients(unit)),
+      {slots[0], slots[1], slots[2], range.of(bank.own_gradients()),
        slots[0].is_same(weights) ? Tensor() : range.of(weights), std::clamp<int64_t>(decayed, 0, range.count)},
       step);
-  store_.layout(unit).restore_float32(in_unit, slots[0], range.of(weights));
+  bank.layout().restore_float32(in_unit, slots[0], range.of(weights));
 }
 
 void AdamW::step(const kernels::AdamStep& step) {
   if (offload_) return step_offloaded(step);
-  for (size_t unit = 0; unit < slots_.size(); ++unit) {
-    if (!store_.trains(unit)) continue;
-    update(unit, {0, store_.own_range(unit).count}, slots_[unit], step);
-    store_.publish(unit);
+  for (size_t index = 0; index < banks_.size(); ++index) {
+    Bank& bank = banks_[index];
+    if (!bank.trains()) continue;
+    update(bank, {.count = bank.own_range().count}, slots_[index], step);
+    bank.publish();
   }
 }
 
 void AdamW::step_offloaded(const kernels::AdamStep& step) {
   struct Visit {
-    size_t unit;
+    size_t bank;
     Range range;
     Slots on_device;
     std::array<kernels::Pending, 3> copies;
@@ -49,17 +50,17 @@ void AdamW::step_offloaded(const kernels::AdamStep& step) {
     }
   };
   std::vector<Visit> visits;
-  for (size_t unit = 0; unit < slots_.size(); ++unit) {
-    const int64_t count = store_.own_range(unit).count;
+  for (size_t bank = 0; bank < banks_.size(); ++bank) {
+    const int64_t count = banks_[bank].own_range().count;
     for (int64_t first = 0; first < count; first += piece_values_) {
-      visits.push_back({unit, {first, std::min(piece_values_, count - first)}});
+      visits.push_back({.bank = bank, .range = {first, std::min(piece_values_, count - first)}});
     }
   }
   if (visits.empty()) return;  // all of this stage is frozen
   const auto fetch = [&](Visit& visit) {
     for (size_t slot = 0; slot < visit.copies.size(); ++slot) {
-      visit.on_device[slot] = store_.own_gradients(visit.unit).new_empty({visit.range.count});
-      visit.copies[slot] = device_.copy(visit.on_device[slot], visit.range.of(slots_[visit.unit][slot]));
+      visit.on_device[slot] = banks_[visit.bank].own_gradients().new_empty({visit.range.count});
+      visit.copies[slot] = device_.copy(visit.on_device[slot], visit.range.of(slots_[visit.bank][slot]));
     }
   };
 
@@ -68,12 +69,12 @@ void AdamW::step_offloaded(const kernels::AdamStep& step) {
     Visit& visit = visits[index];
     if (index + 1 < visits.size()) fetch(visits[index + 1]);
     visit.wait();
-    update(visit.unit, visit.range, visit.on_device, step);
+    update(banks_[visit.bank], visit.range, visit.on_device, step);
     for (size_t slot = 0; slot < visit.copies.size(); ++slot) {
       visit.copies[slot] =
-          device_.copy(visit.range.of(slots_[visit.unit][slot]), std::exchange(visit.on_device[slot], {}));
+          device_.copy(visit.range.of(slots_[visit.bank][slot]), std::exchange(visit.on_device[slot], {}));
     }
-    if (visit.range.end() == store_.own_range(visit.unit).count) store_.publish(visit.unit);
+    if (visit.range.end() == banks_[visit.bank].own_range().count) banks_[visit.bank].publish();
     if (index > 0) visits[index - 1].wait();  // frees its device memory
   }
   visits.back().wait();

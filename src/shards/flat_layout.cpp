@@ -34,12 +34,12 @@ Tensor wide_values(const Tensor& pairs) {
 
 }  // namespace
 
-FlatLayout::FlatLayout(UnitSpec spec, int shards, bool trained)
-    : spec_(std::move(spec)), params_(spec_.params.size()), shards_(shards) {
+FlatLayout::FlatLayout(std::shared_ptr<const UnitSpec> spec, int shards, const Holds& holds)
+    : spec_(std::move(spec)), params_(spec_->params.size()), shards_(shards) {
   for (const bool vectors : {false, true}) {
     for (size_t id = 0; id < params_.size(); ++id) {
-      const ParamSpec& param = spec_.params[id];
-      if (param.is_vector() != vectors || param.trains != trained) continue;
+      const ParamSpec& param = spec_->params[id];
+      if (param.is_vector() != vectors || !holds(param)) continue;
       params_[id] = {size_, param.shape()[0] * param.padded_columns};
       size_ = round_up(params_[id].end(), kAlignment);
     }
@@ -48,24 +48,23 @@ FlatLayout::FlatLayout(UnitSpec spec, int shards, bool trained)
   size_ = round_up(size_, kAlignment * shards);
 }
 
-nn::Params FlatLayout::views(const Tensor& weights, const Tensor& grads) const {
-  nn::Params params;
+void FlatLayout::view(const Tensor& weights, const Tensor& grads, nn::Params& params) const {
   for (size_t id = 0; id < params_.size(); ++id) {
-    const auto view = [&](const Tensor& flat) {
-      if (!flat.defined() || params_[id].count == 0) return Tensor();
+    if (params_[id].count == 0) continue;
+    const auto shaped = [&](const Tensor& flat) {
+      if (!flat.defined()) return Tensor();
       const Tensor held = params_[id].of(flat);
-      return spec_.params[id].keeps_float32() ? wide_values(held) : held.view(spec_.params[id].shape());
+      return spec_->params[id].keeps_float32() ? wide_values(held) : held.view(spec_->params[id].shape());
     };
-    params.push_back({view(weights), view(grads)});
+    params[id] = {.value = shaped(weights), .grad = shaped(grads)};
   }
-  return params;
 }
 
 void FlatLayout::restore_float32(const Range& within, const Tensor& wide, const Tensor& working) const {
   if (working.scalar_type() == wide.scalar_type()) return;
   for (size_t id = 0; id < params_.size(); ++id) {
     const Range held = overlap(params_[id], within), pairs{.first = held.first - within.first, .count = held.count};
-    if (held.count > 0 && spec_.params[id].keeps_float32())
+    if (held.count > 0 && spec_->params[id].keeps_float32())
       wide_values(pairs.of(working)).copy_(wide_values(pairs.of(wide)));
   }
 }
@@ -73,7 +72,7 @@ void FlatLayout::restore_float32(const Range& within, const Tensor& wide, const 
 void FlatLayout::for_each_part(const Range& within,
                                const std::function<void(const Part&, Range, int64_t)>& visit) const {
   for (size_t id = 0; id < params_.size(); ++id) {
-    const ParamSpec& param = spec_.params[id];
+    const ParamSpec& param = spec_->params[id];
     if (params_[id].count == 0) continue;
     Range range{params_[id].first, 0};
     for (const Part& part : param.parts) {

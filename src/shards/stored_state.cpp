@@ -32,17 +32,18 @@ std::shared_ptr<const float> host_values(const Tensor& view) {
 }  // namespace
 
 void load_state(const Source& source, const ParamStore& store, const AdamW& optimizer) {
-  for (size_t unit = 0; unit < store.units(); ++unit) {
+  for (size_t index = 0; index < store.banks().size(); ++index) {
+    const Bank& bank = store.banks()[index];
     for (const Slot slot : slots(source.has_moments)) {
       cluster::throw_if_stopping();
-      const Tensor& target = optimizer.slot(unit, slot);
+      const Tensor& target = optimizer.slot(index, slot);
       const Tensor host = target.is_cpu() ? target : at::zeros(target.sizes(), at::kFloat);
-      for (const Piece& piece : store.layout(unit).pieces(store.own_range(unit))) read_piece(source, piece, slot, host);
+      for (const Piece& piece : bank.layout().pieces(bank.own_range())) read_piece(source, piece, slot, host);
       target.copy_(host);
     }
-    const Tensor& master = optimizer.slot(unit, Slot::weight);
-    store.own_weights(unit).copy_(master);
-    store.layout(unit).restore_float32(store.own_range(unit), master, store.own_weights(unit));
+    const Tensor& master = optimizer.slot(index, Slot::weight);
+    bank.own_weights().copy_(master);
+    bank.layout().restore_float32(bank.own_range(), master, bank.own_weights());
   }
 }
 
@@ -52,36 +53,37 @@ uint64_t load_frozen(const Source& source, const ParamStore& store) {
                            source.read(part, slot, box, out);
                            if (store.answers_for(part)) digest.add(part.tensor, box, out);
                          }};
-  for (size_t unit = 0; unit < store.units(); ++unit) {
+  for (const Bank& bank : store.banks()) {
     cluster::throw_if_stopping();
-    const Tensor& target = store.frozen_weights(unit);
+    const Tensor& target = bank.frozen_weights();
     const bool serves = target.is_cpu() && target.scalar_type() == at::kFloat;
     const Tensor host = serves ? target : at::zeros(target.sizes(), at::kFloat);
-    for (const Piece& piece : store.frozen_layout(unit).pieces(store.frozen_range(unit)))
+    for (const Piece& piece : bank.frozen_layout().pieces(bank.frozen_range()))
       read_piece(digesting, piece, Slot::weight, host);
     target.copy_(host);
-    store.frozen_layout(unit).restore_float32(store.frozen_range(unit), host, target);
+    bank.frozen_layout().restore_float32(bank.frozen_range(), host, target);
   }
   return digest.sum;
 }
 
 int64_t SavedShare::bytes(bool with_moments) const {
   int64_t values = 0;
-  for (size_t unit = 0; unit < store_.units(); ++unit) values += store_.saved_range(unit).count;
+  for (const Bank& bank : store_.banks()) values += bank.saved_range().count;
   return values * std::ssize(slots(with_moments)) * 4;
 }
 
 std::vector<checkpoint::Region> SavedShare::regions(bool with_moments, bool copy) {
-  copies_.resize(store_.units());
+  copies_.resize(store_.banks().size());
   std::vector<checkpoint::Region> regions;
   std::vector<kernels::Pending> transfers;
-  for (size_t unit = 0; unit < store_.units(); ++unit) {
-    if (!store_.trains(unit)) continue;
-    const Range shard = store_.saved_range(unit);
+  for (size_t index = 0; index < copies_.size(); ++index) {
+    const Bank& bank = store_.banks()[index];
+    if (!bank.trains()) continue;
+    const Range shard = bank.saved_range();
     for (const Slot slot : slots(with_moments)) {
-      Tensor flat = optimizer_.slot(unit, slot).narrow(0, shard.first - store_.own_range(unit).first, shard.count);
+      Tensor flat = optimizer_.slot(index, slot).narrow(0, shard.first - bank.own_range().first, shard.count);
       if (copy) {
-        Tensor& kept = copies_[unit][static_cast<size_t>(slot)];
+        Tensor& kept = copies_[index][static_cast<size_t>(slot)];
         if (!kept.defined()) kept = device_.host_buffer(flat.sizes(), flat.scalar_type());
         if (flat.is_cpu()) {
           kept.copy_(flat);
@@ -90,7 +92,7 @@ std::vector<checkpoint::Region> SavedShare::regions(bool with_moments, bool copy
         }
         flat = kept;
       }
-      for (const Piece& piece : store_.layout(unit).pieces(shard)) {
+      for (const Piece& piece : bank.layout().pieces(shard)) {
         if (!store_.answers_for(*piece.part)) continue;
         regions.push_back(
             {piece.part->tensor.name, slot, piece.box, [view = piece.of(flat)] { return host_values(view); }});

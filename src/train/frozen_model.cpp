@@ -20,7 +20,7 @@ std::string FrozenModel::load(const weights::Source& source, const cluster::Comm
   checkpoint::WeightsDigest digest;
   cluster::agree_patiently(ranks, "loading the second model's weights",
                            [&] { digest.sum = shards::load_frozen(source, store_); });
-  for (size_t unit = 0; unit < store_.units(); ++unit) store_.publish_frozen(unit);
+  store_.publish_all();
   settle();
   return digest.over(ranks).hex();
 }

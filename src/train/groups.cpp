@@ -34,7 +34,8 @@ Groups::Groups(const Mesh& mesh, const Workload& work, int64_t zero_stage, const
 }
 
 shards::StoreGroups Groups::for_store() const {
-  shards::StoreGroups groups{.shards = shards.get(), .gathers = gathers.get()};
+  shards::StoreGroups groups{.dense = {.shards = shards.get(), .gathers = gathers.get()},
+                             .experts = {.shards = expert_replicas.get(), .gathers = expert_gathers.get()}};
   groups.sharers.emplace_back(Sharing{.holders = Sharing::tensor_ranks}, tensor.get());
   for (const auto& [copies, group] : kv_heads) {
     groups.sharers.emplace_back(Sharing{.holders = Sharing::kv_head_ranks, .copies = copies}, group.get());

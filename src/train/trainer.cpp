@@ -45,10 +45,7 @@ std::string Trainer::load(const weights::Source& trained, const weights::Source&
     shards::load_state(trained, store_, optimizer_);
     digest.sum = shards::load_frozen(frozen, store_);
   });
-  for (size_t unit = 0; unit < store_.units(); ++unit) {
-    store_.publish(unit);
-    store_.publish_frozen(unit);
-  }
+  store_.publish_all();
   settle();
   return digest.over(ranks_).hex();
 }
@@ -111,7 +108,7 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objectiv
     result.micro_batches = std::max<int64_t>(result.micro_batches, std::ssize(split(share)));
   const int64_t end = result.micro_batches;
   std::vector<std::vector<int64_t>> own_batches = split(own);
-  const int64_t begin = layout_.zero_stage >= 2 ? 0 : end - std::max<int64_t>(1, std::ssize(own_batches));
+  const int64_t begin = layout_.ranks_keep_step() ? 0 : end - std::max<int64_t>(1, std::ssize(own_batches));
   own_batches.resize(end - begin);
   const bool drops = pass == Pass::training && work_.tuning().dropout > 0;
   const auto shard = [&](int64_t index) {

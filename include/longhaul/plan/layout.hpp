@@ -39,6 +39,9 @@ struct Layout {
   bool has_room_for_snapshot = true;  // so that saves can go on in the background
 
   const StagePlan& fullest() const;
+
+  // Whether data ranks meet in every micro-batch, so that all must run equally many.
+  bool ranks_keep_step() const { return zero_stage >= 2 || mesh.experts > 1; }
   Layout of_frozen_model() const;
 
   // "data 2 x Ulysses 4, ZeRO 2, optimizer offloaded"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
 #include "longhaul/checkpoint/checkpoint.hpp"
@@ -14,19 +15,20 @@ class AdamW {
  public:
   AdamW(ParamStore& store, const kernels::Device& device, bool offload, int64_t piece_values);
 
-  // Updates every unit from its finished gradients, and publishes the new weights.
+  // Updates every bank from its finished gradients, and publishes the new weights.
   void step(const kernels::AdamStep& step);
 
-  // [own range], wide. In host memory if offloaded, and then only valid once the device has been waited for.
-  const Tensor& slot(size_t unit, checkpoint::Slot slot) const { return slots_[unit][static_cast<size_t>(slot)]; }
+  // Of the store's bank of that index: [own range], wide. In host memory if offloaded, and then only valid once the
+  // device has been waited for.
+  const Tensor& slot(size_t bank, checkpoint::Slot slot) const { return slots_[bank][static_cast<size_t>(slot)]; }
 
  private:
   using Slots = std::array<Tensor, 3>;
 
-  void update(size_t unit, const Range& range, const Slots& slots, const kernels::AdamStep& step) const;
+  void update(const Bank& bank, const Range& range, const Slots& slots, const kernels::AdamStep& step) const;
   void step_offloaded(const kernels::AdamStep& step);
 
-  ParamStore& store_;
+  std::span<Bank> banks_;
   const kernels::Device& device_;
   bool offload_;
   int64_t piece_values_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "longhaul/nn/param.hpp"
@@ -33,15 +34,17 @@ struct Piece {
 // decay applies to a prefix. The gaps hold zeros.
 class FlatLayout {
  public:
-  // It holds the parameters that train, or else those that don't. It may be empty.
-  FlatLayout(UnitSpec spec, int shards, bool trained = true);
+  using Holds = std::function<bool(const ParamSpec&)>;
+
+  // It holds some of the unit's parameters, or none.
+  FlatLayout(std::shared_ptr<const UnitSpec> spec, int shards, const Holds& holds);
 
   int64_t size() const { return size_; }
   int64_t matrices_end() const { return matrices_end_; }
   Range shard(int index) const { return {size_ / shards_ * index, size_ / shards_}; }
 
-  // Views of whole buffers, either of which may be undefined, as are the parameters that it does not hold.
-  nn::Params views(const Tensor& weights, const Tensor& grads) const;
+  // Sets the parameters that it holds to views of whole buffers, either of which may be undefined.
+  void view(const Tensor& weights, const Tensor& grads, nn::Params& params) const;
 
   // `working` is a rounded copy of `wide`, and both hold the range `within`. This gives the parameters that keep
   // float32 their exact values back.
@@ -55,7 +58,7 @@ class FlatLayout {
   // Calls `visit` with each part that overlaps `within`, its whole range, and its row length.
   void for_each_part(const Range& within, const std::function<void(const Part&, Range, int64_t)>& visit) const;
 
-  UnitSpec spec_;
+  std::shared_ptr<const UnitSpec> spec_;
   std::vector<Range> params_;  // empty for those not held
   int shards_;
   int64_t size_ = 0, matrices_end_ = 0;

@@ -9,7 +9,7 @@
 
 namespace longhaul::shards {
 
-// Reads just what this rank updates. It does not communicate: publish every unit afterwards.
+// Reads just what this rank updates. It does not communicate: call publish_all afterwards.
 void load_state(const weights::Source& source, const ParamStore& store, const AdamW& optimizer);
 
 // The same for the frozen weights. Returns this rank's term of their checkpoint::WeightsDigest.
@@ -31,7 +31,7 @@ class SavedShare {
   const ParamStore& store_;
   const AdamW& optimizer_;
   const kernels::Device& device_;
-  std::vector<std::array<Tensor, 3>> copies_;  // kept, since pinning memory is slow
+  std::vector<std::array<Tensor, 3>> copies_;  // by bank; kept, since pinning memory is slow
 };
 
 }  // namespace longhaul::shards

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+
+#include "longhaul/comm/group.hpp"
+#include "longhaul/shards/flat_layout.hpp"
+
+namespace longhaul::shards {
+
+// The ranks that hold the same weights, and that ZeRO shards them over.
+struct Replicas {
+  comm::Group* shards = nullptr;
+  comm::Group* gathers = nullptr;  // the same ranks, if weights are to travel apart from gradients
+};
+
+// Those parameters of a unit that the same ranks hold: their working weights and their gradients, in one flat buffer
+// each. Only this class knows the ZeRO stage. Frozen weights lie in a buffer of their own and have nothing else; all
+// but `frozen_*` is about the rest.
+class Bank {
+ public:
+  Bank(size_t unit, const std::shared_ptr<const UnitSpec>& spec, const FlatLayout::Holds& holds,
+       const Replicas& replicas, int64_t zero_stage, const at::TensorOptions& options);
+
+  size_t unit() const { return unit_; }
+  const FlatLayout& layout() const { return trained_.layout; }
+  bool trains() const { return layout().size() > 0; }
+
+  // What this rank updates: its shard, or at stage 0 everything.
+  Range own_range() const { return own_; }
+  const Tensor& own_weights() const { return trained_.own; }
+  const Tensor& own_gradients() const { return own_grads_; }
+
+  // What this rank alone answers for among the replicas.
+  Range shard_range() const { return layout().shard(replicas_.shards->rank()); }
+
+  // What this rank writes to a checkpoint: its shard. At stage 0 every rank reads every file, so only a few write.
+  Range saved_range() const;
+
+  // Starts sharing own_weights with the ranks that compute with them.
+  void publish();
+
+  // Frozen weights are loaded a shard each, and shared once.
+  const FlatLayout& frozen_layout() const { return frozen_.layout; }
+  Range frozen_range() const { return frozen_layout().shard(replicas_.shards->rank()); }
+  const Tensor& frozen_weights() const { return frozen_.own; }
+  void publish_frozen();
+
+ private:
+  friend class ParamStore;  // which orders the calls below
+
+  // Whole buffers that are sharded are defined only while in use.
+  struct Weights {
+    FlatLayout layout;
+    Tensor whole, own;
+    comm::Pending gathering;
+  };
+
+  void zero_gradients();
+  void prefetch();
+  void acquire(bool with_weights, bool with_gradients, nn::Params& params);  // sets the entries that it holds
+  void free_weights();
+  void start_reduction(bool gradients_complete);
+  void add_reduction();  // from stage 2: waits for that of the last use, and adds it to own_gradients
+  void settle();
+  void gather(Weights& weights) const;
+
+  size_t unit_;
+  Replicas replicas_;
+  int64_t stage_;
+  Weights trained_, frozen_;
+  Range own_;
+  Tensor grads_, own_grads_;
+  Tensor reduced_;  // from stage 2: this rank's shard of a use's gradients, until it is added
+  comm::Pending reducing_;
+  bool has_new_gradients_ = false;
+};
+
+}  // namespace longhaul::shards
