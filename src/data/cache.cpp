@@ -14,6 +14,8 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/objective.hpp"
+#include "longhaul/data/pair_samples.hpp"
 #include "longhaul/data/record_encoder.hpp"
 #include "longhaul/data/record_reader.hpp"
 #include "longhaul/data/samples.hpp"
@@ -89,7 +91,7 @@ bool lowers(const RunConfig& config, Split split) { return split == Split::train
 
 Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, const Contents& contents) {
   Hasher hasher;
-  hasher.field(join(std::vector<int64_t>{kRecipeVersion, kRowFileVersion, model.vocab_size, model.max_length,
+  hasher.field(join(std::vector<int64_t>{kRecipeVersion, kPlainRowFileVersion, model.vocab_size, model.max_length,
                                          config.use_chat_template, config.strict, config.packing,
                                          config.dataset_shuffle, config.data_seed, config.system.has_value(),
                                          config.streaming && split == Split::training, static_cast<int64_t>(split),
@@ -98,6 +100,7 @@ Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, 
   hasher.field(config.columns).field(config.loss_scale).field(config.chat_template_kwargs);
   hasher.field(str(packing_length_of(config, model.max_length), ' ', lowers(config, split), ' ',
                    config.given.contains("truncation_strategy")));
+  if (trains_pairs(config)) hasher.field(rates_answers(config) ? "rated" : "compared");
   hasher.field(contents.dataset(split)).field(contents.reading);
   return hasher;
 }
@@ -203,6 +206,7 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
   };
   const SampleReport report = for_each_sample(config, model, threads, gather, split);
   if (config.dataset_shuffle && split == Split::training) shuffle(samples, config.data_seed);
+  if (rates_answers(config)) add_mismatches(samples, model.max_length);
   const std::string strategy = strategy_of(config, split);
   std::vector<int64_t> lengths;
   lengths.reserve(samples.size());

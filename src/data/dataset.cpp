@@ -48,16 +48,19 @@ Header broadcast_header(const cluster::Communicator& world, const std::optional<
   return header;
 }
 
-// Where the arrays lie in the shared buffer, in bytes. The index is at the start.
+// Where the arrays lie in the shared buffer, in bytes. The two indexes are at the start.
 struct Offsets {
   explicit Offsets(const RowCounts& counts)
-      : tokens((counts.rows + 1) * int64_t{sizeof(RowEntry)}),
+      : details((counts.rows + 1) * int64_t{sizeof(RowEntry)}),
+        tokens(details + counts.details * int64_t{sizeof(RowDetails)}),
         labels(tokens + 4 * counts.tokens),
         document_lengths(labels + 4 * counts.tokens),
         weights(document_lengths + 4 * counts.documents),
-        end(weights + 4 * counts.weights) {}
+        pairs(weights + 4 * counts.weights),
+        pictures(pairs + counts.pairs * int64_t{sizeof(Pair)}),
+        end(pictures + counts.picture_bytes) {}
 
-  int64_t tokens, labels, document_lengths, weights, end;
+  int64_t details, tokens, labels, document_lengths, weights, pairs, pictures, end;
 };
 
 // The index is in shared memory. So are the rows, unless there is a file to read them from.
@@ -79,17 +82,24 @@ class PackedDataset : public Dataset {
 
   RowSize size_of(int64_t row) const override {
     const RowEntry& entry = entry_of(row);
-    return {index_[row + 1].first_token - entry.first_token, entry.targets, entry.squared_lengths};
+    return size_in_index(entry, index_[row + 1], header_.counts.details > 0 ? details_of(row) : nullptr);
   }
 
   Row read(int64_t row) const override {
     const RowEntry &entry = entry_of(row), &next = index_[row + 1];
-    if (file_) return file_->read(entry, next);
+    if (file_) return file_->read(index_, row);
     Row out{.tokens = copy<int32_t>(offsets_.tokens, entry.first_token, next.first_token),
             .labels = copy<int32_t>(offsets_.labels, entry.first_token, next.first_token),
             .document_lengths = copy<int32_t>(offsets_.document_lengths, entry.first_document, next.first_document)};
     if (header_.counts.weights > 0) out.weights = copy<float>(offsets_.weights, entry.first_token, next.first_token);
     drop_unit_weights(out);
+    if (header_.counts.pairs > 0)
+      out.pairs = copy<Pair>(offsets_.pairs, entry.first_document / 2, next.first_document / 2);
+    if (header_.counts.picture_bytes > 0) {
+      const char* bytes = at<char>(offsets_.pictures);
+      out.pictures = pictures_from_bytes(
+          {bytes + details_of(row)->first_picture_byte, bytes + details_of(row + 1)->first_picture_byte});
+    }
     return out;
   }
 
@@ -101,10 +111,13 @@ class PackedDataset : public Dataset {
  private:
   void fill(std::byte* start, bool with_rows) const {
     file_->read_index(reinterpret_cast<RowEntry*>(start));
+    file_->read_details(reinterpret_cast<RowDetails*>(start + offsets_.details));
     if (!with_rows) return;
     const auto integers = [&](int64_t offset) { return reinterpret_cast<int32_t*>(start + offset); };
     file_->read_arrays(integers(offsets_.tokens), integers(offsets_.labels), integers(offsets_.document_lengths),
                        reinterpret_cast<float*>(start + offsets_.weights));
+    file_->read_pairs_and_pictures(reinterpret_cast<Pair*>(start + offsets_.pairs),
+                                   reinterpret_cast<char*>(start + offsets_.pictures));
   }
 
   const RowEntry& entry_of(int64_t row) const {
@@ -112,10 +125,16 @@ class PackedDataset : public Dataset {
     return index_[row];
   }
 
+  const RowDetails* details_of(int64_t row) const { return at<RowDetails>(offsets_.details) + row; }
+
+  template <class T>
+  const T* at(int64_t offset) const {
+    return reinterpret_cast<const T*>(shared_.bytes().data() + offset);
+  }
+
   template <class T>
   std::vector<T> copy(int64_t offset, int64_t begin, int64_t end) const {
-    const T* values = reinterpret_cast<const T*>(shared_.bytes().data() + offset);
-    return {values + begin, values + end};
+    return {at<T>(offset) + begin, at<T>(offset) + end};
   }
 
   Header header_;

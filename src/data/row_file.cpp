@@ -16,6 +16,7 @@ namespace longhaul::data {
 namespace {
 
 constexpr int64_t kIndexColumns = sizeof(RowEntry) / sizeof(int64_t);
+constexpr int64_t kDetailColumns = sizeof(RowDetails) / sizeof(int64_t), kPairColumns = sizeof(Pair) / sizeof(int32_t);
 constexpr size_t kTokensPerWrite = size_t{1} << 20U;
 
 template <class T>
@@ -30,6 +31,8 @@ int64_t digest_of(const Row& row) {
        {as_text(row.tokens), as_text(row.labels), as_text(row.weights), as_text(row.document_lengths)}) {
     digest = random_bits(digest, hash64(array));
   }
+  if (!row.pairs.empty()) digest = random_bits(digest, hash64(as_text(row.pairs)));
+  if (!row.pictures.empty()) digest = random_bits(digest, digest_of_pictures(row.pictures));
   return static_cast<int64_t>(digest);
 }
 
@@ -38,6 +41,7 @@ std::string fingerprint_of(const std::vector<RowEntry>& index) { return Hasher()
 std::string digest_of(const RowNotes& notes, const std::string& facts) {
   Hasher hasher;
   hasher.field(notes.summary).field(notes.chat_template).field(as_text(notes.stop_tokens));
+  if (!notes.picture_list.empty()) hasher.field(notes.picture_list);
   return facts.empty() ? hasher.hex() : hasher.field(facts).hex();
 }
 
@@ -98,6 +102,7 @@ RowNotes read_notes(const std::filesystem::path& file, const io::Hdf5Reader& rea
   RowNotes notes{.summary = read_text(reader, "summary"),
                  .chat_template = read_text(reader, "chat_template"),
                  .stop_tokens = reader.dataset("stop_tokens").read_all<int32_t>()};
+  if (reader.has_dataset("picture_list")) notes.picture_list = read_text(reader, "picture_list");
   const std::string text = reader.has_dataset("facts") ? read_text(reader, "facts") : "";
   if (digest_of(notes, text) != read_text(reader, "notes_digest")) {
     fail(file.string(), ": the notes do not match their digest");
@@ -121,7 +126,53 @@ std::filesystem::path of_known_version(const std::filesystem::path& file, const 
   return file;
 }
 
+void add_document(Row& row, const Sample& document) {
+  if (!document.weights.empty()) {
+    row.weights.resize(row.tokens.size(), 1);
+    append(row.weights, document.weights);
+  }
+  append(row.pictures, pictures_within(document.pictures, 0, document.size(), std::ssize(row.tokens)));
+  append(row.tokens, document.tokens);
+  append(row.labels, document.labels);
+  row.document_lengths.push_back(static_cast<int32_t>(document.size()));
+}
+
+// What format 2 adds. The rows are assembled again, since the pictures' bytes must be counted before they are stored.
+void write_extras(io::Hdf5Writer& writer, const std::vector<Sample>& samples, const Packing& packing) {
+  std::vector<RowDetails> details(packing.rows() + 1);
+  std::vector<Pair> pairs;
+  for (int64_t at = 0; at < packing.rows(); ++at) {
+    cluster::throw_if_stopping();
+    const Row row = assemble_row(samples, packing.row(at));
+    const RowSize size = longhaul::size_of(row);
+    std::ranges::transform(RowDetails::kSizes, details[at].sizes.begin(), [&](auto field) { return size.*field; });
+    details[at + 1].first_picture_byte = details[at].first_picture_byte + std::ssize(pictures_to_bytes(row.pictures));
+    append(pairs, row.pairs);
+  }
+  writer.create("details", io::ValueType::int64, {std::ssize(details), kDetailColumns})
+      .write_rows(0, std::ssize(details), reinterpret_cast<const int64_t*>(details.data()));
+  writer.create("pairs", io::ValueType::int32, {std::ssize(pairs), kPairColumns})
+      .write_rows(0, std::ssize(pairs), reinterpret_cast<const int32_t*>(pairs.data()));
+  const io::Hdf5Dataset pictures = writer.create("pictures", io::ValueType::uint8, {details.back().first_picture_byte});
+  for (int64_t at = 0; at < packing.rows(); ++at) {
+    if (details[at + 1].first_picture_byte == details[at].first_picture_byte) continue;
+    cluster::throw_if_stopping();
+    const std::string bytes = pictures_to_bytes(assemble_row(samples, packing.row(at)).pictures);
+    pictures.write_rows(details[at].first_picture_byte, std::ssize(bytes),
+                        reinterpret_cast<const uint8_t*>(bytes.data()));
+  }
+}
+
 }  // namespace
+
+RowSize size_in_index(const RowEntry& entry, const RowEntry& next, const RowDetails* details) {
+  RowSize size{.tokens = next.first_token - entry.first_token,
+               .targets = entry.targets,
+               .squared_lengths = entry.squared_lengths};
+  if (details == nullptr) return size;
+  for (size_t at = 0; at < details->sizes.size(); ++at) size.*RowDetails::kSizes[at] = details->sizes[at];
+  return size;
+}
 
 void drop_unit_weights(Row& row) {
   if (std::ranges::all_of(row.weights, [](float weight) { return weight == 1; })) row.weights.clear();
@@ -130,14 +181,13 @@ void drop_unit_weights(Row& row) {
 Row assemble_row(const std::vector<Sample>& samples, std::span<const Piece> pieces) {
   Row row;
   for (const Piece& piece : pieces) {
-    const Sample document = samples[piece.sample].slice(piece.begin, piece.begin + piece.length);
-    if (!document.weights.empty()) {
-      row.weights.resize(row.tokens.size(), 1);
-      append(row.weights, document.weights);
+    const Sample& sample = samples[piece.sample];
+    if (sample.pair) {  // which no packing cuts
+      for (const Sample& document : sample.sequences()) add_document(row, document);
+      row.pairs.push_back(*sample.pair);
+    } else {
+      add_document(row, sample.slice(piece.begin, piece.begin + piece.length));
     }
-    append(row.tokens, document.tokens);
-    append(row.labels, document.labels);
-    row.document_lengths.push_back(static_cast<int32_t>(piece.length));
   }
   if (!row.weights.empty()) row.weights.resize(row.tokens.size(), 1);
   drop_unit_weights(row);
@@ -146,13 +196,18 @@ Row assemble_row(const std::vector<Sample>& samples, std::span<const Piece> piec
 
 void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,
                     const RowNotes& notes) {
-  int64_t token_count = 0;
-  for (const Piece& piece : packing.pieces) token_count += piece.length;
+  int64_t token_count = 0, document_count = 0;
+  for (const Piece& piece : packing.pieces) {
+    token_count += piece.length;
+    document_count += samples[piece.sample].pair ? 2 : 1;
+  }
+  const bool has_extras =
+      std::ranges::any_of(samples, [](const Sample& sample) { return sample.pair || !sample.pictures.empty(); });
   const bool weighted = std::ranges::any_of(samples, [](const Sample& sample) { return !sample.weights.empty(); });
 
   io::Hdf5Writer writer(file);
   Appender<int32_t> tokens(writer, "tokens", token_count), labels(writer, "labels", token_count);
-  Appender<int32_t> document_lengths(writer, "document_lengths", std::ssize(packing.pieces));
+  Appender<int32_t> document_lengths(writer, "document_lengths", document_count);
   Appender<float> weights(writer, "weights", weighted ? token_count : 0);
   std::vector<RowEntry> index(packing.rows() + 1);
   for (int64_t at = 0; at < packing.rows(); ++at) {
@@ -163,7 +218,8 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
     entry.targets = size.targets;
     entry.squared_lengths = size.squared_lengths;
     entry.digest = digest_of(row);
-    index[at + 1] = {entry.first_token + std::ssize(row.tokens), packing.row_starts[at + 1]};
+    index[at + 1] = {entry.first_token + std::ssize(row.tokens),
+                     entry.first_document + std::ssize(row.document_lengths)};
 
     tokens.add(row.tokens);
     labels.add(row.labels);
@@ -175,10 +231,12 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
   }
   writer.create("index", io::ValueType::int64, {std::ssize(index), kIndexColumns})
       .write_rows(0, std::ssize(index), reinterpret_cast<const int64_t*>(index.data()));
+  if (has_extras) write_extras(writer, samples, packing);
+  if (!notes.picture_list.empty()) write_text(writer, "picture_list", notes.picture_list);
   writer.write("stop_tokens", notes.stop_tokens);
   write_text(writer, "summary", notes.summary);
   write_text(writer, "chat_template", notes.chat_template);
-  writer.set_integer("format_version", kRowFileVersion);
+  writer.set_integer("format_version", has_extras ? kRowFileVersion : kPlainRowFileVersion);
   write_text(writer, "fingerprint", fingerprint_of(index));
   const std::string facts = facts_of(notes);
   write_text(writer, "facts", facts);
@@ -199,15 +257,29 @@ RowFile::RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader
       weights_(reader.dataset("weights")),
       counts_{index_.size() / kIndexColumns - 1, document_lengths_.size(), tokens_.size(), weights_.size()} {
   if (index_.shape() != std::vector{counts_.rows + 1, kIndexColumns}) fail(file.string(), ": the index is misshapen");
+  if (reader.integer("format_version") == kPlainRowFileVersion) return;
+  extras_ = Extras{
+      .details = reader.dataset("details"), .pairs = reader.dataset("pairs"), .pictures = reader.dataset("pictures")};
+  counts_.details = counts_.rows + 1;
+  counts_.pairs = extras_->pairs.size() / kPairColumns;
+  counts_.picture_bytes = extras_->pictures.size();
+  if (extras_->details.shape() != std::vector{counts_.details, kDetailColumns}) {
+    fail(file.string(), ": the details are misshapen");
+  }
 }
 
 void RowFile::verify(int threads) const {
   std::vector<RowEntry> index(counts_.rows + 1);
   read_index(index.data());
   if (fingerprint_of(index) != fingerprint_) fail(path_.string(), ": the index does not match its digest");
-  in_parallel(counts_.rows, threads, [&](size_t row) {
+  std::vector<RowDetails> details(counts_.details);
+  read_details(details.data());
+  in_parallel(counts_.rows, threads, [&](size_t at) {
     cluster::throw_if_stopping();
-    read(index[row], index[row + 1]);
+    const Row row = read(index.data(), static_cast<int64_t>(at));
+    if (extras_ && longhaul::size_of(row) != size_in_index(index[at], index[at + 1], &details[at])) {
+      fail(path_.string(), ": row ", at, " does not match its details");
+    }
     return true;
   });
 }
@@ -223,12 +295,35 @@ void RowFile::read_arrays(int32_t* tokens, int32_t* labels, int32_t* document_le
   weights_.read_rows(0, counts_.weights, weights);
 }
 
-Row RowFile::read(const RowEntry& entry, const RowEntry& next) const {
+void RowFile::read_details(RowDetails* out) const {
+  if (extras_) extras_->details.read_rows(0, counts_.details, reinterpret_cast<int64_t*>(out));
+}
+
+void RowFile::read_pairs_and_pictures(Pair* pairs, char* picture_bytes) const {
+  if (!extras_) return;
+  extras_->pairs.read_rows(0, counts_.pairs, reinterpret_cast<int32_t*>(pairs));
+  extras_->pictures.read_rows(0, counts_.picture_bytes, reinterpret_cast<uint8_t*>(picture_bytes));
+}
+
+Row RowFile::read(const RowEntry* index, int64_t at) const {
+  const RowEntry &entry = index[at], &next = index[at + 1];
   Row row{.tokens = read_range<int32_t>(tokens_, entry.first_token, next.first_token),
           .labels = read_range<int32_t>(labels_, entry.first_token, next.first_token),
           .document_lengths = read_range<int32_t>(document_lengths_, entry.first_document, next.first_document)};
   if (counts_.weights > 0) row.weights = read_range<float>(weights_, entry.first_token, next.first_token);
   drop_unit_weights(row);
+  if (counts_.pairs > 0) {
+    row.pairs.resize(row.document_lengths.size() / 2);
+    extras_->pairs.read_rows(entry.first_document / 2, std::ssize(row.pairs),
+                             reinterpret_cast<int32_t*>(row.pairs.data()));
+  }
+  if (counts_.picture_bytes > 0) {
+    std::array<RowDetails, 2> details;
+    extras_->details.read_rows(at, 2, reinterpret_cast<int64_t*>(details.data()));
+    const int64_t begin = details[0].first_picture_byte, end = details[1].first_picture_byte;
+    if (begin < 0 || end < begin || end > counts_.picture_bytes) fail(path_.string(), ": the details are damaged");
+    row.pictures = pictures_from_bytes(as_text(read_range<uint8_t>(extras_->pictures, begin, end)));
+  }
   if (digest_of(row) != entry.digest) {
     fail(path_.string(), ": the row at token ", entry.first_token, " does not match its digest");
   }

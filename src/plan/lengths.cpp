@@ -5,6 +5,7 @@
 #include "longhaul/arch/model_spec.hpp"
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/config/definition.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/packing.hpp"
 
@@ -44,6 +45,10 @@ int64_t full_row_length(const RunConfig& run, int64_t max_length) {
 
 int64_t packing_length_of(const RunConfig& run, int64_t max_length) {
   return run.packing_length.value_or(full_row_length(run, max_length));
+}
+
+int64_t longest_possible_row(const RunConfig& run, int64_t max_length, int64_t packing_length) {
+  return std::max(trains_pairs(run) ? 2 * max_length : max_length, packing_length);
 }
 
 bool concatenates(const RunConfig& run) { return run.packing && run.packing_strategy == "concat"; }

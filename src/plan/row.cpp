@@ -19,6 +19,10 @@ RowSize size_of(const Row& row) {
     size.squared_shared += shared * shared;
     first += chosen + second;
   }
+  for (const Picture& picture : row.pictures) {
+    size.patches += picture.patches();
+    size.squared_patches += picture.squared_patches();
+  }
   return size;
 }
 

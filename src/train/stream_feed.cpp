@@ -16,12 +16,12 @@ namespace {
 class StreamFeed : public Feed {
  public:
   StreamFeed(const RunConfig& run, const data::ModelFacts& model, const cluster::Communicator& world)
-      : max_length_(model.max_length),
-        packing_length_(packing_length_of(run, model.max_length)),
+      : packing_length_(packing_length_of(run, model.max_length)),
+        longest_row_(longest_possible_row(run, model.max_length, packing_length_)),
         stream_(run, model, world) {}
 
   std::optional<int64_t> rows() const override { return std::nullopt; }
-  RowLengths lengths() const override { return full_rows(std::max(max_length_, packing_length_)); }
+  RowLengths lengths() const override { return full_rows(longest_row_); }
 
   void settle(RunConfig& run) const override {
     if (run.packing) run.packing_length = packing_length_;
@@ -72,7 +72,7 @@ class StreamFeed : public Feed {
   }
 
  private:
-  int64_t max_length_, packing_length_;
+  int64_t packing_length_, longest_row_;
   data::Stream stream_;
   int64_t pass_ = 0;
   std::optional<data::StreamBatch> pending_;

@@ -32,7 +32,7 @@ std::vector<Row> rows_of(const RowFile& file) {
   file.read_index(index.data());
   std::vector<Row> rows;
   rows.reserve(file.counts().rows);
-  for (int64_t row = 0; row < file.counts().rows; ++row) rows.push_back(file.read(index[row], index[row + 1]));
+  for (int64_t row = 0; row < file.counts().rows; ++row) rows.push_back(file.read(index.data(), row));
   return rows;
 }
 
@@ -246,7 +246,7 @@ TEST(Cache, ANewerFormatIsRefused) {
   io::Hdf5Writer writer(prepare(job).path());
   writer.set_integer("format_version", kRowFileVersion + 1);
   writer.finish();
-  EXPECT_THAT(test::refusal([&] { prepare(job); }), HasSubstr("has format version 2"));
+  EXPECT_THAT(test::refusal([&] { prepare(job); }), HasSubstr("has format version 3"));
 }
 
 TEST(Cache, JobsMayPrepareAtOnce) {

@@ -76,7 +76,7 @@ struct StreamJob : test::Job {
     std::vector<RowEntry> index(file.counts().rows + 1);
     file.read_index(index.data());
     std::vector<Row> rows;
-    for (size_t at = 0; at + 1 < index.size(); ++at) rows.push_back(file.read(index[at], index[at + 1]));
+    for (size_t at = 0; at + 1 < index.size(); ++at) rows.push_back(file.read(index.data(), at));
     return rows;
   }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,17 +18,34 @@
 // The packed rows of a dataset as one HDF5 file. docs/data.md describes the format.
 namespace longhaul::data {
 
-constexpr int64_t kRowFileVersion = 1;
+constexpr int64_t kRowFileVersion = 2;
+constexpr int64_t kPlainRowFileVersion = 1;  // of a file with neither pairs nor pictures
 
 // A line of the index. A row ends where the next entry begins; the entry after the last row only marks that end.
 struct RowEntry {
   int64_t first_token = 0, first_document = 0, targets = 0, squared_lengths = 0, digest = 0;
 };
 
+// A line of the second index, which only files with pairs or pictures have.
+struct RowDetails {
+  static constexpr std::array kSizes{&RowSize::pairs,           &RowSize::chosen_targets, &RowSize::second_tokens,
+                                     &RowSize::squared_seconds, &RowSize::shared_tokens,  &RowSize::squared_shared,
+                                     &RowSize::patches,         &RowSize::squared_patches};
+
+  int64_t first_picture_byte = 0;
+  std::array<int64_t, kSizes.size()> sizes{};
+};
+
+// `details` may be null.
+RowSize size_in_index(const RowEntry& entry, const RowEntry& next, const RowDetails* details);
+
 // How long the stored arrays are.
 struct RowCounts {
   int64_t rows = 0, documents = 0, tokens = 0;
   int64_t weights = 0;  // as many as tokens, or none
+  int64_t details = 0;  // rows + 1, or none
+  int64_t pairs = 0;    // half as many as documents, or none
+  int64_t picture_bytes = 0;
 };
 
 // What is stored beside the rows.
@@ -35,6 +54,7 @@ struct RowNotes {
   std::vector<int32_t> stop_tokens;
   int64_t samples = 0, packing_length = 0;  // these three are optional in a file
   Loss worst_loss;
+  std::string picture_list;  // of the files that the pictures came from; optional
 };
 
 // Rows have no weights where all are 1.
@@ -65,11 +85,17 @@ class RowFile {
 
   void read_index(RowEntry* out) const;  // counts().rows + 1 entries
   void read_arrays(int32_t* tokens, int32_t* labels, int32_t* document_lengths, float* weights) const;
+  void read_details(RowDetails* out) const;  // counts().details entries
+  void read_pairs_and_pictures(Pair* pairs, char* picture_bytes) const;
 
-  // The row between two neighbouring entries. Throws if it does not match its digest.
-  Row read(const RowEntry& entry, const RowEntry& next) const;
+  // `index` is what read_index gave. Throws if the row does not match its digest.
+  Row read(const RowEntry* index, int64_t at) const;
 
  private:
+  struct Extras {
+    io::Hdf5Dataset details, pairs, pictures;
+  };
+
   RowFile(const std::filesystem::path& file, const io::Hdf5Reader& reader);
 
   std::filesystem::path path_;
@@ -77,6 +103,7 @@ class RowFile {
   RowNotes notes_;
   io::Hdf5Dataset index_, tokens_, labels_, document_lengths_, weights_;
   RowCounts counts_;
+  std::optional<Extras> extras_;  // from format 2
 };
 
 }  // namespace longhaul::data

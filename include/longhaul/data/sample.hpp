@@ -13,6 +13,7 @@ namespace longhaul::data {
 struct Sample {
   std::vector<int32_t> tokens, labels;
   std::vector<float> weights;  // one a token, or empty where all are 1
+  std::vector<Picture> pictures;
 
   // A pair's two sequences lie end to end, and the second begins at `second`.
   std::optional<Pair> pair;
@@ -25,8 +26,15 @@ struct Sample {
   Sample slice(int64_t begin, int64_t end) const {
     Sample part{{tokens.begin() + begin, tokens.begin() + end}, {labels.begin() + begin, labels.begin() + end}};
     if (!weights.empty()) part.weights.assign(weights.begin() + begin, weights.begin() + end);
+    part.pictures = pictures_within(pictures, begin, end);
     part.labels.at(0) = kNoLabel;
     return part;
+  }
+
+  // The sample itself, or the sequences of its pair.
+  std::vector<Sample> sequences() const {
+    if (!pair || second == size()) return {slice(0, size())};
+    return {slice(0, second), slice(second, size())};
   }
 
   bool operator==(const Sample&) const = default;

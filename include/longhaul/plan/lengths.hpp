@@ -14,6 +14,9 @@ int64_t full_row_length(const RunConfig& run, int64_t max_length);
 // packing_length, or where that is still `auto`, the above.
 int64_t packing_length_of(const RunConfig& run, int64_t max_length);
 
+// The most tokens that a row may have before the data is known. A pair has two sequences of up to `max_length`.
+int64_t longest_possible_row(const RunConfig& run, int64_t max_length, int64_t packing_length);
+
 // Whether the rows are cut from the samples end to end, so that samples may be longer than max_length.
 bool concatenates(const RunConfig& run);
 

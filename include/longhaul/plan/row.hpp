@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "longhaul/plan/picture.hpp"
+
 namespace longhaul {
 
 constexpr int32_t kNoLabel = -100;
@@ -23,6 +25,7 @@ struct Row {
   std::vector<float> weights;  // one a token, or empty where all are 1
   std::vector<int32_t> document_lengths;
   std::vector<Pair> pairs;  // none, or pair i is the documents 2i and 2i + 1. Such a row has no weights
+  std::vector<Picture> pictures;
 
   bool operator==(const Row&) const = default;
 };
@@ -37,6 +40,10 @@ struct RowSize {
   int64_t chosen_targets = 0;                      // of the pairs' first documents
   int64_t second_tokens = 0, squared_seconds = 0;  // of their second documents
   int64_t shared_tokens = 0, squared_shared = 0;  // sums of Pair::shared and its square; the sizes above count it twice
+
+  int64_t patches = 0, squared_patches = 0;  // summed over its pictures
+
+  bool operator==(const RowSize&) const = default;
 };
 
 RowSize size_of(const Row& row);

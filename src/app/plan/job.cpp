@@ -30,8 +30,8 @@ Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
   ms_swift::check_tuner_is_meant(run);
   check_tuning(work.tuning(), work.model);
   const int64_t longest = max_length_of(run, work.model);
-  work.rows =
-      full_rows(std::max(run.streaming ? longest : full_row_length(run, longest), packing_length_of(run, longest)));
+  work.rows = full_rows(longest_possible_row(run, run.streaming ? longest : full_row_length(run, longest),
+                                             packing_length_of(run, longest)));
 }
 
 void Job::measure_data(const cluster::Cluster& cluster) {

@@ -6,6 +6,7 @@
 
 #include "longhaul/base/hash.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/data/cache.hpp"
 #include "longhaul/data/record_reader.hpp"
 #include "longhaul/data/samples.hpp"
@@ -62,6 +63,7 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
   hasher.field(config.truncation_strategy).field(config.packing_strategy).field(config.loss_scale);
   if (config.packing && row_length() != model.max_length) hasher.field(std::to_string(row_length()));
   if (!config.chat_template_kwargs.empty()) hasher.field(config.chat_template_kwargs);
+  if (trains_pairs(config)) hasher.field(rates_answers(config) ? "rated" : "compared");
   recipe = hasher.field(config.system.value_or("")).hex();
 }
 

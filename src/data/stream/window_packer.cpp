@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "longhaul/base/random.hpp"
+#include "longhaul/config/objective.hpp"
+#include "longhaul/data/pair_samples.hpp"
 #include "longhaul/data/row_file.hpp"
 
 namespace longhaul::data::stream {
@@ -54,9 +56,11 @@ void WindowPacker::drop_packed_samples() {
 bool WindowPacker::gather() {
   const int64_t length = pass_.corpus.row_length();
   const int64_t wanted = pass_.corpus.config.packing ? window_rows(length) * length - length / 2 : 1;
+  // KTO's examples borrow their mismatched answers within the window, also where nothing is packed.
+  const int64_t fewest = rates_answers(pass_.corpus.config) ? window_rows(length) : 0;
   int64_t tokens = 0;
   for (const Sample& sample : samples_) tokens += sample.size();
-  while (tokens < wanted) {
+  while (tokens < wanted || std::ssize(samples_) < fewest) {
     std::optional<KeptRecord> record = records_.next();
     if (!record) return false;
     for (Sample& sample : record->samples) {
@@ -75,6 +79,7 @@ void WindowPacker::pack_next_window() {
   const RunConfig& config = pass_.corpus.config;
   is_last_window_ = !gather();
   if (!places_.empty()) position_.window = places_.front().before;
+  if (rates_answers(config)) add_mismatches(samples_, pass_.corpus.model.max_length);
 
   std::vector<int64_t> lengths;
   lengths.reserve(samples_.size());

@@ -21,6 +21,8 @@ void walk(Batch& batch, Wire& wire) {
     array(row.labels);
     array(row.weights);
     array(row.document_lengths);
+    array(row.pairs);
+    wire.pictures(row.pictures);
   }
   number(batch.ends_pass);
   number(batch.share);
@@ -40,6 +42,12 @@ struct Writer {
     raw(&count, sizeof(count));
   }
 
+  void pictures(const std::vector<Picture>& all) {
+    const std::string list = pictures_to_bytes(all);
+    length(list);
+    bytes += list;
+  }
+
   std::string bytes;
 };
 
@@ -54,6 +62,13 @@ struct Reader {
     size_t count = 0;
     raw(&count, sizeof(count));
     values.resize(count);
+  }
+
+  void pictures(std::vector<Picture>& all) {
+    std::string list;
+    length(list);
+    raw(list.data(), list.size());
+    all = pictures_from_bytes(list);
   }
 
   std::string_view bytes;
