@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iomanip>
+#include <set>
 
 #include "longhaul/arch/model_spec.hpp"
 #include "longhaul/checkpoint/recorded_keys.hpp"
@@ -54,10 +55,12 @@ std::string index_text(const std::vector<Shard>& shards, const ModelSource& sour
   int64_t total = 0;
   for (const Shard& shard : shards) total += shard.bytes;
   index["metadata"]["total_size"] = total;
+  std::vector<JsonMember> places;
   for (const Shard& shard : shards) {
-    for (const TensorInfo& tensor : shard.tensors) index["weight_map"][stored_name(source, tensor.name)] = shard.name;
-    for (const io::StoredTensor& tensor : shard.copied) index["weight_map"][tensor.info.name] = shard.name;
+    for (const TensorInfo& tensor : shard.tensors) places.emplace_back(stored_name(source, tensor.name), shard.name);
+    for (const io::StoredTensor& tensor : shard.copied) places.emplace_back(tensor.info.name, shard.name);
   }
+  index["weight_map"] = json_object_of(places);
   return index.dump(2) + '\n';
 }
 
@@ -74,6 +77,7 @@ class ShareWriter {
         merge_(tuning_, all_tensors(),
                [this](const std::string& name, const Box& box, float* out) { read_trained(name, box, out); }) {
     source_.dtype = dtype.value_or(source_.dtype);
+    for (const TensorInfo& tensor : manifest_.base.tensors) frozen_.insert(tensor.name);
   }
 
   // Returns this share's term of the frozen weights' digest.
@@ -139,7 +143,7 @@ class ShareWriter {
   }
 
   void read(const TensorInfo& tensor, const Box& piece, float* values) {
-    if (std::ranges::count(manifest_.base.tensors, tensor) == 0) {
+    if (!frozen_.contains(tensor.name)) {
       read_trained(tensor.name, piece, values);
     } else {
       untrained_.frozen(tensor.name, piece, values);
@@ -180,6 +184,7 @@ class ShareWriter {
   const Untrained& untrained_;
   Tuning tuning_;
   AdapterMerge merge_;
+  std::set<std::string> frozen_;
   WeightsDigest digest_;
 };
 

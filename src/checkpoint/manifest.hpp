@@ -13,7 +13,7 @@
 // The stored form of a checkpoint, which docs/checkpoints.md describes.
 namespace longhaul::checkpoint {
 
-constexpr int64_t checkpoint_format = 2;
+constexpr int64_t checkpoint_format = 3;  // a manifest of version 2 lacks some keys, and is read too
 constexpr std::array<std::string_view, 3> slot_names{"weight", "first_moment", "second_moment"};
 constexpr std::string_view manifest_name = "manifest.json", seal_name = "manifest.xxh128";
 constexpr std::string_view model_folder = "model";  // of the small model files

@@ -2,12 +2,16 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <memory>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/export.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/files.hpp"
+#include "longhaul/io/safetensors_writer.hpp"
 
 #include "checkpoint/folders.hpp"
 #include "cluster/process.hpp"
@@ -39,7 +43,30 @@ std::optional<double> free_bytes(const fs::path& directory) {
   return static_cast<double>(space.available);
 }
 
+// Of the towers and the like, which the run has kept in `directory` or else takes from the base model.
+int64_t copied_bytes(const Manifest& manifest, const fs::path& directory) {
+  if (manifest.base.copied.empty()) return 0;
+  const std::optional<Untrained> kept = open_kept_untrained(manifest, directory);
+  const auto weights = kept ? kept->copied : std::make_shared<const io::ModelWeights>(manifest.source.directory);
+  int64_t bytes = 0;
+  for (const std::string& name : manifest.base.copied) bytes += weights->stored(name).end - weights->stored(name).begin;
+  return bytes;
+}
+
 }  // namespace
+
+double exported_bytes(const Manifest& manifest, const fs::path& directory) {
+  int64_t bytes = 0;
+  const auto add = [&](const TensorInfo& tensor) {
+    bytes += tensor.whole().size() * io::dtype_bytes(exported_dtype(manifest.source, tensor.name));
+  };
+  std::ranges::for_each(manifest.tensors, add);
+  if (manifest.adapter_config.empty()) {
+    std::ranges::for_each(manifest.base.tensors, add);
+    bytes += copied_bytes(manifest, directory);
+  }
+  return static_cast<double>(bytes);
+}
 
 std::optional<std::string> try_room(const fs::path& directory, int64_t own_bytes, const cluster::Communicator& ranks) {
   std::string name = io::temporary_beside(room_name);

@@ -71,18 +71,18 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& file, const st
     all.push_back({.info = info, .code = std::string(type.code), .end = info.whole().size() * type.bytes});
   }
   std::ranges::stable_sort(all, std::greater(), value_bytes);  // so that every tensor is aligned for its own type
-  Json entries;
-  entries["__metadata__"]["format"] = "pt";
+  std::vector<JsonMember> entries{{"__metadata__", Json{{"format", "pt"}}}};
   std::map<std::string, int64_t> offsets;
   int64_t data_bytes = 0;
   for (const StoredTensor& tensor : all) {
     const int64_t offset = offsets[tensor.info.name] = data_bytes;
     data_bytes += tensor.end - tensor.begin;
-    entries[tensor.info.name] = {
-        {"dtype", tensor.code}, {"shape", tensor.info.shape}, {"data_offsets", {offset, data_bytes}}};
+    entries.emplace_back(
+        tensor.info.name,
+        Json{{"dtype", tensor.code}, {"shape", tensor.info.shape}, {"data_offsets", {offset, data_bytes}}});
   }
 
-  std::string header = entries.dump();
+  std::string header = json_object_of(entries).dump();
   const int64_t length = round_up(std::ssize(header), 8);  // so that readers can map the values aligned
   header.resize(length, ' ');
   file_.write(0, &length, sizeof length);

@@ -74,7 +74,7 @@ LayoutChoice choose_layout(const Workload& work, const Allocation& allocation, c
   Outcome outcome = obeying(freed, allocation, ceiling);
   // An estimate alone sets no key aside, but a launch that ran out of memory does.
   if (!outcome.is_under_ceiling && (std::isfinite(ceiling.device) || std::isfinite(ceiling.host))) {
-    freed.run = without_layout_keys(work.run);
+    freed = without_layout_keys(work);
     if (Outcome other = obeying(freed, allocation, ceiling); other.is_under_ceiling) {
       outcome = std::move(other);
       overruled = "the given layout keys leave no way to do with less memory";
@@ -84,12 +84,13 @@ LayoutChoice choose_layout(const Workload& work, const Allocation& allocation, c
   return outcome.choice;
 }
 
-RunConfig without_layout_keys(RunConfig run) {
+Workload without_layout_keys(Workload work) {
+  RunConfig& run = work.run;
   run = without_sizes(std::move(run));
   run.zero_stage.reset();
   run.gradient_checkpointing = run.offload_activations = run.offload_optimizer = std::nullopt;
   if (!run.gradient_accumulation_steps) run.micro_batch_size.reset();  // with that key, it makes the batch
-  return run;
+  return work;
 }
 
 }  // namespace longhaul

@@ -66,8 +66,7 @@ std::string describe_misfit(const Workload& work, const Allocation& allocation, 
       str(has_sizes ? "the given layout does not fit on " : "no layout fits on ", allocation.describe(),
           ": at its leanest (", leanest.layout.describe(), ") it needs ", shortage(work, allocation, leanest), ". ");
 
-  Workload freed = work;
-  freed.run = without_layout_keys(work.run);
+  const Workload freed = without_layout_keys(work);
   if (const LayoutChoice other = choose_layout(freed, allocation); other.taken().fits) {
     return str(fault, "With the layout and memory keys left at auto, ", other.taken().layout.describe(), " would fit.");
   }

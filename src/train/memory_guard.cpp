@@ -98,9 +98,7 @@ void MemoryGuard::check_differs(const Workload& work, const rundir::Attempt& fai
   if (!is_alike || is_less(next.use.planned)) return;
   if (memory == Memory::host && may_have_copied && !next.saves_in_background) return;
 
-  Workload freed = work;
-  freed.run = without_layout_keys(work.run);
-  const Layout leanest = choose(freed).taken().layout;
+  const Layout leanest = choose(without_layout_keys(work)).taken().layout;
   const bool is_fixed = is_less(planned_bytes(leanest, work.on_gpu));
   const std::string fault = str("the launch before this one ran out of ", memory == Memory::gpu ? "GPU" : "host",
                                 " memory with a layout estimated at ", format_bytes(too_much), " a rank, and ",

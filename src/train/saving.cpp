@@ -1,14 +1,10 @@
 #include "train/saving.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "longhaul/base/log.hpp"
-#include "longhaul/checkpoint/export.hpp"
 #include "longhaul/checkpoint/room.hpp"
-#include "longhaul/checkpoint/untrained.hpp"
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/io/safetensors_writer.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -16,30 +12,6 @@ namespace {
 constexpr double kUnmeasuredBytesPerSecond = 100e6;  // a node's, until a save has been timed
 constexpr int kMostFailuresInARow = 3;
 constexpr double kSecondsUntilRetry = 300;
-
-// Of the towers and the like, which the run has kept in `directory` or else takes from the base model.
-int64_t copied_bytes(const checkpoint::Manifest& manifest, const std::filesystem::path& directory) {
-  if (manifest.base.copied.empty()) return 0;
-  const std::optional<checkpoint::Untrained> kept = checkpoint::open_kept_untrained(manifest, directory);
-  const auto weights = kept ? kept->copied : std::make_shared<const io::ModelWeights>(manifest.source.directory);
-  int64_t bytes = 0;
-  for (const std::string& name : manifest.base.copied) bytes += weights->stored(name).end - weights->stored(name).begin;
-  return bytes;
-}
-
-// The weights of final/.
-double model_bytes(const checkpoint::Manifest& manifest, const std::filesystem::path& directory) {
-  int64_t bytes = 0;
-  const auto add = [&](const TensorInfo& tensor) {
-    bytes += tensor.whole().size() * io::dtype_bytes(checkpoint::exported_dtype(manifest.source, tensor.name));
-  };
-  std::ranges::for_each(manifest.tensors, add);
-  if (manifest.adapter_config.empty()) {
-    std::ranges::for_each(manifest.base.tensors, add);
-    bytes += copied_bytes(manifest, directory);
-  }
-  return static_cast<double>(bytes);
-}
 
 }  // namespace
 
@@ -62,7 +34,7 @@ void Saving::check_room() {
   const std::filesystem::path& directory = launch_.directory.path();
   std::array bytes{static_cast<double>(own_bytes), 0.0};
   cluster::agree_patiently(world, "sizing the model", [&] {
-    if (world.is_root()) bytes[1] = model_bytes(manifest_, directory);
+    if (world.is_root()) bytes[1] = checkpoint::exported_bytes(manifest_, directory);
   });
   world.sum("sizing the checkpoint", bytes);
   const double model = bytes[1];

@@ -20,6 +20,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::map<std::string, std::vector<int64_t>> shapes_by_name(const std::vector<TensorInfo>& tensors) {
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const auto& [name, shape] : tensors) shapes[name] = shape;
+  return shapes;
+}
+
 void check_names(const checkpoint::Adapter& adapter, const std::string& where, const StoredForm& form) {
   for (const TensorInfo& tensor : adapter.tensors()) {
     if (form.is_copied(form.loaded_name(tensor.name))) {
@@ -37,17 +43,18 @@ void check_names(const checkpoint::Adapter& adapter, const std::string& where, c
 // The run may save modules that the adapter does not have; those start from the model's weights.
 void check_adapter(const checkpoint::Adapter& adapter, const std::string& where, const Tuning& tuning,
                    const std::vector<TensorInfo>& wanted, const AdapterTables* tables) {
+  const auto shapes = shapes_by_name(wanted);
   for (const TensorInfo& tensor : adapter.tensors()) {
     if (tables != nullptr && tables->accounts_for(tensor.name, tuning)) continue;
-    const auto found = std::ranges::find(wanted, tensor.name, &TensorInfo::name);
-    if (found == wanted.end() || !tuning.trains(tensor.name)) {
+    const auto found = shapes.find(tensor.name);
+    if (found == shapes.end() || !tuning.trains(tensor.name)) {
       refuse("adapters: ", where, " has ", tensor.name,
              ", for which this model, target_modules and modules_to_save have no place. Check the model, and leave "
              "those keys out");
     }
-    if (found->shape != tensor.shape) {
+    if (found->second != tensor.shape) {
       refuse("adapters: in ", where, ", ", tensor.name, " has shape [", join(tensor.shape),
-             "], but this model calls for [", join(found->shape), "]; is it the adapter's base?");
+             "], but this model calls for [", join(found->second), "]; is it the adapter's base?");
     }
   }
   for (const TensorInfo& tensor : wanted) {
@@ -220,9 +227,9 @@ checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const
   const Source source = open_base_weights(directory, config, run).source;
 
   config.tied_embeddings = false;  // the run may have untied them
-  const std::vector<TensorInfo> present = model_tensors(config);
+  const auto present = shapes_by_name(model_tensors(config));
   for (const TensorInfo& tensor : manifest.base.tensors) {
-    if (std::ranges::count(present, tensor) > 0) continue;
+    if (const auto found = present.find(tensor.name); found != present.end() && found->second == tensor.shape) continue;
     refuse("model: ", directory.string(), " has no ", tensor.name, " of shape [", join(tensor.shape),
            "]; the run's was ", manifest.base.model);
   }

@@ -289,8 +289,8 @@ TEST_F(Runs, AnExtensionThatIsStoppedEarlyLeavesItsReason) {
 
 TEST_F(Runs, RefusesANewerFormat) {
   launch(2);
-  on_root([&] { io::write_file(directory / "checkpoint-2/manifest.json", R"({"format_version": 3})"); });
-  EXPECT_THAT(refusal(), HasSubstr("checkpoint-2 has format version 3"));
+  on_root([&] { io::write_file(directory / "checkpoint-2/manifest.json", R"({"format_version": 4})"); });
+  EXPECT_THAT(refusal(), HasSubstr("checkpoint-2 has format version 4"));
 }
 
 TEST_F(Runs, WeightsAloneDoNotResume) {

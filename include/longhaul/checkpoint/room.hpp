@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "longhaul/checkpoint/checkpoint.hpp"
 #include "longhaul/cluster/communicator.hpp"
 #include "longhaul/config/run_config.hpp"
 
@@ -15,6 +16,9 @@ namespace longhaul::checkpoint {
 // Returns what stands in the way, naming the rank and its host, or nothing.
 std::optional<std::string> try_room(const std::filesystem::path& directory, int64_t own_bytes,
                                     const cluster::Communicator& ranks);
+
+// Of the weights in final/, for the run in `directory`.
+double exported_bytes(const Manifest& manifest, const std::filesystem::path& directory);
 
 // What the rest of a run writes.
 struct LaterSaves {

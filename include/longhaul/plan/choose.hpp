@@ -42,8 +42,8 @@ struct LayoutChoice {
 // the run has begun.
 LayoutChoice choose_layout(const Workload& work, const Allocation& allocation, const MemoryCeiling& ceiling = {});
 
-// The config with every layout key set back to `auto`, to find a layout to suggest.
-RunConfig without_layout_keys(RunConfig run);
+// The workload with every layout key set back to `auto`, to find a layout to suggest.
+Workload without_layout_keys(Workload work);
 
 // The fewest ranks, more than `allocation` has and on nodes like its fullest, on which a layout fits.
 std::optional<Allocation> smallest_allocation(const Workload& work, const Allocation& allocation);

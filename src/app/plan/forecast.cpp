@@ -51,8 +51,7 @@ Forecast::Forecast(const Job& of, const Machine& on, int ranks)
   } catch (const InputError& error) {
     const std::optional<Candidate> other = suggestion();
     if (!other) {
-      Workload freed = work;
-      freed.run = without_layout_keys(work.run);
+      const Workload freed = without_layout_keys(work);
       refuse(error.what(), ". Even with the layout keys left at auto, ",
              describe_misfit(freed, allocation, choose(*this, freed)));
     }
@@ -74,8 +73,7 @@ Duration Forecast::duration(const Candidate& candidate, double time_limit) const
 }
 
 std::optional<Candidate> Forecast::suggestion() const {
-  Workload freed = work;
-  freed.run = without_layout_keys(work.run);
+  const Workload freed = without_layout_keys(work);
   const bool is_known = !choice.candidates.empty() && to_json(freed.run) == to_json(work.run);
   const Candidate best = is_known ? choice.taken() : choose(*this, freed).taken();
   return best.fits ? std::optional(best) : std::nullopt;

@@ -5,8 +5,8 @@
 #include "longhaul/app/model_facts.hpp"
 #include "longhaul/arch/tuning.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/room.hpp"
 #include "longhaul/cluster/agree.hpp"
-#include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/plan/timeline.hpp"
 #include "longhaul/rundir/begun.hpp"
 
@@ -56,16 +56,20 @@ void Job::measure_data(const cluster::Cluster& cluster) {
 
 double Job::check_weights() const {
   const auto is_weights = [](const fs::path& file) { return file.extension() == ".safetensors"; };
-  std::string dtype = "bfloat16";
+  checkpoint::Manifest manifest{.source = {.directory = directory, .dtype = "bfloat16"}};
+  train::describe_tuning(work, manifest);
   try {
     if (work.run.model_init == "random" || std::ranges::any_of(fs::directory_iterator(directory), is_weights)) {
-      dtype = weights::open_initial_weights(directory, work.model, work.run).dtype;
+      const weights::InitialWeights initial = weights::open_initial_weights(directory, work.model, work.run);
+      manifest.defining_keys["model"] = initial.fingerprint;
+      manifest.source.dtype = initial.dtype;
+      manifest.source.float32_tensors = initial.float32_tensors;
+      manifest.base.copied = initial.copied;
     }
   } catch (const InputError& error) {
     log::warn("planning without the weights: ", error.what());
   }
-  const int64_t values = work.tuning().rank > 0 ? work.trained_parameters() : work.model.parameters();
-  return static_cast<double>(values * io::dtype_bytes(dtype));
+  return checkpoint::exported_bytes(manifest, work.run.output_dir);
 }
 
 Workload Job::on(const Allocation& allocation) const {
