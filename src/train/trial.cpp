@@ -17,16 +17,23 @@ namespace {
 
 constexpr int64_t kLongestTrialRow = 140;
 
-// Even one rank holds a fused tensor in parts, each some of its rows.
+// Even one rank holds a fused tensor in parts.
 decltype(Trial::state) joined(const decltype(Trial::state)& state) {
   decltype(Trial::state) wholes;
   for (const auto& [key, part] : state) {
     auto found = wholes.find(key);
     if (found == wholes.end()) found = wholes.insert({key, {}});
-    auto& [box, values] = found->second;
-    box = {.rows = std::max(box.rows, part.box.row + part.box.rows), .columns = part.box.columns};
+    Box& box = found->second.box;
+    box = {.rows = std::max(box.rows, part.box.row + part.box.rows),
+           .columns = std::max(box.columns, part.box.column + part.box.columns)};
+  }
+  for (const auto& [key, part] : state) {
+    auto& [box, values] = wholes.find(key)->second;
     values.resize(box.size());
-    std::ranges::copy(part.values, values.begin() + part.box.row * box.columns);
+    for (int64_t row = 0; row < part.box.rows; ++row) {
+      std::copy_n(part.values.begin() + row * part.box.columns, part.box.columns,
+                  values.begin() + (part.box.row + row) * box.columns + part.box.column);
+    }
   }
   return wholes;
 }
@@ -88,8 +95,10 @@ std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step)
   return rows;
 }
 
+weights::Source trial_weights() { return weights::random_source(default_config().seed, 0.15, true); }
+
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
-                const kernels::Device& device, comm::Transport& transport, int period) {
+                const kernels::Device& device, comm::Transport& transport, int period, const weights::Source& weights) {
   const Workload work{.run = run,
                       .model = model,
                       .global_batch = run.global_batch_size,
@@ -102,8 +111,6 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
                               .rates = work.on_gpu ? usual_gpu_model().rates : cpu_rates(1)};
   const Layout layout = choose_layout(work, allocation).taken().layout;
   Trainer trainer(work, layout, ranks, device, transport);
-  const weights::Source weights = weights::random_source(run.seed, 0.15, true);
-
   Trial trial{.frozen_digest = trainer.load(weights, weights)};
   for (int step = 0; step < steps; ++step) {
     const std::vector<Row> rows = trial_rows(model, run.global_batch_size, step % period);
@@ -151,7 +158,8 @@ double trial_error(const Trial& trial, const Trial& one_rank, const cluster::Com
   const auto note = [&](double error) { worst[0] = std::max(worst[0], std::isnan(error) ? kInfinity : error); };
   const double* sum = sums.data();
   for (const auto& [key, whole] : wholes) {
-    note(sum[2] == static_cast<double>(whole.box.size()) ? std::sqrt(sum[0] / sum[1]) : kInfinity);
+    if (sum[2] != static_cast<double>(whole.box.size())) note(kInfinity);
+    if (sum[0] != 0) note(std::sqrt(sum[0] / sum[1]));  // an unused expert's moments are all zero
     sum += 3;
   }
   for (size_t step = 0; step < one_rank.steps.size(); ++step) {

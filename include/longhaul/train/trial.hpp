@@ -19,6 +19,9 @@ RunConfig trial_config();
 // Packed rows with documents of awkward lengths, sparse labels and weights.
 std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step);
 
+// Random ones, for norms and biases too.
+weights::Source trial_weights();
+
 struct Trial {
   struct Values {
     Box box;
@@ -33,7 +36,8 @@ struct Trial {
 
 // Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps.
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
-                const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX);
+                const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX,
+                const weights::Source& weights = trial_weights());
 
 // The worst relative difference from a trial on one rank: in any loss, a gradient norm, or a tensor's weights or
 // moments, where the first moment is a sum of raw gradients. Infinite unless the shares cover every tensor once.
