@@ -35,7 +35,8 @@ AttentionSpec::Params AttentionSpec::declare(UnitBuilder& unit) const {
           .heads = queries.share.count / head_size,
           .kv_heads = keys_or_values.share.count / head_size,
           .first_query_channel = queries.share.first,
-          .first_key_channel = keys_or_values.share.first};
+          .first_key_channel = keys_or_values.share.first,
+          .sinks = sinks.empty() ? std::nullopt : std::optional(unit.head_biases(sinks, heads))};
 }
 
 Cost AttentionSpec::cost(const Extent& extent) const {
@@ -85,6 +86,7 @@ std::string AttentionSpec::settings() const {
   if (rope != 0) text += str(" rope ", rope, ' ', kv_heads, ' ', head_size);
   if (norms_span_heads) text += " wide norms";
   if (is_gated) text += " gated";
+  if (!sinks.empty()) text += " sinks";
   if (scale) text += str(" scale ", *scale);
   return text;
 }

@@ -17,12 +17,34 @@ double floats_of_a_round(const DeltaNetSpec& spec) {
   return static_cast<double>(2 * both + 4 * kDeltaChunk) + of_a_chunk / kDeltaChunk;
 }
 
+// The stored rows of these key heads and value heads, as [q | k | v | z] and [b | a].
+std::vector<std::vector<HeldRows>> ungrouped_rows(const DeltaNetSpec& spec, const OutputGroup& keys,
+                                                  const Share& values) {
+  const int64_t group = spec.value_heads / spec.key_heads, count = std::min(group, values.count);
+  const int64_t first_key = keys.share.first / spec.key_size, skipped = values.first % group;
+  std::vector<std::vector<HeldRows>> held(2);
+  const auto add = [&](size_t input, int64_t first, int64_t rows, Sharing sharing) {
+    const int64_t stride = spec.inputs[input].outputs / spec.key_heads;
+    for (int64_t head = first_key; head < first_key + keys.share.count / spec.key_size; ++head) {
+      held[input].push_back(
+          {.rows = {.first = head * stride + first, .count = rows, .padded = rows}, .sharing = sharing});
+    }
+  };
+  for (const int64_t part : {0, 1}) add(0, part * spec.key_size, spec.key_size, keys.sharing);
+  for (const int64_t part : {0, 1}) {
+    add(0, 2 * spec.key_size + (part * group + skipped) * spec.value_size, count * spec.value_size, {});
+    add(1, part * group + skipped, count, {});
+  }
+  return held;
+}
+
 }  // namespace
 
 DeltaNetSpec::Params DeltaNetSpec::declare(UnitBuilder& unit) const {
   const OutputGroup keys = unit.own_heads(key_heads, key_size), values = unit.own_heads(value_heads, value_size);
   const OutputGroup gates = unit.own_heads(value_heads, 1);
-  return {.inputs = unit.split_outputs(inputs, {keys, keys, values, values, gates, gates}),
+  return {.inputs = is_grouped_by_key_head ? unit.pick_outputs(inputs, ungrouped_rows(*this, keys, gates.share))
+                                           : unit.split_outputs(inputs, {keys, keys, values, values, gates, gates}),
           .output = unit.split_inputs(output, values.share),
           .convolution = unit.convolution(convolution, {keys, keys, values}),
           .log_rate = unit.rates(log_rate, value_heads, Init::decay_rate),

@@ -58,7 +58,7 @@ const std::map<std::string, Json>& neutral_values() {
       "attention_dropout": 0, "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
       "embedding_multiplier": 1, "residual_multiplier": 1, "logits_scaling": 1, "logit_scale": 1,
       "rope_interleaved": false, "alibi": false, "use_qk_norm": false, "use_bidirectional_attention": false,
-      "is_causal": true, "quantization_config": null, "attn_logit_softcapping": null, "final_logit_softcapping": null,
+      "is_causal": true, "attn_logit_softcapping": null, "final_logit_softcapping": null,
       "attention_multiplier": null, "query_pre_attn_scalar": null, "clip_qkv": null, "no_rope_layers": null,
       "attention_chunk_size": null, "dual_chunk_attention_config": null})");
   return values;
@@ -102,7 +102,23 @@ bool is_harmless(const std::string& name, const Json& value) {
          name.starts_with("unsloth") || name.ends_with("_version") || name.ends_with("_token_id");
 }
 
+// Such weights are dequantized as they are read; see io::DequantizedWeights.
+void check_quantization(const Fields& config) {
+  constexpr const char* kField = "quantization_config";
+  if (!config.has(kField)) return;
+  const Json& stated = config.raw(kField);
+  const Json method = stated.is_object() ? stated.value("quant_method", Json()) : Json();
+  if (method != "fp8" && method != "mxfp4") {
+    config.reject(kField, "only a quant_method of fp8 or mxfp4 is supported; use the model's unquantized release");
+  }
+  const Fields own(stated, str(config.where(), ", ", kField));
+  if (own.has("weight_block_size") && own.wholes("weight_block_size", 1).size() != 2) {
+    own.reject("weight_block_size", "it must be a block's rows and columns");
+  }
+}
+
 void refuse_unread(const Fields& config, const std::optional<std::vector<std::string>>& harmless) {
+  check_quantization(config);
   for (const auto& [name, value] : config.unread()) {
     if (harmless && std::ranges::count(*harmless, name) > 0) continue;
     if (name == "auto_map" && value.contains("AutoModelForCausalLM")) {
@@ -121,7 +137,8 @@ void refuse_unread(const Fields& config, const std::optional<std::vector<std::st
 // Null, too, stands for the default, but where it has a meaning of its own.
 Json with_defaults(Json config, const Json& defaults) {
   for (const auto& [name, value] : defaults.items()) {
-    const bool takes_null = name == "num_key_value_heads" || name == "sliding_window" || name == "pad_token_id";
+    const bool takes_null =
+        name == "num_key_value_heads" || name == "sliding_window" || name == "pad_token_id" || name == "q_lora_rank";
     if (!config.contains(name) || (config[name].is_null() && !takes_null)) config[name] = value;
   }
   return config;

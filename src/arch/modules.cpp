@@ -155,6 +155,10 @@ ParamId UnitBuilder::rates(const std::string& name, int64_t heads, Init init) {
   return add(std::move(parts), 2);
 }
 
+ParamId UnitBuilder::head_biases(const std::string& name, int64_t heads) {
+  return add(weight_parts({name, {heads}}, TensorRole::bias, {{.rows = own_share(heads)}}));
+}
+
 LinearParams UnitBuilder::split_inputs(const LinearSpec& linear, const Share& columns) {
   const Part weight{.tensor = linear.weight(),
                     .box = {0, linear.outputs, columns.first, columns.count},

@@ -1,7 +1,6 @@
 #include "longhaul/checkpoint/export.hpp"
 
 #include <algorithm>
-#include <iomanip>
 #include <set>
 
 #include "longhaul/arch/model_spec.hpp"
@@ -11,7 +10,7 @@
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
 
-#include "base/json.hpp"
+#include "checkpoint/export_files.hpp"
 #include "checkpoint/final_model.hpp"
 #include "checkpoint/folders.hpp"
 #include "checkpoint/model_files.hpp"
@@ -22,47 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t piece_values = 1 << 19;  // small, since a launch exports beside all that it trained with
-
-struct Shard {
-  std::string name;
-  std::vector<TensorInfo> tensors;
-  std::vector<io::StoredTensor> copied;
-  int64_t bytes = 0;
-};
-
-// In the model's order. A tensor above the limit gets a file to itself.
-std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, const ModelSource& source,
-                               const std::vector<io::StoredTensor>& copied, int64_t max_shard_size) {
-  std::vector<Shard> shards{{"model.safetensors"}};
-  const auto shard_for = [&](int64_t bytes) -> Shard& {
-    if (shards.back().bytes > 0 && shards.back().bytes + bytes > max_shard_size) shards.emplace_back();
-    shards.back().bytes += bytes;
-    return shards.back();
-  };
-  for (const TensorInfo& tensor : tensors) {
-    shard_for(tensor.whole().size() * io::dtype_bytes(exported_dtype(source, tensor.name))).tensors.push_back(tensor);
-  }
-  for (const io::StoredTensor& tensor : copied) shard_for(tensor.end - tensor.begin).copied.push_back(tensor);
-  for (size_t index = 0; shards.size() > 1 && index < shards.size(); ++index) {
-    shards[index].name =
-        str("model-", std::setfill('0'), std::setw(5), index + 1, "-of-", std::setw(5), shards.size(), ".safetensors");
-  }
-  return shards;
-}
-
-std::string index_text(const std::vector<Shard>& shards, const ModelSource& source) {
-  Json index;
-  int64_t total = 0;
-  for (const Shard& shard : shards) total += shard.bytes;
-  index["metadata"]["total_size"] = total;
-  std::vector<JsonMember> places;
-  for (const Shard& shard : shards) {
-    for (const TensorInfo& tensor : shard.tensors) places.emplace_back(stored_name(source, tensor.name), shard.name);
-    for (const io::StoredTensor& tensor : shard.copied) places.emplace_back(tensor.info.name, shard.name);
-  }
-  index["weight_map"] = json_object_of(places);
-  return index.dump(2) + '\n';
-}
 
 // One process's files of an export.
 class ShareWriter {
@@ -82,14 +40,14 @@ class ShareWriter {
 
   // Returns this share's term of the frozen weights' digest.
   WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
-    const std::vector<Shard> shards = is_adapter()
-                                          ? std::vector<Shard>{{kAdapterWeightsName, manifest_.tensors}}
-                                          : plan_shards(model_tensors(), source_, copied_tensors(), max_shard_size);
+    const std::vector<TensorInfo> tensors = model_tensors();
+    const std::vector<ExportFile> shards =
+        is_adapter() ? std::vector{adapter_file()} : plan_files(tensors, source_, copied_tensors(), max_shard_size);
     fs::create_directory(directory);
-    for (size_t index = share; index < shards.size(); index += shares) write_shard(shards[index], directory);
+    for (size_t index = share; index < shards.size(); index += shares) write_file(shards[index], directory);
     if (share != 0) return digest_;
     ModelFiles files = exported_model_files(source_, is_untied());
-    if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards, source_);
+    if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
     if (is_adapter()) make_adapter_files(files, source_, manifest_.adapter_config);
     if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
       files[kRecordedKeysName] = std::move(keys);
@@ -122,10 +80,21 @@ class ShareWriter {
     return tensors;
   }
 
-  std::vector<io::StoredTensor> copied_tensors() const {
-    std::vector<io::StoredTensor> tensors;
+  ExportFile adapter_file() const {
+    ExportFile file{.name = kAdapterWeightsName};
+    for (const TensorInfo& tensor : manifest_.tensors) {
+      file.tensors.push_back({.written = {.info = {kAdapterPrefix + tensor.name, tensor.shape},
+                                          .dtype = exported_dtype(source_, tensor.name)},
+                              .source = &tensor,
+                              .box = tensor.whole()});
+    }
+    return file;
+  }
+
+  std::vector<const io::EncodedTensor*> copied_tensors() const {
+    std::vector<const io::EncodedTensor*> tensors;
     tensors.reserve(manifest_.base.copied.size());
-    for (const std::string& name : manifest_.base.copied) tensors.push_back(untrained_.copied->stored(name));
+    for (const std::string& name : manifest_.base.copied) tensors.push_back(&untrained_.copied->tensor(name));
     return tensors;
   }
 
@@ -155,26 +124,32 @@ class ShareWriter {
     io::round_at_random(exported_dtype(source_, tensor.name), defining_key("model"), tensor, piece, values);
   }
 
-  void write_shard(const Shard& shard, const fs::path& directory) {
-    std::vector<io::WrittenTensor> written;
-    written.reserve(shard.tensors.size());
-    for (const auto& [name, shape] : shard.tensors) {
-      written.push_back(
-          {.info = {.name = is_adapter() ? kAdapterPrefix + name : stored_name(source_, name), .shape = shape},
-           .dtype = exported_dtype(source_, name)});
-    }
-    io::SafetensorsWriter writer(directory / shard.name, written, shard.copied);
+  // Where the files have an expert's values in another order, a piece is one whole expert.
+  void write_tensor(const ExportedTensor& tensor, io::SafetensorsWriter& writer) {
+    const Box& box = tensor.box;
+    const bool reorders = tensor.arrangement != nullptr && tensor.arrangement->reorders();
+    const int64_t piece_rows = reorders ? box.rows / tensor.arrangement->experts
+                                        : std::max<int64_t>(1, piece_values / std::max<int64_t>(1, box.columns));
     std::vector<float> values;
-    for (const TensorInfo& tensor : shard.tensors) {
-      const Box whole = tensor.whole();
-      const int64_t piece_rows = std::max<int64_t>(1, piece_values / std::max<int64_t>(1, whole.columns));
-      for (int64_t row = 0; row < whole.rows; row += piece_rows) {
-        const Box piece = intersect(whole, {row, piece_rows, 0, whole.columns});
-        values.resize(piece.size());
-        read(tensor, piece, values.data());
-        writer.append(values);
+    for (int64_t row = box.row; row < box.row + box.rows; row += piece_rows) {
+      const Box piece = intersect(box, {row, piece_rows, 0, box.columns});
+      values.resize(piece.size());
+      if (tensor.source != nullptr) {
+        read(*tensor.source, piece, values.data());
+      } else {
+        untrained_.copied->read(tensor.written.info.name, box.columns, piece, values.data());
       }
+      if (reorders) values = tensor.arrangement->in_stored_order(values, box.columns);
+      writer.append(values);
     }
+  }
+
+  void write_file(const ExportFile& file, const fs::path& directory) {
+    std::vector<io::WrittenTensor> written;
+    written.reserve(file.tensors.size());
+    for (const ExportedTensor& tensor : file.tensors) written.push_back(tensor.written);
+    io::SafetensorsWriter writer(directory / file.name, written, file.copied);
+    for (const ExportedTensor& tensor : file.tensors) write_tensor(tensor, writer);
     writer.finish();
   }
 

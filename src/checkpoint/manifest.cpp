@@ -90,6 +90,29 @@ Progress parse_progress(const Json& json) {
   return progress;
 }
 
+Json arrangements_json(const Arrangements& arrangements) {
+  Json list = Json::array();
+  for (const auto& [tensor, arrangement] : arrangements) {
+    list.push_back({{"tensor", tensor},
+                    {"names", arrangement.names},
+                    {"experts", arrangement.experts},
+                    {"transposed", arrangement.is_transposed},
+                    {"interleaved", arrangement.is_interleaved}});
+  }
+  return list;
+}
+
+Arrangements parse_arrangements(const Json& list) {
+  Arrangements arrangements;
+  for (const Json& item : list) {
+    arrangements[item.at("tensor")] = {.names = item.at("names"),
+                                       .experts = item.at("experts"),
+                                       .is_transposed = item.at("transposed"),
+                                       .is_interleaved = item.at("interleaved")};
+  }
+  return arrangements;
+}
+
 Json contents_json(const Contents& contents) {
   const Manifest& manifest = contents.manifest;
   Json files = Json::array(), tensors = Json::array();
@@ -127,6 +150,7 @@ Json contents_json(const Contents& contents) {
           {"base_model", {{"model", manifest.base.model}, {"digest", manifest.base.digest}}},
           {"frozen_tensors", std::move(frozen)},
           {"copied_tensors", manifest.base.copied},
+          {"arranged_tensors", arrangements_json(source.arrangements)},
           {"files", std::move(files)},
           {"tensors", std::move(tensors)}};
 }
@@ -162,6 +186,7 @@ Contents parse_contents(const Json& json, const fs::path& checkpoint) {
   contents.manifest.adapter_config = json.at("adapter_config");
   FrozenBase& base = contents.manifest.base = {json.at("base_model").at("model"), json.at("base_model").at("digest")};
   for (const Json& tensor : json.at("frozen_tensors")) base.tensors.push_back({tensor.at("name"), tensor.at("shape")});
+  contents.manifest.source.arrangements = parse_arrangements(json.value("arranged_tensors", Json::array()));
   base.copied = json.value("copied_tensors", base.copied);
   contents.manifest.source.spellings = model.value("spellings", contents.manifest.source.spellings);
   contents.manifest.source.float32_tensors = model.value("float32_tensors", std::set<std::string>());

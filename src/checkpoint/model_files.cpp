@@ -200,10 +200,14 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   ModelFiles files = read_model_files(source.directory);
   Json config = json_from(source.config);
   set_dtype(config, io::writable_dtype(source.dtype));
+  config.erase("quantization_config");
+  // The model's own code is not copied, and transformers has a class for each family.
+  if (config.value("auto_map", Json()).contains("AutoModelForCausalLM")) config.erase("auto_map");
   if (untied) config["tie_word_embeddings"] = false;
   if (config.value("text_config", Json()).is_object()) {
     Json& text = config["text_config"];
     if (text.contains("dtype") || text.contains("torch_dtype")) set_dtype(text, io::writable_dtype(source.dtype));
+    text.erase("quantization_config");
     if (untied) text["tie_word_embeddings"] = false;
   }
   spell_rope_both_ways(config);

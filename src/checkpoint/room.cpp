@@ -13,6 +13,7 @@
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
 
+#include "checkpoint/export_files.hpp"
 #include "checkpoint/folders.hpp"
 #include "cluster/process.hpp"
 
@@ -44,12 +45,14 @@ std::optional<double> free_bytes(const fs::path& directory) {
 }
 
 // Of the towers and the like, which the run has kept in `directory` or else takes from the base model.
-int64_t copied_bytes(const Manifest& manifest, const fs::path& directory) {
+int64_t all_copied_bytes(const Manifest& manifest, const fs::path& directory) {
   if (manifest.base.copied.empty()) return 0;
   const std::optional<Untrained> kept = open_kept_untrained(manifest, directory);
-  const auto weights = kept ? kept->copied : std::make_shared<const io::ModelWeights>(manifest.source.directory);
+  const auto weights =
+      kept ? kept->copied
+           : std::make_shared<const io::DequantizedWeights>(manifest.source.directory, manifest.source.config);
   int64_t bytes = 0;
-  for (const std::string& name : manifest.base.copied) bytes += weights->stored(name).end - weights->stored(name).begin;
+  for (const std::string& name : manifest.base.copied) bytes += copied_bytes(manifest.source, weights->tensor(name));
   return bytes;
 }
 
@@ -63,7 +66,7 @@ double exported_bytes(const Manifest& manifest, const fs::path& directory) {
   std::ranges::for_each(manifest.tensors, add);
   if (manifest.adapter_config.empty()) {
     std::ranges::for_each(manifest.base.tensors, add);
-    bytes += copied_bytes(manifest, directory);
+    bytes += all_copied_bytes(manifest, directory);
   }
   return static_cast<double>(bytes);
 }

@@ -44,9 +44,11 @@ void keep_untrained(const Manifest& manifest, const fs::path& directory, const s
     fs::create_hard_link(*earlier / name, directory / name, ignored);
     if (fs::equivalent(*earlier / name, directory / name, ignored)) return;
   }
-  const io::ModelWeights weights(manifest.source.directory);
+  const io::DequantizedWeights weights(manifest.source.directory, manifest.source.config);
   std::vector<io::StoredTensor> tensors;
-  for (const std::string& tensor : untrained_names(manifest)) tensors.push_back(weights.stored(tensor));
+  for (const std::string& tensor : untrained_names(manifest)) {
+    for (const io::StoredTensor* part : weights.tensor(tensor).parts) tensors.push_back(*part);
+  }
   const fs::path temporary = io::temporary_beside(directory / name);
   try {
     io::SafetensorsWriter(temporary, {}, tensors).finish();
@@ -60,12 +62,13 @@ void keep_untrained(const Manifest& manifest, const fs::path& directory, const s
 std::optional<Untrained> open_kept_untrained(const Manifest& manifest, const fs::path& directory) {
   const fs::path file = directory / file_name(manifest);
   if (!fs::exists(file)) return std::nullopt;
-  const auto kept = std::make_shared<const io::ModelWeights>(file);
+  const auto kept = std::make_shared<const io::DequantizedWeights>(file, manifest.source.config);
   if (!std::ranges::all_of(untrained_names(manifest), [&](const std::string& name) { return kept->has(name); })) {
     return std::nullopt;
   }
   const auto read = [kept, source = manifest.source](const std::string& name, const Box& box, float* out) {
-    kept->read(stored_name(source, name), box, out);
+    const TensorInfo& stored = kept->tensor(stored_name(source, name)).info;
+    kept->read(stored.name, stored.whole().columns, box, out);
   };
   return Untrained{.frozen = read, .copied = kept};
 }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/nn/sinks.hpp"
 
 #include "generate/recurrent_state.hpp"
 
@@ -28,7 +29,10 @@ class CachedAttention final : public nn::AttentionCore {
     }
     const kernels::Qkv all{qkv.q, extend(keys_, qkv.k), extend(values_, qkv.v)};
     length_ += qkv.q.size(0);
-    return device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, options.window}).out;
+    const kernels::Attended result =
+        device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, options.window});
+    nn::add_sinks(result, options);
+    return result.out;
   }
 
   kernels::Qkv backward(const Tensor& /*grad_out*/, const nn::AttentionOptions& /*options*/,

@@ -153,7 +153,21 @@ std::vector<StoredTensor> read_headers(const fs::path& directory) {
   }
 }
 
+[[noreturn]] void refuse_to_read(const StoredTensor& tensor) {
+  refuse("model: ", tensor.info.name, " in ", tensor.file.string(), " is ", tensor.code, " of shape [",
+         join(tensor.info.shape), "], not an array of floats; use the model's unquantized release");
+}
+
 }  // namespace
+
+std::string commonest_dtype(const std::vector<const StoredTensor*>& tensors, const std::string& where) {
+  std::map<std::string_view, int64_t> values;
+  for (const StoredTensor* tensor : tensors) {
+    if (const FloatType* type = find_float_type(tensor->code)) values[type->name] += bytes_of(tensor->info.shape, 1);
+  }
+  if (values.empty()) refuse("model: ", where, " has no floating-point weights");
+  return std::string(std::ranges::max_element(values, {}, [](const auto& item) { return item.second; })->first);
+}
 
 struct ModelWeights::Files {
   fs::path directory;
@@ -171,12 +185,6 @@ ModelWeights::ModelWeights(const fs::path& model_directory) {
     }
     files->tensors.push_back(tensor.info);
   }
-  for (const auto& [name, tensor] : files->stored) {
-    for (const char* scale : {"_scale", "_scale_inv"}) {
-      if (!files->stored.contains(name + scale)) continue;
-      refuse("model: ", tensor.file.string(), " is quantized (", name, scale, "); use the model's unquantized release");
-    }
-  }
   files_ = std::move(files);
 }
 
@@ -185,12 +193,10 @@ ModelWeights::~ModelWeights() = default;
 const std::vector<TensorInfo>& ModelWeights::tensors() const { return files_->tensors; }
 
 std::string ModelWeights::dtype() const {
-  std::map<std::string_view, int64_t> values;
-  for (const auto& [name, tensor] : files_->stored) {
-    if (const FloatType* type = find_float_type(tensor.code)) values[type->name] += bytes_of(tensor.info.shape, 1);
-  }
-  if (values.empty()) refuse("model: ", files_->directory.string(), " has no floating-point weights");
-  return std::string(std::ranges::max_element(values, {}, [](const auto& item) { return item.second; })->first);
+  std::vector<const StoredTensor*> all;
+  all.reserve(files_->stored.size());
+  for (const auto& [name, tensor] : files_->stored) all.push_back(&tensor);
+  return commonest_dtype(all, files_->directory);
 }
 
 bool ModelWeights::has(const std::string& name) const { return files_->stored.contains(name); }
@@ -202,19 +208,22 @@ const StoredTensor& ModelWeights::stored(const std::string& name) const {
 
 void ModelWeights::read(const std::string& name, const Box& box, float* out) const {
   const StoredTensor& tensor = stored(name);
+  if (tensor.info.shape.empty() || find_float_type(tensor.code) == nullptr) refuse_to_read(tensor);
+  read(name, tensor.info.whole().columns, box, out);
+}
+
+void ModelWeights::read(const std::string& name, int64_t columns, const Box& box, float* out) const {
+  const StoredTensor& tensor = stored(name);
   const std::vector<int64_t>& shape = tensor.info.shape;
   const FloatType* type = find_float_type(tensor.code);
-  if (type == nullptr || shape.empty()) {
-    refuse("model: ", name, " in ", tensor.file.string(), " is ", tensor.code, " of shape [", join(shape),
-           "], not an array of floats; use the model's unquantized release");
-  }
+  if (type == nullptr) refuse_to_read(tensor);
   if (box.size() == 0) return;
-  if (intersect(box, tensor.info.whole()) != box) {
+  if (columns == 0 || intersect(box, {0, bytes_of(shape, 1) / columns, 0, columns}) != box) {
     refuse("model: ", name, " in ", tensor.file.string(), " has shape [", join(shape), "], smaller than expected");
   }
 
   const File file(tensor.file, File::Mode::read);
-  const StoredMatrix matrix{tensor.begin, tensor.info.whole().columns, type->bytes};
+  const StoredMatrix matrix{tensor.begin, columns, type->bytes};
   const int64_t piece_rows = std::clamp<int64_t>(piece_values / box.columns, 1, box.rows);
   std::vector<std::byte> bytes(piece_rows * box.columns * type->bytes);
   for (int64_t done = 0; done < box.rows; done += piece_rows) {

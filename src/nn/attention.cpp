@@ -32,7 +32,8 @@ class Attention final : public Op {
         inputs_(params.inputs),
         output_(params.output),
         q_norm_(params.q_norm),
-        k_norm_(params.k_norm) {
+        k_norm_(params.k_norm),
+        sinks_(params.sinks) {
     if (!spec_.norms_span_heads || !q_norm_ || !k_norm_) return;
     spanning_norms_ = {{*q_norm_, params.first_query_channel}, {*k_norm_, params.first_key_channel}};
   }
@@ -45,7 +46,7 @@ class Attention final : public Op {
       if (borrows()) qkv = {qkv.q, shared.k, shared.v};
     }
     AttentionSaved core{.result = {tape.read(kOut), tape.read(kLogSumExp)}};
-    const Tensor attended = context.attention.forward(qkv, {.window = spec_.window}, core);
+    const Tensor attended = context.attention.forward(qkv, options(params), core);
     tape.offer(kOut, core.result.out, Keep::attention);
     tape.offer(kLogSumExp, core.result.lse, Keep::attention);
     tape.offer(kQueries, core.qkv.q, Keep::everything);
@@ -61,7 +62,7 @@ class Attention final : public Op {
     const Tensor& keys = context.batch.dropout_keys;
     auto [grad_attended, grad_gate] = output_backward(context, params, grad, tape);
     Qkv grads = context.attention.backward(
-        std::exchange(grad_attended, {}).unflatten(1, {heads_, spec_.head_size}), {.window = spec_.window},
+        std::exchange(grad_attended, {}).unflatten(1, {heads_, spec_.head_size}), options(params),
         {{tape.take(kQueries), tape.take(kKeys), tape.take(kValues)}, {tape.take(kOut), tape.take(kLogSumExp)}});
     if (spec_.shared_keys) settle_shared_gradients(context.carried, grads);
     Tensor grad_projected = unproject(context, params, std::exchange(grads, {}), tape);
@@ -75,6 +76,12 @@ class Attention final : public Op {
 
   bool borrows() const { return spec_.keys == AttentionSpec::Keys::borrowed; }
   bool has_keys_as_values() const { return spec_.keys == AttentionSpec::Keys::also_values; }
+
+  AttentionOptions options(const Params& params) const {
+    if (!sinks_) return {.window = spec_.window};
+    const auto& [value, grad] = params[*sinks_];
+    return {.window = spec_.window, .sinks = value.to(kernels::wide(value.scalar_type())), .grad_sinks = grad};
+  }
 
   Qkv heads_of(const Tensor& fused) const {
     const std::vector<Tensor> parts =
@@ -183,6 +190,7 @@ class Attention final : public Op {
   int64_t heads_, kv_heads_;  // that this rank projects
   Linear inputs_, output_;
   std::optional<NormParams> q_norm_, k_norm_;
+  std::optional<ParamId> sinks_;
   std::vector<SplitNorm> spanning_norms_;  // the same two, where they span the heads
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "longhaul/base/arithmetic.hpp"
+#include "longhaul/nn/sinks.hpp"
 
 namespace longhaul::nn {
 namespace {
@@ -35,13 +36,16 @@ LocalAttention::LocalAttention(const kernels::Device& device, const std::vector<
 
 Tensor LocalAttention::forward(const kernels::Qkv& qkv, const AttentionOptions& options, AttentionSaved& saved) {
   saved.qkv = qkv;
-  if (!saved.result.out.defined())
+  if (!saved.result.out.defined()) {
     saved.result = kernels_.attention(qkv, {documents_, documents_, true, options.window});
+    add_sinks(saved.result, options);
+  }
   return saved.result.out;
 }
 
 kernels::Qkv LocalAttention::backward(const Tensor& grad_out, const AttentionOptions& options,
                                       const AttentionSaved& saved) {
+  add_sink_gradients(grad_out, saved.result, options);
   return kernels_.attention_backward(grad_out, saved.qkv, saved.result, {documents_, documents_, true, options.window});
 }
 

@@ -15,9 +15,6 @@ namespace {
 
 using kernels::DeltaTokens;
 
-// Spelled out for the same reason as sigmoid_of.
-Tensor softplus_of(const Tensor& x) { return x.abs().neg_().exp_().log1p_().add_(x.clamp_min(0)); }
-
 // Gated DeltaNet for this tensor rank's heads. The projections give [q | k | v | z | b | a]. The first three go through
 // the convolution and the delta rule, the last two give that rule's gates, and z gates its normed output.
 class DeltaNet final : public Op {

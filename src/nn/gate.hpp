@@ -19,4 +19,7 @@ inline at::Tensor sigmoid_of(const at::Tensor& x) {
       .reciprocal_();
 }
 
+// Spelled out for the same reason.
+inline at::Tensor softplus_of(const at::Tensor& x) { return x.abs().neg_().exp_().log1p_().add_(x.clamp_min(0)); }
+
 }  // namespace longhaul::nn

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "longhaul/kernels/attention_merge.hpp"
+#include "longhaul/nn/sinks.hpp"
 
 #include "parallel/packed_kv.hpp"
 
@@ -63,12 +64,14 @@ Tensor Ring::forward(const Qkv& qkv, const nn::AttentionOptions& options, nn::At
   if (!saved.result.out.defined()) {
     const Halo* halo = halo_for(options.window);
     saved.result = halo != nullptr ? halo->forward(qkv) : attend(qkv);
+    nn::add_sinks(saved.result, options);
   }
   return saved.result.out;
 }
 
 // The gradient of some keys follows them round the ring one stop behind, gathering each rank's part, and ends at home.
 Qkv Ring::backward(const Tensor& grad_out, const nn::AttentionOptions& options, const nn::AttentionSaved& saved) {
+  nn::add_sink_gradients(grad_out, saved.result, options);
   if (const Halo* halo = halo_for(options.window)) return halo->backward(grad_out, saved);
   const Tensor& q = saved.qkv.q;
   const at::ScalarType type = q.scalar_type(), wide = kernels::wide(type);

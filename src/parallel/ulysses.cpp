@@ -18,6 +18,14 @@ Tensor pack(const std::vector<Tensor>& blocks, std::vector<int64_t>& heads) {
   return packed;
 }
 
+// The gradients of the other ranks' sinks stay zero here, and are summed over the ranks like any other.
+nn::AttentionOptions for_own_heads(nn::AttentionOptions options, const comm::Group& group) {
+  for (Tensor* values : {&options.sinks, &options.grad_sinks}) {
+    if (values->defined()) *values = values->chunk(group.size())[group.rank()];
+  }
+  return options;
+}
+
 }  // namespace
 
 Tensor Ulysses::trade(const Tensor& sent) {
@@ -46,12 +54,12 @@ std::vector<Tensor> Ulysses::to_tokens(const std::vector<Tensor>& tensors) {
 
 Tensor Ulysses::forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& saved) {
   const std::vector<Tensor> own = to_heads({qkv.q, qkv.k, qkv.v});
-  return to_tokens({inner_->forward({own[0], own[1], own[2]}, options, saved)})[0];
+  return to_tokens({inner_->forward({own[0], own[1], own[2]}, for_own_heads(options, group_), saved)})[0];
 }
 
 kernels::Qkv Ulysses::backward(const Tensor& grad_out, const nn::AttentionOptions& options,
                                const nn::AttentionSaved& saved) {
-  const kernels::Qkv own = inner_->backward(to_heads({grad_out})[0], options, saved);
+  const kernels::Qkv own = inner_->backward(to_heads({grad_out})[0], for_own_heads(options, group_), saved);
   const std::vector<Tensor> grads = to_tokens({own.q, own.k, own.v});
   return {grads[0], grads[1], grads[2]};
 }

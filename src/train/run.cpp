@@ -147,6 +147,7 @@ class Launcher {
       manifest_.source.dtype = inputs_.weights.dtype;
       manifest_.source.spellings = inputs_.weights.spellings;
       manifest_.source.float32_tensors = inputs_.weights.float32_tensors;
+      manifest_.source.arrangements = inputs_.weights.arrangements;
       manifest_.base.copied = inputs_.weights.copied;
     }
     manifest_.source.compute_dtype = work_.bfloat16() ? "bfloat16" : "float32";

@@ -234,7 +234,9 @@ checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const
            "]; the run's was ", manifest.base.model);
   }
   return {.frozen = by_name(source, config, {}),
-          .copied = manifest.base.copied.empty() ? nullptr : std::make_shared<const io::ModelWeights>(directory)};
+          .copied = manifest.base.copied.empty()
+                        ? nullptr
+                        : std::make_shared<const io::DequantizedWeights>(directory, config.json)};
 }
 
 }  // namespace longhaul::weights

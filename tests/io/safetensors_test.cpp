@@ -171,7 +171,6 @@ TEST(ModelWeights, RefusesInconsistentFiles) {
       {file_with(str('{', entry("w", "F32", "-1,-2", 0, 8), '}'), 8), "describes w wrongly"},
       {file_with(str('{', entry("w", "F32", "4294967296,4294967296", 0, 0), '}'), 0), "don't hold"},
       {file_with(str('{', w, ',', entry("v", "F32", "2", 4, 12), '}'), 12), "overlap before v"},
-      {file_with(str('{', w, ',', entry("w_scale_inv", "F32", "1", 8, 12), '}'), 12), "quantized"},
       {std::string("\x01\xE1\xF5\x05\0\0\0\0{}", 10), "header of 100,000,001 bytes, past the limit of 100 MB"},
       {"<html>not found</html>", "not a safetensors file"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}};

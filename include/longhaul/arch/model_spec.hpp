@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "longhaul/arch/arrangement.hpp"
 #include "longhaul/arch/block_spec.hpp"
 #include "longhaul/config/run_config.hpp"
 
@@ -54,6 +55,9 @@ struct StoredForm {
   };
 
   std::vector<Spelling> spellings;
+  // For each group of tensors that are stored otherwise than they are computed with, the ways in which the files may
+  // have them. The first is the one in which the family is published.
+  std::vector<std::vector<Arrangements>> arrangements;
   std::vector<std::string> copied;  // these reach the export untouched
   std::string layers;               // followed by a layer's number
   bool has_tower = false;

@@ -124,6 +124,7 @@ class UnitBuilder {
   // Inside one.
   ParamId convolution(const ConvolutionSpec& convolution, const std::vector<OutputGroup>& channels);
   ParamId rates(const std::string& name, int64_t heads, Init init);
+  ParamId head_biases(const std::string& name, int64_t heads);
 
   // Leaves one.
   LinearParams split_inputs(const LinearSpec& linear, const Share& columns);

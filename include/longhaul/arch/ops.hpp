@@ -33,6 +33,7 @@ struct AttentionSpec {
     std::optional<NormParams> q_norm, k_norm;
     int64_t heads = 0, kv_heads = 0;  // of this rank
     int64_t first_query_channel = 0, first_key_channel = 0;
+    std::optional<ParamId> sinks;  // [heads]
   };
 
   static constexpr OpTraits kTraits{.replays = true};
@@ -51,8 +52,51 @@ struct AttentionSpec {
   // The first input has a gate after each head's query, and the output is multiplied by the gate's sigmoid. The op gets
   // [gates | queries | ...].
   bool is_gated = false;
+  std::string sinks;  // if named, a score for each head that joins the softmax's denominator and has no value
 
   bool lends_keys() const { return shared_keys && keys != Keys::borrowed; }
+
+  Params declare(UnitBuilder& unit) const;
+  Cost cost(const Extent& extent) const;
+  double mixing_flops(double tokens, double squared_lengths) const;
+  void limit(SplitLimits& limits) const;
+  std::string settings() const;
+};
+
+// Attention whose queries, keys and values are expanded from narrow latents. A query or key is [plain | turned], and
+// only the second part takes RoPE. All heads share that part of the key.
+struct LatentAttentionSpec {
+  // norm(projection(x)).
+  struct Latent {
+    LinearSpec projection;
+    NormSpec norm;
+  };
+
+  struct Params {
+    struct Latent {
+      LinearParams projection;
+      NormParams norm;
+    };
+
+    std::optional<Latent> query_latent;
+    LinearParams queries;
+    Latent key_latent;
+    LinearParams keys_and_values, output;
+    int64_t heads = 0;  // of this rank
+  };
+
+  static constexpr OpTraits kTraits{.replays = true};
+
+  int64_t heads = 0, plain_size = 0, turned_size = 0, value_size = 0;
+  std::optional<Latent> query_latent;  // without it, the queries come straight from the input
+  LinearSpec queries;
+  Latent key_latent;           // its projection gives [latent | the key's turned part]
+  LinearSpec keys_and_values;  // [the key's plain part | value] for each head
+  LinearSpec output;
+  bool turns_neighbours = false;  // channel 2i turns with 2i + 1
+  double scale = 1;               // of the scores
+
+  int64_t padded_size() const;  // zeros give queries, keys and values this one size
 
   Params declare(UnitBuilder& unit) const;
   Cost cost(const Extent& extent) const;
@@ -81,6 +125,8 @@ struct DeltaNetSpec {
   int64_t key_heads = 0, value_heads = 0;  // neighbouring value heads share a key head, which has the query too
   int64_t key_size = 0, value_size = 0;
   std::vector<LinearSpec> inputs;  // they give [q | k | v], z, b and a
+  // Instead, two inputs give [q | k | v | z] and [b | a] for each key head, with its value heads.
+  bool is_grouped_by_key_head = false;
   LinearSpec output;
   ConvolutionSpec convolution;
   std::string log_rate, step_bias;  // the names of A_log and dt_bias
@@ -136,7 +182,7 @@ struct OpKinds {
   using Spec = std::variant<Specs...>;
   using Params = std::variant<typename Specs::Params...>;
 };
-using Ops = OpKinds<AttentionSpec, DeltaNetSpec, MlpSpec, LayerInputGateSpec>;
+using Ops = OpKinds<AttentionSpec, LatentAttentionSpec, DeltaNetSpec, MlpSpec, LayerInputGateSpec>;
 using OpSpec = Ops::Spec;
 using OpParams = Ops::Params;
 

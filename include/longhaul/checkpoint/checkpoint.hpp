@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "longhaul/arch/arrangement.hpp"
 #include "longhaul/base/box.hpp"
 #include "longhaul/base/error.hpp"
 
@@ -49,6 +50,7 @@ struct ModelSource {
   // For the start of a tensor's name, how the model's files spell it, where that differs.
   std::map<std::string, std::string> spellings;
   std::set<std::string> float32_tensors;  // which stay so in a 16-bit export
+  Arrangements arrangements;              // of the tensors that the files have in another form, such as experts
 };
 
 // The weights that a run does not train, and so does not store.

@@ -7,15 +7,15 @@
 
 #include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/checkpoint/checkpoint.hpp"
-#include "longhaul/io/model_weights.hpp"
+#include "longhaul/io/dequantized_weights.hpp"
 
 // The tensors of an export that no checkpoint holds. Where these are only towers and buffers, one file beside the
 // checkpoints has them, so that the run can be exported without its base model.
 namespace longhaul::checkpoint {
 
 struct Untrained {
-  ReadTensor frozen;                               // of FrozenBase::tensors
-  std::shared_ptr<const io::ModelWeights> copied;  // has FrozenBase::copied
+  ReadTensor frozen;                                     // of FrozenBase::tensors
+  std::shared_ptr<const io::DequantizedWeights> copied;  // has FrozenBase::copied
 };
 
 inline bool has_untrained(const Manifest& manifest) {

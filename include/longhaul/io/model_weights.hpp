@@ -17,6 +17,9 @@ struct StoredTensor {
   int64_t begin = 0, end = 0;  // bytes of the file
 };
 
+// The float type that holds most of these tensors' values, as config.json spells it. Refuses `where` if there is none.
+std::string commonest_dtype(const std::vector<const StoredTensor*>& tensors, const std::string& where);
+
 // The safetensors files of a model directory, single or sharded, in any float type.
 class ModelWeights {
  public:
@@ -35,6 +38,9 @@ class ModelWeights {
 
   // Reads just this box into box.size() contiguous floats.
   void read(const std::string& name, const Box& box, float* out) const;
+
+  // The same, with the tensor taken as a matrix of so many columns. That serves a scalar too.
+  void read(const std::string& name, int64_t columns, const Box& box, float* out) const;
 
  private:
   struct Files;

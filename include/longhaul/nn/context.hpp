@@ -27,7 +27,8 @@ class TensorSplit {
 };
 
 struct AttentionOptions {
-  int64_t window = 0;  // 0 for none
+  int64_t window = 0;        // 0 for none
+  Tensor sinks, grad_sinks;  // [H] wide; either may be undefined. See sinks.hpp
 };
 
 // What a core needs for its backward pass, in whatever layout it computed.

@@ -26,6 +26,7 @@ class Op {
 
 // One for each kind of OpSpec.
 std::unique_ptr<Op> make_op(const AttentionSpec& spec, const AttentionSpec::Params& params);
+std::unique_ptr<Op> make_op(const LatentAttentionSpec& spec, const LatentAttentionSpec::Params& params);
 std::unique_ptr<Op> make_op(const DeltaNetSpec& spec, const DeltaNetSpec::Params& params);
 std::unique_ptr<Op> make_op(const MlpSpec& spec, const MlpSpec::Params& params);
 std::unique_ptr<Op> make_op(const LayerInputGateSpec& spec, const LayerInputGateSpec::Params& params);

@@ -20,6 +20,7 @@ struct InitialWeights {
   std::string fingerprint;                       // tells this model from another
   std::map<std::string, std::string> spellings;  // see checkpoint::ModelSource
   std::set<std::string> float32_tensors;         // likewise
+  Arrangements arrangements;                     // likewise
   std::vector<std::string> copied;               // see checkpoint::FrozenBase
 };
 
