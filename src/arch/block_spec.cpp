@@ -12,13 +12,15 @@ BlockParams BlockSpec::declare(UnitBuilder& unit) const {
     params.sublayers.push_back(
         {.before = unit.norm(sublayer.before),
          .op = std::visit([&](const auto& op) { return OpParams(op.declare(unit)); }, sublayer.op),
-         .after = unit.norm(sublayer.after)});
+         .after = unit.norm(sublayer.after),
+         .joined = unit.norm(sublayer.joined)});
   }
   if (!output_scale.empty()) params.output_scale = unit.scalar_buffer(output_scale);
   return params;
 }
 
 // The block's own part follows nn::Block: it keeps each sublayer's input, and an op's output where a norm takes that.
+// A joined sublayer's input is there already, and it keeps the sum instead.
 Cost BlockSpec::cost(const Extent& extent) const {
   const double hidden = extent.hidden();
   Cost total;
@@ -37,7 +39,8 @@ Cost BlockSpec::cost(const Extent& extent) const {
     // stream; and the gradient of its output, unless that is the sublayer's.
     const bool gathers = traits.is_split && extent.tensor_ranks > 1;
     const double width = gathers ? extent.gathered() : hidden;
-    const double around = (is_last && output_scale.empty() ? 1 : 2) * hidden +
+    const bool is_joined = sublayer.joined || (!is_last && (&sublayer + 1)->joined);  // the sum's gradient is held too
+    const double around = (is_joined ? hidden : 0) + (is_last && output_scale.empty() ? 1 : 2) * hidden +
                           (gathers || sublayer.before ? width : 0) +
                           (gathers || sublayer.after || sublayer.scale != 1 ? width : 0);
     // The backward pass frees a sublayer's tensors before it comes to the earlier ones, and the op's output first.
@@ -49,8 +52,8 @@ Cost BlockSpec::cost(const Extent& extent) const {
 
     // A forward pass crosses the tensor split twice, and a backward pass three times.
     const double crossing = traits.is_split ? extent.gathered() * sent_share(extent.tensor_ranks) : 0;
-    const bool reruns = traits.replays || sublayer.after || !is_last;
-    const bool reruns_anyway = traits.replays || (!sublayer.after && !is_last);
+    const bool reruns = traits.replays || sublayer.after || !is_last || sublayer.joined;
+    const bool reruns_anyway = traits.replays || (!sublayer.after && (!is_last || sublayer.joined));
     (total.sent += {(reruns ? 7 : 5) * crossing, (reruns_anyway ? 7 : 5) * crossing, 5 * crossing}) += op.sent;
   }
   return total;
@@ -70,6 +73,7 @@ std::string BlockSpec::settings() const {
   for (const SublayerSpec& sublayer : sublayers) {
     text += std::visit([](const auto& op) { return op.settings(); }, sublayer.op);
     if (sublayer.scale != 1) text += str(" branch ", sublayer.scale);
+    if (sublayer.joined) text += " joined";
   }
   return text;
 }

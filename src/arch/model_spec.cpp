@@ -51,7 +51,7 @@ void ModelSpec::add_block(BlockSpec block) {
   UnitBuilder builder(unit, {}, all);
   block.declare(builder);
   block.active_parameters = 0;
-  for (const ParamSpec& param : unit.params) block.active_parameters += param.trains ? param.size() : 0;
+  for (const ParamSpec& param : unit.params) block.active_parameters += param.trains ? param.active_size() : 0;
   blocks.push_back(std::move(block));
 }
 
@@ -110,6 +110,7 @@ std::vector<TensorInfo> ModelSpec::telling_tensors() const {
   if (const auto* first = blocks.front().find<AttentionSpec>()) tensors.push_back(first->inputs.back().weight());
   if (const auto* first = blocks.front().find<DeltaNetSpec>()) tensors.push_back(first->output.weight());
   if (const auto* last = blocks.back().find<MlpSpec>()) tensors.push_back(last->output.weight());
+  if (const auto* last = blocks.back().find<ExpertsSpec>()) tensors.push_back(last->down().weight());
   return tensors;
 }
 

@@ -152,6 +152,7 @@ ParamId UnitBuilder::convolution(const ConvolutionSpec& convolution, const std::
 ParamId UnitBuilder::rates(const std::string& name, int64_t heads, Init init) {
   std::vector<Part> parts = weight_parts({name, {heads}}, TensorRole::rate, {{.rows = own_share(heads)}});
   parts.front().init = init;
+  parts.front().keeps_float32 = true;
   return add(std::move(parts), 2);
 }
 
@@ -176,6 +177,43 @@ LinearParams UnitBuilder::whole(const LinearSpec& linear) {
   return split_outputs({linear}, {{linear.outputs, share_of(linear.outputs, 0, 1), kEveryTensorRank}});
 }
 
+LinearParams UnitBuilder::router(const LinearSpec& linear) {
+  LinearParams params = whole(linear);
+  unit_.params[params.products.front().weight].parts.front().role = TensorRole::router;
+  return params;
+}
+
+LinearParams UnitBuilder::experts(const LinearSpec& stack, int64_t count, int64_t chosen) {
+  const Share own = own_experts(count);
+  const int64_t first = count / experts_.size * experts_.rank + own.first, outputs = stack.outputs / count;
+  const auto add_stack = [&](TensorInfo tensor, TensorRole role, Init init) {
+    const int64_t height = tensor.whole().rows / count, columns = tensor.whole().columns;
+    const ParamId id = add({{.tensor = std::move(tensor),
+                             .role = role,
+                             .box = {first * height, own.count * height, 0, columns},
+                             .padded_rows = own.padded * height,
+                             .init = init}},
+                           columns);
+    unit_.params[id].owners = Owners::experts;
+    unit_.params[id].active_share = static_cast<double>(chosen) / static_cast<double>(count);
+    return id;
+  };
+  LinearParams params{.inputs = stack.inputs, .outputs = outputs};
+  params.products.push_back(
+      {.outputs = outputs, .weight = add_stack(stack.weight(), TensorRole::expert, Init::normal)});
+  if (stack.bias) {
+    params.products.back().bias = add_stack({stack.module + ".bias", {stack.outputs}}, TensorRole::bias, Init::zeros);
+  }
+  if (!tuning_.adapts_experts(stack.module)) return params;
+  const TensorInfo down{stack.module + std::string(kLoraDown), {count * tuning_.rank, stack.inputs}};
+  const TensorInfo up{stack.module + std::string(kLoraUp), {stack.outputs, tuning_.rank}};
+  params.adapters.push_back({.outputs = outputs,
+                             .down = add_stack(down, TensorRole::adapter, Init::uniform),
+                             .up = add_stack(up, TensorRole::adapter, Init::zeros),
+                             .scale = tuning_.scale()});
+  return params;
+}
+
 NormParams UnitBuilder::norm(const NormSpec& norm) {
   const Init init = norm.weight_offset == 0 ? Init::ones : Init::zeros;
   return {.weight = shared_vector(norm.module + ".weight", norm.size, TensorRole::norm, init),
@@ -189,6 +227,13 @@ std::optional<NormParams> UnitBuilder::norm(const std::optional<NormSpec>& spec)
 
 ParamId UnitBuilder::scalar_buffer(const std::string& name) {
   return shared_vector(name, 1, TensorRole::buffer, Init::ones);
+}
+
+ParamId UnitBuilder::float32_buffer(const std::string& name, int64_t size) {
+  const ParamId id = shared_vector(name, size, TensorRole::buffer, Init::zeros);
+  unit_.params[id].parts.front().keeps_float32 = true;
+  unit_.params[id].padded_columns = 2;
+  return id;
 }
 
 TableParams UnitBuilder::table(const TableSpec& table, Sharing sharing) {

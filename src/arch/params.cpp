@@ -1,5 +1,7 @@
 #include "longhaul/arch/params.hpp"
 
+#include <cmath>
+
 #include "longhaul/base/arithmetic.hpp"
 
 namespace longhaul {
@@ -18,6 +20,8 @@ int64_t ParamSpec::padded_rows() const {
   for (const Part& part : parts) rows += part.padded_rows;
   return rows;
 }
+
+int64_t ParamSpec::active_size() const { return std::llround(static_cast<double>(size()) * active_share); }
 
 std::vector<int64_t> ParamSpec::shape() const {
   return is_vector() ? std::vector{padded_rows()} : std::vector{padded_rows(), padded_columns};

@@ -2,8 +2,9 @@
 
 namespace longhaul {
 
-StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning) {
-  const auto new_unit = [&] { return UnitBuilder(units.emplace_back(), tensor, tuning); };
+StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning,
+                         ExpertRank experts) {
+  const auto new_unit = [&] { return UnitBuilder(units.emplace_back(), tensor, tuning, experts); };
   const Sharing tables{model.tied_embeddings ? Sharing::pipeline_ends : Sharing::nobody};
   if (stage.is_first) embedding_table = new_unit().table(model.embedding.table, tables);
   if (stage.is_first && model.layer_inputs) {

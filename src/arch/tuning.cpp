@@ -19,6 +19,14 @@ bool is_saved(const std::string& tensor, const std::string& entry) {
   return !entry.empty() && tensor.find(entry + ".") != std::string::npos;
 }
 
+bool is_among_targets(const std::string& name, const std::vector<std::string>& entries) {
+  return std::ranges::any_of(entries, [&](const std::string& entry) { return is_target(name, entry); });
+}
+
+bool is_in_saved_module(const std::string& module, const Tuning& tuning) {
+  return std::ranges::any_of(tuning.modules_to_save, [&](const auto& entry) { return is_saved(module + ".", entry); });
+}
+
 std::string last_word(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
 // The last words of the modules whose weights have this role.
@@ -66,8 +74,13 @@ double Tuning::scale() const {
 
 bool Tuning::adapts(const std::string& linear_module) const {
   return rank > 0 &&
-         std::ranges::any_of(target_modules, [&](const auto& entry) { return is_target(linear_module, entry); }) &&
-         std::ranges::none_of(modules_to_save, [&](const auto& entry) { return is_saved(linear_module + ".", entry); });
+         (is_among_targets(linear_module, target_modules) ||
+          is_among_targets(linear_module + ".weight", target_parameters)) &&
+         !is_in_saved_module(linear_module, *this);
+}
+
+bool Tuning::adapts_experts(const std::string& stack) const {
+  return rank > 0 && is_among_targets(stack, target_parameters) && !is_in_saved_module(stack, *this);
 }
 
 bool Tuning::trains(const std::string& tensor) const {
@@ -115,7 +128,8 @@ Tuning tuning_of(const RunConfig& run, const ModelSpec& model) {
           .rslora = run.use_rslora,
           .target_modules = spelled_out(run.target_modules, model),
           .modules_to_save = spelled_out(run.modules_to_save, model),
-          .trained_tokens = run.trained_tokens};
+          .trained_tokens = run.trained_tokens,
+          .target_parameters = run.target_parameters};
 }
 
 void check_tuning(const Tuning& tuning, const ModelSpec& model) {

@@ -37,13 +37,17 @@ class Checker {
       if (!config_.freeze_parameters.empty()) {
         blame("freeze_parameters", " is for full tuning; LoRA freezes all but the adapters and modules_to_save");
       }
+      if (!config_.target_parameters.empty() && config_.lora_dropout > 0) {
+        blame("lora_dropout",
+              " must be 0 with target_parameters, or PEFT will not load the adapter; leave the key out");
+      }
       return;
     }
     // args.json has every key, tuner_type included. A config without that one may well have meant LoRA.
     const bool means_full = config_.given.contains("tuner_type") || !config_.adapters.empty();
     const RunConfig defaults = default_config();
-    for (const char* key :
-         {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save"}) {
+    for (const char* key : {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules",
+                            "target_parameters", "modules_to_save"}) {
       const Binding& binding = find_key(key)->binding;
       if (!config_.given.contains(key) || (means_full && binding.get(config_) == binding.get(defaults))) continue;
       blame(key, " has no effect with tuner_type: full; set tuner_type: lora, which is the default of `swift sft` ",

@@ -115,6 +115,7 @@ RunConfig load_config(const CommandLine& line) {
   }
   if (config.resume_from_checkpoint.empty()) config.resume_from_checkpoint = "auto";
   if (config.tuner_type == "lora" && !config.given.contains("learning_rate")) config.learning_rate = 1e-4;
+  if (!config.target_parameters.empty() && !config.given.contains("lora_dropout")) config.lora_dropout = 0;
   if ((config.per_device_train_batch_size || config.gradient_accumulation_steps) && !config.given.contains("packing")) {
     config.packing = config.packing_strategy == "concat";  // else the batch counts samples, as in ms-swift
   }

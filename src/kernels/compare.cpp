@@ -264,6 +264,7 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
                                 {"1 + weight and weightless head norms", head_norms},
                                 {"SwiGLU", glus<Gate::silu>},
                                 {"GELU gate", glus<Gate::gelu>},
+                                {"clamped gate", glus<Gate::clamped>},
                                 {"dropout", dropouts},
                                 {"attention", attentions},
                                 {"cross-entropy", losses<0>},

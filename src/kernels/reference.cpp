@@ -9,6 +9,7 @@
 
 #include <cmath>
 
+#include "kernels/clamped_gate.hpp"
 #include "kernels/dropout_mask.hpp"
 #include "kernels/gelu.hpp"
 
@@ -55,11 +56,20 @@ Tensor heads_of(const Tensor& fused, const Rope& rope, int64_t first, int64_t co
 }
 
 // Either activation is x * sigmoid(u). These give u and its slope.
+// The two factors, before the gate's activation.
+std::vector<Tensor> gate_and_up(const Tensor& gate_up, Gate gate) {
+  std::vector<Tensor> half = widen(gate_up).chunk(2, 1);
+  if (gate != Gate::clamped) return half;
+  return {half[0].clamp_max(kClampedLimit), half[1].clamp(-kClampedLimit, kClampedLimit).add_(1)};
+}
+
 Tensor gate_argument(const Tensor& x, Gate gate) {
+  if (gate == Gate::clamped) return x * kClampedSlope;
   return gate == Gate::gelu ? x * (kGeluLinear + kGeluCubic * x.square()) : x;
 }
 
 Tensor gate_argument_slope(const Tensor& x, Gate gate) {
+  if (gate == Gate::clamped) return x.new_full({1}, kClampedSlope);
   return gate == Gate::gelu ? kGeluLinear + 3 * kGeluCubic * x.square() : x.new_ones({1});
 }
 
@@ -118,17 +128,26 @@ Tensor ReferenceKernels::rope_backward(const Qkv& grads, const Rope& rope, const
 }
 
 Tensor ReferenceKernels::glu(const Tensor& gate_up, Gate gate) const {
-  const std::vector<Tensor> half = widen(gate_up).chunk(2, 1);
+  const std::vector<Tensor> half = gate_and_up(gate_up, gate);
+  if (gate == Gate::clamped) {
+    return gate_argument(half[0], gate).sigmoid_().mul_(half[0]).mul_(half[1]).to(gate_up.scalar_type());
+  }
   const Tensor active = gate == Gate::gelu ? at::gelu(half[0], "tanh") : at::silu(half[0]);
   return active.mul_(half[1]).to(gate_up.scalar_type());
 }
 
 void ReferenceKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const {
-  const std::vector<Tensor> half = widen(gate_up).chunk(2, 1);
+  const std::vector<Tensor> half = gate_and_up(gate_up, gate);
   const Tensor &input = half[0], &up = half[1];
   const Tensor open = gate_argument(input, gate).sigmoid(), active = input * open, hidden = active * up;
   const Tensor slope = open + active * (1 - open) * gate_argument_slope(input, gate), upstream = widen(grad);
-  gate_up.copy_(at::cat({upstream * up * slope, upstream * active}, 1));
+  const Tensor grad_gate = upstream * up * slope, grad_up = upstream * active;
+  if (gate == Gate::clamped) {
+    const std::vector<Tensor> given = gate_up.chunk(2, 1);
+    grad_gate.masked_fill_(given[0].gt(kClampedLimit), 0);
+    grad_up.masked_fill_(given[1].abs().gt(kClampedLimit), 0);
+  }
+  gate_up.copy_(at::cat({grad_gate, grad_up}, 1));
   grad.copy_(hidden);
 }
 

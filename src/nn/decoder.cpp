@@ -2,8 +2,8 @@
 
 namespace longhaul::nn {
 
-Decoder::Decoder(const ModelSpec& model, const Stage& own, TensorRank tensor, const Tuning& tuning)
-    : stage(own), params(model, own, tensor, tuning) {
+Decoder::Decoder(const ModelSpec& model, const Stage& own, TensorRank tensor, const Tuning& tuning, ExpertRank experts)
+    : stage(own), params(model, own, tensor, tuning, experts) {
   if (stage.is_first) embedding.emplace(model.embedding, params.embedding_table);
   if (params.layer_inputs) layer_inputs.emplace(*model.layer_inputs, *params.layer_inputs);
   for (int64_t index = 0; index < stage.layers(); ++index) {

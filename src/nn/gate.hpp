@@ -6,6 +6,7 @@
 namespace longhaul::nn {
 
 inline kernels::Gate gate_of(Activation activation) {
+  if (activation == Activation::clamped) return kernels::Gate::clamped;
   return activation == Activation::gelu ? kernels::Gate::gelu : kernels::Gate::silu;
 }
 

@@ -30,7 +30,7 @@ InitialWeights open_stored_weights(const std::filesystem::path& directory, const
   const bool is_narrow = io::dtype_bytes(exportable(stored->dtype())) == 2;
   for (const Part& part : model_parts(model)) {
     const std::string& name = part.tensor.name;
-    if ((is_narrow || part.role == TensorRole::rate) && stored->is_float32(name)) float32_tensors.insert(name);
+    if ((is_narrow || part.keeps_float32) && stored->is_float32(name)) float32_tensors.insert(name);
   }
   return {.source = {.read = read},
           .dtype = exportable(stored->dtype()),
@@ -64,7 +64,7 @@ InitialWeights open_base_weights(const std::filesystem::path& directory, const M
       run.model_init == "random" ? random_weights(model, run.seed) : open_stored_weights(directory, stored);
   for (const Part& part : model_parts(model)) {
     const bool is_new = tuning.trains(part) || run.model_init == "random";
-    if (part.role == TensorRole::rate && is_new) weights.float32_tensors.insert(part.tensor.name);
+    if (part.keeps_float32 && is_new) weights.float32_tensors.insert(part.tensor.name);
   }
   if (!stored.tied_embeddings) return weights;
   weights.source.read = [read = weights.source.read, head = model.head.table.weight(),

@@ -159,7 +159,7 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
                                                         float* out) {
     read(part.tensor.name, box, out);
     merge.apply(part.tensor.name, box, out);
-    if (part.role != TensorRole::rate && (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name))) {
+    if (!part.keeps_float32 && (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name))) {
       io::round_at_random(dtype, seed, part.tensor, box, out);
     }
   };

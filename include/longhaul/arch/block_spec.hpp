@@ -14,13 +14,15 @@ struct SublayerSpec {
   OpSpec op;
   std::optional<NormSpec> after;
   double scale = 1;
+  // With it, the sublayer runs beside the one before. Both read the same x, which gains this norm of their terms' sum.
+  std::optional<NormSpec> joined;
 };
 
 struct BlockParams {
   struct Sublayer {
     std::optional<NormParams> before;
     OpParams op;
-    std::optional<NormParams> after;
+    std::optional<NormParams> after, joined;
   };
 
   std::vector<Sublayer> sublayers;

@@ -26,7 +26,7 @@ struct Extent {
   double tile_tokens = 0;  // the most that an MLP takes at once
   double element = 0;      // bytes of a value
   int64_t hidden_size = 0;
-  int tensor_ranks = 1, ulysses_ranks = 1, ring_ranks = 1;
+  int tensor_ranks = 1, ulysses_ranks = 1, ring_ranks = 1, expert_ranks = 1;
   bool on_gpu = false;
 
   double bytes(double width) const { return tokens * width * element; }

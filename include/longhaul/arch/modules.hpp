@@ -106,8 +106,8 @@ struct TableParams {
 // Adds modules to a unit, with the adapters that the tuning gives them.
 class UnitBuilder {
  public:
-  UnitBuilder(UnitSpec& unit, TensorRank tensor, const Tuning& tuning)
-      : unit_(unit), tensor_(tensor), tuning_(tuning) {}
+  UnitBuilder(UnitSpec& unit, TensorRank tensor, const Tuning& tuning, ExpertRank experts = {})
+      : unit_(unit), tensor_(tensor), experts_(experts), tuning_(tuning) {}
 
   TensorRank tensor() const { return tensor_; }
   Share own_share(int64_t total) const { return share_of(total, tensor_.rank, tensor_.size); }
@@ -129,24 +129,33 @@ class UnitBuilder {
   // Leaves one.
   LinearParams split_inputs(const LinearSpec& linear, const Share& columns);
 
+  // Which of its expert rank's share of `count` experts this tensor rank holds.
+  Share own_experts(int64_t count) const { return own_share(count / experts_.size); }
+
+  // `stack` has the rows of all `count` experts. The result is sized for one, and its parameters stack this rank's.
+  LinearParams experts(const LinearSpec& stack, int64_t count, int64_t chosen);
+
   // Every tensor rank holds these whole.
   LinearParams whole(const LinearSpec& linear);
+  LinearParams router(const LinearSpec& linear);
   NormParams norm(const NormSpec& norm);
   std::optional<NormParams> norm(const std::optional<NormSpec>& spec);
+  ParamId shared_vector(const std::string& name, int64_t size, TensorRole role, Init init);
   ParamId scalar_buffer(const std::string& name);
+  ParamId float32_buffer(const std::string& name, int64_t size);
 
   // Split by its rows.
   TableParams table(const TableSpec& table, Sharing sharing = {});
 
  private:
   ParamId add(std::vector<Part> parts, int64_t padded_columns = 1);
-  ParamId shared_vector(const std::string& name, int64_t size, TensorRole role, Init init);
 
   // `weight` is this rank's parts of the linear's.
   void adapt(const LinearSpec& linear, const std::vector<Part>& weight, int64_t first_output, LinearParams& params);
 
   UnitSpec& unit_;
   TensorRank tensor_;
+  ExpertRank experts_;
   const Tuning& tuning_;
 };
 

@@ -6,20 +6,13 @@
 #include <vector>
 
 #include "longhaul/arch/cost.hpp"
+#include "longhaul/arch/experts_spec.hpp"
+#include "longhaul/arch/mlp_spec.hpp"
 #include "longhaul/arch/modules.hpp"
 
 // The kinds of op. Each declares here, once, its parameters, its cost, what a layout must divide, and those of its
 // settings in which it differs from Llama's. nn/ has an Op for each.
 namespace longhaul {
-
-// How the block runs an op.
-struct OpTraits {
-  bool is_split = true;    // it takes all tokens and gives a partial sum; else each tensor rank takes its own tokens
-  bool replays = false;    // its backward pass needs its forward pass run again, unless everything was kept
-  double wide_mixing = 0;  // if a GPU mixes in float32: the FLOPs that it runs for each of mixing_flops
-};
-
-enum class Activation { silu, gelu };  // GELU by its tanh formula
 
 struct AttentionSpec {
   enum class Keys {
@@ -139,25 +132,6 @@ struct DeltaNetSpec {
   std::string settings() const;
 };
 
-// down(activation(gate) * up).
-struct MlpSpec {
-  struct Params {
-    LinearParams inputs, output;
-  };
-
-  static constexpr OpTraits kTraits{};
-
-  std::vector<LinearSpec> inputs;  // they give [gate | up]
-  LinearSpec output;
-  Activation activation = Activation::silu;
-
-  Params declare(UnitBuilder& unit) const;
-  Cost cost(const Extent& extent) const;
-  static double mixing_flops(double /*tokens*/, double /*squared_lengths*/) { return 0; }
-  void limit(SplitLimits& limits) const;
-  std::string settings() const;
-};
-
 // output(activation(gate) * this layer's own input); see LayerInputsSpec.
 struct LayerInputGateSpec {
   struct Params {
@@ -182,7 +156,7 @@ struct OpKinds {
   using Spec = std::variant<Specs...>;
   using Params = std::variant<typename Specs::Params...>;
 };
-using Ops = OpKinds<AttentionSpec, LatentAttentionSpec, DeltaNetSpec, MlpSpec, LayerInputGateSpec>;
+using Ops = OpKinds<AttentionSpec, LatentAttentionSpec, DeltaNetSpec, MlpSpec, ExpertsSpec, LayerInputGateSpec>;
 using OpSpec = Ops::Spec;
 using OpParams = Ops::Params;
 

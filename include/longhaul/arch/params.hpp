@@ -13,6 +13,11 @@ struct TensorRank {
   int rank = 0, size = 1;
 };
 
+// Likewise for the ranks that divide a layer's experts.
+struct ExpertRank {
+  int rank = 0, size = 1;
+};
+
 // One rank's share of a dimension that the tensor ranks split.
 struct Share {
   int64_t first = 0, count = 0;
@@ -35,13 +40,15 @@ struct Sharing {
 
 enum class TensorRole {
   linear,
+  expert,  // the matrices of a layer's experts, one below the other
+  router,
   bias,
   norm,
   table,
   adapter,
   buffer,       // never trains
   convolution,  // [channels,1,taps]
-  rate          // a vector that sets how fast a state decays; it keeps float32 in a bfloat16 run
+  rate          // a vector that sets how fast a state decays
 };
 
 enum class Init {
@@ -61,7 +68,11 @@ struct Part {
   int64_t padded_rows = 0;
   Sharing sharing;
   Init init = Init::normal;
+  bool keeps_float32 = false;  // in a bfloat16 run
 };
+
+// Among the data and sequence ranks, which hold the same values: all, or those of one expert rank.
+enum class Owners { dense, experts };
 
 // A matrix or vector that layers compute with: parts stacked by rows, so that Q, K and V take one GEMM.
 // Zeros pad each part to the same size on every tensor rank.
@@ -69,12 +80,15 @@ struct ParamSpec {
   std::vector<Part> parts;
   int64_t padded_columns = 1;
   bool trains = true;
+  Owners owners = Owners::dense;
+  double active_share = 1;  // that a token passes through: of experts' parameters, those chosen over all
 
   TensorRole role() const { return parts.front().role; }
   bool is_vector() const { return parts.front().tensor.shape.size() == 1; }
-  bool keeps_float32() const { return role() == TensorRole::rate; }  // two columns then make room for its bits
+  bool keeps_float32() const { return parts.front().keeps_float32; }  // two columns then make room for its bits
   int64_t padded_rows() const;
   int64_t size() const { return padded_rows() * padded_columns; }
+  int64_t active_size() const;
   std::vector<int64_t> shape() const;
 };
 

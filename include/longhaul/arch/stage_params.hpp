@@ -26,7 +26,8 @@ struct LayerInputsParams {
 
 // A stage's parameters, as one tensor rank holds them.
 struct StageParams {
-  StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning = {});
+  StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning = {},
+              ExpertRank experts = {});
 
   std::vector<UnitSpec> units;  // in the order of their first use
 

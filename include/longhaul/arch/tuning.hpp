@@ -35,9 +35,11 @@ struct Tuning {
   std::vector<std::string> target_modules, modules_to_save, frozen_prefixes;
   bool trains_nothing = false;
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // by their table's module; ascending
+  std::vector<std::string> target_parameters;                  // weights that get adapters, by their own names
 
   double scale() const;
   bool adapts(const std::string& linear_module) const;
+  bool adapts_experts(const std::string& stack) const;  // ExpertsSpec::gate_up or down, by its module
   bool trains(const std::string& tensor) const;
   bool trains(const Part& part) const { return part.role != TensorRole::buffer && trains(part.tensor.name); }
 

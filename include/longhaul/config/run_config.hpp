@@ -32,6 +32,7 @@ struct RunConfig {
 
   std::string loss_scale;
   bool enable_dft_loss{};
+  double router_aux_loss_coef{};
   std::optional<int64_t> loss_chunk_tokens;
 
   std::string rlhf_type, loss_type, ref_model, teacher_model;  // see config/objective.hpp
@@ -57,7 +58,7 @@ struct RunConfig {
   int64_t lora_rank{};
   double lora_alpha{}, lora_dropout{};
   bool use_rslora{};
-  std::vector<std::string> target_modules, modules_to_save, adapters, freeze_parameters;
+  std::vector<std::string> target_modules, target_parameters, modules_to_save, adapters, freeze_parameters;
   bool train_unseen_tokens{};
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // not a key; see Tuning
 

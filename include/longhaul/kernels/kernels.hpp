@@ -40,7 +40,7 @@ struct Rope {
   int64_t head_size() const { return 2 * cos.size(1) + unturned; }
 };
 
-enum class Gate { silu, gelu };  // GELU by its tanh formula
+enum class Gate { silu, gelu, clamped };  // see kernels/gelu.hpp and kernels/clamped_gate.hpp
 
 // Each [T,heads,D]. Only the last stride need be 1, and only the first may differ from a contiguous tensor's.
 struct Qkv {
@@ -164,7 +164,8 @@ class Kernels {
   // the last two may be transposed.
   virtual void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const = 0;
 
-  // grad_weight [N,C] += grad_out [T,N] transposed times input [T,C]. All three may have a longer first stride.
+  // grad_weight [N,C] += grad_out [T,N] transposed times input [T,C]. All three may have a longer first stride,
+  // and the last two may be transposed.
   virtual void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const = 0;
 
   // total (one float64) += the sum of squares of values ([n] wide, starting anywhere).

@@ -24,7 +24,7 @@ class Block {
 
  private:
   struct Sublayer {
-    std::optional<Norm> before, after;
+    std::optional<Norm> before, after, joined;
     std::unique_ptr<Op> op;
     OpTraits traits;
     double scale = 1;

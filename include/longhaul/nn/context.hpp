@@ -8,8 +8,8 @@
 #include "longhaul/kernels/device.hpp"
 #include "longhaul/plan/token_shard.hpp"
 
-// What a layer is handed besides its weights. Parallelism enters the model only through three seams: the two here,
-// and DeltaNetCore.
+// What a layer is handed besides its weights. Parallelism enters the model only through four seams: the two here,
+// DeltaNetCore and ExpertsCore.
 namespace longhaul::nn {
 
 using at::Tensor;
@@ -95,6 +95,8 @@ struct Carried {
 };
 
 class DeltaNetCore;
+class ExpertsCore;
+struct RouterTally;
 class Totals;
 
 struct Context {
@@ -105,8 +107,10 @@ struct Context {
   const MicroBatch& batch;
   Carried& carried;
   int64_t mlp_tile_tokens = 0, loss_chunk_tokens = 0;
-  bool only_labelled = false;      // nothing will read the output at other tokens
-  const Totals* totals = nullptr;  // of the pass, if it has any
+  bool only_labelled = false;                 // nothing will read the output at other tokens
+  const Totals* totals = nullptr;             // of the pass, if it has any
+  const ExpertsCore* experts = nullptr;       // null for one rank
+  const RouterTally* router_tally = nullptr;  // null where nothing is counted
 };
 
 // [first, first + count) of some tokens.

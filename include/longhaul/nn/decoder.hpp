@@ -12,7 +12,8 @@ namespace longhaul::nn {
 
 // One rank's modules: a pipeline stage of the model, as one tensor rank sees it.
 struct Decoder {
-  Decoder(const ModelSpec& model, const Stage& own, TensorRank tensor, const Tuning& tuning = {});
+  Decoder(const ModelSpec& model, const Stage& own, TensorRank tensor, const Tuning& tuning = {},
+          ExpertRank experts = {});
 
   Stage stage;
   StageParams params;

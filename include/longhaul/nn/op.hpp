@@ -29,6 +29,7 @@ std::unique_ptr<Op> make_op(const AttentionSpec& spec, const AttentionSpec::Para
 std::unique_ptr<Op> make_op(const LatentAttentionSpec& spec, const LatentAttentionSpec::Params& params);
 std::unique_ptr<Op> make_op(const DeltaNetSpec& spec, const DeltaNetSpec::Params& params);
 std::unique_ptr<Op> make_op(const MlpSpec& spec, const MlpSpec::Params& params);
+std::unique_ptr<Op> make_op(const ExpertsSpec& spec, const ExpertsSpec::Params& params);
 std::unique_ptr<Op> make_op(const LayerInputGateSpec& spec, const LayerInputGateSpec::Params& params);
 
 }  // namespace longhaul::nn

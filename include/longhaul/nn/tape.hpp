@@ -30,9 +30,13 @@ class Tape {
 
   std::vector<at::Tensor>& slots() { return slots_; }
 
+  // What the host had to wait for. It is always kept, and stays on the host.
+  std::vector<int64_t>& counts() { return counts_; }
+
  private:
   Keep level_;
   std::vector<at::Tensor> slots_;
+  std::vector<int64_t> counts_;
 };
 
 // One layer's tapes. The caller owns them, so several micro-batches can be in flight and the tensors can be moved to

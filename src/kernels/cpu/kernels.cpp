@@ -10,6 +10,7 @@
 #include "kernels/cpu/loops.hpp"
 #include "kernels/cpu/profiled.hpp"
 #include "kernels/cpu/rows.hpp"
+#include "kernels/cpu/threads.hpp"
 #include "kernels/dropout_mask.hpp"
 
 namespace longhaul::kernels {
@@ -17,6 +18,10 @@ namespace {
 
 // Sums go by fixed blocks, so that they do not depend on the number of threads.
 constexpr int64_t kBlockValues = 16384;
+
+// By Gate.
+constexpr std::array kGlus{loops::swiglu, loops::geglu, loops::clamped_glu};
+constexpr std::array kGluBackwards{loops::swiglu_backward, loops::geglu_backward, loops::clamped_glu_backward};
 
 // A Rope at work on one head of one token. Heads count through queries, keys and values.
 class HeadSteps {
@@ -157,7 +162,7 @@ Tensor CpuKernels::glu(const Tensor& gate_up, Gate gate) const {
   const int64_t width = gate_up.size(1) / 2;
   Tensor result = gate_up.new_empty({gate_up.size(0), width});
   const Rows gates(gate_up), results(result);
-  const auto loop = gate == Gate::gelu ? loops::geglu : loops::swiglu;
+  const auto loop = kGlus.at(static_cast<size_t>(gate));
   for_each_token(gate_up, [&](int64_t token) { loop(width, gates[token], gates[token] + width, results[token]); });
   return result;
 }
@@ -167,7 +172,7 @@ void CpuKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, Gate ga
   if (!is_float(gate_up)) return ReferenceKernels::glu_backward(grad, gate_up, gate);
   const Rows grads(grad), gates(gate_up);
   const int64_t width = grad.size(1);
-  const auto loop = gate == Gate::gelu ? loops::geglu_backward : loops::swiglu_backward;
+  const auto loop = kGluBackwards.at(static_cast<size_t>(gate));
   for_each_token(gate_up, [&](int64_t token) { loop(width, grads[token], gates[token], gates[token] + width); });
 }
 
@@ -232,6 +237,21 @@ Tensor CpuKernels::cross_entropy(const Tensor& logits, const Tensor& summary, co
     *results[token] = weight * loss;
   });
   return result;
+}
+
+// Each row of the table belongs to one thread, which adds to it in the tokens' order.
+void CpuKernels::embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const {
+  const Profiled profiled(__func__);
+  if (!is_float(grad)) return ReferenceKernels::embedding_backward(grad, rows, grad_table);
+  const Rows grads(grad), table(grad_table);
+  const int64_t tokens = grad.size(0), width = grad.size(1), height = grad_table.size(0);
+  const int64_t workers = threads::worthwhile(static_cast<double>(grad.numel())), *wanted = rows.data_ptr<int64_t>();
+  threads::run(workers, [&](int64_t worker) {
+    for (int64_t token = 0; token < tokens; ++token) {
+      const int64_t row = wanted[token];
+      if (row >= 0 && row < height && row % workers == worker) loops::add(width, table[row], grads[token], table[row]);
+    }
+  });
 }
 
 void CpuKernels::add_squares(const Tensor& values, const Tensor& total) const {

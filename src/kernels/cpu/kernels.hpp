@@ -34,6 +34,7 @@ class CpuKernels final : public ReferenceKernels {
   Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const override;
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                        double cap, const Tensor& weights, bool dft) const override;
+  void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
   void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/clamped_gate.hpp"
 #include "kernels/dropout_mask.hpp"
 #include "kernels/gelu.hpp"
 
@@ -146,6 +147,26 @@ VECTORISED void geglu_backward(int64_t n, float* grad, float* gate, float* up) {
     gate[i] = upstream * value * (open + gelu * (1 - open) * gelu_argument_slope(gate[i]));
     up[i] = upstream * gelu;
     grad[i] = gelu * value;
+  }
+}
+
+VECTORISED void clamped_glu(int64_t n, const float* gate, const float* up, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float input = clamped_gate(gate[i]);
+    out[i] = input * sigmoid(static_cast<float>(kClampedSlope) * input) * clamped_up(up[i]);
+  }
+}
+
+VECTORISED void clamped_glu_backward(int64_t n, float* grad, float* gate, float* up) {
+  constexpr auto kSlope = static_cast<float>(kClampedSlope);
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float input = clamped_gate(gate[i]), value = clamped_up(up[i]), upstream = grad[i];
+    const float open = sigmoid(kSlope * input), active = input * open;
+    gate[i] = is_gate_clamped(gate[i]) ? 0 : upstream * value * (open + active * (1 - open) * kSlope);
+    up[i] = is_up_clamped(up[i]) ? 0 : upstream * active;
+    grad[i] = active * value;
   }
 }
 

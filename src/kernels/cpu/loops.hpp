@@ -29,6 +29,8 @@ void swiglu(int64_t n, const float* gate, const float* up, float* out);
 void swiglu_backward(int64_t n, float* grad, float* gate, float* up);
 void geglu(int64_t n, const float* gate, const float* up, float* out);
 void geglu_backward(int64_t n, float* grad, float* gate, float* up);
+void clamped_glu(int64_t n, const float* gate, const float* up, float* out);
+void clamped_glu_backward(int64_t n, float* grad, float* gate, float* up);
 
 // The values that dropout keeps, and zeros for the rest.
 struct DropoutRow {

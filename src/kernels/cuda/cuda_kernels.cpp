@@ -74,6 +74,7 @@ Glu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, Gate g
           .gate_up = call.values(gate_up, 2 * hidden.numel()),
           .hidden = call.values(hidden, hidden.numel()),
           .gelu = gate == Gate::gelu,
+          .clamped = gate == Gate::clamped,
           .backward = backward};
 }
 

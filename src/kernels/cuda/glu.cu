@@ -1,3 +1,4 @@
+#include "kernels/clamped_gate.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/silu.cuh"
 #include "kernels/gelu.hpp"
@@ -14,12 +15,14 @@ __global__ void __launch_bounds__(kBlockThreads) glu_kernel(const Glu job) {
   const Floats<N> gate = load<T, N>(job.gate_up, gate_index), up = load<T, N>(job.gate_up, up_index);
   Floats<N> grad{}, hidden, grad_gate, grad_up;
   if constexpr (kBackward) grad = load<T, N>(job.hidden, index);
+  const float linear = job.clamped ? static_cast<float>(kClampedSlope) : 1.0F;  // the sigmoid's argument, but for GELU
   for (int i = 0; i < N; ++i) {
-    const float open = sigmoid(job.gelu ? gelu_argument(gate[i]) : gate[i]), active = gate[i] * open;
-    const float slope = job.gelu ? gelu_argument_slope(gate[i]) : 1.0F;
-    hidden[i] = active * up[i];
-    grad_gate[i] = grad[i] * up[i] * (open + active * slope * (1 - open));
-    grad_up[i] = grad[i] * active;
+    const float input = job.clamped ? clamped_gate(gate[i]) : gate[i], value = job.clamped ? clamped_up(up[i]) : up[i];
+    const float open = sigmoid(job.gelu ? gelu_argument(input) : linear * input), active = input * open;
+    const float slope = job.gelu ? gelu_argument_slope(input) : linear;
+    hidden[i] = active * value;
+    grad_gate[i] = job.clamped && is_gate_clamped(gate[i]) ? 0 : grad[i] * value * (open + active * slope * (1 - open));
+    grad_up[i] = job.clamped && is_up_clamped(up[i]) ? 0 : grad[i] * active;
   }
   store<T, N>(job.hidden, index, hidden);
   if constexpr (kBackward) {

@@ -132,7 +132,7 @@ struct Glu {
   Element element;
   int64_t tokens, width;
   void *gate_up, *hidden;  // [tokens,2*width] and [tokens,width]
-  bool gelu;               // else SiLU
+  bool gelu, clamped;      // if neither, SiLU
   bool backward;           // hidden holds its gradient on entry, and gate_up receives its own
 };
 void enqueue(const Queue& queue, const Glu& job);

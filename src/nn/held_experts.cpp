@@ -1,0 +1,86 @@
+#include "nn/held_experts.hpp"
+
+#include "nn/gate.hpp"
+
+namespace longhaul::nn {
+
+HeldExperts::HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params)
+    : gate_up_(params.inputs),
+      down_(params.output),
+      gate_(gate_of(spec.activation)),
+      down_bias_(params.output.products.front().bias),
+      room_(params.held.padded) {
+  for (const LinearParams* linear : {&params.inputs, &params.output}) {
+    const LinearParams::Product& product = linear->products.front();
+    stacked_.push_back(product.weight);
+    if (product.bias) stacked_.push_back(*product.bias);
+    for (const LinearParams::Adapter& adapter : linear->adapters) {
+      stacked_.insert(stacked_.end(), {adapter.down, adapter.up});
+    }
+  }
+}
+
+void HeldExperts::for_each_expert(const Params& params, const ExpertTile& tile,
+                                  const std::function<void(const Params&, const TokenTile&)>& work) const {
+  Params own(params.size());
+  TokenTile rows;
+  for (int64_t expert = 0; expert < std::ssize(tile.expert_rows); ++expert) {
+    rows = {.first = rows.first + rows.count, .count = tile.expert_rows[expert]};
+    if (rows.count == 0) continue;
+    for (const ParamId id : stacked_) {
+      const int64_t height = params[id].value.size(0) / room_;
+      const TokenTile part{.first = expert * height, .count = height};
+      own[id] = {.value = part.of(params[id].value), .grad = part.of(params[id].grad)};
+    }
+    work(own, rows);
+  }
+}
+
+Tensor HeldExperts::gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
+                            Tensor out) const {
+  if (!out.defined()) out = input.new_empty({tile.incoming, gate_up_.outputs()});
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    gate_up_.forward(context, own, rows.of(input), {}, rows.of(out));
+  });
+  return out;
+}
+
+Tensor HeldExperts::output(const Context& context, const Params& params, const ExpertTile& tile,
+                           const Tensor& gate_up) const {
+  const Tensor activation = context.kernels.glu(gate_up, gate_);
+  Tensor out = gate_up.new_empty({tile.incoming, down_.outputs()});
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    down_.forward(context, own, rows.of(activation), {}, rows.of(out));
+  });
+  return out;
+}
+
+// A weight's gradient is <grad, output>. That equals <grad through down, activation> + <grad, down's bias>, so the
+// output need not be kept or made again.
+HeldExperts::Gradients HeldExperts::backward(const Context& context, const Params& params, const ExpertTile& tile,
+                                             const Tensor& grad, const Tensor& weights, const Tensor& input,
+                                             const Tensor& gate_up) const {
+  const at::ScalarType wide = weights.scalar_type();
+  const Tensor factors = weights.unsqueeze(1), grad_weights = weights.new_zeros({tile.incoming, 1});
+  Tensor unweighted = grad.new_empty({tile.incoming, gate_up.size(1) / 2});
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    down_.input_gradient(context, own, rows.of(grad), {}, rows.of(unweighted));
+    if (!down_bias_) return;
+    context.kernels.add_weight_gradient(rows.of(grad_weights), rows.of(grad).t(), own[*down_bias_].value.unsqueeze(1));
+  });
+  const Tensor activation = unweighted.mul(factors).to(grad.scalar_type());
+  context.kernels.glu_backward(activation, gate_up, gate_);  // only now do they hold the activation and the gradient
+  grad_weights.add_(unweighted.to(wide).mul_(activation).sum(1, true));
+  unweighted.reset();
+
+  // The weights go to the narrower side of down's product, unless its bias needs them on the other.
+  (down_bias_ ? grad : activation).mul_(factors);
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    down_.add_weight_gradients(context, own, rows.of(grad), rows.of(activation), {});
+    gate_up_.add_weight_gradients(context, own, rows.of(gate_up), rows.of(input), {});
+    gate_up_.input_gradient(context, own, rows.of(gate_up), {}, rows.of(grad));
+  });
+  return {.input = grad, .weights = grad_weights.view(-1)};
+}
+
+}  // namespace longhaul::nn

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "longhaul/arch/experts_spec.hpp"
+#include "longhaul/nn/linear.hpp"
+#include "longhaul/plan/expert_tiles.hpp"
+
+namespace longhaul::nn {
+
+// This rank's experts, at work on the R incoming rows of a tile. Each expert takes products of exactly its own rows,
+// and one without rows is not touched.
+class HeldExperts {
+ public:
+  struct Gradients {
+    Tensor input;    // [R,C]
+    Tensor weights;  // [R] wide
+  };
+
+  HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params);
+
+  int64_t gate_up_width() const { return gate_up_.outputs(); }
+
+  // [R,2*width], written to `out` where that is given.
+  Tensor gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
+                 Tensor out = {}) const;
+
+  // [R,C], not yet weighted.
+  Tensor output(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& gate_up) const;
+
+  // `grad` [R,C] is that of the outputs times `weights` [R]. Adds to the parameters' gradients. Spoils `gate_up`, and
+  // returns the input's gradient in the place of `grad`.
+  Gradients backward(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& grad,
+                     const Tensor& weights, const Tensor& input, const Tensor& gate_up) const;
+
+ private:
+  // `work` gets parameters in which the stacked ones are narrowed to one expert, and that expert's rows.
+  void for_each_expert(const Params& params, const ExpertTile& tile,
+                       const std::function<void(const Params&, const TokenTile&)>& work) const;
+
+  Linear gate_up_, down_;
+  kernels::Gate gate_;
+  std::vector<ParamId> stacked_;
+  std::optional<ParamId> down_bias_;
+  int64_t room_;  // for so many experts in each stacked parameter
+};
+
+}  // namespace longhaul::nn
