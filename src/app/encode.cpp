@@ -33,9 +33,18 @@ void append_list(std::string& out, std::string_view name, const std::vector<Numb
 // A pre-tokenized record, which `dataset` reads back.
 std::string as_json(const data::Sample& sample) {
   std::string out;
+  if (sample.pair && sample.second < sample.size()) {
+    const std::vector<data::Sample> sides = sample.sequences();
+    append_list(out, "chosen_input_ids", sides[0].tokens);
+    append_list(out, "chosen_labels", sides[0].labels);
+    append_list(out, "rejected_input_ids", sides[1].tokens);
+    append_list(out, "rejected_labels", sides[1].labels);
+    return out + "}\n";
+  }
   append_list(out, "input_ids", sample.tokens);
   append_list(out, "labels", sample.labels);
   if (!sample.weights.empty()) append_list(out, "loss_scale", sample.weights);
+  if (sample.pair) out += sample.pair->desirable != 0 ? R"(, "label": true)" : R"(, "label": false)";
   return out + "}\n";
 }
 
@@ -76,6 +85,16 @@ std::string as_readable(const data::Sample& sample, const std::string& place,
   return out.ends_with('\n') ? out : out + '\n';
 }
 
+std::string sides_as_readable(const data::Sample& sample, const std::string& place,
+                              const std::optional<text::Tokenizer>& tokenizer) {
+  if (!sample.pair) return as_readable(sample, place, tokenizer);
+  const std::vector<data::Sample> sides = sample.sequences();
+  if (sides.size() == 1) {
+    return as_readable(sides[0], place + (sample.pair->desirable != 0 ? ", desirable" : ", undesirable"), tokenizer);
+  }
+  return as_readable(sides[0], place + ", chosen", tokenizer) + as_readable(sides[1], place + ", rejected", tokenizer);
+}
+
 void check_output() {
   if (!std::cout) fail("cannot write the samples to standard output");
 }
@@ -91,7 +110,7 @@ ExitCode encode(CommandLine line) {
   if (show && std::filesystem::exists(model.directory / "tokenizer.json")) tokenizer.emplace(model.directory);
 
   const auto print = [&](data::Sample&& sample, const std::string& place) {
-    std::cout << (show ? as_readable(sample, place, tokenizer) : as_json(sample));
+    std::cout << (show ? sides_as_readable(sample, place, tokenizer) : as_json(sample));
     check_output();
     return !show || --left_to_show > 0;
   };

@@ -121,6 +121,11 @@ class Checker {
       blame("truncation_strategy", ": split would cut answers apart, which rlhf_type: ", config_.rlhf_type,
             " scores whole; set it to delete, left or right");
     }
+    if (!config_.use_chat_template) {
+      blame("use_chat_template",
+            ": false would count the prompt as part of each answer; with rlhf_type: ", config_.rlhf_type,
+            ", set chat_template: raw for text without roles");
+    }
     if (config_.loss_scale.starts_with("all")) {
       blame("loss_scale", ": ", config_.loss_scale,
             " would count the prompt as part of each answer; with rlhf_type: ", config_.rlhf_type,
@@ -199,7 +204,8 @@ void settle_objective(RunConfig& config) {
     config.loss_type = known.front();
   }
   if (is_supervised(config)) return;
-  if (!config.given.contains("loss_scale") && config.rlhf_type != "orpo") config.loss_scale = "last_round";
+  if (!config.given.contains("loss_scale") && config.rlhf_type != "orpo" && config.use_chat_template)
+    config.loss_scale = "last_round";
   // Noise in one of two models that are compared would count as a difference between them.
   if (!config.given.contains("lora_dropout") && config.tuner_type == "lora") config.lora_dropout = 0;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "data/readers/raw_row.hpp"
 #include "data/records/conversation.hpp"
 #include "data/records/leftovers.hpp"
 #include "data/records/marks.hpp"
@@ -78,6 +77,9 @@ Record parse_chat(const Json& record, Conversation conversation, const RecordRul
 }
 
 [[noreturn]] void reject_unknown_kind(const Json& record) {
+  if (filled_field(record, {"chosen", "chosen_input_ids"}) != nullptr) {
+    throw BadRecord("a pair of answers", "to train on preferences, set rlhf_type to dpo, orpo, simpo, cpo or kto");
+  }
   std::vector<std::string> names;
   for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
     if (!is_blank(value) && names.size() < 12) names.push_back(key.substr(0, 40));
@@ -142,9 +144,7 @@ void check_token(double id, std::string_view field, int64_t vocab_size) {
 }
 
 Record parse_record(const RawRecord& raw, const RecordRules& rules) {
-  if (!raw.fault.empty()) throw BadRecord("not a row of the table", raw.fault);
-  const Json record = raw.row ? raw.row->fields() : records::parse_json(raw.json, "");
-  if (!record.is_object()) records::malformed("a record must be an object, not ", record.type_name());
+  const Json record = records::fields_of(raw);
   return records::parse_object(record, rules);
 }
 

@@ -201,8 +201,9 @@ EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   return record;
 }
 
-EncodedRecord RecordEncoder::encode(const RawRecord& raw) const {
-  Record record = parse_record(raw, rules_);
+EncodedRecord RecordEncoder::encode(const RawRecord& raw) const { return encode(parse(raw)); }
+
+EncodedRecord RecordEncoder::encode(Record record) const {
   if (Sample* sample = std::get_if<Sample>(&record)) return {only(std::move(*sample)), RecordKind::tokens};
   Chat* chat = std::get_if<Chat>(&record);
   EncodedRecord encoded =

@@ -5,6 +5,10 @@
 #include <new>
 #include <utility>
 
+#include "longhaul/config/objective.hpp"
+#include "longhaul/data/pair_samples.hpp"
+#include "longhaul/data/preference.hpp"
+
 #include "data/encoding_room.hpp"
 
 namespace longhaul::data {
@@ -48,7 +52,7 @@ std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& fil
 Attempt SampleMaker::encode(const RawRecord& raw) const {
   try {
     const EncodingRoom room(raw.bytes());
-    return {encoder_.encode(raw)};
+    return {trains_pairs(config_) ? encode_preference(raw, encoder_, rates_answers(config_)) : encoder_.encode(raw)};
   } catch (const BadRecord&) {
     return {.failure = std::current_exception(), .fatal = config_.strict};
   } catch (...) {
@@ -87,7 +91,8 @@ std::vector<Sample> SampleMaker::fit(std::vector<Sample> samples, RecordKind kin
     refuse(place, ": packing_strategy: concat would cut this chat's answers off from their questions; use binpack, ",
            "or use_chat_template: false to train on it as plain text");
   }
-  if (const int64_t longest = std::ranges::max_element(samples, {}, &Sample::size)->size(); longest > max_length_) {
+  const int64_t longest = std::ranges::max_element(samples, {}, &Sample::longest_sequence)->longest_sequence();
+  if (longest > max_length_) {
     if (!any_length) return truncate(std::move(samples), longest, place);
     // Validation rows are not concatenated, but every target of a text counts there too.
     if (split_ == Split::validation) return with_targets(split_up(samples.front(), max_length_, 1));
@@ -108,14 +113,19 @@ std::vector<Sample> SampleMaker::truncate(std::vector<Sample> samples, int64_t l
   }
   std::vector<Sample> parts;
   for (Sample& sample : samples) {
-    if (sample.size() <= max_length_) {
+    if (sample.longest_sequence() <= max_length_) {
       parts.push_back(std::move(sample));
+    } else if (sample.pair) {
+      if (std::optional<Sample> cut = cut_pair(sample, max_length_, strategy == "left"))
+        parts.push_back(std::move(*cut));
     } else {
       std::ranges::move(with_targets(cut_to_length(sample, max_length_, strategy)), std::back_inserter(parts));
     }
   }
   if (parts.empty()) {
-    note(dropped, reason, place, str(length, ", and truncation_strategy: ", strategy, " leaves no target"));
+    note(dropped, reason, place,
+         str(length, ", and truncation_strategy: ", strategy, " leaves no target",
+             compares_answers(config_) ? " that tells its answers apart" : ""));
   } else {
     note(Fate::cut, reason, place, length);
   }

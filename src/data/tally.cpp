@@ -49,6 +49,7 @@ void Tally::add(const Sample& kept) {
   ++samples;
   tokens += kept.size();
   targets += kept.targets();
+  if (kept.pair && kept.second == kept.size()) ++(kept.pair->desirable != 0 ? desirable : undesirable);
 }
 
 int64_t Tally::count(Fate fate) const {
@@ -62,6 +63,10 @@ std::string Tally::describe() const {
                          with_commas(count(Fate::dropped) + count(Fate::dropped_as_asked)), " dropped, ",
                          with_commas(count(Fate::cut)), " cut; ", counted(samples, "sample"), " kept, with ",
                          counted(tokens, "token"), " and ", counted(targets, "target"));
+  if (desirable + undesirable > 0) {
+    text +=
+        str("\ndata: ", with_commas(desirable), " desirable and ", with_commas(undesirable), " undesirable examples");
+  }
   for (const std::string& remark : remarks) text += '\n' + remark;
   for (const auto& [key, reason] : reasons_) {
     text += str("\nwarning: ", counted(reason.count, "record"), ' ', word_for(key.first), ": ", key.second);

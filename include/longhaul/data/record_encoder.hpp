@@ -36,6 +36,10 @@ class RecordEncoder {
 
   EncodedRecord encode(const RawRecord& raw) const;  // throws as parse_record does
 
+  // Its two halves.
+  Record parse(const RawRecord& raw) const { return parse_record(raw, rules_); }
+  EncodedRecord encode(Record record) const;
+
   // What the model is given to continue: a user's turn and the start of the answer, or with use_chat_template: false,
   // the text itself.
   std::vector<int32_t> encode_prompt(const std::string& prompt) const;

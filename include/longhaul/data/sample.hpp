@@ -20,6 +20,7 @@ struct Sample {
   int64_t second = 0;
 
   int64_t size() const { return std::ssize(tokens); }
+  int64_t longest_sequence() const { return std::max(second, size() - second); }
   int64_t targets() const { return size() - std::count(labels.begin(), labels.end(), kNoLabel); }
 
   // The tokens [begin, end) as a document of their own, whose first token is no target.

@@ -41,7 +41,8 @@ class Tally {
   Loss take_loss(const std::string& where);
 
   int64_t records = 0, samples = 0, tokens = 0, targets = 0;
-  std::vector<std::string> remarks;  // whole lines
+  int64_t desirable = 0, undesirable = 0;  // of the samples, those that are examples of KTO
+  std::vector<std::string> remarks;        // whole lines
 
  private:
   struct Reason {

@@ -18,7 +18,19 @@ bool starts_messages(std::string_view cell) {
   return cell.substr(3).starts_with("role") || cell.substr(3).starts_with("content");
 }
 
+// A chosen or rejected answer may also be one message, and either may be in ShareGPT's form.
+bool starts_answer_messages(std::string_view cell) {
+  if (cell.starts_with('[')) cell.remove_prefix(1);
+  if (!cell.starts_with("{\"") && !cell.starts_with("{'")) return false;
+  const auto has_key = [&](const char* key) {
+    return cell.find(str(cell[1], key, cell[1], ':')) != std::string_view::npos;
+  };
+  return (has_key("role") && (has_key("content") || has_key("tool_calls"))) || (has_key("from") && has_key("value"));
+}
+
 bool takes_list(const Column& column, std::string_view cell) {
+  if (column.name == "chosen" || column.name == "rejected" || column.name == "rejected_response")
+    return starts_answer_messages(cell);
   return column.kind == ColumnKind::list || (column.kind == ColumnKind::unused && cell == "[]") ||
          ((column.name == "prompt" || column.name == "completion") && starts_messages(cell));
 }
@@ -65,11 +77,16 @@ size_t RawRecord::bytes() const { return row ? row->bytes() : json.size(); }
 
 ColumnKind column_kind(std::string_view name) {
   static const std::set<std::string_view> texts{
-      "text",    "content",  "system",     "system_prompt", "instruction", "input",  "output",     "query", "prompt",
-      "problem", "question", "completion", "response",      "solution",    "answer", "answer_key", "target"};
-  static const std::set<std::string_view> lists{"messages",   "conversations",  "conversation", "history",
-                                                "tools",      "functions",      "input_ids",    "labels",
-                                                "loss_scale", "attention_mask", "answers",      "targets"};
+      "text",   "content",    "system",  "system_prompt", "instruction", "input",           "output",
+      "query",  "prompt",     "problem", "question",      "completion",  "response",        "solution",
+      "answer", "answer_key", "target",  "chosen",        "rejected",    "chosen_response", "rejected_response"};
+  static const std::set<std::string_view> lists{"messages",          "conversations",  "conversation",
+                                                "history",           "tools",          "functions",
+                                                "input_ids",         "labels",         "loss_scale",
+                                                "attention_mask",    "answers",        "targets",
+                                                "rejected_messages", "rejected_tools", "rejected_images",
+                                                "chosen_input_ids",  "chosen_labels",  "rejected_input_ids",
+                                                "rejected_labels"};
   if (texts.contains(name)) return ColumnKind::text;
   return lists.contains(name) ? ColumnKind::list : ColumnKind::unused;
 }

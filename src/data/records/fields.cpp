@@ -5,6 +5,7 @@
 
 #include "base/json_builder.hpp"
 #include "data/readers/bytes.hpp"
+#include "data/readers/raw_row.hpp"
 
 namespace longhaul::data::records {
 namespace {
@@ -71,6 +72,13 @@ Json parse_json(std::string_view text, std::string_view field) {
     if (why.starts_with("unexpected '}'; expected string")) why = "a comma before }; remove it";
     throw BadRecord("not valid JSON", str(field, field.empty() ? "" : ": ", why.substr(0, 200)));
   }
+}
+
+Json fields_of(const RawRecord& raw) {
+  if (!raw.fault.empty()) throw BadRecord("not a row of the table", raw.fault);
+  Json record = raw.row ? raw.row->fields() : parse_json(raw.json, "");
+  if (!record.is_object()) malformed("a record must be an object, not ", record.type_name());
+  return record;
 }
 
 std::string json_text(const Json& value) {

@@ -23,6 +23,8 @@ template <class... Parts>
 // `field` names the string that held the JSON; it is empty for the record itself. An integer beyond 64 bits becomes a
 // binary value that holds its digits.
 Json parse_json(std::string_view text, std::string_view field);
+// The record's object.
+Json fields_of(const RawRecord& raw);
 // With the separators of Python's json.dumps, which templates and servers use too.
 std::string json_text(const Json& value);
 // A string is parsed; any other value is itself.

@@ -52,7 +52,7 @@ bool says(const Json* value, Names words) {
 }
 
 [[noreturn]] void leave_out_as_bad() {
-  throw MaskedRecord("labelled as bad", "its label is false, and there is no preference training");
+  throw MaskedRecord("labelled as bad", "its label is false; to learn from such answers too, set rlhf_type: kto");
 }
 
 }  // namespace
@@ -157,8 +157,10 @@ void check_marks_of_chat(const Json& record) {
   const Json* label = field(record, {"label"});
   if (says(label, {"false"})) leave_out_as_bad();
   if (says(label, {"0", "0.0"})) {
-    throw BadRecord("label: 0 may mark its answer as bad, or be a class",
-                    "set columns: {label: kto_tag} to leave such records out, or columns: {label: _} to train them");
+    throw BadRecord(
+        "label: 0 may mark its answer as bad, or be a class",
+        "set rlhf_type: kto to learn from such labels, columns: {label: kto_tag} to leave such records out, "
+        "or columns: {label: _} to train them");
   }
 }
 

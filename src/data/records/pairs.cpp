@@ -23,9 +23,6 @@ const Json* one_field(const Json& record, std::string_view standard, Names alias
   return found;
 }
 
-// A table's reader, or Python's, may have made a number of an answer such as 42.
-Json as_content(const Json& value) { return value.is_number() || value.is_binary() ? Json(json_text(value)) : value; }
-
 std::string instruction_with_input(const Json& record) {
   std::string question;
   for (const std::string_view name : {"instruction", "input"}) {
@@ -47,21 +44,6 @@ Json with_context(const Json& record, Json question) {
     question.get_ref<std::string&>() += (is_blank(question) ? "" : "\n") + as_text(passage, "context");
   }
   return question;
-}
-
-// The value as a list of messages, if it is one. In a table, that is JSON text.
-std::optional<Json> as_turns(const Json& value) {
-  Json turns = value;
-  if (value.is_string() && value.get_ref<const std::string&>().starts_with("[{\"")) {
-    try {
-      turns = unquoted(value, "messages");
-    } catch (const BadRecord&) {
-      return std::nullopt;  // ordinary text that starts like JSON
-    }
-  }
-  const bool has_turns = turns.is_array() && !turns.empty() && field(turns[0], {"role", "from"}) != nullptr &&
-                         field(turns[0], {"content", "value", "tool_calls"}) != nullptr;
-  return has_turns ? std::make_optional(std::move(turns)) : std::nullopt;
 }
 
 Conversation from_history(const Json& record) {
@@ -92,8 +74,25 @@ void add_answer(const Json& record, const Json& answer, Conversation& conversati
 
 }  // namespace
 
+Json as_content(const Json& value) { return value.is_number() || value.is_binary() ? Json(json_text(value)) : value; }
+
+std::optional<Json> as_turns(const Json& value) {
+  Json turns = value;
+  if (value.is_string() && value.get_ref<const std::string&>().starts_with("[{\"")) {
+    try {
+      turns = unquoted(value, "messages");
+    } catch (const BadRecord&) {
+      return std::nullopt;  // ordinary text that starts like JSON
+    }
+  }
+  const bool has_turns = turns.is_array() && !turns.empty() && field(turns[0], {"role", "from"}) != nullptr &&
+                         field(turns[0], {"content", "value", "tool_calls"}) != nullptr;
+  return has_turns ? std::make_optional(std::move(turns)) : std::nullopt;
+}
+
 void refuse_preferences(const Json& record) {
-  refuse_fields(record, {"rejected", "rejected_response", "rejected_messages"}, "there is no preference training");
+  refuse_fields(record, {"rejected", "rejected_response", "rejected_messages"},
+                "to train on preferences, set rlhf_type to dpo, orpo, simpo, cpo or kto");
 }
 
 bool is_alpaca(const Json& record) {

@@ -13,6 +13,12 @@ Conversation alpaca_conversation(const Json& record);
 bool has_question(const Json& record);
 Conversation pair_conversation(const Json& record);
 
+// A table's reader, or Python's, may have made a number of an answer such as 42.
+Json as_content(const Json& value);
+// The value as a list of messages, if it is one. In a table, that is JSON text.
+std::optional<Json> as_turns(const Json& value);
+
+// For supervised training and distillation, which would leave the rejected answer out.
 void refuse_preferences(const Json& record);
 
 }  // namespace longhaul::data::records
