@@ -5,9 +5,10 @@
 
 namespace longhaul::parallel {
 
-Halo::Halo(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans, int64_t window)
+Halo::Halo(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans,
+           const std::vector<int32_t>& shared, int64_t window)
     : group_(group), kernels_(device.kernels()) {
-  const HaloPlan plan = plan_halo(spans, window, group.rank(), group.size());
+  const HaloPlan plan = plan_halo(spans, window, group.rank(), group.size(), shared);
   std::vector<int32_t> both_halves = spans;
   both_halves.insert(both_halves.end(), spans.begin(), spans.end());
   mask_ = {nn::upload_segments(device, both_halves), nn::upload_segments(device, plan.key_spans), true, window};

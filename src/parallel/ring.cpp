@@ -1,5 +1,6 @@
 #include "longhaul/parallel/ring.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "longhaul/kernels/attention_merge.hpp"
@@ -21,12 +22,22 @@ Qkv operands(const Tensor& q, const Tensor& kv, const RingBlock& block) {
 
 }  // namespace
 
-Ring::Ring(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans)
-    : group_(group), device_(device), spans_(spans), chunks_(nn::upload_segments(device, spans)) {}
+Ring::Ring(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans,
+           const std::vector<int32_t>& shared)
+    : group_(group), device_(device), spans_(spans), shared_(shared), chunks_(nn::upload_segments(device, spans)) {
+  for (size_t index = 0; index < spans.size(); ++index) {
+    const int64_t length = int64_t{2} * group.size() * spans[index] + (shared.empty() ? 0 : shared[index]);
+    longest_document_ = std::max(longest_document_, length);
+  }
+  for (int source = 0; source < group.size() && !shared.empty(); ++source) {
+    const PromptBlock block = plan_prompt_block(spans, shared, source, group.size());
+    if (!block.keys.empty()) prompt_stops_.try_emplace(source, device, block);
+  }
+}
 
 const Halo* Ring::halo_for(int64_t window) {
-  if (window == 0 || window >= 2 * group_.size() * chunks_.longest) return nullptr;
-  return &halos_.try_emplace(window, group_, device_, spans_, window).first->second;
+  if (window == 0 || window >= longest_document_) return nullptr;
+  return &halos_.try_emplace(window, group_, device_, spans_, shared_, window).first->second;
 }
 
 comm::Pending Ring::pass_on(const Tensor& sent, const Tensor& received) {
@@ -55,6 +66,7 @@ Attended Ring::attend(const Qkv& qkv) {
       kernels::merge_attended(half_of(total, block.query_half),
                               device_.kernels().attention(operands(q, kv, block), {chunks_, chunks_, block.causal}));
     }
+    if (prompt_stops_.contains(source)) prompt_stops_.at(source).merge_into(total, unpack_kv(q, kv));
   });
   return {total.out.to(q.scalar_type()), total.lse};
 }
@@ -88,6 +100,9 @@ Qkv Ring::backward(const Tensor& grad_out, const nn::AttentionOptions& options, 
       into.q.add_(part.q);
       into.k.add_(part.k);
       into.v.add_(part.v);
+    }
+    if (prompt_stops_.contains(source)) {
+      prompt_stops_.at(source).add_gradients(unpack_kv(grad_q, grad_kv), grad_out, unpack_kv(q, kv), saved.result);
     }
     arrival.wait();
     if (arrived.defined()) {

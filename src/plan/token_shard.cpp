@@ -7,6 +7,8 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/random.hpp"
 
+#include "plan/chunks.hpp"
+
 namespace longhaul {
 namespace {
 
@@ -15,9 +17,8 @@ struct Document {
   int64_t first = 0, length = 0;
   uint64_t row_key = 0;
   int64_t shared = 0;
+  int64_t repeated = 0, repeats_from = 0;  // its first tokens that are a pair's prompt, and how far back they stood
 };
-
-int chunk_of(int ring_rank, int half, int ring_size) { return half == 0 ? ring_rank : 2 * ring_size - 1 - ring_rank; }
 
 void append_token(const Document& document, int64_t position, double scale, TokenShard& shard) {
   const int64_t at = document.first + position;
@@ -32,9 +33,10 @@ void append_token(const Document& document, int64_t position, double scale, Toke
   shard.document_lengths.push_back(static_cast<int32_t>(document.length));
 }
 
-void append_range(std::vector<int64_t>& list, int64_t first, int64_t count) {
-  list.resize(list.size() + count);
-  std::iota(list.end() - count, list.end(), first);
+// The place in its row that decides what dropout drops of a token. A pair's prompt has one, however often it is
+// computed.
+int64_t dropout_place(const Document& document, int64_t position) {
+  return document.first + position - (position < document.repeated ? document.repeats_from : 0);
 }
 
 }  // namespace
@@ -53,6 +55,11 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
       shard.spans.push_back(static_cast<int32_t>(divide_up(length - documents.back().shared, halves * ring)));
       held += halves * shard.spans.back();
       first += length;
+    }
+    for (size_t pair = 0; pair < row.pairs.size(); ++pair) {
+      Document& second = documents[documents.size() - row.document_lengths.size() + 2 * pair + 1];
+      second.repeated = row.pairs[pair].shared;
+      second.repeats_from = row.document_lengths[2 * pair];
     }
   }
   const int64_t multiple = std::lcm(halves, mesh.size(Axis::ulysses) * mesh.size(Axis::tensor));
@@ -78,7 +85,7 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
         const int64_t position = document.shared + chunk * span + at - offset;
         append_token(document, position, scale, shard);
         if (!row_keys.empty()) {
-          shard.keys.push_back(static_cast<int64_t>(random_bits(document.row_key, document.first + position)));
+          shard.keys.push_back(static_cast<int64_t>(random_bits(document.row_key, dropout_place(document, position))));
         }
       }
       shard.documents.resize(shard.labelled.size(), static_cast<int64_t>(index));
@@ -94,26 +101,33 @@ std::vector<RingBlock> ring_blocks(int own, int source) {
   return {{1, 0, false}, {1, 1, false}};
 }
 
-HaloPlan plan_halo(const std::vector<int32_t>& spans, int64_t window, int own, int ring_size) {
+HaloPlan plan_halo(const std::vector<int32_t>& spans, int64_t window, int own, int ring_size,
+                   const std::vector<int32_t>& shared) {
   HaloPlan plan{{}, std::vector<std::vector<int64_t>>(ring_size), std::vector<std::vector<int64_t>>(ring_size)};
   const int64_t half_size = std::accumulate(spans.begin(), spans.end(), int64_t{0});
   for (int reader = 0; reader < ring_size; ++reader) {
     int64_t fetched = 0;
+    // The tokens [begin, end) of what is laid out of a document, which lies at `offset` within a half.
+    const auto fetch = [&](int64_t offset, int64_t span, int64_t begin, int64_t end) {
+      for (int64_t chunk = begin / span; chunk * span < end; ++chunk) {
+        const int holder_half = chunk < ring_size ? 0 : 1;
+        const int holder = chunk_of(static_cast<int>(chunk), holder_half, ring_size);  // its own inverse
+        const int64_t skipped = std::max<int64_t>(0, begin - chunk * span);
+        const int64_t count = std::min(span, end - chunk * span) - skipped;
+        if (holder == own) append_range(plan.sent[reader], holder_half * half_size + offset + skipped, count);
+        if (reader == own) append_range(plan.placed[holder], fetched, count);
+        fetched += count;
+      }
+    };
     for (int half = 0; half < 2; ++half) {
       const int64_t query_chunk = chunk_of(reader, half, ring_size);
-      int64_t offset = 0;  // of the document within a half
-      for (const int64_t span : spans) {
-        const int64_t first_key = std::max<int64_t>(0, query_chunk * span - window + 1);
-        if (reader == own) plan.key_spans.push_back(static_cast<int32_t>((query_chunk + 1) * span - first_key));
-        for (int64_t chunk = first_key / span; chunk <= query_chunk; ++chunk) {
-          const int holder_half = chunk < ring_size ? 0 : 1;
-          const int holder = chunk_of(static_cast<int>(chunk), holder_half, ring_size);  // its own inverse
-          const int64_t skipped = std::max<int64_t>(0, first_key - chunk * span), count = span - skipped;
-          if (holder == own) append_range(plan.sent[reader], holder_half * half_size + offset + skipped, count);
-          if (reader == own) append_range(plan.placed[holder], fetched, count);
-          fetched += count;
-        }
-        offset += span;
+      int64_t offset = 0;
+      for (size_t index = 0; index < spans.size(); offset += spans[index++]) {
+        const int64_t span = spans[index], prompt = shared.empty() ? 0 : shared[index], before = fetched;
+        const int64_t first_key = std::max<int64_t>(0, prompt + query_chunk * span - window + 1);
+        if (first_key < prompt) fetch(offset - spans[index - 1], spans[index - 1], first_key, prompt);
+        fetch(offset, span, std::max<int64_t>(0, first_key - prompt), (query_chunk + 1) * span);
+        if (reader == own) plan.key_spans.push_back(static_cast<int32_t>(fetched - before));
       }
     }
   }

@@ -1,5 +1,6 @@
 #include "longhaul/train/stage_runner.hpp"
 
+#include "longhaul/nn/shared_prompt.hpp"
 #include "longhaul/parallel/delta_net.hpp"
 #include "longhaul/parallel/ring.hpp"
 #include "longhaul/parallel/ulysses.hpp"
@@ -70,7 +71,9 @@ void StageRunner::start(int64_t index, const MicroBatches& batches) {
   const TokenShard shard = batches.shard(index);
   std::unique_ptr<nn::AttentionCore> attention;
   if (groups_.ring->size() > 1) {
-    attention = std::make_unique<parallel::Ring>(*groups_.ring, device_, shard.spans);
+    attention = std::make_unique<parallel::Ring>(*groups_.ring, device_, shard.spans, shard.shared);
+  } else if (!shard.shared.empty()) {
+    attention = std::make_unique<nn::SharedPromptAttention>(device_, shard.spans, shard.shared);
   } else {
     attention = std::make_unique<nn::LocalAttention>(device_, shard.spans);
   }

@@ -10,6 +10,7 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/checkpoint/weights_digest.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/kernels/compare.hpp"
 #include "longhaul/plan/micro_batches.hpp"
 
@@ -82,15 +83,33 @@ std::optional<StepResult> Trainer::evaluate(const StepRows& rows, const Interrup
 }
 
 std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const Interruption& interruption) {
+  if (trains_pairs(work_.run)) return run_pairs(pass, rows, interruption);
   objective::Supervised supervised(work_.run.enable_dft_loss);
   return run(pass, rows, supervised, interruption);
 }
 
 std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objective::Objective& objective,
                                        const Interruption& interruption) {
+  const nn::Totals totals = make_totals(objective);
+  std::optional<StepResult> result =
+      carry_out({.pass = pass, .sides = trained_sides(work_.run)}, rows, objective, totals, interruption);
+  if (result) read_totals(pass, totals, *result);
+  return result;
+}
+
+nn::Totals Trainer::make_totals(const objective::Objective& objective) const {
+  return {objective.metrics(), device_.place()};
+}
+
+std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRows& rows,
+                                             objective::Objective& objective, const nn::Totals& totals,
+                                             const Interruption& interruption) {
+  const Pass pass = course.pass;
   StepResult result;
+  std::vector<RowSize> sizes;
   std::vector<double> costs;
-  for (const RowSize& size : rows.sizes) {
+  for (const RowSize& whole : rows.sizes) {
+    const RowSize& size = sizes.emplace_back(computed_size(work_, whole, course.sides));
     result.flops += costs.emplace_back(tuned_flops(work_.model, trained_, size));
     result.tokens += size.tokens;
     result.targets += size.targets;
@@ -102,7 +121,7 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objectiv
   // All ranks end on the same index, since the last micro-batch carries the reductions. A rank with no rows, or that
   // must join another's gathering and reducing, runs micro-batches of padding.
   const auto split = [&](const std::vector<int64_t>& share) {
-    return split_into_micro_batches(share, rows.sizes, layout_.batch);
+    return split_into_micro_batches(share, sizes, layout_.batch);
   };
   for (const std::vector<int64_t>& share : dealt)
     result.micro_batches = std::max<int64_t>(result.micro_batches, std::ssize(split(share)));
@@ -111,6 +130,7 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objectiv
   const int64_t begin = layout_.ranks_keep_step() ? 0 : end - std::max<int64_t>(1, std::ssize(own_batches));
   own_batches.resize(end - begin);
   const bool drops = pass == Pass::training && work_.tuning().dropout > 0;
+  const double scale = trains_pairs(work_.run) ? 1 : 1 / static_cast<double>(std::max<int64_t>(1, result.targets));
   const auto shard = [&](int64_t index) {
     std::vector<Row> taken;
     std::vector<uint64_t> keys;
@@ -119,11 +139,10 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objectiv
       if (drops) keys.push_back(random_bits(random_bits(work_.run.seed, rows.step), row));
     }
     if (decoder_.head) objective.prepare(index, own_batches[index - begin], taken);
-    return shard_tokens(taken, layout_.mesh, ranks_.rank(),
-                        1.0 / static_cast<double>(std::max<int64_t>(1, result.targets)), keys);
+    for (Row& row : taken) row = sides_of(std::move(row), course.sides);
+    return shard_tokens(taken, layout_.mesh, ranks_.rank(), scale, keys, shared_lengths(work_, taken));
   };
-  const MicroBatches batches{
-      .shard = shard, .last = end - 1, .objective = objective, .totals = {objective.metrics(), device_.place()}};
+  const MicroBatches batches{.shard = shard, .last = end - 1, .objective = objective, .totals = totals};
 
   const int stage = groups_.pipeline->rank(), stages = groups_.pipeline->size();
   for (int64_t done = 0; done < end;) {
@@ -132,14 +151,14 @@ std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, objectiv
     if (pass == Pass::training) {
       runner_.run(plan_schedule(stage, stages, from, std::max(from, done)), batches);
     } else {
-      runner_.evaluate(plan_forward_schedule(stage, stages, from, std::max(from, done)), batches);
+      StageRunner& runner = pass == Pass::frozen ? frozen_->runner() : runner_;
+      runner.evaluate(plan_forward_schedule(stage, stages, from, std::max(from, done)), batches);
     }
     if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) {
       store_.settle();  // a reduction in flight would otherwise land in the next gradient
       return std::nullopt;
     }
   }
-  read_totals(pass, batches.totals, result);
   return result;
 }
 

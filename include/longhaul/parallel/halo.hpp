@@ -11,7 +11,8 @@ namespace longhaul::parallel {
 // ranks hold them, and makes one call of the kernel.
 class Halo {
  public:
-  Halo(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans, int64_t window);
+  Halo(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans,
+       const std::vector<int32_t>& shared, int64_t window);
 
   kernels::Attended forward(const kernels::Qkv& qkv) const;
   kernels::Qkv backward(const at::Tensor& grad_out, const nn::AttentionSaved& saved) const;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "longhaul/parallel/halo.hpp"
+#include "longhaul/parallel/prompt_stop.hpp"
 
 namespace longhaul::parallel {
 
@@ -12,7 +13,8 @@ namespace longhaul::parallel {
 // two or three kernel calls a stop however many documents there are.
 class Ring final : public nn::AttentionCore {
  public:
-  Ring(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans);
+  Ring(comm::Group& group, const kernels::Device& device, const std::vector<int32_t>& spans,
+       const std::vector<int32_t>& shared = {});
 
   at::Tensor forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& saved) override;
   kernels::Qkv backward(const at::Tensor& grad_out, const nn::AttentionOptions& options,
@@ -30,9 +32,11 @@ class Ring final : public nn::AttentionCore {
 
   comm::Group& group_;
   const kernels::Device& device_;
-  std::vector<int32_t> spans_;
+  std::vector<int32_t> spans_, shared_;
   kernels::Segments chunks_;
+  int64_t longest_document_ = 0;  // with its padding and its shared tokens
   std::map<int64_t, Halo> halos_;
+  std::map<int, PromptStop> prompt_stops_;  // by the ring ranks that hold shared tokens
 };
 
 }  // namespace longhaul::parallel

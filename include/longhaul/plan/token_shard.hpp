@@ -52,6 +52,7 @@ struct HaloPlan {
   std::vector<std::vector<int64_t>> sent;    // for each ring rank, itself too: the local tokens that it wants
   std::vector<std::vector<int64_t>> placed;  // for each ring rank: where its tokens go among the fetched keys
 };
-HaloPlan plan_halo(const std::vector<int32_t>& spans, int64_t window, int own, int ring_size);
+HaloPlan plan_halo(const std::vector<int32_t>& spans, int64_t window, int own, int ring_size,
+                   const std::vector<int32_t>& shared = {});
 
 }  // namespace longhaul

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "longhaul/plan/pair_work.hpp"
 #include "longhaul/plan/trained_share.hpp"
 #include "longhaul/shards/stored_state.hpp"
 #include "longhaul/train/frozen_model.hpp"
@@ -15,7 +16,8 @@ namespace longhaul::train {
 struct StepRows {
   std::vector<RowSize> sizes;
   std::function<Row(int64_t index)> read;
-  int64_t step = 0;  // with the seed, it decides what dropout drops
+  int64_t step = 0;               // with the seed, it decides what dropout drops
+  std::vector<double> reference;  // its score of each document of each row; empty where Workload::frozen gives them
 };
 
 // Lets a long step be given up. After every `interval` micro-batches, all ranks call `wanted` with the share done.
@@ -52,6 +54,9 @@ class Trainer {
   // The loss and the count of correct targets over any number of rows, without dropout. It changes no state.
   std::optional<StepResult> evaluate(const StepRows& rows, const Interruption& interruption = {});
 
+  // For rows of pairs: each document's score (see objective/scoring.hpp), row after row. It changes no state.
+  std::optional<std::vector<double>> score(const StepRows& rows, const Interruption& interruption = {});
+
   // Clips that gradient and applies it. `update` counts from 1.
   void apply_gradient(const StepResult& result, double learning_rate, int64_t update);
 
@@ -65,12 +70,26 @@ class Trainer {
   Timers& timers() { return timers_; }
 
  private:
-  enum class Pass { training, evaluation };
+  enum class Pass { training, evaluation, frozen };  // the last is an evaluation of Workload::frozen
+
+  struct Course {
+    Pass pass = Pass::training;
+    Sides sides = Sides::both;
+  };
 
   // Under the run's objective, or the one given.
   std::optional<StepResult> run(Pass pass, const StepRows& rows, const Interruption& interruption);
   std::optional<StepResult> run(Pass pass, const StepRows& rows, objective::Objective& objective,
                                 const Interruption& interruption);
+  std::optional<StepResult> run_pairs(Pass pass, const StepRows& rows, const Interruption& interruption);
+
+  // These two leave their results on the device. The scores are [pairs,sides], and only the last stage has them.
+  std::optional<StepResult> carry_out(const Course& course, const StepRows& rows, objective::Objective& objective,
+                                      const nn::Totals& totals, const Interruption& interruption);
+  std::optional<at::Tensor> score_on_device(const Course& course, const StepRows& rows,
+                                            const Interruption& interruption);
+
+  nn::Totals make_totals(const objective::Objective& objective) const;
   void read_totals(Pass pass, const nn::Totals& totals, StepResult& result);
 
   const Workload& work_;

@@ -1,0 +1,85 @@
+// The trainer's passes over rows of pairs.
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "longhaul/config/objective.hpp"
+#include "longhaul/objective/preference.hpp"
+#include "longhaul/train/trainer.hpp"
+
+namespace longhaul::train {
+namespace {
+
+constexpr double kTrainingCost = 3;  // in forward passes
+
+// For passes that follow one another, of `total` cost together: each reports its progress as a part of the whole.
+class Portions {
+ public:
+  Portions(const Interruption& whole, double total) : whole_(whole), total_(total) {}
+
+  Interruption next(double cost) {
+    const double before = std::exchange(done_, done_ + cost);
+    return {.interval = whole_.interval,
+            .wanted = [this, before, cost](double done) { return whole_.wanted((before + done * cost) / total_); }};
+  }
+
+ private:
+  const Interruption& whole_;
+  double total_, done_ = 0;
+};
+
+}  // namespace
+
+std::optional<at::Tensor> Trainer::score_on_device(const Course& course, const StepRows& rows,
+                                                   const Interruption& interruption) {
+  objective::Scoring scoring(rows.sizes, course.sides == Sides::both ? 2 : 1, device_);
+  if (!carry_out(course, rows, scoring, make_totals(scoring), interruption)) return std::nullopt;
+  if (decoder_.head && groups_.shards->size() > 1) groups_.shards->all_reduce(scoring.terms()).wait();
+  return scoring.terms();
+}
+
+std::optional<std::vector<double>> Trainer::score(const StepRows& rows, const Interruption& interruption) {
+  const std::optional<at::Tensor> scores = score_on_device({.pass = Pass::evaluation}, rows, interruption);
+  if (!scores) return std::nullopt;
+  const at::Tensor host = device_.host_buffer(scores->sizes(), at::kDouble);
+  device_.copy(host, *scores).wait();
+  transport_.synchronize();
+  std::vector<double> values(host.numel());
+  if (decoder_.head && groups_.shards->rank() == 0 && groups_.tensor->rank() == 0) {
+    std::copy_n(host.data_ptr<double>(), values.size(), values.begin());
+  }
+  ranks_.sum("sharing the scores", values);
+  return values;
+}
+
+std::optional<StepResult> Trainer::run_pairs(Pass pass, const StepRows& rows, const Interruption& interruption) {
+  const RunConfig& config = work_.run;
+  const bool scores_reference = needs_reference(config) && rows.reference.empty(), rates = rates_answers(config);
+  if (scores_reference && !frozen_) fail("these rows lack the reference's scores");
+  const double main_cost = pass == Pass::training ? kTrainingCost : 1;
+  Portions portions(interruption, main_cost + (scores_reference ? 1 : 0) + (rates ? 1 : 0));
+  const auto score_first = [&](const Course& course, at::Tensor& into) {
+    const auto work = [&] { into = score_on_device(course, rows, portions.next(1)).value_or(at::Tensor()); };
+    pass == Pass::training ? timers_.time(Phase::forward, work) : work();
+    return into.defined();
+  };
+
+  objective::Preference::Pass given{.sizes = rows.sizes};
+  if (!rows.reference.empty()) given.reference = device_.upload(at::tensor(rows.reference, at::kDouble)).view({-1, 2});
+  if (scores_reference && !score_first({.pass = Pass::frozen}, given.reference)) return std::nullopt;
+  if (rates && !score_first({.pass = Pass::evaluation, .sides = Sides::second}, given.mismatched)) return std::nullopt;
+
+  objective::Preference preference(config, given, {groups_.ulysses.get(), groups_.ring.get()}, device_);
+  std::optional<StepResult> result = run(pass, rows, preference, portions.next(main_cost));
+  if (!result) return std::nullopt;
+  objective::Preference::complete(result->metrics);
+  result->tokens = result->targets = 0;
+  for (const RowSize& size : rows.sizes) {
+    result->tokens += size.tokens - (rates ? size.second_tokens : 0);
+    result->targets += size.chosen_targets;
+  }
+  return result;
+}
+
+}  // namespace longhaul::train
