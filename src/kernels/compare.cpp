@@ -1,6 +1,7 @@
 #include "longhaul/kernels/compare.hpp"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <utility>
 
 #include "longhaul/base/arithmetic.hpp"
+#include "longhaul/kernels/divergence.hpp"
 #include "longhaul/kernels/reference.hpp"
 
 #include "kernels/compared.hpp"
@@ -182,6 +184,30 @@ Outputs losses(const Kernels& kernels, Inputs& in) {
   return outputs;
 }
 
+// Each direction, with and without caps. The teacher leaves out some columns. Then the best of many equal logits.
+Outputs divergences(const Kernels& kernels, Inputs& in) {
+  Outputs outputs;
+  for (const double beta : {0.0, 0.3, 1.0}) {
+    for (const bool is_capped : {false, true}) {
+      const int64_t stride = is_capped ? in.vocabulary : round_up(in.vocabulary + 1, 8);
+      const Tensor student = in.normal({in.tokens, stride}) * 2, teacher = in.normal({in.tokens, stride}) * 2;
+      teacher.slice(1, 2, stride, 3).fill_(-INFINITY);
+      const Divergence divergence{.student = student.narrow(1, 0, in.vocabulary),
+                                  .teacher = teacher.narrow(1, 0, in.vocabulary),
+                                  .student_cap = is_capped && beta < 1 ? 4.0 : 0.0,
+                                  .teacher_cap = is_capped && beta > 0 ? 3.0 : 0.0,
+                                  .temperature = 1.5,
+                                  .beta = beta};
+      const Tensor norms = kernels.divergence_norms(divergence), sums = kernels.divergence_sums(divergence, norms);
+      kernels.divergence_gradient(divergence, norms, sums, in.wide_normal({in.tokens}), divergence.student);
+      append(outputs, {at::cat({norms, sums}, 1).t(), divergence.student, student});
+    }
+  }
+  outputs.push_back(
+      kernels.best_columns(in.normal({in.tokens, in.vocabulary}).mul_(4).round_(), 1 + in.vocabulary / 50));
+  return outputs;
+}
+
 Outputs embeddings(const Kernels& kernels, Inputs& in) {
   const Tensor table = in.wide_normal({9, in.hidden}), grad = in.normal({in.tokens, in.hidden});
   kernels.embedding_backward(grad, in.ids(-1, 11), table);
@@ -269,6 +295,7 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
                                 {"attention", attentions},
                                 {"cross-entropy", losses<0>},
                                 {"cross-entropy of capped logits", losses<5>},
+                                {"divergence from a teacher", divergences},
                                 {"embedding gradient", embeddings},
                                 {"matrix product", products},
                                 {"weight gradient", weight_gradients},

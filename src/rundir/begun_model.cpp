@@ -34,10 +34,16 @@ std::optional<checkpoint::Manifest> manifest_with_sound_model_files(const fs::pa
   return std::nullopt;
 }
 
+std::string defining_value(const checkpoint::Manifest& manifest, const char* key) {
+  const auto found = manifest.defining_keys.find(key);
+  return found == manifest.defining_keys.end() ? "" : found->second;
+}
+
 }  // namespace
 
 BegunModel begun_model(const RunConfig& config) try {
-  if (config.output_dir.empty() || may_change(config, "model")) return {};
+  const bool keeps_model = !may_change(config, "model"), keeps_teacher = !may_change(config, "teacher_model");
+  if (config.output_dir.empty() || (!keeps_model && config.teacher_model.empty())) return {};
   const std::vector<Folder> folders = list_folders(config.output_dir);
   const Folder& latest = latest_folder(folders);
   const bool continues = config.resume_from_checkpoint == "auto" ||
@@ -52,21 +58,22 @@ BegunModel begun_model(const RunConfig& config) try {
   for (const fs::path& checkpoint : checkpoints) {
     const std::optional<checkpoint::Manifest> manifest = manifest_with_sound_model_files(checkpoint);
     if (!manifest) continue;
+    const std::string teacher = keeps_teacher ? defining_value(*manifest, kTeacherRevisionKey) : "";
+    if (!keeps_model) return {.teacher_revision = teacher};
     const bool stands_alone = !is_renamed && (!checkpoint::has_untrained(*manifest) ||
                                               checkpoint::open_kept_untrained(*manifest, checkpoint.parent_path()));
-    return {.revision = revision_in(*manifest), .copy = stands_alone ? manifest->source.directory : fs::path()};
+    return {.revision = revision_in(*manifest),
+            .copy = stands_alone ? manifest->source.directory : fs::path(),
+            .teacher_revision = teacher};
   }
-  if (!continues) return {};
+  if (!continues || !keeps_model) return {};
   return {.revision = known<std::string>(read_side_record(latest.path / pin_name), "revision"), .copy = {}};
 } catch (const std::system_error& error) {
   if (!is_users_fault(error.code().value())) throw;
   return {};  // opening the run directory says what is wrong
 }
 
-std::string revision_in(const checkpoint::Manifest& manifest) {
-  const auto found = manifest.defining_keys.find(kRevisionKey);
-  return found == manifest.defining_keys.end() ? "" : found->second;
-}
+std::string revision_in(const checkpoint::Manifest& manifest) { return defining_value(manifest, kRevisionKey); }
 
 void pin_revision(const fs::path& folder, const std::string& revision) try {
   if (revision.empty()) return remove_side_record(folder / pin_name);

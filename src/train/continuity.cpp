@@ -32,6 +32,7 @@ rundir::BegunModel share_begun_model(const RunConfig& config, const cluster::Com
   });
   std::string copy = begun.copy;
   ranks.broadcast(kOperation, begun.revision);
+  ranks.broadcast(kOperation, begun.teacher_revision);
   ranks.broadcast(kOperation, copy);
   begun.copy = copy;
   return begun;
@@ -85,7 +86,8 @@ void describe_tuning(const Workload& work, checkpoint::Manifest& manifest) {
 void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manifest& present, const RunConfig& run) {
   std::map<std::string, std::string> keys = present.defining_keys;
   keys.erase(rundir::kRevisionKey);  // the model's fingerprint decides
-  keys.erase(kDeviceRows);           // only the global batch that comes of it matters
+  keys.erase(rundir::kTeacherRevisionKey);
+  keys.erase(kDeviceRows);  // only the global batch that comes of it matters
   if (may_change(run, "packing_length")) keys.erase("packing_length");
   const std::string& length = stored.defining_keys.at(kLength);
   const bool grows = length_of(keys[kLength]) > length_of(length);

@@ -15,4 +15,7 @@ struct FrozenSpec {
   int64_t shared_tokens = 0;  // of a teacher: the ids below this are in both models' own vocabularies
 };
 
+// Its tables are cut or lengthened to the student's rows, so that each tensor rank has both logits of its tokens.
+FrozenSpec teacher_of(const ModelSpec& student, ModelSpec teacher);
+
 }  // namespace longhaul

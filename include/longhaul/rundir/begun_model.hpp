@@ -10,15 +10,17 @@
 namespace longhaul::rundir {
 
 constexpr const char* kRevisionKey = "model_revision";  // among a manifest's defining keys
+constexpr const char* kTeacherRevisionKey = "teacher_revision";
 
 struct BegunModel {
   std::string revision;  // the commit, for a model from the Hugging Face cache
 
   // A checkpoint's sound copy of the model's small files. Set only if the run also has all the weights.
   std::filesystem::path copy;
+  std::string teacher_revision;  // as `revision`, from the first checkpoint on
 };
 
-// Empty for a new run, and for one that may change its model. It needs no hold on the run directory.
+// Empty for a new run, and of a model that the run may change. It needs no hold on the run directory.
 BegunModel begun_model(const RunConfig& config);
 
 std::string revision_in(const checkpoint::Manifest& manifest);

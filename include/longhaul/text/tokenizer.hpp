@@ -34,6 +34,8 @@ class Tokenizer {
   const std::vector<int32_t>& prefix_ids() const;
 
   std::optional<int32_t> id_of(std::string_view token) const;
+  int32_t size() const;  // one past the highest id
+  std::optional<std::string_view> token(int32_t id) const;
   bool is_special(int32_t id) const;
   std::vector<int32_t> added_ids() const;  // of the tokens that no merge makes, special or not
 

@@ -34,6 +34,11 @@ class CpuKernels final : public ReferenceKernels {
   Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const override;
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                        double cap, const Tensor& weights, bool dft) const override;
+  Tensor divergence_norms(const Divergence& divergence) const override;
+  Tensor divergence_sums(const Divergence& divergence, const Tensor& norms) const override;
+  void divergence_gradient(const Divergence& divergence, const Tensor& norms, const Tensor& sums, const Tensor& weights,
+                           const Tensor& out) const override;
+  Tensor best_columns(const Tensor& logits, int64_t count) const override;
   void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
   void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;

@@ -39,6 +39,10 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
   Tensor logit_summary(const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) const override;
   Tensor cross_entropy(const Tensor& logits, const Tensor& summary, const Tensor& targets, int64_t first_token,
                        double cap, const Tensor& weights, bool dft) const override;
+  Tensor divergence_norms(const Divergence& divergence) const override;
+  Tensor divergence_sums(const Divergence& divergence, const Tensor& norms) const override;
+  void divergence_gradient(const Divergence& divergence, const Tensor& norms, const Tensor& sums, const Tensor& weights,
+                           const Tensor& out) const override;
   void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;

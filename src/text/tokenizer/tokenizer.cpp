@@ -240,6 +240,8 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
 
 const std::vector<int32_t>& Tokenizer::prefix_ids() const { return parts_->prefix; }
 std::optional<int32_t> Tokenizer::id_of(std::string_view token) const { return parts_->vocabulary.id(token); }
+int32_t Tokenizer::size() const { return parts_->vocabulary.size(); }
+std::optional<std::string_view> Tokenizer::token(int32_t id) const { return parts_->vocabulary.token(id); }
 bool Tokenizer::is_special(int32_t id) const { return parts_->vocabulary.is_special(id); }
 
 std::vector<int32_t> Tokenizer::added_ids() const {

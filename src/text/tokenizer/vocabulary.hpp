@@ -27,6 +27,7 @@ class Vocabulary {
 
   const Entries& entries() const { return entries_; }
   const std::vector<AddedToken>& added() const { return added_; }
+  int32_t size() const { return static_cast<int32_t>(tokens_.size()); }
 
   std::optional<int32_t> model_id(std::string_view token) const;  // without the added tokens
   std::optional<int32_t> id(std::string_view token) const;

@@ -1,0 +1,122 @@
+#include "train/teacher.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "longhaul/base/log.hpp"
+#include "longhaul/checkpoint/adapter.hpp"
+#include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/definition.hpp"
+#include "longhaul/config/objective.hpp"
+#include "longhaul/io/hub_cache.hpp"
+#include "longhaul/text/same_tokenizer.hpp"
+#include "longhaul/weights/initial.hpp"
+
+#include "base/paths.hpp"
+
+namespace longhaul::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char *kKey = "teacher_model", *kDigestKey = "teacher_digest";
+
+// The readers of models blame the key `model`, or none.
+template <class Work>
+auto blaming_the_key(const Work& work) try {
+  return work();
+} catch (const InputError& error) {
+  constexpr std::string_view kOtherKey = "model: ";
+  const std::string_view fault = error.what();
+  refuse(kKey, ": ", fault.substr(fault.starts_with(kOtherKey) ? kOtherKey.size() : 0));
+}
+
+bool has_tokenizer(const fs::path& directory) { return fs::exists(directory / "tokenizer.json"); }
+
+// The rows that teacher_of adds to the tables of `model` are zeros.
+weights::Source with_longer_tables(const weights::Source& stored, const ModelSpec& model) {
+  const std::array tables{model.embedding.table.weight(), model.head.table.weight()};
+  return {.read = [read = stored.read, tables](const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
+    const auto* const table = std::ranges::find(tables, part.tensor.name, &TensorInfo::name);
+    if (table == tables.end()) return read(part, slot, box, out);
+    Part stored_part = part;
+    stored_part.tensor = *table;
+    Box inside = box;
+    inside.rows = std::clamp<int64_t>(table->whole().rows - box.row, 0, box.rows);
+    if (inside.rows > 0) read(stored_part, slot, inside, out);
+    std::fill(out + inside.size(), out + box.size(), 0.0F);
+  }};
+}
+
+}  // namespace
+
+std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunModel& begun) {
+  if (!distils(run)) return std::nullopt;
+  const fs::path named = run.teacher_model;
+  return blaming_the_key([&] {
+    if (fs::exists(examine_path(named / checkpoint::kAdapterConfigName)) && !fs::exists(named / "config.json")) {
+      refuse(run.teacher_model,
+             " is a LoRA adapter; give the model that `longhaul export --merge_lora true` makes of it");
+    }
+    Teacher teacher;
+    teacher.directory_ = io::find_model(run.teacher_model, begun.teacher_revision);
+    teacher.revision_ = io::revision_of(run.teacher_model, teacher.directory_);
+    teacher.model_ = load_model_spec(teacher.directory_, default_config());
+    return teacher;
+  });
+}
+
+void Teacher::check_suits(const ModelSpec& student, const fs::path& student_directory) const {
+  if (!has_tokenizer(directory_) || !has_tokenizer(student_directory)) {
+    const fs::path& lacking = has_tokenizer(directory_) ? student_directory : directory_;
+    if (model_.vocab_size != student.vocab_size) {
+      refuse(kKey, ": its vocab_size is ", model_.vocab_size, " and the student's is ", student.vocab_size, ", and ",
+             lacking.string(), " has no tokenizer.json to show that they share a tokenizer; add its tokenizer's files");
+    }
+    log::info("note: ", lacking.string(), " has no tokenizer.json, so the teacher's ids are taken to be the student's");
+    return;
+  }
+  const text::Tokenizer own(student_directory);
+  blaming_the_key([&] {
+    if (const std::optional<std::string> difference =
+            text::tokenizer_difference(text::Tokenizer(directory_), own, "the teacher", "the student")) {
+      refuse("its tokenizer is not the student's: ", *difference, ". Choose a teacher with the student's tokenizer");
+    }
+    if (const int64_t used = std::min<int64_t>(own.size(), student.vocab_size); model_.vocab_size < used) {
+      refuse("its vocab_size of ", model_.vocab_size, " leaves out some of the student's ", used, " tokens");
+    }
+  });
+}
+
+void Teacher::open_weights() {
+  const weights::InitialWeights stored =
+      blaming_the_key([&] { return weights::open_base_weights(directory_, model_, default_config()); });
+  fingerprint_ = stored.fingerprint;
+  source_ = with_longer_tables(stored.source, model_);
+}
+
+void Teacher::describe(checkpoint::Manifest& manifest) const {
+  manifest.defining_keys[kKey] = fingerprint_;
+  if (!revision_.empty()) manifest.defining_keys[rundir::kTeacherRevisionKey] = revision_;
+}
+
+void Teacher::load(Trainer& trainer, const RunConfig& run, const checkpoint::Checkpoint* resumed,
+                   checkpoint::Manifest& manifest, const cluster::Communicator& ranks) const {
+  const std::string digest = manifest.defining_keys[kDigestKey] = trainer.load_frozen_model(source_);
+  if (resumed == nullptr || may_change(run, kKey)) return;
+  cluster::agree(ranks, "comparing the teacher's weights", [&] {
+    const std::map<std::string, std::string>& stored = resumed->manifest().defining_keys;
+    const auto begun = stored.find(kDigestKey);
+    if (begun == stored.end() || begun->second == digest) return;
+    refuse(kKey, ": the weights in ", directory_.string(), " are not those that the run began with (digest ",
+           begun->second, ", now ", digest,
+           "). Restore them, use another output_dir, or if it is meant, set resume_allow_changes: [", kKey, "]");
+  });
+}
+
+int64_t longest_sample(const RunConfig& run, const ModelSpec& model, const std::optional<Teacher>& teacher) {
+  const int64_t own = max_length_of(run, model);
+  return teacher && !run.max_length ? std::min(own, teacher->max_positions()) : own;
+}
+
+}  // namespace longhaul::train
