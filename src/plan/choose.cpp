@@ -35,7 +35,7 @@ std::string reason_for(const std::vector<Found>& found, const Workload& work, Se
   if (gives_sizes(work.run)) return "the sizes are given, and the rest is the fastest that fits";
   const Mesh& mesh = taken.candidate.layout.mesh;
   std::string reason = "it is estimated to be the fastest that fits";
-  if (mesh.size(Axis::data) < mesh.ranks()) {
+  if (mesh.size(Axis::data) < mesh.ranks() || mesh.experts > 1) {
     const Found plain = search.best_on({{1, mesh.ranks(), 1, 1, 1}});
     return str(reason, "; data parallelism alone ", against(plain, taken));
   }

@@ -5,13 +5,21 @@
 namespace longhaul {
 namespace {
 
+Held held_in(const ParamSpec& param) {
+  const auto size = static_cast<double>(param.size());
+  return {.all = size, .trained = param.trains ? size : 0};
+}
+
 Held held_in(const UnitSpec& unit) {
   Held held;
-  for (const ParamSpec& param : unit.params) {
-    const auto size = static_cast<double>(param.size());
-    held += {.all = size, .trained = param.trains ? size : 0};
-  }
+  for (const ParamSpec& param : unit.params) held += held_in(param);
   return held;
+}
+
+Held sum_of_layers(const std::vector<Held>& layers, const Stage& stage) {
+  Held sum;
+  for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) sum += layers[layer];
+  return sum;
 }
 
 // Offloading copies all that a layer has saved, even the keys and values that it only borrows.
@@ -27,10 +35,17 @@ ByKeep offloaded_by(const BlockSpec& block, const Cost& cost, const Extent& exte
 
 }  // namespace
 
-HeldParams::HeldParams(const Workload& work, int tensor_ranks) : is_tied(work.model.tied_embeddings) {
-  const StageParams params(work.model, whole_model(work.model), {.size = tensor_ranks}, work.tuning());
+HeldParams::HeldParams(const Workload& work, int tensor_ranks, int expert_ranks) : is_tied(work.model.tied_embeddings) {
+  const StageParams params(work.model, whole_model(work.model), {.size = tensor_ranks}, work.tuning(),
+                           {.size = expert_ranks});
   for (size_t unit = params.first_layer_unit; unit < params.norm_unit; ++unit) {
     layers.push_back(held_in(params.units[unit]));
+    Held &routed = experts.emplace_back(), &passed = active.emplace_back();
+    for (const ParamSpec& param : params.units[unit].params) {
+      const bool is_routed = param.owners == Owners::experts;
+      if (is_routed) routed += held_in(param);
+      passed += held_in(param) * (param.active_share * (is_routed ? expert_ranks : 1));  // they serve all those ranks
+    }
   }
   embedding = held_in(params.units[params.embedding_unit]);
   if (params.layer_inputs) layer_inputs = held_in(params.units[params.layer_inputs_unit]);
@@ -47,6 +62,16 @@ Held HeldParams::ends(const Stage& stage) const {
   return sum;
 }
 
+Held HeldParams::all(const Stage& stage) const { return ends(stage) += sum_of_layers(layers, stage); }
+
+Held HeldParams::all_experts(const Stage& stage) const { return sum_of_layers(experts, stage); }
+
+Held HeldParams::shard(const Stage& stage, const Mesh& mesh) const {
+  const Held routed = all_experts(stage);
+  Held own = (all(stage) - routed) * (1.0 / mesh.shard_size());
+  return own += routed * (1.0 / mesh.expert_replicas());
+}
+
 LayerCosts::LayerCosts(const Workload& work, const Mesh& mesh, int64_t tokens)
     : extent{.tokens = static_cast<double>(tokens),
              .tile_tokens = static_cast<double>(work.mlp_tile_tokens()),
@@ -55,13 +80,17 @@ LayerCosts::LayerCosts(const Workload& work, const Mesh& mesh, int64_t tokens)
              .tensor_ranks = mesh.size(Axis::tensor),
              .ulysses_ranks = mesh.size(Axis::ulysses),
              .ring_ranks = mesh.size(Axis::ring),
+             .expert_ranks = mesh.experts,
              .on_gpu = work.on_gpu} {
   Extent ringless = extent;
   ringless.ring_ranks = 1;
+  Extent neighbours = ringless;
+  neighbours.expert_ranks = 1;
   for (const BlockSpec& block : work.model.blocks) {
     const Cost& cost = blocks.emplace_back(block.cost(extent));
     offloaded.push_back(offloaded_by(block, cost, extent));
     sent_without_ring.push_back(extent.ring_ranks > 1 ? block.cost(ringless).sent : cost.sent);
+    sent_to_neighbours.push_back(mesh.experts > 1 ? block.cost(neighbours).sent : sent_without_ring.back());
   }
   if (const auto& inputs = work.model.layer_inputs) {
     layer_inputs = extent.bytes(inputs->projection.outputs) / extent.tensor_ranks;

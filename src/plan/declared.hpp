@@ -15,16 +15,26 @@ struct Held {
   double all = 0, trained = 0;
 
   Held& operator+=(const Held& more) { return *this = {all + more.all, trained + more.trained}; }
+  Held operator-(const Held& part) const { return {all - part.all, trained - part.trained}; }
+  Held operator*(double factor) const { return {all * factor, trained * factor}; }
 };
 
-// Of one tensor rank, by unit.
+// Of one rank, by unit.
 struct HeldParams {
-  HeldParams(const Workload& work, int tensor_ranks);
+  HeldParams(const Workload& work, int tensor_ranks, int expert_ranks);
 
   // Of a stage's units outside its layers.
   Held ends(const Stage& stage) const;
 
+  Held all(const Stage& stage) const;
+  Held all_experts(const Stage& stage) const;
+
+  // What is left of a stage's once ZeRO has divided it among the ranks that hold the same.
+  Held shard(const Stage& stage, const Mesh& mesh) const;
+
   std::vector<Held> layers;
+  std::vector<Held> experts;  // the part of each layer's that is routed experts'
+  std::vector<Held> active;   // that the rank multiplies by, for each token of its own, if the routing is even
   Held embedding, layer_inputs, norm, head;
   bool is_tied = false;
   double head_rows = 0;
@@ -36,9 +46,10 @@ struct LayerCosts {
 
   Extent extent;
   std::vector<Cost> blocks;
-  std::vector<ByKeep> offloaded;          // what goes to the host, if activations do
-  std::vector<ByKeep> sent_without_ring;  // the part of Cost::sent that is the tensor split's and Ulysses'
-  double layer_inputs = 0;                // bytes, for all layers
+  std::vector<ByKeep> offloaded;           // what goes to the host, if activations do
+  std::vector<ByKeep> sent_to_neighbours;  // the part of Cost::sent that is the tensor split's and Ulysses'
+  std::vector<ByKeep> sent_without_ring;   // that, and the expert ranks' part
+  double layer_inputs = 0;                 // bytes, for all layers
 };
 
 }  // namespace longhaul

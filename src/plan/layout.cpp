@@ -32,6 +32,7 @@ std::vector<std::pair<std::string, std::string>> Layout::keys() const {
           {"context_parallel_size", str(mesh.size(Axis::ring))},
           {"tensor_model_parallel_size", str(mesh.size(Axis::tensor))},
           {"pipeline_model_parallel_size", str(mesh.size(Axis::pipeline))},
+          {"expert_model_parallel_size", str(mesh.experts)},
           {"zero_stage", str(zero_stage)},
           {"offload_activations", offload_activations ? "true" : "false"},
           {"offload_optimizer", offload_optimizer ? "true" : "false"}};

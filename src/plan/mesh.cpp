@@ -141,7 +141,9 @@ std::vector<Mesh> allowed_meshes(const ModelSpec& model, int ranks, int neighbou
       for (const int pipeline : divisors(rest)) {
         if (pipeline > most_stages) break;
         for (const int ring : divisors(rest / pipeline)) {
-          meshes.push_back({{pipeline, rest / pipeline / ring, ring, ulysses, tensor}});
+          const Mesh mesh{.sizes = {pipeline, rest / pipeline / ring, ring, ulysses, tensor}};
+          const auto most_experts = static_cast<int>(std::gcd(std::max<int64_t>(1, limits.experts), mesh.shard_size()));
+          for (const int experts : divisors(most_experts)) meshes.push_back({.sizes = mesh.sizes, .experts = experts});
         }
       }
     }

@@ -41,8 +41,9 @@ std::vector<int64_t> zero_options(std::optional<int64_t> given, const Mesh& mesh
 
 }  // namespace
 
-const HeldParams& WorkloadFacts::held(int tensor_ranks) {
-  return held_.try_emplace(tensor_ranks, work, tensor_ranks).first->second;
+const HeldParams& WorkloadFacts::held(const Mesh& mesh) {
+  const int tensor = mesh.size(Axis::tensor);
+  return held_.try_emplace({tensor, mesh.experts}, work, tensor, mesh.experts).first->second;
 }
 
 const std::vector<Stage>& WorkloadFacts::stages(int count) {
@@ -71,7 +72,7 @@ Search::Search(WorkloadFacts& facts, const Allocation& allocation, const MemoryC
       ranks_per_node_(allocation.most_ranks_on_a_node()),
       whole_(limits_of(work_, allocation, {})),
       limits_(limits_of(work_, allocation, ceiling)),
-      time_(work_, allocation, facts.rows, facts.held(1)) {}
+      time_(work_, allocation, facts.rows, facts.held({})) {}
 
 std::vector<Mesh> Search::meshes() const {
   if (gives_sizes(work_.run)) return {plan_mesh(work_.run, work_.model, ranks_, work_.frozen)};
@@ -105,14 +106,14 @@ std::vector<Layout> Search::ways_to_hold(const Mesh& mesh, const BatchSize& batc
 }
 
 const LayerCosts& Search::layer_costs(const Mesh& mesh, int64_t tokens) {
-  const std::tuple key{mesh.size(Axis::tensor), mesh.size(Axis::ulysses), mesh.size(Axis::ring), tokens};
+  const std::tuple key{mesh.size(Axis::tensor), mesh.size(Axis::ulysses), mesh.size(Axis::ring), mesh.experts, tokens};
   return layer_costs_.try_emplace(key, work_, mesh, tokens).first->second;
 }
 
 RankCosts Search::costs(const Mesh& mesh, const BatchSize& batch) {
   const int64_t training = facts_.rows.most_tokens(mesh, batch, work_.rows.longest);
   const int64_t validation = facts_.rows.most_tokens(mesh, batch, work_.longest_validation_row);
-  return {.held = facts_.held(mesh.size(Axis::tensor)),
+  return {.held = facts_.held(mesh),
           .training = layer_costs(mesh, training),
           .validation = validation > training ? &layer_costs(mesh, validation) : nullptr};
 }

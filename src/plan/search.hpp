@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "longhaul/plan/choose.hpp"
@@ -16,7 +17,7 @@ class WorkloadFacts {
  public:
   explicit WorkloadFacts(const Workload& workload) : work(workload), rows(workload) {}
 
-  const HeldParams& held(int tensor_ranks);
+  const HeldParams& held(const Mesh& mesh);
   const std::vector<Stage>& stages(int count);
   const BatchSize& batch(int data_ranks);
 
@@ -24,7 +25,7 @@ class WorkloadFacts {
   RowModel rows;
 
  private:
-  std::map<int, HeldParams> held_;
+  std::map<std::pair<int, int>, HeldParams> held_;  // by the tensor and expert sizes
   std::map<int, std::vector<Stage>> stages_;
   std::map<int, BatchSize> batches_;
 };
@@ -72,7 +73,7 @@ class Search {
   int ranks_, neighbours_, ranks_per_node_;
   MemoryLimits whole_, limits_;
   TimeModel time_;
-  std::map<std::tuple<int, int, int, int64_t>, LayerCosts> layer_costs_;
+  std::map<std::tuple<int, int, int, int, int64_t>, LayerCosts> layer_costs_;
 };
 
 }  // namespace longhaul

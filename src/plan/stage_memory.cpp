@@ -25,15 +25,14 @@ class StageMemory {
   StageMemory(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, double in_flight)
       : work_(work), layout_(layout), costs_(costs), stage_(stage), in_flight_(in_flight) {
     const HeldParams& held = costs.held;
-    Held all = held.ends(stage);
+    const bool has_replicas = layout.mesh.expert_replicas() > 1;  // else ZeRO has none to gather the experts from
     for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
-      all += held.layers[layer];
-      layer_ = largest(layer_, held.layers[layer]);
+      layer_ = largest(layer_, has_replicas ? held.layers[layer] : held.layers[layer] - held.experts[layer]);
     }
     if (stage.is_first) table_ = largest(held.embedding, held.layer_inputs);
     if (stage.is_last) table_ = largest(table_, held.head);
     if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
-    add_state(all);
+    add_state(held.all(stage), held.shard(stage, layout.mesh));
     inputs_ = inputs(costs.training);
     if (costs.validation != nullptr) evaluation_ = evaluating(*costs.validation);
   }
@@ -61,13 +60,12 @@ class StageMemory {
 
  private:
   // AdamW holds two float32 moments, and master weights unless the working ones serve as such.
-  void add_state(const Held& all) {
-    const double shard = 1.0 / layout_.mesh.shard_size();
-    const auto held = [&](int64_t sharded_from) { return layout_.zero_stage >= sharded_from ? shard : 1; };
-    state_.weights = all.all * held(3) * costs_.training.extent.element;
-    state_.gradients = all.trained * held(2) * 4;
-    state_.optimizer = all.trained * held(1) * (work_.bfloat16() || layout_.offload_optimizer ? 12 : 8);
-    state_.snapshot = all.trained * shard * 12;
+  void add_state(const Held& all, const Held& shard) {
+    const auto held = [&](int64_t sharded_from) { return layout_.zero_stage >= sharded_from ? shard : all; };
+    state_.weights = held(3).all * costs_.training.extent.element;
+    state_.gradients = held(2).trained * 4;
+    state_.optimizer = held(1).trained * (work_.bfloat16() || layout_.offload_optimizer ? 12 : 8);
+    state_.snapshot = shard.trained * 12;
     state_.runtime = work_.on_gpu ? kGpuRuntime : kCpuRuntime;
     if (work_.on_gpu && layout_.offload_optimizer) {
       state_.offloaded = state_.optimizer;

@@ -40,11 +40,18 @@ constexpr double kLayerSeconds = 300e-6, kGpuLatency = 15e-6, kCpuLatency = 60e-
 // A GPU's transfers can hide behind so much of the computing beside them. A CPU's cores do the copying themselves.
 constexpr double kHidingShare = 0.5;
 
-Held held_by(const HeldParams& held, const Stage& stage) {
-  Held sum = held.ends(stage);
-  for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) sum += held.layers[layer];
-  return sum;
-}
+// An expert takes two products forward and four backward, each a call of its own by the host.
+constexpr double kExpertSeconds = 6 * 10e-6;
+
+// Calls of a layer's first tile, which nothing hides: the counts, and the rows there and back in each pass.
+constexpr double kExpertCalls = 5;
+
+// Assumed: the standard deviation of the experts' loads, as a share of their mean.
+constexpr double kLoadDeviation = 0.5;
+
+// How much more than an even share the busiest of `ranks` gets, if each holds `each` experts. The largest of n normal
+// values is about sqrt(2 ln n) deviations above their mean.
+double excess_load(double each, int ranks) { return kLoadDeviation * std::sqrt(2 * std::log(ranks) / each); }
 
 // Two products with every weight, and a third for the gradient of those that train.
 double products(const Held& unit) { return 2 + unit.trained / unit.all; }
@@ -70,7 +77,11 @@ TimeModel::TimeModel(const Workload& work, const Allocation& allocation, RowMode
     const auto tokens = static_cast<double>(rows.usual().tokens);
     const auto squares = static_cast<double>(rows.usual().squared_lengths);
     LayerWork sum{.product_flops = 2 * tokens * static_cast<double>(block.active_parameters),
-                  .parameters = whole.layers[layer].all};
+                  .parameters = whole.active[layer].all};
+    if (const auto* experts = block.find<ExpertsSpec>()) {
+      sum.experts = static_cast<double>(experts->count);
+      sum.expert_parameters = whole.experts[layer].all * static_cast<double>(experts->chosen) / sum.experts;
+    }
     for (const SublayerSpec& sublayer : block.sublayers) {
       const double flops = std::visit([&](const auto& op) { return op.mixing_flops(tokens, squares); }, sublayer.op);
       const double wide = work.on_gpu ? traits_of(sublayer.op).wide_mixing : 0;
@@ -107,15 +118,34 @@ TimeModel::Links TimeModel::links(const Mesh& mesh) const {
                 .latency = latency * (work_.on_gpu ? std::log2(size) : size - 1)};
   };
   const int tensor = mesh.size(Axis::tensor), ulysses = mesh.size(Axis::ulysses), shards = mesh.shard_size();
+  // Of ranks that hold the same, and lie `apart` from one another.
+  const auto replicas = [&](int size, int apart) {
+    return link(size, shards * tensor, work_.on_gpu ? std::clamp(ranks_per_node_ / apart, 1, size) : 1);
+  };
   return {.tensor = link(tensor, tensor),
           .ulysses = link(ulysses, ulysses * tensor),
           .ring = link(std::min(2, mesh.size(Axis::ring)), mesh.sequence_size() * tensor),
-          .shards = link(shards, shards * tensor, work_.on_gpu ? std::clamp(ranks_per_node_ / tensor, 1, shards) : 1),
+          .experts = link(mesh.experts, mesh.experts * tensor),
+          .shards = replicas(shards, tensor),
+          .expert_replicas = replicas(mesh.expert_replicas(), mesh.experts * tensor),
           .pipeline = link(std::min(2, mesh.size(Axis::pipeline)), mesh.ranks())};
 }
 
 double TimeModel::exposed(double transfer, double compute) const {
   return work_.on_gpu ? std::max(0.0, transfer - kHidingShare * compute) : transfer;
+}
+
+TimeModel::Traffic TimeModel::among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage,
+                                             const Links& links, const Held& bytes_each, double rounds) {
+  const auto bytes_of = [&](const Held& part) { return bytes_each.all * part.all + bytes_each.trained * part.trained; };
+  const Held apart = mesh.experts > 1 ? held.all_experts(stage) : Held();  // else they travel with the rest
+  const double dense = bytes_of(held.all(stage) - apart), experts = bytes_of(apart);
+  const double to_shards = dense * sent_share(mesh.shard_size());
+  const double to_replicas = experts * sent_share(mesh.expert_replicas());
+  const auto layers = static_cast<double>(stage.layers());
+  return {.bytes = to_shards + to_replicas,
+          .seconds = links.shards.seconds(to_shards, dense > 0 ? rounds * (layers + 2) : 0) +
+                     links.expert_replicas.seconds(to_replicas, experts > 0 ? rounds * layers : 0)};
 }
 
 double TimeModel::ring_efficiency(int ring_ranks) const {
@@ -151,10 +181,11 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
 
   StepTime time{.compute = layers * kLayerSeconds};
   double mixing_seconds = 0, within = 0, in_ring = 0, offloaded = 0;
+  double expert_seconds = 0, to_experts = 0, expert_layers = 0, waiting_for_experts = 0;
   for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
     const Keep keep = plan.keep[layer - stage.first_layer];
     const Cost& cost = declared.blocks[layer];
-    const Held& held = costs.held.layers[layer];
+    const Held& held = costs.held.active[layer];
     const LayerWork& work = layers_[layer];
     const double product = rows * work.product_flops * held.all / work.parameters / product_rate_;
     const double touch = scale * cost.kept.everything / rates_.memory;
@@ -165,14 +196,24 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     if (keep != Keep::everything) time.recomputation += kRecomputedShare * product + kForwardTouches * touch;
     if (keep == Keep::input) time.recomputation += kMixingForwardShare * mixing;
     mixing_seconds += mixing;
-    const double sent = declared.sent_without_ring[layer][keep];
-    within += scale * sent;
-    in_ring += scale * (cost.sent[keep] - sent);
+    if (work.experts > 0) {
+      const int holders = extent.expert_ranks * extent.tensor_ranks;
+      const double each = std::ceil(work.experts / holders);
+      const double routed = products(held) * product * work.expert_parameters / work.parameters;
+      time.compute += each * kExpertSeconds;
+      expert_seconds += routed;
+      waiting_for_experts += routed * excess_load(each, holders);
+      ++expert_layers;
+    }
+    const double near = declared.sent_to_neighbours[layer][keep], ringless = declared.sent_without_ring[layer][keep];
+    within += scale * near;
+    to_experts += scale * (ringless - near);
+    in_ring += scale * (cost.sent[keep] - ringless);
     if (layout.offload_activations) offloaded += scale * declared.offloaded[layer][keep];
   }
   if (stage.is_last) time.compute += head_seconds(mesh, costs.held, micro);
   // However few the tokens, the weights are read each way, and their gradient is read and written.
-  const Held held = held_by(costs.held, stage);
+  const Held held = costs.held.all(stage);
   time.compute += (2 * extent.element * held.all + 2 * 4 * held.trained) / rates_.memory;
   const double busy = time.compute + time.recomputation;
 
@@ -184,14 +225,18 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
                        layers * (kTensorCalls * links.tensor.latency + kUlyssesCalls * links.ulysses.latency) +
                        exposed(in_ring / links.ring.rate, mixing_seconds) +
                        layers * stops * kRingCalls * links.ring.latency + links.pipeline.seconds(between_stages, cuts);
-  time.bytes_sent = within + in_ring + between_stages;
+  time.communication += exposed(to_experts / links.experts.rate, expert_seconds) +
+                        expert_layers * kExpertCalls * links.experts.latency + waiting_for_experts;
+  time.bytes_sent = within + in_ring + to_experts + between_stages;
 
   if (layout.zero_stage >= 2) {  // gradients are cleared, reduced, and added to the shard; stage 3 also gathers twice
     const double gatherings = layout.zero_stage >= 3 ? 2 : 0;
-    const double sent = sent_share(mesh.shard_size()) * (4 * held.trained + gatherings * extent.element * held.all);
-    time.communication += exposed(links.shards.seconds(sent, (layers + 2) * (1 + gatherings)), busy) +
-                          4 * held.trained * (1 + 3.0 / mesh.shard_size()) / rates_.memory;
-    time.bytes_sent += sent;
+    const Traffic sharding = among_replicas(mesh, costs.held, stage, links,
+                                            {.all = gatherings * extent.element, .trained = 4}, 1 + gatherings);
+    const double unshared = mesh.expert_replicas() > 1 ? 0 : costs.held.all_experts(stage).trained;
+    const double cleared = held.trained - unshared, added = costs.held.shard(stage, mesh).trained - unshared;
+    time.communication += exposed(sharding.seconds, busy) + 4 * (cleared + 3 * added) / rates_.memory;
+    time.bytes_sent += sharding.bytes;
   }
   time.offloading = exposed(2 * offloaded / rates_.host_link, busy);
   return time;
@@ -202,20 +247,21 @@ StepTime TimeModel::update(const Layout& layout, const RankCosts& costs, const S
                            double pass_seconds) const {
   const int64_t zero = layout.zero_stage;
   const int shards = layout.mesh.shard_size();
-  const double trained = held_by(costs.held, stage).trained, own = zero > 0 ? trained / shards : trained;
+  const double trained = costs.held.all(stage).trained;
+  const double own = zero > 0 ? costs.held.shard(stage, layout.mesh).trained : trained;
   const double reductions = zero == 0 ? 2 : zero == 1 ? 1 : 0, gatherings = zero == 1 || zero == 2 ? 1 : 0;
-  const double reduced = reductions * sent_share(shards) * trained * 4;
-  const double gathered = gatherings * sent_share(shards) * trained * costs.training.extent.element;
-  const double units = trained > 0 ? static_cast<double>(stage.layers() + 2) : 0;
+  const auto traffic = [&](double rounds, double element) {
+    return among_replicas(layout.mesh, costs.held, stage, links, {.trained = rounds * element}, rounds);
+  };
+  const Traffic reduced = traffic(reductions, 4), gathered = traffic(gatherings, costs.training.extent.element);
   // Gradients travel beside the last backward pass, and weights beside the next forward pass, which is half as long.
-  const double waiting = exposed(links.shards.seconds(reduced, reductions * units), pass_seconds) +
-                         exposed(links.shards.seconds(gathered, gatherings * units), pass_seconds / 2);
+  const double waiting = exposed(reduced.seconds, pass_seconds) + exposed(gathered.seconds, pass_seconds / 2);
   const bool shares_table = costs.held.is_tied && stage.is_first != stage.is_last;
   const double table = shares_table ? 4 * costs.held.head.trained / (zero > 0 ? shards : 1) : 0;
   return {.compute = (kUpdateBytes * own + 4 * (zero >= 2 ? own : trained)) / rates_.memory,  // and clears gradients
           .communication = waiting + table / links.pipeline.rate,
           .offloading = layout.offload_optimizer ? 12 * own / rates_.host_link : 0,  // both ways at once
-          .bytes_sent = reduced + gathered + table};
+          .bytes_sent = reduced.bytes + gathered.bytes + table};
 }
 
 StepTime TimeModel::step(const Layout& layout, const RankCosts& costs) const {

@@ -14,7 +14,7 @@ namespace longhaul {
 // Estimates a step from declared costs and an allocation's rates. `work` and `rows` must outlive it.
 class TimeModel {
  public:
-  // `whole` is of one tensor rank alone.
+  // `whole` is of a rank that is alone.
   TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole);
 
   StepTime step(const Layout& layout, const RankCosts& costs) const;
@@ -24,8 +24,9 @@ class TimeModel {
   struct LayerWork {
     double product_flops = 0;  // of one of the three products with each parameter that a token passes
     double mixing_flops = 0;
-    double wide_flops = 0;  // of mixing that a GPU does in float32, which the above leaves out
-    double parameters = 0;
+    double wide_flops = 0;                      // of mixing that a GPU does in float32, which the above leaves out
+    double parameters = 0;                      // that a token passes, with the adapters'
+    double experts = 0, expert_parameters = 0;  // how many, and the routed part of the above
   };
 
   // A micro-batch of the busiest data rank.
@@ -42,7 +43,11 @@ class TimeModel {
   };
 
   struct Links {
-    Link tensor, ulysses, ring, shards, pipeline;
+    Link tensor, ulysses, ring, experts, shards, expert_replicas, pipeline;
+  };
+
+  struct Traffic {
+    double bytes = 0, seconds = 0;
   };
 
   Micro micro_batch(const Layout& layout) const;
@@ -50,6 +55,10 @@ class TimeModel {
   double exposed(double transfer, double compute) const;
   StepTime pass(const Layout& layout, const RankCosts& costs, const StagePlan& plan, const Micro& micro,
                 const Links& links) const;
+  // Of `rounds` collectives on each unit of a stage, among the ranks that hold the same. Together they move so many
+  // bytes for each parameter, and for each that trains.
+  static Traffic among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage, const Links& links,
+                                const Held& bytes_each, double rounds);
   double ring_efficiency(int ring_ranks) const;  // of attention, against no ring
   double head_seconds(const Mesh& mesh, const HeldParams& held, const Micro& micro) const;
   StepTime update(const Layout& layout, const RankCosts& costs, const Stage& stage, const Links& links,

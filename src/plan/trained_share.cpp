@@ -14,13 +14,22 @@ TrainedShare trained_share(const ModelSpec& model, const Tuning& tuning) {
       for (const Part& part : param.parts) share.total += param.trains ? part.box.size() : 0;
       if (!is_layer || param.role() == TensorRole::buffer) continue;
       if (param.role() == TensorRole::adapter) {
-        share.adapters += param.trains ? param.size() : 0;
+        share.adapters += param.trains ? param.active_size() : 0;
       } else {
-        share.frozen_in_layers += param.trains ? 0 : param.size();
+        share.frozen_in_layers += param.trains ? 0 : param.active_size();
       }
     }
   }
   return share;
+}
+
+int64_t active_parameters(const ModelSpec& model) {
+  const StageParams whole(model, whole_model(model), {});
+  int64_t count = model.parameters();
+  for (const UnitSpec& unit : whole.units) {
+    for (const ParamSpec& param : unit.params) count -= param.size() - param.active_size();
+  }
+  return count;
 }
 
 double tuned_flops(const ModelSpec& model, const TrainedShare& share, const RowSize& size) {

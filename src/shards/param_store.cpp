@@ -10,7 +10,7 @@ ParamStore::ParamStore(const std::vector<UnitSpec>& specs, const StoreGroups& gr
                        const at::TensorOptions& options)
     : groups_(groups) {
   const auto is_shared_out = [&](const ParamSpec& param) {
-    return groups.experts.shards != nullptr && param.parts.empty();
+    return groups.experts.shards != nullptr && param.owners == Owners::experts;
   };
   banks_.reserve(2 * specs.size());  // so that the units' spans stay valid
   for (const UnitSpec& unit : specs) {

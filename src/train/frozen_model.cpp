@@ -11,7 +11,8 @@ FrozenModel::FrozenModel(const Workload& work, const Layout& layout, const Group
     : work_(work.of_frozen_model()),
       layout_(layout.of_frozen_model()),
       decoder_(work_.model, layout_.stages[groups.pipeline->rank()].stage,
-               {groups.tensor->rank(), groups.tensor->size()}, work_.tuning()),
+               {groups.tensor->rank(), groups.tensor->size()}, work_.tuning(),
+               {.rank = groups.experts->rank(), .size = groups.experts->size()}),
       store_(decoder_.params.units, groups.for_store(), layout_.zero_stage,
              at::device(device.place()).dtype(compute_type(work_))),
       runner_(work_, layout_, decoder_, store_, groups, device, timers) {}

@@ -84,6 +84,7 @@ std::optional<int> StepLog::lagging_rank(double busy_seconds) {
   const Mesh& mesh = launch_.layout.mesh;
   if (launch_.work.on_gpu && (launch_.layout.zero_stage >= 2 || mesh.sequence_size() * mesh.size(Axis::tensor) > 1))
     return std::nullopt;
+  if (mesh.experts > 1) return std::nullopt;  // the routers decide a rank's work, and not its rows
   const cluster::Communicator& world = launch_.cluster.world();
   std::vector<double> all(2 * world.size());
   all[world.rank()] = busy_seconds;

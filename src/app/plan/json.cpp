@@ -4,6 +4,7 @@
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/pipeline.hpp"
 #include "longhaul/plan/timeline.hpp"
+#include "longhaul/plan/trained_share.hpp"
 
 #include "app/plan/output.hpp"
 
@@ -54,6 +55,7 @@ Json candidate_json(const Forecast& forecast, const Candidate& candidate, double
           {"description", layout.describe()},
           {"keys", keys_json(layout)},
           {"data_parallel_size", layout.mesh.size(Axis::data)},
+          {"expert_model_parallel_size", layout.mesh.experts},
           {"zero_stage", layout.zero_stage},
           {"global_batch_size", layout.batch.global},
           {"micro_batch_size", layout.batch.micro},
@@ -123,6 +125,7 @@ Json plan_json(const Forecast& forecast, double time_limit) {
             {"device", work.on_gpu ? "cuda" : "cpu"},
             {"gpu", gpu != nullptr ? Json(gpu->name) : Json()},
             {"parameters", work.model.parameters()},
+            {"active_parameters", active_parameters(work.model)},
             {"trained_parameters", work.trained_parameters()},
             {"row_tokens", work.rows.longest},
             {"steps_done", forecast.job.past.steps_done},

@@ -59,8 +59,9 @@ class Page {
   explicit Page(const Json& plan) : plan_(plan), on_gpu_(plan["device"] == "cuda") {}
 
   std::string text() && {
-    const Json &all = plan_["parameters"], &trained = plan_["trained_parameters"];
-    row("Model", with_commas(all), " parameters", trained == all ? "" : str(", ", with_commas(trained), " trained"));
+    const Json &all = plan_["parameters"], &active = plan_["active_parameters"], &trained = plan_["trained_parameters"];
+    row("Model", with_commas(all), " parameters", active == all ? "" : str(", ", with_commas(active), " active"),
+        trained == all ? "" : str(", ", with_commas(trained), " trained"));
     row("Checkpoint", format_bytes(plan_["checkpoint_bytes"]));
     if (plan_.contains("table")) {
       add_range();
