@@ -30,20 +30,22 @@ void append_list(std::string& out, std::string_view name, const std::vector<Numb
   out += ']';
 }
 
+void append_sequence(std::string& out, const std::string& prefix, const data::Sample& sequence) {
+  append_list(out, prefix + "input_ids", sequence.tokens);
+  append_list(out, prefix + "labels", sequence.labels);
+  if (!sequence.weights.empty()) append_list(out, prefix + "loss_scale", sequence.weights);
+}
+
 // A pre-tokenized record, which `dataset` reads back.
 std::string as_json(const data::Sample& sample) {
   std::string out;
   if (sample.pair && sample.second < sample.size()) {
     const std::vector<data::Sample> sides = sample.sequences();
-    append_list(out, "chosen_input_ids", sides[0].tokens);
-    append_list(out, "chosen_labels", sides[0].labels);
-    append_list(out, "rejected_input_ids", sides[1].tokens);
-    append_list(out, "rejected_labels", sides[1].labels);
+    append_sequence(out, "chosen_", sides[0]);
+    append_sequence(out, "rejected_", sides[1]);
     return out + "}\n";
   }
-  append_list(out, "input_ids", sample.tokens);
-  append_list(out, "labels", sample.labels);
-  if (!sample.weights.empty()) append_list(out, "loss_scale", sample.weights);
+  append_sequence(out, "", sample);
   if (sample.pair) out += sample.pair->desirable != 0 ? R"(, "label": true)" : R"(, "label": false)";
   return out + "}\n";
 }

@@ -26,6 +26,10 @@ void append_tokens(Sample& to, const Sample& from, int64_t begin, int64_t end) {
   for (Picture& picture : pictures_within(from.pictures, begin, end, to.size())) {
     to.pictures.push_back(std::move(picture));
   }
+  if (!to.weights.empty() || !from.weights.empty()) {
+    to.weights.resize(to.size(), 1);
+    for (int64_t at = begin; at < end; ++at) to.weights.push_back(from.weights.empty() ? 1 : from.weights[at]);
+  }
   to.tokens.insert(to.tokens.end(), from.tokens.begin() + begin, from.tokens.begin() + end);
   to.labels.insert(to.labels.end(), from.labels.begin() + begin, from.labels.begin() + end);
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <sstream>
 
@@ -48,13 +49,43 @@ Html tiles(const RunOverview& run) {
   if (const auto& line = run.evaluation) {
     all += tile("Evaluation loss", figure(line->get("eval_loss"), 4),
                 line->get("best_step") > 0 ? "best at step " + figure(line->get("best_step"), 0) : "");
-    all += tile("Perplexity", figure(line->get("eval_perplexity"), 2), "at step " + with_commas(line->step));
+    const std::string when = "at step " + with_commas(line->step);
+    if (const std::optional<double> wins = line->get("eval_rewards/accuracies")) {
+      all += tile("Chosen wins", percent(wins), when);
+    } else if (const std::optional<double> margin = line->get("eval_rewards/margins")) {
+      all += tile("Reward margin", figure(margin, 3), when);
+    } else if (const std::optional<double> perplexity = line->get("eval_perplexity")) {
+      all += tile("Perplexity", figure(perplexity, 2), when);
+    }
   }
   all += tile("Tokens a second", figure(training.get("tokens_per_second"), 0),
               training.get("mfu") ? percent(training.get("mfu")) + " of peak FLOPs"
                                   : (run.training ? figure(training.get("tokens"), 0) + " in all" : ""));
   all += time_tile(run);
   return tag("div", "tiles", {all});
+}
+
+// Those whose fields the log has.
+Html preference_charts(const Curves& curves, const std::vector<rundir::Allocation>& allocations) {
+  const std::vector<Chart> all{
+      {.title = "Rewards",
+       .lines = {{"rewards/chosen", "chosen"}, {"rewards/rejected", "rejected"}},
+       .range = Chart::Range::fitted},
+      {.title = "Rewards in evaluation",
+       .lines = {{"eval_rewards/chosen", "chosen"}, {"eval_rewards/rejected", "rejected"}},
+       .range = Chart::Range::fitted},
+      {.title = "Reward margin",
+       .lines = {{"rewards/margins", "training"}, {"eval_rewards/margins", "evaluation"}},
+       .range = Chart::Range::fitted},
+      {.title = "Chosen wins, %",
+       .lines = {{"rewards/accuracies", "training"}, {"eval_rewards/accuracies", "evaluation"}},
+       .unit = 0.01}};
+  Html drawn;
+  for (const Chart& chart : all) {
+    const auto has_values = [&](const Chart::Line& line) { return curves.find(line.field) != nullptr; };
+    if (std::ranges::any_of(chart.lines, has_values)) drawn += draw(chart, curves, allocations);
+  }
+  return drawn;
 }
 
 Html charts(const RunOverview& run) {
@@ -66,6 +97,7 @@ Html charts(const RunOverview& run) {
   return tag(
       "div", "charts",
       {drawn({"Loss", {{"loss", "training"}, {"eval_loss", "evaluation"}}, Range::fitted, 1, true}),
+       preference_charts(curves, run.allocations.list),
        drawn({"Token accuracy, %", {{"token_acc", "training"}, {"eval_token_acc", "evaluation"}}, Range::fitted, 0.01}),
        drawn({"Learning rate", {{"learning_rate"}}}), drawn({"Gradient norm", {{"grad_norm"}}, Range::fitted}),
        drawn({"Tokens a second", {{"tokens_per_second"}}}),

@@ -33,6 +33,13 @@ std::string allocation_table(const std::vector<rundir::Allocation>& allocations)
   return table;
 }
 
+// `prefix` is that of an evaluation's fields, or empty.
+std::string preferences(const rundir::LogLine& line, const std::string& prefix) {
+  const std::optional<double> margin = line.get(prefix + "rewards/margins"),
+                              wins = line.get(prefix + "rewards/accuracies");
+  return str(margin ? ", margin " + figure(margin, 3) : "", wins ? ", chosen wins " + percent(wins) : "");
+}
+
 }  // namespace
 
 std::string status_text(const rundir::RunOverview& run) {
@@ -47,13 +54,14 @@ std::string status_text(const rundir::RunOverview& run) {
     text += '\n';
   }
   if (const auto& line = run.training) {
-    text += str("loss: ", figure(line->get("loss"), 4), " at step ", with_commas(line->step), ", ",
-                figure(line->get("tokens_per_second"), 0), " tokens/s\n");
+    text += str("loss: ", figure(line->get("loss"), 4), preferences(*line, ""), " at step ", with_commas(line->step),
+                ", ", figure(line->get("tokens_per_second"), 0), " tokens/s\n");
   }
   if (const auto& line = run.evaluation) {
-    text += str("evaluation: loss ", figure(line->get("eval_loss"), 4), ", perplexity ",
-                figure(line->get("eval_perplexity"), 2), ", token accuracy ", percent(line->get("eval_token_acc")),
-                " at step ", with_commas(line->step));
+    const std::optional<double> perplexity = line->get("eval_perplexity");
+    text += str("evaluation: loss ", figure(line->get("eval_loss"), 4),
+                perplexity ? ", perplexity " + figure(perplexity, 2) : "", preferences(*line, "eval_"),
+                ", token accuracy ", percent(line->get("eval_token_acc")), " at step ", with_commas(line->step));
     if (line->get("best_step") > 0) text += "; best at step " + figure(line->get("best_step"), 0);
     text += '\n';
   }

@@ -106,6 +106,7 @@ std::string tag_of(const std::string& field) {
   if (field.starts_with("eval_")) return "eval/" + field.substr(5);
   if (field == "best_step") return "eval/" + field;
   if (field.ends_with("_bytes")) return "memory/" + field;
+  if (field.starts_with("rewards/") || field.starts_with("logps/")) return "train/" + field;
   return field.find('/') == std::string::npos ? "train/" + field : field;
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/plan/straggler.hpp"
 
 #include "base/json.hpp"
@@ -22,6 +23,30 @@ double peak_resident_bytes() {
 }
 
 double rounded(double value) { return std::round(value * 1e6) / 1e6; }
+
+// A checkpoint keeps the metrics of the steps since the last line among its sums, each under two names.
+constexpr std::string_view kSumOf = "sum of ", kCountOf = "count of ";
+
+Metrics unlogged_metrics(const std::map<std::string, double>& sums) {
+  Metrics metrics;
+  for (const auto& [key, sum] : sums) {
+    if (!key.starts_with(kSumOf)) continue;
+    const std::string name = key.substr(kSumOf.size());
+    metrics[name] = {.sum = sum, .count = sums.at(str(kCountOf, name))};
+  }
+  return metrics;
+}
+
+std::string preferences_in_short(const Metrics& metrics) {
+  std::string text;
+  if (const auto margin = metrics.find("rewards/margins"); margin != metrics.end()) {
+    text += str("  margin ", fixed(margin->second.value(), 3));
+  }
+  if (const auto wins = metrics.find("rewards/accuracies"); wins != metrics.end()) {
+    text += str("  chosen wins ", fixed(100 * wins->second.value(), 1), '%');
+  }
+  return text;
+}
 
 }  // namespace
 
@@ -42,6 +67,10 @@ void StepLog::record(const StepResult& result, double learning_rate, checkpoint:
     progress.unlogged["loss"] += result.loss;
     progress.unlogged["correct"] += result.correct;
     progress.unlogged["targets"] += static_cast<double>(result.targets);
+    for (const auto& [name, mean] : result.metrics) {
+      progress.unlogged[str(kSumOf, name)] += mean.sum;
+      progress.unlogged[str(kCountOf, name)] += mean.count;
+    }
   }
   const int64_t step = progress.step, last = launch_.timeline.expected_last_step(step, launch_.feed.epoch());
   const bool may_be_last = step == last || launch_.validation.may_stop_early(progress);
@@ -50,32 +79,38 @@ void StepLog::record(const StepResult& result, double learning_rate, checkpoint:
   const double loss = logged && result.is_finite() && result.targets > 0
                           ? progress.unlogged["loss"] / progress.unlogged["steps"]
                           : result.loss;
-  line_.show(str("step ", step, '/', last, "  loss ", fixed(loss, 4), "  grad norm ", fixed(result.gradient_norm, 3),
-                 "  ", with_commas(std::llround(window_.tokens / window_.training_seconds())), " tokens/s  ",
-                 format_duration(seconds_left), " left"),
-             logged);
+  line_.show(
+      str("step ", step, '/', last, "  loss ", fixed(loss, 4),
+          preferences_in_short(logged ? unlogged_metrics(progress.unlogged) : result.metrics), "  grad norm ",
+          fixed(result.gradient_norm, 3), "  ", with_commas(std::llround(window_.tokens / window_.training_seconds())),
+          " tokens/s  ", format_duration(seconds_left), " left"),
+      logged);
   if (logged) write(result, learning_rate, progress);
 }
 
 void StepLog::record_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress) {
   window_.evaluation_seconds += evaluation.seconds;
+  const bool has_perplexity = is_supervised(launch_.work.run);  // no other loss is a cross-entropy
   const double perplexity = std::exp(evaluation.loss);
   line_.finish();
-  line_.show(str("step ", progress.step, "  eval loss ", fixed(evaluation.loss, 4), "  perplexity ",
-                 perplexity < 1e9 ? fixed(perplexity, 2) : str(perplexity), "  token accuracy ",
-                 fixed(100 * evaluation.token_accuracy, 1), '%',
-                 progress.best.step > 0 ? str("  best at step ", progress.best.step) : ""),
-             true);
+  line_.show(
+      str("step ", progress.step, "  eval loss ", fixed(evaluation.loss, 4),
+          has_perplexity ? "  perplexity " + (perplexity < 1e9 ? fixed(perplexity, 2) : str(perplexity)) : "",
+          preferences_in_short(evaluation.metrics), "  token accuracy ", fixed(100 * evaluation.token_accuracy, 1), '%',
+          progress.best.step > 0 ? str("  best at step ", progress.best.step) : ""),
+      true);
   line_.finish();
-  const Json line{{"global_step", progress.step},
-                  {"epoch", rounded(launch_.feed.epoch())},
-                  {"eval_loss", evaluation.loss},
-                  {"eval_perplexity", perplexity},
-                  {"eval_token_acc", evaluation.token_accuracy},
-                  {"eval_seconds", rounded(evaluation.seconds)},
-                  {"best_step", progress.best.step},
-                  {"time", rundir::wall_time()},
-                  {"format_version", kLogFormatVersion}};
+  Json line{{"global_step", progress.step},
+            {"epoch", rounded(launch_.feed.epoch())},
+            {"eval_loss", evaluation.loss},
+            {"eval_perplexity", perplexity},
+            {"eval_token_acc", evaluation.token_accuracy},
+            {"eval_seconds", rounded(evaluation.seconds)},
+            {"best_step", progress.best.step},
+            {"time", rundir::wall_time()},
+            {"format_version", kLogFormatVersion}};
+  if (!has_perplexity) line.erase("eval_perplexity");
+  for (const auto& [name, mean] : evaluation.metrics) line["eval_" + name] = mean.value();
   launch_.directory.append_log(line.dump());
 }
 
@@ -110,6 +145,7 @@ void StepLog::write(const StepResult& result, double learning_rate, checkpoint::
     line["loss"] = sums["loss"] / std::max(1.0, sums["steps"]);
     line["grad_norm"] = result.gradient_norm;
     line["token_acc"] = sums["correct"] / std::max(1.0, sums["targets"]);
+    for (const auto& [name, mean] : unlogged_metrics(sums)) line[name] = mean.value();
   } else {
     line["skipped"] = str("loss ", result.loss, ", gradient norm ", result.gradient_norm);
   }

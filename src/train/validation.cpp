@@ -1,17 +1,40 @@
 #include "train/validation.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/objective.hpp"
 
 namespace longhaul::train {
+namespace {
+
+double value_of(const Evaluation& evaluation, const std::string& metric) {
+  if (metric == "loss") return evaluation.loss;
+  return metric == "token_acc" ? evaluation.token_accuracy : evaluation.metrics.at(metric).value();
+}
+
+// KTO's margin lies between two kinds of example. Every rank can read every row, so all come to the same end.
+void check_both_labels(const data::Dataset& dataset) {
+  std::set<int32_t> labels;
+  for (int64_t row = 0; row < dataset.rows() && labels.size() < 2; ++row) {
+    for (const Pair& pair : dataset.read(row).pairs) labels.insert(pair.desirable);
+  }
+  if (labels.size() == 2) return;
+  throw cluster::Agreed(ExitCode::bad_input,
+                        "metric_for_best_model: rewards/margins needs both desirable and undesirable examples in the "
+                        "validation data; add some, or choose loss");
+}
+
+}  // namespace
 
 Validation::Validation(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster)
     : run_(run), dataset_(data::load_validation(run, model, cluster)) {
   if (dataset_) {
     measure_ = str(run.metric_for_best_model, ' ', dataset_->fingerprint());
+    if (rates_answers(run) && run.metric_for_best_model == "rewards/margins") check_both_labels(*dataset_);
   } else if (run.early_stop_interval || exports_best()) {
     throw cluster::Agreed(ExitCode::bad_input,
                           str(run.early_stop_interval ? "early_stop_interval" : "load_best_model_at_end",
@@ -47,7 +70,7 @@ std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interrupt
 void Validation::record(const Evaluation& evaluation, checkpoint::Progress& progress) const {
   checkpoint::Best& best = progress.best;
   const bool by_loss = run_.metric_for_best_model == "loss";
-  const double value = by_loss ? evaluation.loss : evaluation.token_accuracy;
+  const double value = value_of(evaluation, run_.metric_for_best_model);
   const bool is_better = best.step == 0 || (by_loss ? value < best.value : value > best.value);
   best.latest_step = progress.step;
   ++best.evaluations_since;

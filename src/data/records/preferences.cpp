@@ -18,8 +18,8 @@ const Names kTurns{"messages", "conversations", "conversation"};
 const Names kReasoning{"reasoning_content", "reasoning", "thinking"};
 
 // A side has its own value of these under its prefix, as in rejected_tools.
-const Names kOwnFields{"messages", "input_ids", "labels", "attention_mask",    "system",    "tools",   "images",
-                       "image",    "audios",    "videos", "reasoning_content", "reasoning", "thinking"};
+const Names kOwnFields{"messages", "loss_scale", "input_ids", "labels", "attention_mask",    "system",    "tools",
+                       "images",   "image",      "audios",    "videos", "reasoning_content", "reasoning", "thinking"};
 
 class SideRow : public RawRow {
  public:
@@ -151,7 +151,8 @@ Preference split_pair(const RawRecord& raw, const Json& record) {
   Json first = with_own_fields(shared, record, "chosen"), second = without(shared, kReasoning);
   const bool is_whole = filled_field(record, {"rejected_messages", "rejected_input_ids"}) != nullptr;
   if (is_whole)
-    second = without(std::move(second), {"tools", "functions", "images", "image", "labels", "attention_mask"});
+    second =
+        without(std::move(second), {"tools", "functions", "images", "image", "labels", "loss_scale", "attention_mask"});
   second = with_own_fields(std::move(second), record, "rejected");
 
   if (chosen != nullptr) first = with_answer(std::move(first), *chosen, *chosen);
