@@ -85,7 +85,8 @@ std::vector<bool> ModelSpec::stage_starts() const {
 
 // Checkpoints hold this. So a setting appears only where it differs from Llama's, and a new one changes no signature.
 std::string ModelSpec::signature() const {
-  const auto attention = first_of<AttentionSpec>(blocks);
+  auto attention = first_of<AttentionSpec>(blocks);
+  if (attention.heads == 0) attention.heads = attention.kv_heads = first_of<LatentAttentionSpec>(blocks).heads;
   const auto mlp = first_of<MlpSpec>(blocks);
   const auto has_bias = [](const std::vector<LinearSpec>& linears) { return !linears.empty() && linears[0].bias; };
   std::vector<int64_t> windows;
@@ -108,6 +109,7 @@ std::string ModelSpec::signature() const {
 std::vector<TensorInfo> ModelSpec::telling_tensors() const {
   std::vector<TensorInfo> tensors{embedding.table.weight()};
   if (const auto* first = blocks.front().find<AttentionSpec>()) tensors.push_back(first->inputs.back().weight());
+  if (const auto* first = blocks.front().find<LatentAttentionSpec>()) tensors.push_back(first->output.weight());
   if (const auto* first = blocks.front().find<DeltaNetSpec>()) tensors.push_back(first->output.weight());
   if (const auto* last = blocks.back().find<MlpSpec>()) tensors.push_back(last->output.weight());
   if (const auto* last = blocks.back().find<ExpertsSpec>()) tensors.push_back(last->down().weight());

@@ -246,7 +246,7 @@ TEST(ModelSpec, RefusesOtherMathematicsByName) {
       {R"("model_type": "phi3", "pad_token_id": 0, "rope_scaling": {"type": "linear", "factor": 2})", "longrope"},
       {R"("model_type": "phi3", "pad_token_id": 0, "resid_pdrop": 0.1)", "resid_pdrop is 0.1, but only 0"},
       {R"("model_type": "granite", "new_multiplier": 2)", "new_multiplier"},
-      {R"("model_type": "gemma4_text", "enable_moe_block": true)", "enable_moe_block"},
+      {R"("model_type": "gemma4_text", "enable_moe_block": true)", "num_experts is missing"},
       {R"("model_type": "gemma4_text", "num_kv_shared_layers": 1)", "num_kv_shared_layers"},
       {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "use_bidirectional_attention"},
       {R"("model_type": "qwen3_5_text", "attn_output_gate": false)", "attn_output_gate"},

@@ -109,12 +109,16 @@ AttentionSpec Builder::attention(int64_t layer, const AttentionShape& shape) con
 }
 
 MlpSpec Builder::mlp(int64_t layer, bool bias, int64_t widening) const {
-  const int64_t wide = widening * config.whole("intermediate_size", 1), narrow = model.hidden_size;
-  const auto linear = [&](const char* module, int64_t outputs, int64_t inputs) {
-    return LinearSpec{.module = name(layer, module), .outputs = outputs, .inputs = inputs, .bias = bias};
+  return mlp(name(layer, "mlp"), widening * config.whole("intermediate_size", 1), bias);
+}
+
+MlpSpec Builder::mlp(const std::string& module, int64_t width, bool bias) const {
+  const int64_t hidden = model.hidden_size;
+  const auto linear = [&](const char* own, int64_t outputs, int64_t inputs) {
+    return LinearSpec{.module = str(module, '.', own), .outputs = outputs, .inputs = inputs, .bias = bias};
   };
-  return {.inputs = {linear("mlp.gate_proj", wide, narrow), linear("mlp.up_proj", wide, narrow)},
-          .output = linear("mlp.down_proj", narrow, wide),
+  return {.inputs = {linear("gate_proj", width, hidden), linear("up_proj", width, hidden)},
+          .output = linear("down_proj", hidden, width),
           .activation = activation()};
 }
 
@@ -125,7 +129,7 @@ Activation Builder::activation() const {
   config.reject(activation_field, "only silu and gelu_pytorch_tanh are supported");
 }
 
-BlockSpec Builder::pre_norm_block(int64_t layer, OpSpec mixer, MlpSpec mlp) const {
+BlockSpec Builder::pre_norm_block(int64_t layer, OpSpec mixer, OpSpec mlp) const {
   return {.sublayers = {{.before = norm(name(layer, "input_layernorm")), .op = std::move(mixer)},
                         {.before = norm(name(layer, "post_attention_layernorm")), .op = std::move(mlp)}}};
 }

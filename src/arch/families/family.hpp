@@ -42,10 +42,12 @@ class Builder {
   // mlp with gate_proj, up_proj and down_proj, `widening` times as wide as intermediate_size says.
   MlpSpec mlp(int64_t layer, bool bias = false, int64_t widening = 1) const;
 
+  MlpSpec mlp(const std::string& module, int64_t width, bool bias = false) const;
+
   Activation activation() const;
 
-  // input_layernorm, the op that mixes tokens, post_attention_layernorm, MLP.
-  BlockSpec pre_norm_block(int64_t layer, OpSpec mixer, MlpSpec mlp) const;
+  // input_layernorm, the op that mixes tokens, post_attention_layernorm, an MLP or experts.
+  BlockSpec pre_norm_block(int64_t layer, OpSpec mixer, OpSpec mlp) const;
 
   // A norm before and after each.
   BlockSpec sandwich_block(int64_t layer, AttentionSpec attention, MlpSpec mlp) const;
@@ -96,5 +98,10 @@ void add_towers(const Family::Towers& towers, StoredForm& stored);
 Family llama(), qwen2(), qwen3(), mistral();
 Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3(), mistral3(), olmo3(), phi3(),
     qwen3_5(), qwen3_5_text(), smollm3();
+
+Family deepseek_v3(), glm4_moe(), gpt_oss(), granitemoe(), mixtral(), qwen3_5_moe(), qwen3_5_moe_text(), qwen3_moe(),
+    qwen3_next();
+
+void describe_qwen3_vl_moe_text(Builder& build);
 
 }  // namespace longhaul::families

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "longhaul/base/text.hpp"
 
-#include "arch/families/family.hpp"
+#include "arch/families/experts.hpp"
 
 namespace longhaul::families {
 namespace {
@@ -110,10 +111,25 @@ SublayerSpec layer_input_gate(const Builder& build, int64_t layer, int64_t size)
   return {.op = gate, .after = build.norm(build.name(layer, "post_per_layer_input_norm"))};
 }
 
+// The experts run beside the block's MLP, each of the two with a norm after it, and the usual norm takes their sum.
+void add_experts(Builder& build, int64_t layer, BlockSpec& block) {
+  const auto norm = [&](const char* module) { return build.norm(build.name(layer, module)); };
+  ExpertsSpec spec = routed_experts(
+      build, layer,
+      {.experts = "experts", .router = "router.proj", .other_count = "num_experts", .chosen = "top_k_experts"});
+  spec.norm = norm("pre_feedforward_layernorm_2");
+  spec.router.is_linear_module = true;
+  spec.router.input_scale = build.name(layer, "router.scale");
+  spec.router.epsilon = build.model.head.norm.epsilon;
+  spec.router.expert_scales = build.name(layer, "router.per_expert_scale");
+  build.model.stored.arrangements.push_back({fused_experts(spec)});
+  const auto joined = std::exchange(block.sublayers.back().after, norm("post_feedforward_layernorm_1"));
+  block.sublayers.push_back({.op = spec, .after = norm("post_feedforward_layernorm_2"), .joined = joined});
+}
+
 void describe(Builder& build) {
   const Fields& config = build.config;
   ModelSpec& model = build.model;
-  if (config.flag("enable_moe_block", false)) config.reject("enable_moe_block", "experts are not supported");
   if (config.word("use_bidirectional_attention", "vision") != "vision") {
     config.reject("use_bidirectional_attention", "text must attend causally");
   }
@@ -131,6 +147,7 @@ void describe(Builder& build) {
   for (int64_t layer = 0; layer < build.layers; ++layer) {
     BlockSpec block = build.sandwich_block(layer, attention[layer],
                                            build.mlp(layer, false, widens && layer >= first_borrower ? 2 : 1));
+    if (config.flag("enable_moe_block", false)) add_experts(build, layer, block);
     if (input_size > 0) block.sublayers.push_back(layer_input_gate(build, layer, input_size));
     block.output_scale = build.name(layer, "layer_scalar");
     model.add_block(block);

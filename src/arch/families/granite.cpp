@@ -2,7 +2,7 @@
 
 #include "longhaul/base/log.hpp"
 
-#include "arch/families/family.hpp"
+#include "arch/families/experts.hpp"
 
 namespace longhaul::families {
 namespace {
@@ -14,7 +14,7 @@ void pass_over_dropout(const Fields& config) {
   std::call_once(told, [] { log::info("note: the model's attention_dropout is not applied"); });
 }
 
-void describe(Builder& build) {
+void add_layers(Builder& build, const std::function<OpSpec(int64_t layer)>& feed_forward) {
   const Fields& config = build.config;
   pass_over_dropout(config);
   Builder::AttentionShape shape = build.attention_shape();
@@ -25,10 +25,32 @@ void describe(Builder& build) {
   for (int64_t layer = 0; layer < build.layers; ++layer) {
     AttentionSpec attention = build.attention(layer, shape);
     attention.scale = config.positive("attention_multiplier", 1);
-    BlockSpec block = build.pre_norm_block(layer, attention, build.mlp(layer, config.flag("mlp_bias", false)));
+    BlockSpec block = build.pre_norm_block(layer, attention, feed_forward(layer));
     for (SublayerSpec& sublayer : block.sublayers) sublayer.scale = config.positive("residual_multiplier", 1);
     build.model.add_block(block);
   }
+}
+
+ExpertsSpec experts(Builder& build, int64_t layer) {
+  ExpertsSpec spec = routed_experts(build, layer,
+                                    {.experts = "block_sparse_moe.experts",
+                                     .router = "block_sparse_moe.router",
+                                     .count = "num_local_experts",
+                                     .width = "intermediate_size"});
+  Arrangements published = fused_experts(spec);
+  published.at(spec.gate_up().weight().name).names = {build.name(layer, "block_sparse_moe.input_linear.weight")};
+  published.at(spec.down().weight().name).names = {build.name(layer, "block_sparse_moe.output_linear.weight")};
+  build.model.stored.arrangements.push_back({published, fused_experts(spec)});
+  allow_other_module(build, spec.router.logits, spec.router.logits.module + ".layer");
+  return spec;
+}
+
+void describe(Builder& build) {
+  add_layers(build, [&](int64_t layer) { return build.mlp(layer, build.config.flag("mlp_bias", false)); });
+}
+
+void describe_mixture(Builder& build) {
+  add_layers(build, [&](int64_t layer) { return experts(build, layer); });
 }
 
 }  // namespace
@@ -38,6 +60,13 @@ Family granite() {
           .architecture = "GraniteForCausalLM",
           .defaults = R"({"max_position_embeddings": 2048})",
           .describe = describe};
+}
+
+Family granitemoe() {
+  return {.type = "granitemoe",
+          .architecture = "GraniteMoeForCausalLM",
+          .defaults = R"({"max_position_embeddings": 2048, "num_local_experts": 8, "num_experts_per_tok": 2})",
+          .describe = describe_mixture};
 }
 
 }  // namespace longhaul::families

@@ -1,8 +1,8 @@
+#include "arch/families/qwen3_5.hpp"
+
 #include <utility>
 
 #include "longhaul/base/text.hpp"
-
-#include "arch/families/family.hpp"
 
 namespace longhaul::families {
 namespace {
@@ -44,7 +44,7 @@ AttentionSpec gated_attention(const Builder& build, int64_t layer, const Builder
   return spec;
 }
 
-DeltaNetSpec delta_net(const Builder& build, int64_t layer) {
+DeltaNetSpec delta_net(const Builder& build, int64_t layer, Hybrid kind) {
   const Fields& config = build.config;
   DeltaNetSpec spec{.key_heads = bounded(config, "linear_num_key_heads"),
                     .value_heads = bounded(config, "linear_num_value_heads"),
@@ -61,6 +61,9 @@ DeltaNetSpec delta_net(const Builder& build, int64_t layer) {
   };
   spec.inputs = {input("in_proj_qkv", channels), input("in_proj_z", values), input("in_proj_b", spec.value_heads),
                  input("in_proj_a", spec.value_heads)};
+  spec.is_grouped_by_key_head = kind == Hybrid::qwen3_next;
+  if (spec.is_grouped_by_key_head)
+    spec.inputs = {input("in_proj_qkvz", channels + values), input("in_proj_ba", 2 * spec.value_heads)};
   spec.output = {.module = name("out_proj"), .outputs = hidden, .inputs = values};
   spec.convolution = {
       .module = name("conv1d"), .channels = channels, .taps = bounded(config, "linear_conv_kernel_dim")};
@@ -71,8 +74,15 @@ DeltaNetSpec delta_net(const Builder& build, int64_t layer) {
   return spec;
 }
 
+void describe(Builder& build) {
+  describe_qwen3_5_files(build);
+  add_hybrid_layers(build, Hybrid::qwen3_5, [&](int64_t layer) { return build.mlp(layer); });
+}
+
+}  // namespace
+
 // Either form of config occurs with either form of names. transformers drops the heads that predict further tokens.
-void describe_files(Builder& build) {
+void describe_qwen3_5_files(Builder& build) {
   StoredForm& stored = build.model.stored;
   stored.copied = {"mtp.", "model.mtp.", "model.visual."};
   const std::string other_root = root_name(build.name("") == root_name(false));
@@ -81,23 +91,21 @@ void describe_files(Builder& build) {
   }
 }
 
-void describe(Builder& build) {
+void add_hybrid_layers(Builder& build, Hybrid kind, const std::function<OpSpec(int64_t layer)>& feed_forward) {
   build.model.head.norm.weight_offset = 1;
   check_gates(build);
-  describe_files(build);
   Builder::AttentionShape shape = build.attention_shape();
   shape.heads = bounded(build.config, "num_attention_heads");
   shape.input_bias = shape.output_bias = build.config.flag("attention_bias", false);
   shape.head_norms = true;
-  build.add_rope(RopeRules{.head_size = shape.head_size, .may_be_partial = true, .has_image_axes = true});
+  build.add_rope(
+      RopeRules{.head_size = shape.head_size, .may_be_partial = true, .has_image_axes = kind == Hybrid::qwen3_5});
   for (int64_t layer = 0; layer < build.layers; ++layer) {
-    const DeltaNetSpec recurrent = delta_net(build, layer);
+    const DeltaNetSpec recurrent = delta_net(build, layer, kind);
     OpSpec mixer = is_full(build, layer) ? OpSpec(gated_attention(build, layer, shape)) : OpSpec(recurrent);
-    build.model.add_block(build.pre_norm_block(layer, std::move(mixer), build.mlp(layer)));
+    build.model.add_block(build.pre_norm_block(layer, std::move(mixer), feed_forward(layer)));
   }
 }
-
-}  // namespace
 
 // The state is float32 whatever mamba_ssm_dtype says.
 Family qwen3_5_text() {

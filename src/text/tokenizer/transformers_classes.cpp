@@ -85,7 +85,7 @@ std::optional<Class> imposed_class(const std::string& model_type) {
   if (model_type == "qwen2") return Class::qwen2;
   // The published files name Qwen2's class, which splits words at combining marks. transformers 5.17 believes them, and
   // 5.27 does not.
-  if (model_type == "qwen3_5" || model_type == "qwen3_5_text") return Class::qwen3_5;
+  if (model_type.starts_with("qwen3_5")) return Class::qwen3_5;
   return is_always_plain(model_type) ? std::optional(Class::plain) : std::nullopt;
 }
 
