@@ -74,14 +74,6 @@ void mask_common_start(Sample& one, Sample& other, RecordKind kind, const Record
   for (Sample* side : {&one, &other}) std::fill_n(side->labels.begin(), length, kNoLabel);
 }
 
-void check_side(const Sample& side) {
-  if (side.targets() == 0) throw BadRecord("no target", "an answer has no token to score");
-  if (!side.weights.empty()) {
-    throw BadRecord("has weights",
-                    "an answer is scored by the plain sum over its targets; remove loss_scale or weight");
-  }
-}
-
 // The samples of the sides, in order.
 EncodedRecord encode_sides(const Preference& preference, const RecordEncoder& encoder) {
   std::vector<Record> records;
@@ -122,7 +114,8 @@ EncodedRecord encode_preference(const RawRecord& raw, const RecordEncoder& encod
   } else if (record.kind == RecordKind::text) {
     throw BadRecord("no prompt", "it is one plain text; give prompt and completion, or messages");
   }
-  std::ranges::for_each(sides, check_side);
+  if (std::ranges::count(sides, 0, &Sample::targets) > 0)
+    throw BadRecord("no target", "an answer has no token to score");
   if (!rates) {
     record.samples.push_back(make_pair_sample(std::move(sides[0]), sides[1]));
     return record;

@@ -24,7 +24,7 @@ struct Row {
   std::vector<int32_t> tokens, labels;
   std::vector<float> weights;  // one a token, or empty where all are 1
   std::vector<int32_t> document_lengths;
-  std::vector<Pair> pairs;  // none, or pair i is the documents 2i and 2i + 1. Such a row has no weights
+  std::vector<Pair> pairs;  // none, or pair i is the documents 2i and 2i + 1
   std::vector<Picture> pictures;
 
   bool operator==(const Row&) const = default;
