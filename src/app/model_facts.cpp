@@ -11,9 +11,10 @@ namespace longhaul::app {
 RunConfig load_resolved_config(const CommandLine& line) { return weights::resolve_adapter_base(load_config(line)); }
 
 data::ModelFacts read_model_facts(const RunConfig& config) {
-  const std::filesystem::path directory = train::model_directory(config.model, rundir::begun_model(config));
+  const rundir::BegunModel begun = rundir::begun_model(config);
+  const std::filesystem::path directory = train::model_directory(config.model, begun);
   const ModelSpec model = load_model_spec(directory, config);
-  return {directory, model.vocab_size, max_length_of(config, model)};
+  return {directory, model.vocab_size, train::longest_sample(config, model, train::Teacher::find(config, begun))};
 }
 
 }  // namespace longhaul::app

@@ -46,9 +46,9 @@ void Distillation::run(int64_t micro_batch, const nn::HeadPass& head, const nn::
 
 Tensor Distillation::teacher_logits(const nn::HeadPass& teacher, const nn::TokenTile& chunk) const {
   Tensor logits = teacher.logits(chunk);
-  logits.slice(1, std::max<int64_t>(0, options_.shared_tokens - teacher.rows().first)).fill_(kLeftOut);
-  if (options_.top_k && *options_.top_k < options_.shared_tokens) {
-    keep_best(teacher.context(), teacher.rows(), *options_.top_k, logits);
+  logits.slice(1, std::max<int64_t>(0, shared_tokens_ - teacher.rows().first)).fill_(kLeftOut);
+  if (run_.gkd_logits_topk && *run_.gkd_logits_topk < shared_tokens_) {
+    keep_best(teacher.context(), teacher.rows(), *run_.gkd_logits_topk, logits);
   }
   return logits;
 }
@@ -62,8 +62,8 @@ void Distillation::run_chunk(const nn::HeadPass& head, const nn::HeadPass& teach
                                        .teacher = taught,
                                        .student_cap = head.cap(),
                                        .teacher_cap = teacher.cap(),
-                                       .temperature = options_.temperature,
-                                       .beta = options_.beta};
+                                       .temperature = run_.temperature,
+                                       .beta = *run_.beta};
   const Tensor summary = head.summarize(chunk, logits), weights = chunk.of(head.batch().weights);
   Tensor norms = kernels.divergence_norms(divergence);
   if (split.size() > 1) norms = of_all_ranks(split, norms).logsumexp(0);
@@ -72,15 +72,15 @@ void Distillation::run_chunk(const nn::HeadPass& head, const nn::HeadPass& teach
 
   if (head.trains()) {
     kernels.divergence_gradient(divergence, norms, sums, weights, taught);  // which is then no longer needed
-    if (options_.sft_alpha > 0) {
-      head.cross_entropy(chunk, logits, summary, weights.mul(options_.sft_alpha));
+    if (run_.sft_alpha > 0) {
+      head.cross_entropy(chunk, logits, summary, weights.mul(run_.sft_alpha));
       taught.add_(logits);
     }
     head.backward(chunk, taught);
   }
   if (split.rank() != 0) return;
   const Tensor divergences = sums.select(1, kernels::kDivergence), surprises = log_probabilities(summary).neg_();
-  const Tensor losses = options_.sft_alpha > 0 ? divergences.add(surprises, options_.sft_alpha) : divergences;
+  const Tensor losses = run_.sft_alpha > 0 ? divergences.add(surprises, run_.sft_alpha) : divergences;
   totals.add(nn::Totals::kLoss, losses.mul(weights));
   totals.add(nn::Totals::kCorrect, is_correct(summary, chunk.of(head.batch().targets)));
   totals.add(kDivergenceMetric, divergences, static_cast<double>(chunk.count));

@@ -36,6 +36,7 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
   accept_layout(work, choice, hardware, cluster);
   Trainer trainer(work, choice.taken().layout, world, *hardware.device, *hardware.transport);
   trainer.load(inputs->weights.source, inputs->weights.source);
+  if (inputs->teacher) trainer.load_frozen_model(inputs->teacher->source());
   const Interruption meeting{kMicroBatchesBetweenMeetings, [&](double) {
                                world.barrier("evaluating");
                                return false;

@@ -37,9 +37,15 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
   const bool is_purged = directory == begun.copy;
   revision = is_purged ? begun.revision : io::revision_of(run.model, directory);
   work.model = load_model_spec(directory, run);
-  if (!run.has_begun) plan_mesh(run, work.model, ranks);  // for its check of the given sizes
+  teacher = Teacher::find(run, begun);
+  if (teacher) {
+    work.frozen = teacher->beside(work.model);
+    teacher->check_suits(work.model, directory);
+    teacher->open_weights();
+  }
+  if (!run.has_begun) plan_mesh(run, work.model, ranks, work.frozen);  // for its check of the given sizes
   work.global_batch = global_batch_of(run, ranks);
-  run.max_length = max_length_of(run, work.model);
+  run.max_length = longest_sample(run, work.model, teacher);
   if (is_purged) {
     lack_of_weights = str("model: ", run.model, " is no longer there as the run began with it");
     return;
@@ -71,7 +77,7 @@ void Inputs::rely_on(const checkpoint::Checkpoint* checkpoint) {
 }
 
 void Inputs::check_new_run(int ranks) const {
-  plan_mesh(work.run, work.model, ranks);
+  plan_mesh(work.run, work.model, ranks, work.frozen);
   ms_swift::check_tuner_is_meant(work.run);
   load_model_spec(directory, work.run);  // for its check of rope_scaling
 }

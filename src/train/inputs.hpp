@@ -8,6 +8,8 @@
 #include "longhaul/rundir/begun_model.hpp"
 #include "longhaul/weights/initial.hpp"
 
+#include "train/teacher.hpp"
+
 namespace longhaul::train {
 
 // Where the config and the tokenizer of `model` are, as the run began with them.
@@ -30,6 +32,7 @@ struct Inputs {
   std::string revision;         // in the Hugging Face cache
   std::string lack_of_weights;  // why `weights` is empty, if it is
   weights::InitialWeights weights;
+  std::optional<Teacher> teacher;
 };
 
 }  // namespace longhaul::train

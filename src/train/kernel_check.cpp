@@ -49,6 +49,7 @@ void check_kernels(const kernels::Device& device, const Workload& work, const Me
   const SplitLimits limits = work.model.split_limits();
   for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work, mesh);
   check_delta_net(device, work);
+  if (work.frozen) check_kernels(device, work.of_frozen_model(), mesh);
 }
 
 }  // namespace longhaul::train

@@ -141,6 +141,7 @@ class Launcher {
     });
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
     if (!inputs_.revision.empty()) manifest_.defining_keys[rundir::kRevisionKey] = inputs_.revision;
+    if (inputs_.teacher) inputs_.teacher->describe(manifest_);
     manifest_.source.directory = inputs_.directory;
     manifest_.source.config = work_.model.json;
     if (inputs_.lack_of_weights.empty()) {  // else the checkpoint's facts stay
@@ -203,6 +204,7 @@ class Launcher {
   const Layout& layout() const { return choice_->taken().layout; }
 
   void load(Trainer& trainer, const checkpoint::Checkpoint* checkpoint) {
+    if (inputs_.teacher) inputs_.teacher->load(trainer, work_.run, checkpoint, manifest_, cluster_.world());
     const weights::Source& initial = inputs_.weights.source;
     const std::string digest =
         trainer.load(checkpoint != nullptr ? weights::checkpoint_source(*checkpoint) : initial, initial);

@@ -32,8 +32,7 @@ void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& b
   for (const Action& action : schedule) {
     if (action.forward) timers_.time(Phase::data, [&] { start(*action.forward, batches); });
     if (groups_.pipeline->size() > 1) timers_.time(Phase::pipeline, [&] { transfer(action); });
-    if (action.forward)
-      timers_.time(Phase::forward, [&] { forward(in_flight_.at(*action.forward), first_backward_layer_); });
+    if (action.forward) timers_.time(Phase::forward, [&] { forward(*action.forward, first_backward_layer_); });
     if (!action.backward) continue;
     timers_.time(Phase::backward, [&] {
       InFlight& micro = in_flight_.at(*action.backward);
@@ -50,25 +49,34 @@ void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatch
     transfer(action);
     if (action.send_output) in_flight_.erase(*action.send_output);
     if (!action.forward) continue;
-    InFlight& micro = in_flight_.at(*action.forward);
-    forward(micro, decoder_.layers.size());
+    forward(*action.forward, decoder_.layers.size());
     if (!decoder_.head) continue;
-    {
-      const nn::Params norm = store_.acquire(decoder_.params.norm_unit, Use::weights),
-                       table = store_.acquire(decoder_.params.head_unit, Use::weights);
-      const nn::Context context = context_of(micro);
-      batches.objective.run(*action.forward, {*decoder_.head, context, norm, table, micro.hidden, false},
-                            batches.totals);
-    }
-    store_.release(decoder_.params.norm_unit, false);
-    store_.release(decoder_.params.head_unit, false);
-    in_flight_.erase(*action.forward);
+    lend_head(*action.forward,
+              [&](const nn::HeadPass& head) { batches.objective.run(*action.forward, head, batches.totals); });
   }
+}
+
+void StageRunner::lend_head(int64_t index, const std::function<void(const nn::HeadPass&)>& use) {
+  {
+    InFlight& micro = in_flight_.at(index);
+    const nn::Params norm = store_.acquire(decoder_.params.norm_unit, Use::weights),
+                     table = store_.acquire(decoder_.params.head_unit, Use::weights);
+    const nn::Context context = context_of(micro);
+    use({*decoder_.head, context, norm, table, micro.hidden, false});
+  }
+  store_.release(decoder_.params.norm_unit, false);
+  store_.release(decoder_.params.head_unit, false);
+  in_flight_.erase(index);
 }
 
 // Every stage builds the micro-batch for itself, so each knows the shapes and the documents' boundaries.
 void StageRunner::start(int64_t index, const MicroBatches& batches) {
   const TokenShard shard = batches.shard(index);
+  start(index, shard).totals = &batches.totals;
+  if (teacher_ != nullptr) teacher_->start(index, shard);
+}
+
+StageRunner::InFlight& StageRunner::start(int64_t index, const TokenShard& shard) {
   std::unique_ptr<nn::AttentionCore> attention;
   if (groups_.ring->size() > 1) {
     attention = std::make_unique<parallel::Ring>(*groups_.ring, device_, shard.spans, shard.shared);
@@ -83,11 +91,23 @@ void StageRunner::start(int64_t index, const MicroBatches& batches) {
       index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)), std::move(attention),
                       parallel::delta_net_core(*groups_.ring, *groups_.ulysses, device_, shard.spans),
                       ActivationStack(device_, offloads_)});
-  in_flight_.at(index).totals = &batches.totals;
+  return in_flight_.at(index);
+}
+
+void StageRunner::transfer(const Action& action) {
+  std::vector<comm::Message> sends, receives;
+  add_messages(action, sends, receives);
+  if (teacher_ != nullptr) {
+    teacher_->add_messages({.send_output = action.send_output, .receive_input = action.receive_input}, sends, receives);
+  }
+  if (!sends.empty() || !receives.empty()) groups_.pipeline->exchange(sends, receives).wait();
+  if (action.send_gradient) in_flight_.erase(*action.send_gradient);
+  if (teacher_ != nullptr && action.send_output) teacher_->in_flight_.erase(*action.send_output);
 }
 
 // With the hidden states go the own inputs of the layers past the cut, if the model has such, or their gradients.
-void StageRunner::transfer(const Action& action) {
+void StageRunner::add_messages(const Action& action, std::vector<comm::Message>& sends,
+                               std::vector<comm::Message>& receives) {
   const int next = groups_.pipeline->rank() + 1, previous = next - 2;
   const ModelSpec& model = work_.model;
   const auto add_layer_inputs = [&](std::vector<comm::Message>& messages, int peer, InFlight& micro, bool gradients) {
@@ -100,7 +120,6 @@ void StageRunner::transfer(const Action& action) {
     }
     messages.push_back({peer, (gradients ? carried.layer_input_gradients() : carried.layer_inputs).slice(0, cut)});
   };
-  std::vector<comm::Message> sends, receives;
   const auto send = [&](int peer, int64_t index) {
     InFlight& micro = in_flight_.at(index);
     sends.push_back({peer, std::exchange(micro.hidden, {})});
@@ -117,8 +136,6 @@ void StageRunner::transfer(const Action& action) {
   if (action.send_gradient) send(previous, *action.send_gradient);
   if (action.receive_input) receive(previous, *action.receive_input);
   if (action.receive_gradient) receive(next, *action.receive_gradient);
-  if (!sends.empty() || !receives.empty()) groups_.pipeline->exchange(sends, receives).wait();
-  if (action.send_gradient) in_flight_.erase(*action.send_gradient);
 }
 
 nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer) const {
@@ -131,7 +148,10 @@ nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer
   return context;
 }
 
-void StageRunner::forward(InFlight& micro, size_t first_kept_layer) {
+// The teacher goes first, while this model keeps nothing of the micro-batch yet.
+void StageRunner::forward(int64_t index, size_t first_kept_layer) {
+  if (teacher_ != nullptr) teacher_->forward(index, teacher_->decoder_.layers.size());
+  InFlight& micro = in_flight_.at(index);
   const auto use = [&](size_t unit, const std::function<void(const nn::Params&)>& work) {
     const nn::Params params = store_.acquire(unit, Use::weights);
     if (unit + 1 < store_.units()) store_.prefetch(unit + 1);

@@ -12,6 +12,7 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/objective/distillation.hpp"
 #include "longhaul/plan/micro_batches.hpp"
 
 namespace longhaul::train {
@@ -39,6 +40,7 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
       timers_(device),
       runner_(work, layout, decoder_, store_, groups_, device, timers_) {
   if (work.frozen) frozen_.emplace(work, layout, groups_, device, timers_);
+  if (distils(work.run)) runner_.learn_from(frozen_->runner());
 }
 
 std::string Trainer::load(const weights::Source& trained, const weights::Source& frozen) {
@@ -85,6 +87,11 @@ std::optional<StepResult> Trainer::evaluate(const StepRows& rows, const Interrup
 
 std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const Interruption& interruption) {
   if (trains_pairs(work_.run)) return run_pairs(pass, rows, interruption);
+  if (distils(work_.run)) {
+    objective::Distillation distillation(work_.run, work_.frozen->shared_tokens,
+                                         std::bind_front(&StageRunner::lend_head, &frozen_->runner()));
+    return run(pass, rows, distillation, interruption);
+  }
   objective::Supervised supervised(work_.run.enable_dft_loss);
   return run(pass, rows, supervised, interruption);
 }
@@ -111,7 +118,8 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
   std::vector<double> costs;
   for (const RowSize& whole : rows.sizes) {
     const RowSize& size = sizes.emplace_back(computed_size(work_, whole, course.sides));
-    result.flops += costs.emplace_back(tuned_flops(work_.model, trained_, size));
+    const double teaching = distils(work_.run) ? kForwardShare * model_flops(work_.frozen->model, size) : 0;
+    result.flops += costs.emplace_back(tuned_flops(work_.model, trained_, size) + teaching);
     result.tokens += size.tokens;
     result.targets += size.targets;
   }

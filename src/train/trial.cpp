@@ -98,13 +98,15 @@ std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step)
 weights::Source trial_weights() { return weights::random_source(default_config().seed, 0.15, true); }
 
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
-                const kernels::Device& device, comm::Transport& transport, int period, const weights::Source& weights) {
+                const kernels::Device& device, comm::Transport& transport, int period, const weights::Source& weights,
+                const std::optional<FrozenSpec>& teacher) {
   const Workload work{.run = run,
                       .model = model,
                       .global_batch = run.global_batch_size,
                       .rows = full_rows(kLongestTrialRow),
                       .on_gpu = device.place().is_cuda(),
-                      .offload_piece_values = 4096};
+                      .offload_piece_values = 4096,
+                      .frozen = teacher};
   const Allocation allocation{.node_of_rank = fill_nodes(ranks.size(), ranks.size()),
                               .on_gpu = work.on_gpu,
                               .device_memory = static_cast<double>(run.device_memory.value_or(INT64_MAX)),
@@ -112,6 +114,7 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
   const Layout layout = choose_layout(work, allocation).taken().layout;
   Trainer trainer(work, layout, ranks, device, transport);
   Trial trial{.frozen_digest = trainer.load(weights, weights)};
+  if (teacher) trial.frozen_digest += trainer.load_frozen_model(weights::random_source(run.seed + 1, 0.3, true));
   for (int step = 0; step < steps; ++step) {
     const std::vector<Row> rows = trial_rows(model, run.global_batch_size, step % period);
     StepRows batch{{}, [&](int64_t index) { return rows[index]; }, step};

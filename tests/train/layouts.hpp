@@ -70,7 +70,7 @@ inline RunConfig lora_config() {
 class Layouts : public testing::Test {
  protected:
   Trial alone(const RunConfig& run, int steps = kSteps, int period = INT32_MAX) {
-    return run_trial(run, model, steps, world.split(world.rank(), 0), device, *mpi, period, initial);
+    return run_trial(run, model, steps, world.split(world.rank(), 0), device, *mpi, period, initial, teacher);
   }
 
   // On the first `count` ranks.
@@ -78,8 +78,9 @@ class Layouts : public testing::Test {
                  const kernels::Device& on, double tolerance = kTolerance) {
     const cluster::Communicator ranks = world.split(world.rank() < count ? 0 : 1, world.rank());
     if (world.rank() >= count) return;
-    const Trial trial = run_trial(run, model, std::ssize(wanted.steps), ranks, on, transport, INT32_MAX, initial);
-    EXPECT_LE(trial_error(trial, wanted, ranks), tolerance) << plan_mesh(run, model, count).describe();
+    const Trial trial =
+        run_trial(run, model, std::ssize(wanted.steps), ranks, on, transport, INT32_MAX, initial, teacher);
+    EXPECT_LE(trial_error(trial, wanted, ranks), tolerance) << plan_mesh(run, model, count, teacher).describe();
   }
 
   static RunConfig with(int64_t sequence, int64_t tensor, int64_t pipeline, int64_t zero = 1,
@@ -111,6 +112,7 @@ class Layouts : public testing::Test {
   std::unique_ptr<comm::Transport> mpi = comm::open_transport("mpi", test::mpi_cluster(), device, 60);
   ModelSpec model = trial_model(R"({"num_key_value_heads": 4})");
   weights::Source initial = trial_weights();
+  std::optional<FrozenSpec> teacher;
 };
 
 }  // namespace longhaul::train

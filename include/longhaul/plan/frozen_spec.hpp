@@ -7,6 +7,8 @@
 
 namespace longhaul {
 
+constexpr double kForwardShare = 1.0 / 3;  // of model_flops
+
 // A second model on the same ranks, which only runs forward: a teacher, or a stream's reference.
 struct FrozenSpec {
   std::string role;  // for messages: "teacher" or "reference"

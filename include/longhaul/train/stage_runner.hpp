@@ -33,6 +33,14 @@ class StageRunner {
   StageRunner(const Workload& work, const Layout& layout, const nn::Decoder& decoder, shards::ParamStore& store,
               const Groups& groups, const kernels::Device& device, Timers& timers);
 
+  // From now on `teacher`, another model's runner on the same ranks, takes each micro-batch forward as well. Its hidden
+  // states travel in this one's exchanges, so it adds no way for the stages to wait for each other. On the last stage
+  // the objective must call its lend_head.
+  void learn_from(StageRunner& teacher) { teacher_ = &teacher; }
+
+  // Ends a micro-batch that has only passed forward.
+  void lend_head(int64_t index, const std::function<void(const nn::HeadPass&)>& use);
+
   void run(const std::vector<Action>& schedule, const MicroBatches& batches);
 
   // For a schedule of forward passes: adds to the totals, keeps nothing, and is not timed.
@@ -51,8 +59,10 @@ class StageRunner {
   };
 
   void start(int64_t index, const MicroBatches& batches);
+  InFlight& start(int64_t index, const TokenShard& shard);
   void transfer(const Action& action);
-  void forward(InFlight& micro, size_t first_kept_layer);
+  void add_messages(const Action& action, std::vector<comm::Message>& sends, std::vector<comm::Message>& receives);
+  void forward(int64_t index, size_t first_kept_layer);
   void run_head(int64_t index, const MicroBatches& batches);
   void backward(InFlight& micro, bool is_last);
   nn::Context context_of(InFlight& micro, std::optional<size_t> layer = std::nullopt) const;
@@ -68,6 +78,7 @@ class StageRunner {
   parallel::GroupSplit split_;
   size_t first_backward_layer_ = 0;  // nothing before it trains
   std::map<int64_t, InFlight> in_flight_;
+  StageRunner* teacher_ = nullptr;
 };
 
 inline at::ScalarType compute_type(const Workload& work) { return work.bfloat16() ? at::kBFloat16 : at::kFloat; }

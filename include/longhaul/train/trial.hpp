@@ -37,7 +37,7 @@ struct Trial {
 // Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps.
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX,
-                const weights::Source& weights = trial_weights());
+                const weights::Source& weights = trial_weights(), const std::optional<FrozenSpec>& teacher = {});
 
 // The worst relative difference from a trial on one rank: in any loss, a gradient norm, or a tensor's weights or
 // moments, where the first moment is a sum of raw gradients. Infinite unless the shares cover every tensor once.

@@ -22,11 +22,17 @@ namespace fs = std::filesystem;
 Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
   RunConfig& run = work.run;
   if (run.streaming) check_stream_length(run);
-  directory = train::model_directory(run.model, rundir::begun_model(run));
-  run.max_length = max_length_of(run, load_model_spec(directory, as_if_begun(run)));
+  const rundir::BegunModel begun = rundir::begun_model(run);
+  directory = train::model_directory(run.model, begun);
+  const std::optional<train::Teacher> teacher = train::Teacher::find(run, begun);
+  run.max_length = train::longest_sample(run, load_model_spec(directory, as_if_begun(run)), teacher);
   past = rundir::read_past(run);
   run = rundir::as_continued(run);
   work.model = load_model_spec(directory, run);
+  if (teacher) {
+    teacher->check_suits(work.model, directory);
+    work.frozen = teacher->beside(work.model);
+  }
   ms_swift::check_tuner_is_meant(run);
   check_tuning(work.tuning(), work.model);
   const int64_t longest = max_length_of(run, work.model);
