@@ -9,6 +9,8 @@ from common import SHAPES, Json, flags, job, mpirun, output_of, shape, spread, s
 
 MIB = 2**20
 SMALL = shape(8192, 512, 1536, 4, 8, 4, True)
+MIXTURE = SMALL | dict(model_type="qwen3_moe", head_dim=64, num_experts=32, num_experts_per_tok=4)
+MIXTURE |= dict(moe_intermediate_size=128)
 
 
 def activation_bytes(folder: Path, model: Json, tokens: int, ranks: int) -> int:
@@ -69,6 +71,9 @@ def plan(folder: Path) -> None:
         (SMALL, 4096, 1, dict(gradient_checkpointing=True)),
         (SMALL, 4096, 4, dict(sequence_parallel_size=4, context_parallel_size=2, zero_stage=2)),
         (SMALL, 2048, 4, dict(tensor_model_parallel_size=2, pipeline_model_parallel_size=2)),
+        (MIXTURE, 2048, 1, {}),
+        (MIXTURE, 2048, 2, dict(expert_model_parallel_size=2)),
+        (MIXTURE, 2048, 4, dict(expert_model_parallel_size=2, sequence_parallel_size=2, zero_stage=3)),
     ]
     for model, tokens, ranks, layout in cases:
         keys = job(folder, model, tokens, min(ranks, 2), 2) | layout

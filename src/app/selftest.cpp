@@ -3,6 +3,7 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <numeric>
 #include <set>
 
 #include "longhaul/app/commands.hpp"
@@ -129,52 +130,75 @@ class SelfTest {
     }
   }
 
-  // Each axis alone, then as many together as the ranks allow, under each ZeRO stage and memory option in turn.
-  std::vector<RunConfig> layouts(const RunConfig& base) const {
-    struct Axes {
-      int64_t sequence, ring, tensor, pipeline;
-    };
+  struct Axes {
+    int64_t sequence = 1, ring = 1, tensor = 1, pipeline = 1, experts = 1;  // a ring of 0 is derived
+  };
+
+  // Each axis alone, then as many together as the ranks allow.
+  void check_layouts(const std::string& type, double tolerance) {
     const int64_t all = world_.size();
-    std::vector<RunConfig> runs(4, base);
-    for (int64_t stage = 0; stage < 4; ++stage) runs[stage].zero_stage = stage;
-    runs[2].gradient_checkpointing = true;
-    runs[3].offload_activations = runs[3].offload_optimizer = true;
+    RunConfig base = train::trial_config();
+    base.torch_dtype = type;
+    std::vector<RunConfig> holdings(4, base);
+    for (int64_t stage = 0; stage < 4; ++stage) holdings[stage].zero_stage = stage;
+    holdings[2].gradient_checkpointing = true;
+    holdings[3].offload_activations = holdings[3].offload_optimizer = true;
+
+    const ModelSpec dense = train::trial_model(), mixture = train::trial_mixture();
+    std::vector<RunConfig> runs = in_turn(holdings, dense,
+                                          {{.sequence = 2},
+                                           {.sequence = 2, .ring = 2},
+                                           {.sequence = all, .ring = 0},
+                                           {.sequence = all, .ring = all},
+                                           {.tensor = 2},
+                                           {.tensor = 4},
+                                           {.pipeline = 2},
+                                           {.pipeline = 3},
+                                           {.pipeline = 4},
+                                           {.tensor = 2, .pipeline = 2},
+                                           {.sequence = 2, .pipeline = 2},
+                                           {.sequence = 2, .ring = 2, .tensor = 2},
+                                           {.sequence = 2, .ring = 2, .tensor = 2, .pipeline = 2}});
+    runs.insert(runs.begin(), holdings.begin(), holdings.end());
+    compare(dense, base, runs, tolerance);
+    compare(mixture, base,
+            in_turn(holdings, mixture,
+                    {{.tensor = 2, .experts = 2},
+                     {.experts = std::gcd(all, train::kTrialExperts)},
+                     {.sequence = 2, .experts = 2},
+                     {.experts = 2},
+                     {.pipeline = 2, .experts = 2}}),
+            tolerance);
+  }
+
+  // Those of the meshes that the ranks allow, other than data alone, under each way of holding the state in turn.
+  std::vector<RunConfig> in_turn(const std::vector<RunConfig>& holdings, const ModelSpec& model,
+                                 const std::vector<Axes>& meshes) const {
+    std::vector<RunConfig> runs;
     std::set<std::string> seen{Mesh{{1, world_.size(), 1, 1, 1}}.describe()};
-    for (const Axes& axes : {Axes{2, 1, 1, 1},
-                             {2, 2, 1, 1},
-                             {all, 0, 1, 1},
-                             {all, all, 1, 1},
-                             {1, 1, 2, 1},
-                             {1, 1, 4, 1},
-                             {1, 1, 1, 2},
-                             {1, 1, 1, 3},
-                             {1, 1, 1, 4},
-                             {1, 1, 2, 2},
-                             {2, 1, 1, 2},
-                             {2, 2, 2, 1},
-                             {2, 2, 2, 2}}) {
-      RunConfig run = runs[runs.size() % 4];
+    for (const Axes& axes : meshes) {
+      RunConfig run = holdings[runs.size() % holdings.size()];
       run.sequence_parallel_size = axes.sequence;
       if (axes.ring > 0) run.context_parallel_size = axes.ring;
       run.tensor_model_parallel_size = axes.tensor;
       run.pipeline_model_parallel_size = axes.pipeline;
-      if (all % (axes.sequence * axes.tensor * axes.pipeline) != 0) continue;
-      if (seen.insert(plan_mesh(run, model_, world_.size()).describe()).second) runs.push_back(run);
+      run.expert_model_parallel_size = axes.experts;
+      if (world_.size() % (std::lcm(axes.sequence, axes.experts) * axes.tensor * axes.pipeline) != 0) continue;
+      if (seen.insert(plan_mesh(run, model, world_.size()).describe()).second) runs.push_back(run);
     }
     return runs;
   }
 
-  void check_layouts(const std::string& type, double tolerance) {
-    RunConfig base = train::trial_config();
-    base.torch_dtype = type;
+  void compare(const ModelSpec& model, const RunConfig& base, const std::vector<RunConfig>& runs, double tolerance) {
+    if (runs.empty()) return;
     const auto trial = [&](const RunConfig& run, const cluster::Communicator& ranks) {
-      return train::run_trial(run, model_, kTrialSteps, ranks, device_, *hardware_.transport);
+      return train::run_trial(run, model, kTrialSteps, ranks, device_, *hardware_.transport);
     };
     const train::Trial alone = trial(base, world_.split(world_.rank(), 0));
-    for (const RunConfig& run : layouts(base)) {
-      const std::string name = str(plan_mesh(run, model_, world_.size()).describe(), ", ZeRO ", *run.zero_stage,
+    for (const RunConfig& run : runs) {
+      const std::string name = str(plan_mesh(run, model, world_.size()).describe(), ", ZeRO ", *run.zero_stage,
                                    run.gradient_checkpointing ? ", recomputing" : "",
-                                   *run.offload_optimizer ? ", offloading" : "", ", ", type);
+                                   *run.offload_optimizer ? ", offloading" : "", ", ", run.torch_dtype, ' ');
       report_error("layout", name, train::trial_error(trial(run, world_), alone, world_), tolerance);
     }
   }
@@ -182,7 +206,6 @@ class SelfTest {
   const cluster::Communicator& world_;
   train::Hardware hardware_;
   const kernels::Device& device_;
-  ModelSpec model_ = train::trial_model();
   int passed_ = 0, failed_ = 0;
 };
 

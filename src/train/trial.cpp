@@ -64,6 +64,15 @@ ModelSpec trial_model(const std::string& changes) {
   return model;
 }
 
+ModelSpec trial_mixture() {
+  return trial_model(Json{{"model_type", "qwen3_moe"},
+                          {"num_hidden_layers", 2},
+                          {"num_experts", kTrialExperts},
+                          {"num_experts_per_tok", kTrialExperts},
+                          {"moe_intermediate_size", 8}}
+                         .dump());
+}
+
 RunConfig trial_config() {
   RunConfig run = default_config();
   run.global_batch_size = 5;

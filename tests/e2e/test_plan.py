@@ -20,7 +20,10 @@ def plan_with(flags, keys=EIGHT_B):
     return json.loads(longhaul(f"plan {flags} --json", keys).stdout)
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("8b-128k", 8), ("8b-1m", 32), ("27b-256k", 16), ("70b-32k", 64)])
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [("8b-128k", 8), ("8b-1m", 32), ("27b-256k", 16), ("70b-32k", 64), ("30b-a3b", 8), ("235b-a22b", 64)],
+)
 def test_the_examples_fit_their_gpus_with_no_layout_key(monkeypatch, name, ranks):
     monkeypatch.chdir(ROOT)
     planned = plan({}, ranks, f"inputs/{name}.yaml")

@@ -131,7 +131,7 @@ def test_running_out_of_memory_names_the_keys_to_change(tmp_path):
 
 def test_selftest_covers_every_axis():
     table = longhaul("selftest", dict(device="cpu"), 4).stdout
-    assert table.endswith(" passed, 0 failed\n")
+    assert table.endswith(" passed, 0 failed\n") and "data 4 with 4 expert ranks" in table
     assert all(
         word in table for word in ("AdamW", "all_to_all", "Ulysses", "ring 4", "tensor 4", "pipeline 4", "ZeRO 3")
     )

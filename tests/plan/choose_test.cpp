@@ -13,27 +13,11 @@
 namespace longhaul {
 namespace {
 
+using test::chosen;
+using test::gpus;
+using test::workload;
 using testing::HasSubstr;
 using Words = std::vector<std::string>;
-
-Workload workload(int64_t length, const Words& words = {}, const ModelSpec& model = test::eight_billion()) {
-  Workload work{
-      .run = load_config(split_command_line(words)), .model = model, .rows = full_rows(length), .on_gpu = true};
-  work.run.max_length = length;
-  work.global_batch = work.run.global_batch_size;
-  return work;
-}
-
-Allocation gpus(int ranks, double memory = 80e9, int per_node = 8) {
-  return {.node_of_rank = fill_nodes(ranks, per_node),
-          .on_gpu = true,
-          .device_memory = memory,
-          .rates = usual_gpu_model().rates};
-}
-
-Candidate chosen(const Workload& work, const Allocation& allocation, const MemoryCeiling& ceiling = {}) {
-  return choose_layout(work, allocation, ceiling).taken();
-}
 
 ModelSpec small_model(int64_t layers, int64_t kv_heads) {
   return describe_model(str(R"({"model_type": "llama", "vocab_size": 1000, "hidden_size": 256, "intermediate_size": 700,

@@ -12,6 +12,10 @@ namespace longhaul::train {
 // It has biases, norms of heads, windows, and sizes that divide unevenly. `changes` is a JSON patch to its config.
 ModelSpec trial_model(const std::string& changes = "{}");
 
+// A mixture of so many experts. Each token visits them all, so that no rounding can change a choice.
+constexpr int kTrialExperts = 24;
+ModelSpec trial_mixture();
+
 // Five rows a step, and an optimizer whose update stays close to linear in the gradient. It leaves nothing of the
 // layout to be chosen: plain data parallelism, a row at a time.
 RunConfig trial_config();
