@@ -76,7 +76,7 @@ void ReferenceKernels::divergence_gradient(const Divergence& divergence, const T
 // topk does not say which of equals it takes. So it first finds the least value that is taken, and then ranks by
 // scores of which none are equal at that edge.
 Tensor ReferenceKernels::best_columns(const Tensor& logits, int64_t count) const {
-  constexpr int64_t kMostScores = int64_t{1} << 26U;  // 256 MiB of them, a quarter of a GPU's chunk of logits
+  constexpr int64_t kMostScores = int64_t{1} << 24U;  // at a time: 64 MiB, which the estimate of memory can leave out
   const int64_t tokens = logits.size(0), width = logits.size(1), step = std::max<int64_t>(1, kMostScores / width);
   const Tensor earliness = at::arange(width, 0, -1, logits.options().dtype(at::kInt));
   Tensor columns = logits.new_empty({tokens, count}, at::kLong);

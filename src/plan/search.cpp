@@ -41,6 +41,12 @@ std::vector<int64_t> zero_options(std::optional<int64_t> given, const Mesh& mesh
 
 }  // namespace
 
+WorkloadFacts::WorkloadFacts(const Workload& workload) : work(workload), rows(workload) {
+  if (!work.frozen) return;
+  frozen_work_ = std::make_unique<const Workload>(work.of_frozen_model());
+  frozen = std::make_unique<WorkloadFacts>(*frozen_work_);
+}
+
 const HeldParams& WorkloadFacts::held(const Mesh& mesh) {
   const int tensor = mesh.size(Axis::tensor);
   return held_.try_emplace({tensor, mesh.experts}, work, tensor, mesh.experts).first->second;
@@ -72,7 +78,8 @@ Search::Search(WorkloadFacts& facts, const Allocation& allocation, const MemoryC
       ranks_per_node_(allocation.most_ranks_on_a_node()),
       whole_(limits_of(work_, allocation, {})),
       limits_(limits_of(work_, allocation, ceiling)),
-      time_(work_, allocation, facts.rows, facts.held({})) {}
+      frozen_(facts.frozen ? std::make_unique<Search>(*facts.frozen, allocation, ceiling) : nullptr),
+      time_(work_, allocation, facts.rows, facts.held({}), frozen_ ? &frozen_->time_ : nullptr) {}
 
 std::vector<Mesh> Search::meshes() const {
   if (gives_sizes(work_.run)) return {plan_mesh(work_.run, work_.model, ranks_, work_.frozen)};
@@ -113,9 +120,19 @@ const LayerCosts& Search::layer_costs(const Mesh& mesh, int64_t tokens) {
 RankCosts Search::costs(const Mesh& mesh, const BatchSize& batch) {
   const int64_t training = facts_.rows.most_tokens(mesh, batch, work_.rows.longest);
   const int64_t validation = facts_.rows.most_tokens(mesh, batch, work_.longest_validation_row);
-  return {.held = facts_.held(mesh),
-          .training = layer_costs(mesh, training),
-          .validation = validation > training ? &layer_costs(mesh, validation) : nullptr};
+  const auto costs_in = [&](Search& search) {
+    return RankCosts{.held = search.facts_.held(mesh),
+                     .training = search.layer_costs(mesh, training),
+                     .validation = validation > training ? &search.layer_costs(mesh, validation) : nullptr};
+  };
+  RankCosts declared = costs_in(*this);
+  if (frozen_) {
+    declared.frozen =
+        std::make_shared<const FrozenCosts>(FrozenCosts{.work = frozen_->work_,
+                                                        .costs = costs_in(*frozen_),
+                                                        .stages = frozen_->facts_.stages(mesh.size(Axis::pipeline))});
+  }
+  return declared;
 }
 
 // Returns the load of the fullest.
@@ -124,11 +141,6 @@ double Search::plan_stages_of(Layout& layout, const RankCosts& costs) {
   for (const Stage& stage : facts_.stages(layout.mesh.size(Axis::pipeline))) {
     layout.stages.push_back(plan_stage(work_, layout, costs, stage, static_cast<int>(layout.stages.size()), limits_));
     load = std::max(load, limits_.load(layout.stages.back().memory));
-  }
-  if (work_.frozen) {
-    const std::vector<Stage> stages =
-        plan_stages(work_.frozen->model, layout.mesh.size(Axis::pipeline), facts_.rows.usual());
-    for (size_t index = 0; index < stages.size(); ++index) layout.stages[index].frozen_stage = stages[index];
   }
   return load;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -15,7 +16,7 @@ namespace longhaul {
 // What the searches over one workload share. `work` must outlive it.
 class WorkloadFacts {
  public:
-  explicit WorkloadFacts(const Workload& workload) : work(workload), rows(workload) {}
+  explicit WorkloadFacts(const Workload& workload);
 
   const HeldParams& held(const Mesh& mesh);
   const std::vector<Stage>& stages(int count);
@@ -23,8 +24,10 @@ class WorkloadFacts {
 
   const Workload& work;
   RowModel rows;
+  std::unique_ptr<WorkloadFacts> frozen;  // of Workload::frozen
 
  private:
+  std::unique_ptr<const Workload> frozen_work_;
   std::map<std::pair<int, int>, HeldParams> held_;  // by the tensor and expert sizes
   std::map<int, std::vector<Stage>> stages_;
   std::map<int, BatchSize> batches_;
@@ -72,6 +75,7 @@ class Search {
   const Workload& work_;
   int ranks_, neighbours_, ranks_per_node_;
   MemoryLimits whole_, limits_;
+  std::unique_ptr<Search> frozen_;  // for its costs and its time alone
   TimeModel time_;
   std::map<std::tuple<int, int, int, int, int64_t>, LayerCosts> layer_costs_;
 };

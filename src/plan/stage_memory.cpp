@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "longhaul/config/objective.hpp"
+
 namespace longhaul {
 namespace {
 
@@ -22,8 +24,9 @@ Keep keep_after(int64_t steps, const Stage& stage, int64_t layer) {
 // The memory of one rank of a stage, in bytes.
 class StageMemory {
  public:
-  StageMemory(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, double in_flight)
-      : work_(work), layout_(layout), costs_(costs), stage_(stage), in_flight_(in_flight) {
+  StageMemory(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, double in_flight,
+              const StageMemory* frozen = nullptr)
+      : work_(work), layout_(layout), costs_(costs), stage_(stage), in_flight_(in_flight), frozen_(frozen) {
     const HeldParams& held = costs.held;
     const bool has_replicas = layout.mesh.expert_replicas() > 1;  // else ZeRO has none to gather the experts from
     for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
@@ -33,6 +36,7 @@ class StageMemory {
     if (stage.is_last) table_ = largest(table_, held.head);
     if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
     add_state(held.all(stage), held.shard(stage, layout.mesh));
+    if (frozen != nullptr) state_.weights += frozen->state_.weights;
     inputs_ = inputs(costs.training);
     if (costs.validation != nullptr) evaluation_ = evaluating(*costs.validation);
   }
@@ -53,6 +57,7 @@ class StageMemory {
     MemoryEstimate memory = state_;
     memory.activations = in_flight_ * inputs_ + (offloads ? std::min(saved, (in_flight_ + 1) * most_saved) : saved);
     memory.workspace = workspace(costs, in_layer);
+    memory = or_frozen_pass(memory, costs, memory.activations * (in_flight_ - 1) / in_flight_);
     if (evaluation_.total() > memory.total()) memory = evaluation_;
     if (offloads) memory.offloaded += saved;
     return memory;
@@ -82,14 +87,17 @@ class StageMemory {
     return bytes + costs.layer_inputs + (stage_.is_first && work_.model.layer_inputs ? extent.hidden() : 0);
   }
 
+  double logits(const Extent& extent) const {
+    const auto chunk = std::min(extent.tokens, static_cast<double>(work_.loss_chunk_tokens(extent.tensor_ranks)));
+    return stage_.is_last ? chunk * costs_.held.head_rows * extent.element : 0;
+  }
+
   // The largest of three moments: inside a layer's backward pass, inside the head, and making the layers' own inputs.
   double workspace(const LayerCosts& costs, double in_layer) const {
     const Extent& extent = costs.extent;
     const double layer = in_layer + costs.layer_inputs;  // with their gradient
-    const auto chunk = std::min(extent.tokens, static_cast<double>(work_.loss_chunk_tokens(extent.tensor_ranks)));
-    const double logits = stage_.is_last ? chunk * costs_.held.head_rows * extent.element : 0;
     // Its input; that normed and its gradient; and the labelled tokens of a chunk.
-    const double head = extent.hidden() + 3 * extent.gathered() + logits;
+    const double head = extent.hidden() + 3 * extent.gathered() + logits(extent);
     // Their gradient, the projection, and the gradient of that or of the looked-up rows of all tensor ranks.
     const double layer_inputs = (2 + extent.tensor_ranks) * costs.layer_inputs;
 
@@ -98,7 +106,16 @@ class StageMemory {
     const double per_weight = layout_.zero_stage >= 3 ? extent.element : 0;
     const auto whole = [&](const Held& unit) { return unit.all * per_weight + unit.trained * per_gradient; };
     const double reducing_table = per_gradient * std::max(0.0, end_table_.trained - layer_.trained);
-    return std::max({layer + 2 * whole(layer_) + reducing_table, head + whole(end_table_) + whole(layer_),
+
+    // A teacher's output and table wait for the head, where that output is normed and gives logits too.
+    double waiting = 0, teaching = 0;
+    if (distils(work_.run) && frozen_ != nullptr && stage_.is_last) {
+      const LayerCosts& taught = of_frozen(costs);
+      waiting = frozen_->inputs(taught) + taught.extent.hidden() + whole(frozen_->costs_.held.head);
+      teaching = 2 * taught.extent.gathered() + frozen_->logits(taught.extent);
+    }
+    return waiting +
+           std::max({layer + 2 * whole(layer_) + reducing_table, head + teaching + whole(end_table_) + whole(layer_),
                      layer_inputs + whole(table_) + whole(layer_)});
   }
 
@@ -111,7 +128,22 @@ class StageMemory {
     MemoryEstimate memory = state_;
     memory.activations = inputs(costs);
     memory.workspace = workspace(costs, in_layer);
-    return memory;
+    return or_frozen_pass(memory, costs, 0);
+  }
+
+  const LayerCosts& of_frozen(const LayerCosts& own) const {
+    return &own == &costs_.training ? frozen_->costs_.training : *frozen_->costs_.validation;
+  }
+
+  // The larger of `own` and the frozen model's pass. A reference has that pass to itself. A teacher takes a micro-batch
+  // just before this model, which then keeps `earlier` bytes of those before it.
+  MemoryEstimate or_frozen_pass(const MemoryEstimate& own, const LayerCosts& costs, double earlier) const {
+    if (frozen_ == nullptr) return own;
+    const MemoryEstimate pass = frozen_->evaluating(of_frozen(costs));
+    MemoryEstimate memory = state_;
+    memory.activations = pass.activations + (distils(work_.run) ? earlier + inputs(costs) : 0);
+    memory.workspace = pass.workspace;
+    return memory.total() > own.total() ? memory : own;
   }
 
   const Workload& work_;
@@ -119,6 +151,7 @@ class StageMemory {
   const RankCosts& costs_;
   const Stage& stage_;
   double in_flight_;
+  const StageMemory* frozen_;
   Held layer_, table_;  // the largest of each; all that is outside the layers counts as a table
   Held end_table_;      // the embedding or the head
   double inputs_ = 0;
@@ -151,7 +184,9 @@ double MemoryLimits::load(const MemoryEstimate& memory) const {
 StagePlan plan_stage(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, int index,
                      const MemoryLimits& limits) {
   const int64_t in_flight = std::min<int64_t>(layout.mesh.size(Axis::pipeline) - index, layout.batch.accumulation);
-  const StageMemory memory(work, layout, costs, stage, static_cast<double>(in_flight));
+  std::optional<StageMemory> frozen;
+  if (costs.frozen) frozen.emplace(costs.frozen->work, layout, costs.frozen->costs, costs.frozen->stages[index], 1);
+  const StageMemory memory(work, layout, costs, stage, static_cast<double>(in_flight), frozen ? &*frozen : nullptr);
   const std::optional<bool> recompute = work.run.gradient_checkpointing;
   // Offloading is for when memory is short, and moving everything would swamp the host and its link.
   const bool may_keep_all = !recompute.has_value() && !layout.offload_activations;
@@ -161,6 +196,7 @@ StagePlan plan_stage(const Workload& work, const Layout& layout, const RankCosts
                             : steps_that_fit(memory, may_keep_all ? all : stage.layers(), limits);
   StagePlan plan{.stage = stage, .keep = std::vector<Keep>(stage.layers()), .memory = memory.after(steps)};
   for (int64_t own = 0; own < stage.layers(); ++own) plan.keep[own] = keep_after(steps, stage, stage.first_layer + own);
+  if (costs.frozen) plan.frozen_stage = costs.frozen->stages[index];
   return plan;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "longhaul/plan/memory.hpp"
 
 #include "plan/declared.hpp"
@@ -19,11 +22,21 @@ struct MemoryLimits {
   double load(const MemoryEstimate& memory) const;
 };
 
+struct FrozenCosts;
+
 // What is declared for the ranks of one mesh and micro-batch.
 struct RankCosts {
   const HeldParams& held;
   const LayerCosts& training;
   const LayerCosts* validation = nullptr;  // where its micro-batches can be the larger
+  std::shared_ptr<const FrozenCosts> frozen;
+};
+
+// The same for Workload::frozen.
+struct FrozenCosts {
+  const Workload& work;  // see Workload::of_frozen_model
+  RankCosts costs;
+  const std::vector<Stage>& stages;
 };
 
 // The stage `index` of `layout`, which has all but its stages. It recomputes as gradient_checkpointing says, keeping as

@@ -53,9 +53,6 @@ constexpr double kLoadDeviation = 0.5;
 // values is about sqrt(2 ln n) deviations above their mean.
 double excess_load(double each, int ranks) { return kLoadDeviation * std::sqrt(2 * std::log(ranks) / each); }
 
-// Two products with every weight, and a third for the gradient of those that train.
-double products(const Held& unit) { return 2 + unit.trained / unit.all; }
-
 void add(StepTime& sum, const StepTime& part, double weight) {
   sum.compute += weight * part.compute;
   sum.recomputation += weight * part.recomputation;
@@ -65,9 +62,11 @@ void add(StepTime& sum, const StepTime& part, double weight) {
 
 }  // namespace
 
-TimeModel::TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole)
+TimeModel::TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole,
+                     const TimeModel* frozen)
     : work_(work),
       rows_(rows),
+      frozen_(frozen),
       rates_(allocation.rates),
       product_rate_(work.bfloat16() ? rates_.bfloat16 : rates_.float32),
       neighbours_(allocation.neighbours()),
@@ -148,6 +147,9 @@ TimeModel::Traffic TimeModel::among_replicas(const Mesh& mesh, const HeldParams&
                      links.expert_replicas.seconds(to_replicas, experts > 0 ? rounds * layers : 0)};
 }
 
+// One product with every weight each way, and a third for the gradient of those that train.
+double TimeModel::products(const Held& unit) const { return work_.evaluates_only ? 1 : 2 + unit.trained / unit.all; }
+
 double TimeModel::ring_efficiency(int ring_ranks) const {
   if (ring_ranks == 1) return 1;
   const double document = static_cast<double>(rows_.usual().tokens) / rows_.documents();
@@ -166,7 +168,7 @@ double TimeModel::head_seconds(const Mesh& mesh, const HeldParams& held, const M
   return own * held.head_rows * (flops / product_rate_ + kLogitTouches * (work_.bfloat16() ? 2 : 4) / rates_.memory);
 }
 
-// One micro-batch through one stage, forward and backward.
+// One micro-batch through one stage: forward, and unless the workload only evaluates, backward.
 StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const StagePlan& plan, const Micro& micro,
                          const Links& links) const {
   const Mesh& mesh = layout.mesh;
@@ -177,6 +179,8 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
   const double rows = micro.tokens / static_cast<double>(rows_.usual().tokens);
   const double stops = extent.ring_ranks - 1, layers = static_cast<double>(stage.layers());
 
+  const bool is_one_way = work_.evaluates_only;
+  const double ways = is_one_way ? 1 : 2, sent_scale = scale * ways / 2;  // the declared traffic is of both ways
   const double mixing_rate = product_rate_ * kMixingEfficiency * ring_efficiency(extent.ring_ranks);
 
   StepTime time{.compute = layers * kLayerSeconds};
@@ -191,8 +195,8 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     const double touch = scale * cost.kept.everything / rates_.memory;
     const double merging = stops * kRingTouches * scale * (cost.kept.attention - cost.kept.input) / rates_.memory;
     const double row_seconds = work.mixing_flops / mixing_rate + work.wide_flops / rates_.float32;
-    const double mixing = rows * row_seconds / extent.tensor_ranks + merging;
-    time.compute += products(held) * product + mixing + kTouches * touch;
+    const double mixing = (rows * row_seconds / extent.tensor_ranks + merging) * (is_one_way ? kMixingForwardShare : 1);
+    time.compute += products(held) * product + mixing + (is_one_way ? kForwardTouches : kTouches) * touch;
     if (keep != Keep::everything) time.recomputation += kRecomputedShare * product + kForwardTouches * touch;
     if (keep == Keep::input) time.recomputation += kMixingForwardShare * mixing;
     mixing_seconds += mixing;
@@ -206,21 +210,21 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
       ++expert_layers;
     }
     const double near = declared.sent_to_neighbours[layer][keep], ringless = declared.sent_without_ring[layer][keep];
-    within += scale * near;
-    to_experts += scale * (ringless - near);
-    in_ring += scale * (cost.sent[keep] - ringless);
-    if (layout.offload_activations) offloaded += scale * declared.offloaded[layer][keep];
+    within += sent_scale * near;
+    to_experts += sent_scale * (ringless - near);
+    in_ring += sent_scale * (cost.sent[keep] - ringless);
+    if (layout.offload_activations && !is_one_way) offloaded += scale * declared.offloaded[layer][keep];
   }
   if (stage.is_last) time.compute += head_seconds(mesh, costs.held, micro);
   // However few the tokens, the weights are read each way, and their gradient is read and written.
   const Held held = costs.held.all(stage);
-  time.compute += (2 * extent.element * held.all + 2 * 4 * held.trained) / rates_.memory;
+  time.compute += (ways * extent.element * held.all + 2 * 4 * held.trained) / rates_.memory;
   const double busy = time.compute + time.recomputation;
 
   // An end of the model crosses the tensor split once each way.
   const int cuts = !stage.is_first + !stage.is_last;
-  within += scale * 2 * (2 - cuts) * extent.gathered() * sent_share(extent.tensor_ranks);
-  const double between_stages = scale * cuts * (extent.hidden() + declared.layer_inputs);
+  within += scale * ways * (2 - cuts) * extent.gathered() * sent_share(extent.tensor_ranks);
+  const double between_stages = sent_scale * cuts * (extent.hidden() + declared.layer_inputs);
   time.communication = within / std::min(links.tensor.rate, links.ulysses.rate) +
                        layers * (kTensorCalls * links.tensor.latency + kUlyssesCalls * links.ulysses.latency) +
                        exposed(in_ring / links.ring.rate, mixing_seconds) +
@@ -229,10 +233,10 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
                         expert_layers * kExpertCalls * links.experts.latency + waiting_for_experts;
   time.bytes_sent = within + in_ring + to_experts + between_stages;
 
-  if (layout.zero_stage >= 2) {  // gradients are cleared, reduced, and added to the shard; stage 3 also gathers twice
-    const double gatherings = layout.zero_stage >= 3 ? 2 : 0;
+  if (layout.zero_stage >= 2) {  // gradients are cleared, reduced, and added to the shard; stage 3 gathers each way
+    const double gatherings = layout.zero_stage >= 3 ? ways : 0;
     const Traffic sharding = among_replicas(mesh, costs.held, stage, links,
-                                            {.all = gatherings * extent.element, .trained = 4}, 1 + gatherings);
+                                            {.all = gatherings * extent.element, .trained = 4}, ways - 1 + gatherings);
     const double unshared = mesh.expert_replicas() > 1 ? 0 : costs.held.all_experts(stage).trained;
     const double cleared = held.trained - unshared, added = costs.held.shard(stage, mesh).trained - unshared;
     time.communication += exposed(sharding.seconds, busy) + 4 * (cleared + 3 * added) / rates_.memory;
@@ -272,7 +276,14 @@ StepTime TimeModel::step(const Layout& layout, const RankCosts& costs) const {
   StepTime time;
   double slowest = 0, through = 0, slowest_update = 0;
   for (const StagePlan& plan : layout.stages) {
-    const StepTime each = pass(layout, costs, plan, micro, all_links);
+    StepTime each = pass(layout, costs, plan, micro, all_links);
+    if (frozen_ != nullptr) {
+      const Stage& stage = costs.frozen->stages[&plan - layout.stages.data()];
+      const StagePlan forward{.stage = stage, .keep = std::vector(stage.layers(), Keep::everything)};  // no recomputing
+      const StepTime more = frozen_->pass(layout, costs.frozen->costs, forward, micro, all_links);
+      add(each, more, 1);
+      each.bytes_sent += more.bytes_sent;
+    }
     const StepTime once = update(layout, costs, plan.stage, all_links, each.compute + each.recomputation);
     add(time, each, micro.count * dealt.mean / dealt.busiest / stages);
     add(time, once, 1.0 / stages);

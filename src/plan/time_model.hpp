@@ -14,8 +14,9 @@ namespace longhaul {
 // Estimates a step from declared costs and an allocation's rates. `work` and `rows` must outlive it.
 class TimeModel {
  public:
-  // `whole` is of a rank that is alone.
-  TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole);
+  // `whole` is of a rank that is alone. `frozen` is the model of Workload::frozen, and must outlive this too.
+  TimeModel(const Workload& work, const Allocation& allocation, RowModel& rows, const HeldParams& whole,
+            const TimeModel* frozen);
 
   StepTime step(const Layout& layout, const RankCosts& costs) const;
 
@@ -59,6 +60,7 @@ class TimeModel {
   // bytes for each parameter, and for each that trains.
   static Traffic among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage, const Links& links,
                                 const Held& bytes_each, double rounds);
+  double products(const Held& unit) const;
   double ring_efficiency(int ring_ranks) const;  // of attention, against no ring
   double head_seconds(const Mesh& mesh, const HeldParams& held, const Micro& micro) const;
   StepTime update(const Layout& layout, const RankCosts& costs, const Stage& stage, const Links& links,
@@ -66,6 +68,7 @@ class TimeModel {
 
   const Workload& work_;
   RowModel& rows_;
+  const TimeModel* frozen_;
   Rates rates_;
   double product_rate_;
   int neighbours_, ranks_per_node_;
