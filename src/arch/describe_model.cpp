@@ -8,6 +8,7 @@
 
 #include "arch/families/family.hpp"
 #include "arch/rope_config.hpp"
+#include "arch/tower_tuning.hpp"
 
 namespace longhaul {
 namespace {
@@ -30,7 +31,9 @@ bool leaves_out_towers(const Fields& config, const Family& family) {
 
 const Family& family_of(const Fields& config) {
   std::vector<std::string> types;
-  for (const Family& family : families::table()) types.push_back(family.type);
+  for (const Family& family : families::table()) {
+    if (!family.architecture.empty()) types.push_back(family.type);
+  }
   const std::string type = config.word("model_type");
   if (std::ranges::count(types, type) == 0) config.reject("model_type", str("only ", join(types), " are supported"));
   const Family& family = family_named(type);
@@ -183,6 +186,21 @@ void apply_rope_scaling(Json& text, const Json& full, const Family& family, cons
     text[kOriginalLength] = section[kOriginalLength];
 }
 
+// A tower that cannot be run stands in the way of pictures only.
+void describe_tower(const Family::Towers* towers, const Fields& outer, const Fields& text, ModelSpec& model) {
+  if (towers == nullptr) {
+    model.lack_of_tower = str("this ", model.family, " model has no tower for pictures");
+  } else if (towers->describe == nullptr) {
+    model.lack_of_tower = str("longhaul does not run the tower of ", model.family, " models");
+  } else {
+    try {
+      towers->describe(outer, text, model);
+    } catch (const InputError& error) {
+      model.lack_of_tower = error.what();
+    }
+  }
+}
+
 ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
   const Fields outer(json, file);
   const Family& family = family_of(outer);
@@ -205,13 +223,14 @@ ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
     refuse_unread(outer, std::nullopt);  // the rest describes the towers
   }
   const Fields config(text, where);
-  families::Builder build(config, families::root_name(has_towers));
+  families::Builder build(config, has_towers ? family.towers->text_root : families::root_name(false));
   text_family.describe(build);
   refuse_unread(config, text_family.harmless);
 
   ModelSpec model = std::move(build.model);
   if (has_towers) families::add_towers(*family.towers, model.stored);
   model.family = family.type;
+  describe_tower(has_towers ? &*family.towers : nullptr, outer, config, model);
   model.dtype = outer.word("dtype", outer.word("torch_dtype", config.word("dtype", "float32")));
   model.json = json.dump(2);
   return model;
@@ -228,6 +247,7 @@ ModelSpec describe_model(const std::string& config, const std::string& where) {
 ModelSpec load_model_spec(const std::filesystem::path& directory, const RunConfig& run) {
   const std::string file = directory / "config.json";
   ModelSpec model = describe(read_json_object(file), file, run);
+  apply_tower_keys(run, model);
   if (unties_embeddings(tuning_of(run, model), model)) model.tied_embeddings = false;
   return model;
 }

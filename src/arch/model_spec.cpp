@@ -55,6 +55,10 @@ void ModelSpec::add_block(BlockSpec block) {
   blocks.push_back(std::move(block));
 }
 
+void ModelSpec::hold_tower() {
+  if (tower) tower->encoder.is_held = tower->aligner.is_held = true;
+}
+
 int64_t ModelSpec::parameters() const {
   int64_t count = 0;
   for (const Part& part : model_parts(*this)) count += part.role == TensorRole::buffer ? 0 : part.box.size();

@@ -1,11 +1,18 @@
 #include "longhaul/arch/stage_params.hpp"
 
+#include "longhaul/arch/tower_params.hpp"
+
 namespace longhaul {
 
 StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning,
                          ExpertRank experts) {
   const auto new_unit = [&] { return UnitBuilder(units.emplace_back(), tensor, tuning, experts); };
   const Sharing tables{model.tied_embeddings ? Sharing::pipeline_ends : Sharing::nobody};
+  if (stage.is_first && model.tower) {
+    const TowerParams tower(*model.tower, tuning);
+    for (size_t unit = tower.first_held; unit < tower.end_held; ++unit) units.push_back(tower.units[unit]);
+  }
+  embedding_unit = tower_units = units.size();
   if (stage.is_first) embedding_table = new_unit().table(model.embedding.table, tables);
   if (stage.is_first && model.layer_inputs) {
     layer_inputs_unit = units.size();
@@ -23,6 +30,7 @@ StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank 
   norm_unit = units.size();
   last_norm = new_unit().norm(model.head.norm);
   if (model.tied_embeddings && stage.is_first) {
+    head_unit = embedding_unit;
     head_table = embedding_table;
     return;
   }

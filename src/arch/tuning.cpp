@@ -7,6 +7,8 @@
 #include "longhaul/arch/stage_params.hpp"
 #include "longhaul/base/error.hpp"
 
+#include "arch/tower_tuning.hpp"
+
 namespace longhaul {
 namespace {
 
@@ -72,19 +74,24 @@ double Tuning::scale() const {
   return alpha / (rslora ? std::sqrt(size) : size);
 }
 
+bool Tuning::is_in_frozen_part(const std::string& name) const {
+  return std::ranges::any_of(frozen_parts, [&](const std::string& prefix) { return name.starts_with(prefix); });
+}
+
 bool Tuning::adapts(const std::string& linear_module) const {
-  return rank > 0 &&
+  return rank > 0 && !is_in_frozen_part(linear_module) &&
          (is_among_targets(linear_module, target_modules) ||
           is_among_targets(linear_module + ".weight", target_parameters)) &&
          !is_in_saved_module(linear_module, *this);
 }
 
 bool Tuning::adapts_experts(const std::string& stack) const {
-  return rank > 0 && is_among_targets(stack, target_parameters) && !is_in_saved_module(stack, *this);
+  return rank > 0 && !is_in_frozen_part(stack) && is_among_targets(stack, target_parameters) &&
+         !is_in_saved_module(stack, *this);
 }
 
 bool Tuning::trains(const std::string& tensor) const {
-  if (trains_nothing) return false;
+  if (trains_nothing || is_in_frozen_part(tensor)) return false;
   if (rank == 0)
     return std::ranges::none_of(frozen_prefixes, [&](const auto& entry) { return tensor.starts_with(entry); });
   return is_adapter_tensor(tensor) ||
@@ -94,7 +101,7 @@ bool Tuning::trains(const std::string& tensor) const {
 std::vector<int64_t> Tuning::tokens_of(const std::string& table) const {
   const auto found = trained_tokens.find(module_of(table));
   const bool is_whole = std::ranges::any_of(modules_to_save, [&](const auto& entry) { return is_saved(table, entry); });
-  return found == trained_tokens.end() || is_whole ? std::vector<int64_t>() : found->second;
+  return found == trained_tokens.end() || is_whole || is_in_frozen_part(table) ? std::vector<int64_t>() : found->second;
 }
 
 bool unties_embeddings(const Tuning& tuning, const ModelSpec& model) {
@@ -121,7 +128,9 @@ Tuning without_towers(Tuning tuning, const ModelSpec& model) {
 }
 
 Tuning tuning_of(const RunConfig& run, const ModelSpec& model) {
-  if (run.tuner_type != "lora") return {.frozen_prefixes = run.freeze_parameters};
+  if (run.tuner_type != "lora") {
+    return {.frozen_prefixes = run.freeze_parameters, .frozen_parts = frozen_parts_of(run, model)};
+  }
   return {.rank = run.lora_rank,
           .alpha = run.lora_alpha,
           .dropout = run.lora_dropout,
@@ -129,7 +138,8 @@ Tuning tuning_of(const RunConfig& run, const ModelSpec& model) {
           .target_modules = spelled_out(run.target_modules, model),
           .modules_to_save = spelled_out(run.modules_to_save, model),
           .trained_tokens = run.trained_tokens,
-          .target_parameters = run.target_parameters};
+          .target_parameters = run.target_parameters,
+          .frozen_parts = frozen_parts_of(run, model)};
 }
 
 void check_tuning(const Tuning& tuning, const ModelSpec& model) {
@@ -146,18 +156,23 @@ void check_tuning(const Tuning& tuning, const ModelSpec& model) {
            ", put it in modules_to_save");
   }
   for (const std::string& entry : tuning.modules_to_save) {
-    if (some([&](const Part& part) { return part.role != TensorRole::adapter && is_saved(part.tensor.name, entry); })) {
-      continue;
-    }
-    refuse("modules_to_save: the model has no module ", entry, "; give names such as ", last_word(embedding), ", ",
-           head, " or ", last_word(model.head.norm.module));
+    const auto is_its = [&](const Part& part) {
+      const std::string& name = part.tensor.name;
+      return part.role != TensorRole::adapter && is_saved(name, entry) && !tuning.is_in_frozen_part(name);
+    };
+    if (some(is_its)) continue;
+    refuse("modules_to_save: the model has no module ", entry,
+           tuning.frozen_parts.empty() ? "" : " outside what freeze_vit, freeze_aligner and freeze_llm freeze",
+           "; give names such as ", last_word(embedding), ", ", head, " or ", last_word(model.head.norm.module));
   }
   for (const std::string& prefix : tuning.frozen_prefixes) {
     if (some([&](const Part& part) { return part.tensor.name.starts_with(prefix); })) continue;
+    if (model.tower && model.stored.is_copied(prefix + '.')) continue;  // it is frozen already
     refuse("freeze_parameters: no tensor's name starts with ", prefix,
            prefix.starts_with(head) ? "; this model's head is its embedding, " + embedding
                                     : str("; give prefixes such as ", embedding, " or ", model.stored.layers, "0."));
   }
+  check_tower_trains(tuning, model, parts);
   if (tuning.rank > 0 && !some([](const Part& part) { return is_lora_tensor(part.tensor.name); })) {
     refuse("target_modules leaves no module with an adapter");
   }

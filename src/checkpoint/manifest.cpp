@@ -61,6 +61,7 @@ Json progress_json(const Progress& progress) {
   for (const auto& [name, sum] : progress.unlogged) unlogged[name] = exact(sum);
   return {{"step", progress.step},
           {"updates", progress.updates},
+          {"updates_without_pictures", progress.updates_without_pictures},
           {"skipped_in_a_row", progress.skipped_in_a_row},
           {"epoch", progress.epoch},
           {"next_row", progress.next_row},
@@ -87,6 +88,7 @@ Progress parse_progress(const Json& json) {
   progress.best = {best.at("step"), from_exact(best.at("value")), best.at("evaluations_since"), best.at("latest_step"),
                    best.at("measure")};
   progress.stream_position = json.at("stream_position");
+  progress.updates_without_pictures = json.value("updates_without_pictures", int64_t{0});
   return progress;
 }
 

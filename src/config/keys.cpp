@@ -209,8 +209,9 @@ KeyArea run_keys() {
 }  // namespace
 
 const std::vector<KeyArea>& key_areas() {
-  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),   batch_keys(),  optimizer_keys(),
-                                          objective_keys(), tuning_keys(), layout_keys(), run_keys()};
+  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),      batch_keys(),
+                                          optimizer_keys(), objective_keys(), tuning_keys(),
+                                          tower_keys(),     layout_keys(),    run_keys()};
   return areas;
 }
 

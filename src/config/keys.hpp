@@ -47,6 +47,8 @@ struct KeyArea {
   std::vector<Key> keys;
 };
 
+KeyArea tower_keys();
+
 const std::vector<KeyArea>& key_areas();
 const Key* find_key(const std::string& name);
 std::vector<std::string> key_names();

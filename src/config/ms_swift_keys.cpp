@@ -102,8 +102,8 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "safe_serialization", "no_save_rng", "no_load_rng", "ckpt_format", "use_flash_ckpt", "save_on_each_node",
         "logging_first_step", "logging_dir", "log_level", "log_throughput", "disable_tqdm", "run_name", "tensorboard_*",
         "wandb_*", "swanlab_*"}},
-      {"Images, which no supported model has",
-       {"freeze_vit", "freeze_aligner", "vit_*", "aligner_lr", "max_pixels", "norm_bbox"}}};
+      {"Details of towers and pictures",
+       {"vit_attn_impl", "vit_gradient_checkpointing_kwargs", "max_pixels", "norm_bbox"}}};
   // clang-format on
   return table;
 }
@@ -181,7 +181,6 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"lora_ga_*", "adalora_*", "llamapro_*", "reft_*", "vera_*", "boft_*", "fourier_*", "lisa_*"}, {},
        "The methods are full tuning and plain LoRA"},
       {{"target_regex"}, {}, "List the modules in `target_modules`"},
-      {{"freeze_llm"}, {"false"}, "List prefixes in `freeze_parameters`"},
       {{"freeze_parameters_ratio"}, {"0"}, "List prefixes in `freeze_parameters`"},
       {{"freeze_parameters_regex", "trainable_parameters", "trainable_parameters_regex"}, {},
        "List prefixes in `freeze_parameters`, or modules in `modules_to_save`"},

@@ -1,7 +1,5 @@
 #include "longhaul/nn/linear.hpp"
 
-#include <ATen/ops/addmm.h>
-
 #include "longhaul/nn/lora.hpp"
 
 namespace longhaul::nn {
@@ -19,9 +17,9 @@ Tensor Linear::forward(const Context& context, const Params& params, const Tenso
                        Tensor out) const {
   if (!out.defined()) out = input.new_empty({input.size(0), held_.outputs});
   for (const LinearParams::Product& product : held_.products) {
-    Tensor columns = columns_of(product, out);
+    const Tensor columns = columns_of(product, out);
     if (adds_bias(context, product)) {
-      at::addmm_out(columns, params[*product.bias].value, input, params[product.weight].value.t());
+      context.kernels.multiply_with_bias(columns, input, params[product.weight].value.t(), params[*product.bias].value);
     } else {
       context.kernels.multiply(columns, input, params[product.weight].value.t(), 1, false);
     }

@@ -17,6 +17,7 @@ struct Document {
   int64_t first = 0, length = 0;
   uint64_t row_key = 0;
   int64_t shared = 0;
+  int64_t row_origin = 0;                  // the tokens of the rows before its own
   int64_t repeated = 0, repeats_from = 0;  // its first tokens that are a pair's prompt, and how far back they stood
 };
 
@@ -30,6 +31,7 @@ void append_token(const Document& document, int64_t position, double scale, Toke
   }
   shard.tokens.push_back(position < document.length ? document.row->tokens[at] : kPaddingToken);
   shard.positions.push_back(position);
+  shard.origins.push_back(position < document.length ? document.row_origin + at : -1);
   shard.document_lengths.push_back(static_cast<int32_t>(document.length));
 }
 
@@ -47,15 +49,18 @@ TokenShard shard_tokens(const std::vector<Row>& rows, const Mesh& mesh, int rank
   TokenShard shard;
   std::vector<Document> documents;
   int64_t held = 0;  // by a ring rank
+  int64_t row_origin = 0;
   for (const Row& row : rows) {
     int64_t first = 0;
     for (const int32_t length : row.document_lengths) {
       documents.push_back({&row, first, length, row_keys.empty() ? 0 : row_keys[&row - rows.data()]});
+      documents.back().row_origin = row_origin;
       if (!shared.empty()) documents.back().shared = shared[shard.spans.size()];
       shard.spans.push_back(static_cast<int32_t>(divide_up(length - documents.back().shared, halves * ring)));
       held += halves * shard.spans.back();
       first += length;
     }
+    row_origin += first;
     for (size_t pair = 0; pair < row.pairs.size(); ++pair) {
       Document& second = documents[documents.size() - row.document_lengths.size() + 2 * pair + 1];
       second.repeated = row.pairs[pair].shared;

@@ -10,7 +10,12 @@ namespace longhaul {
 RowLengths measure_rows(int64_t count, const std::function<RowSize(int64_t row)>& size_of_row) {
   constexpr int64_t kMostSampled = 512;
   RowLengths lengths{.count = count};
-  for (int64_t row = 0; row < count; ++row) lengths.longest = std::max(lengths.longest, size_of_row(row).tokens);
+  for (int64_t row = 0; row < count; ++row) {
+    const RowSize size = size_of_row(row);
+    lengths.longest = std::max(lengths.longest, size.tokens);
+    lengths.most_patches = std::max(lengths.most_patches, size.patches);
+    lengths.most_squared_patches = std::max(lengths.most_squared_patches, size.squared_patches);
+  }
   const int64_t sampled = std::min(count, kMostSampled);
   for (int64_t index = 0; index < sampled; ++index) lengths.sample.push_back(size_of_row(index * count / sampled));
   return lengths;

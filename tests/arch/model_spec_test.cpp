@@ -132,7 +132,7 @@ TEST(ModelSpec, EveryFamilyCanBeExtendedAndReadsItsOwnExport) {
                     "short_factor": [1, 1, 1, 1], "long_factor": [1, 2, 4, 8]})",
         128}}};
   for (const families::Family& family : families::table()) {
-    if (family.towers) continue;
+    if (family.towers || family.architecture.empty()) continue;
     SCOPED_TRACE(family.type);
     const std::string fields = R"("pad_token_id": 0, "model_type": ")" + family.type + '"';
     const auto own = own_scalings.find(family.type);

@@ -8,6 +8,7 @@
 
 #include "longhaul/arch/arrangement.hpp"
 #include "longhaul/arch/block_spec.hpp"
+#include "longhaul/arch/tower_spec.hpp"
 #include "longhaul/config/run_config.hpp"
 
 namespace longhaul {
@@ -23,6 +24,9 @@ struct RopeSpec {
   // A query is multiplied by 1 + query_growth * ln(1 + floor(its position / original_length)).
   double query_growth = 0;
   int64_t original_length = 0;
+
+  // M-RoPE: by which of a token's positions each frequency turns. See TokenShard::axis_positions. Empty for none.
+  std::vector<int64_t> axes;
 };
 
 struct EmbeddingSpec {
@@ -78,6 +82,8 @@ struct ModelSpec {
   std::vector<BlockSpec> blocks;
   HeadSpec head;
   bool tied_embeddings = false;
+  std::optional<TowerSpec> tower;
+  std::string lack_of_tower;  // why the model takes no pictures, if it takes none
   StoredForm stored;
 
   double initializer_range = 0;
@@ -90,6 +96,10 @@ struct ModelSpec {
   int64_t parameters() const;
   const TableSpec& head_table() const { return tied_embeddings ? embedding.table : head.table; }
   SplitLimits split_limits() const;
+  std::optional<PictureFormat> pictures() const { return tower ? std::optional(tower->pictures) : std::nullopt; }
+
+  // Makes all of any tower's parameters the model's, whether or not they train.
+  void hold_tower();
 
   // Whether a pipeline stage may begin with this layer: not between a layer that lends keys and one that borrows them.
   std::vector<bool> stage_starts() const;

@@ -33,6 +33,7 @@ struct StageParams {
 
   // Indices into `units`. Layers follow one another; tied tables on one stage are one unit.
   size_t embedding_unit = 0, layer_inputs_unit = 0, first_layer_unit = 0, norm_unit = 0, head_unit = 0;
+  size_t tower_units = 0;  // the first stage begins with those that it holds of the tower; see TowerParams
 
   TableParams embedding_table;  // on the first stage, as is the next
   std::optional<LayerInputsParams> layer_inputs;

@@ -36,8 +36,10 @@ struct Tuning {
   bool trains_nothing = false;
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // by their table's module; ascending
   std::vector<std::string> target_parameters;                  // weights that get adapters, by their own names
+  std::vector<std::string> frozen_parts;  // prefixes, by freeze_vit and the like: nothing there trains or is adapted
 
   double scale() const;
+  bool is_in_frozen_part(const std::string& name) const;
   bool adapts(const std::string& linear_module) const;
   bool adapts_experts(const std::string& stack) const;  // ExpertsSpec::gate_up or down, by its module
   bool trains(const std::string& tensor) const;

@@ -37,6 +37,7 @@ struct Progress {
   std::map<std::string, double> unlogged;  // sums over the steps since the last logged one; restored bit for bit
   std::string stream_position;             // where a stream goes on, in the stream's own words; empty without one
   Best best;
+  int64_t updates_without_pictures = 0;  // which left a training tower and its moments as they were
 };
 
 // What a model directory needs besides weights.

@@ -62,6 +62,12 @@ struct RunConfig {
   bool train_unseen_tokens{};
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // not a key; see Tuning
 
+  bool freeze_vit{}, freeze_aligner{}, freeze_llm{};
+  std::optional<double> vit_lr, aligner_lr;
+  std::optional<bool> vit_gradient_checkpointing;
+  std::optional<int64_t> max_pixels;
+  std::optional<bool> do_image_splitting;
+
   std::optional<int64_t> sequence_parallel_size, context_parallel_size;
   std::optional<int64_t> tensor_model_parallel_size, pipeline_model_parallel_size, expert_model_parallel_size,
       zero_stage;

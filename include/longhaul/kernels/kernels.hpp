@@ -42,6 +42,8 @@ struct Rope {
 
 enum class Gate { silu, gelu, clamped };  // see kernels/gelu.hpp and kernels/clamped_gate.hpp
 
+enum class Gelu { tanh, exact };
+
 // Each [T,heads,D]. Only the last stride need be 1, and only the first may differ from a contiguous tensor's.
 struct Qkv {
   Tensor q, k, v;
@@ -173,6 +175,22 @@ class Kernels {
 
   // One update as torch.optim.AdamW makes it.
   virtual void adamw(const AdamState& state, const AdamStep& step) const = 0;
+
+  // As add_rms_norm and its backward pass, for torch.nn.LayerNorm.
+  virtual Normed add_layer_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, const Tensor& bias,
+                                double epsilon) const = 0;
+  virtual Tensor layer_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
+                                     const Tensor& weight, double epsilon, const Tensor& grad_weight,
+                                     const Tensor& grad_bias) const = 0;
+
+  virtual Tensor gelu(const Tensor& input, Gelu kind) const = 0;
+
+  // In place, both ways: `grad` becomes the gradient of the input, and `input` becomes its GELU, which was not kept.
+  virtual void gelu_backward(const Tensor& grad, const Tensor& input, Gelu kind) const = 0;
+
+  // out [M,N] becomes left times right, laid out as for `multiply`, plus bias [N].
+  virtual void multiply_with_bias(const Tensor& out, const Tensor& left, const Tensor& right,
+                                  const Tensor& bias) const = 0;
 
   // Gated DeltaNet follows; see delta_net.hpp. No span's results depend on another span.
 

@@ -34,6 +34,15 @@ class ReferenceKernels : public Kernels {
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
+  Normed add_layer_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, const Tensor& bias,
+                        double epsilon) const override;
+  Tensor layer_norm_backward(const Tensor& grad_normed, const Tensor& grad_residual, const Tensor& sum,
+                             const Tensor& weight, double epsilon, const Tensor& grad_weight,
+                             const Tensor& grad_bias) const override;
+  Tensor gelu(const Tensor& input, Gelu kind) const override;
+  void gelu_backward(const Tensor& grad, const Tensor& input, Gelu kind) const override;
+  void multiply_with_bias(const Tensor& out, const Tensor& left, const Tensor& right,
+                          const Tensor& bias) const override;
   Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
                   const DeltaSpans& spans) const override;
   void convolve_backward(const Tensor& grad, const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,

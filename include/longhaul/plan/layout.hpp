@@ -26,7 +26,8 @@ struct StagePlan {
   Stage stage;
   std::vector<Keep> keep;  // one a layer
   MemoryEstimate memory;
-  Stage frozen_stage;  // of Workload::frozen, if there is one
+  std::vector<Keep> tower_keep;  // on the first stage, one for each block of an encoder that trains
+  Stage frozen_stage;            // of Workload::frozen, if there is one
 };
 
 // How a launch computes a workload: every key that may be `auto`, resolved. It changes results only in rounding.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "longhaul/plan/mesh.hpp"
@@ -9,6 +10,8 @@
 namespace longhaul {
 
 constexpr int64_t kPaddingToken = -1;
+
+struct PictureShard;
 
 // What one sequence rank computes of a micro-batch, whose documents are laid end to end.
 //
@@ -23,7 +26,13 @@ struct TokenShard {
   std::vector<int32_t> shared;  // one a span: how many tokens it leaves to the one before; empty if none does
   std::vector<int64_t> tokens, positions;
   std::vector<int32_t> document_lengths;  // one a token
-  std::vector<int64_t> keys;  // for dropout: one a token, from its row's key and its place in the row; or none
+  std::vector<int64_t> keys;     // for dropout: one a token, from its row's key and its place in the row; or none
+  std::vector<int64_t> origins;  // one a token: its place among the rows' tokens, end to end; -1 for padding
+
+  // See plan/picture_shard.hpp. Null in a step without pictures.
+  std::shared_ptr<const PictureShard> pictures;
+  // For M-RoPE, [T,3]: each token's time, row and column. Empty where all three are its position.
+  std::vector<int64_t> axis_positions;
 
   // Only the tokens that have a target. Targets are shifted before any split.
   std::vector<int64_t> labelled, targets;

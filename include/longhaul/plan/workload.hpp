@@ -15,8 +15,9 @@ namespace longhaul {
 // What the planner knows of a dataset's rows.
 struct RowLengths {
   int64_t longest = 0;
-  int64_t count = 0;            // 0 where that is unknown
-  std::vector<RowSize> sample;  // evenly spaced among the rows
+  int64_t count = 0;                                   // 0 where that is unknown
+  std::vector<RowSize> sample;                         // evenly spaced among the rows
+  int64_t most_patches = 0, most_squared_patches = 0;  // of any row
 };
 
 RowLengths measure_rows(int64_t count, const std::function<RowSize(int64_t row)>& size_of_row);
@@ -35,6 +36,7 @@ struct Workload {
   int64_t offload_piece_values = 1 << 24;  // an offloaded optimizer visits the device in such pieces
   bool evaluates_only = false;             // `rows` are then the validation rows
   std::optional<FrozenSpec> frozen;
+  int64_t most_validation_patches = 0;  // of any row
 
   bool bfloat16() const { return run.torch_dtype == "auto" ? on_gpu : run.torch_dtype == "bfloat16"; }
   Tuning tuning() const;

@@ -30,9 +30,10 @@ std::string root_name(bool has_towers) { return has_towers ? "model.language_mod
 
 void add_towers(const Family::Towers& towers, StoredForm& stored) {
   stored.has_tower = true;
-  stored.spellings.insert(stored.spellings.end(), {{.loaded = root_name(true), .stored = "language_model.model."},
-                                                   {.loaded = root_name(true), .stored = "model.language_model.model."},
-                                                   {.loaded = "lm_head.", .stored = "language_model.lm_head."}});
+  stored.spellings.insert(stored.spellings.end(),
+                          {{.loaded = towers.text_root, .stored = "language_model.model."},
+                           {.loaded = towers.text_root, .stored = "model.language_model.model."},
+                           {.loaded = "lm_head.", .stored = "language_model.lm_head."}});
   for (const std::string& module : towers.modules) {
     stored.copied.insert(stored.copied.end(), {module + '.', str("model.", module, '.')});
   }

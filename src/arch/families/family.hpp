@@ -68,10 +68,13 @@ class Builder {
   std::string root_;
 };
 
+// Where the tensors of a model's language model start, alone or beside towers.
+std::string root_name(bool has_towers);
+
 // A row of the table: a model_type of config.json.
 struct Family {
-  std::string type, architecture;
-  std::string defaults = "{}";  // as JSON: what transformers assumes where config.json is silent
+  std::string type, architecture;  // the second is empty for one that occurs only as a text_config
+  std::string defaults = "{}";     // as JSON: what transformers assumes where config.json is silent
   void (*describe)(Builder&) = nullptr;
   bool has_ropes_by_layer = false;  // one for full layers, and one for sliding ones
 
@@ -85,16 +88,22 @@ struct Family {
     std::vector<std::string> modules;
     std::vector<std::string> unused_fields;  // of text_config, which this architecture ignores
     bool may_be_left_out = false;            // `architectures` may name the class of the language model alone
+    std::string text_root = root_name(true);
+
+    // Sets the model's tower, for a family that takes pictures. `text` is the text_config, with its defaults.
+    void (*describe)(const Fields& outer, const Fields& text, ModelSpec& model) = nullptr;
   };
   std::optional<Towers> towers;
 };
 
 const std::vector<Family>& table();
 
-// Where the tensors of a model's language model start, alone or beside towers.
-std::string root_name(bool has_towers);
 void add_towers(const Family::Towers& towers, StoredForm& stored);
 
+void describe_qwen3_vl_tower(const Fields& outer, const Fields& text, ModelSpec& model);
+void describe_qwen3_5_tower(const Fields& outer, const Fields& text, ModelSpec& model);
+
+Family idefics3(), qwen3_vl(), qwen3_vl_text();
 Family llama(), qwen2(), qwen3(), mistral();
 Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3(), mistral3(), olmo3(), phi3(),
     qwen3_5(), qwen3_5_text(), smollm3();

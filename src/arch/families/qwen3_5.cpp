@@ -125,7 +125,10 @@ Family qwen3_5_text() {
 Family qwen3_5() {
   return {.type = "qwen3_5",
           .architecture = "Qwen3_5ForConditionalGeneration",
-          .towers = Family::Towers{.text_types = {"qwen3_5_text"}, .modules = {"visual"}, .may_be_left_out = true}};
+          .towers = Family::Towers{.text_types = {"qwen3_5_text"},
+                                   .modules = {"visual"},
+                                   .may_be_left_out = true,
+                                   .describe = describe_qwen3_5_tower}};
 }
 
 }  // namespace longhaul::families

@@ -24,6 +24,20 @@ namespace {
   return 1 / std::sqrt(squares / static_cast<float>(n) + epsilon);
 }
 
+struct Moments {
+  float mean, inverse_deviation;
+};
+
+[[gnu::always_inline]] inline Moments moments_of(int64_t n, const float* values, float epsilon) {
+  float sum = 0, squares = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < n; ++i) sum += values[i];
+  const float mean = sum / static_cast<float>(n);
+#pragma omp simd reduction(+ : squares)
+  for (int64_t i = 0; i < n; ++i) squares += (values[i] - mean) * (values[i] - mean);
+  return {.mean = mean, .inverse_deviation = 1 / std::sqrt(squares / static_cast<float>(n) + epsilon)};
+}
+
 template <class Value>
 [[gnu::always_inline]] inline Value kept(Value value, DropoutRow row, int64_t column) {
   return dropout_keeps(row.key, row.first_column + static_cast<uint32_t>(column), row.threshold) ? value : Value{};
@@ -60,6 +74,53 @@ VECTORISED void rms_norm_backward(int64_t n, const float* grad, const float* val
   }
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) grad_values[i] = (grad[i] * weight[i] - values[i] * scale * projection) * scale;
+}
+
+VECTORISED void layer_norm(int64_t n, const float* values, const float* weight, const float* bias, float epsilon,
+                           float* out) {
+  const Moments moments = moments_of(n, values, epsilon);
+  const float mean = moments.mean, scale = moments.inverse_deviation;
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = (values[i] - mean) * scale * weight[i] + bias[i];
+}
+
+VECTORISED void layer_norm_backward(int64_t n, const float* grad, const float* values, const float* weight,
+                                    float epsilon, float* grad_values, float* grad_affine) {
+  const Moments moments = moments_of(n, values, epsilon);
+  const float mean = moments.mean, scale = moments.inverse_deviation;
+  float offset = 0, projection = 0;
+#pragma omp simd reduction(+ : offset, projection)
+  for (int64_t i = 0; i < n; ++i) {
+    offset += grad[i] * weight[i];
+    projection += grad[i] * weight[i] * (values[i] - mean);
+  }
+  offset /= static_cast<float>(n);
+  projection *= scale * scale / static_cast<float>(n);
+  if (grad_affine != nullptr) {
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) {
+      grad_affine[i] += grad[i] * (values[i] - mean) * scale;
+      grad_affine[n + i] += grad[i];
+    }
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    grad_values[i] = (grad[i] * weight[i] - offset - (values[i] - mean) * projection) * scale;
+  }
+}
+
+VECTORISED void gelu(int64_t n, const float* values, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = values[i] * gelu_share(values[i]);
+}
+
+VECTORISED void gelu_backward(int64_t n, float* grad, float* values) {
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) {
+    const float open = gelu_share(values[i]), result = values[i] * open;
+    grad[i] *= open + result * (1 - open) * gelu_argument_slope(values[i]);
+    values[i] = result;
+  }
 }
 
 VECTORISED void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction,

@@ -18,6 +18,15 @@ void rms_norm(int64_t n, const float* values, const float* weight, float epsilon
 void rms_norm_backward(int64_t n, const float* grad, const float* values, const float* weight, float epsilon,
                        float* grad_values, float* grad_weight);
 
+void layer_norm(int64_t n, const float* values, const float* weight, const float* bias, float epsilon, float* out);
+
+// `grad_affine` [2,n], the gradients of the weight and the bias, is added to, unless it is null.
+void layer_norm_backward(int64_t n, const float* grad, const float* values, const float* weight, float epsilon,
+                         float* grad_values, float* grad_affine);
+
+void gelu(int64_t n, const float* values, float* out);      // by its tanh formula
+void gelu_backward(int64_t n, float* grad, float* values);  // `values` become their GELU
+
 // Turns pairs (i, i + half) by the angle times `direction`, 1 or -1. `out` may be `values`.
 void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction, float* out);
 
