@@ -46,6 +46,7 @@ conclude() {
     [[ -z $successor ]] || scancel "$successor"
     end_job 75 "not requeueing: stopped by $reason"
   fi
+  [[ $reason != *"scored by the reference"* ]] || idle_launches=0 # which is kept, as a checkpoint is
   if is_preempted; then
     say "preempted"
     excuse_launch

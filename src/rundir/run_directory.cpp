@@ -109,6 +109,7 @@ class Keeper {
       refuse(key, ": ", input, " is what this run would replace; use another output_dir");
     };
     check_outlives_run("model", config.model);
+    check_outlives_run("ref_model", config.ref_model);
     for (const std::string& adapter : config.adapters) check_outlives_run("adapters", adapter);
     for (const Folder& folder : folders_) checkpoint::repair_replacements(folder.path);
   }

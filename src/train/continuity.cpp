@@ -87,6 +87,7 @@ void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manif
   std::map<std::string, std::string> keys = present.defining_keys;
   keys.erase(rundir::kRevisionKey);  // the model's fingerprint decides
   keys.erase(rundir::kTeacherRevisionKey);
+  keys.erase(kReferenceRevisionKey);
   keys.erase(kDeviceRows);  // only the global batch that comes of it matters
   if (may_change(run, "packing_length")) keys.erase("packing_length");
   const std::string& length = stored.defining_keys.at(kLength);

@@ -13,6 +13,9 @@
 // What must stay the same for a launch to be a part of the run before it.
 namespace longhaul::train {
 
+// Among the keys that define a run: the snapshot of ref_model in the Hugging Face cache.
+constexpr const char* kReferenceRevisionKey = "ref_model_revision";
+
 // Collective: rank 0 reads it for all.
 rundir::BegunModel share_begun_model(const RunConfig& config, const cluster::Communicator& ranks);
 

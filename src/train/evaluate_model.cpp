@@ -2,9 +2,12 @@
 
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
+#include "longhaul/config/objective.hpp"
 
+#include "train/dataset_rows.hpp"
 #include "train/inputs.hpp"
 #include "train/layout_notice.hpp"
+#include "train/reference_model.hpp"
 #include "train/validation.hpp"
 
 namespace longhaul::train {
@@ -18,11 +21,17 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
   const cluster::Communicator& world = cluster.world();
   const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, ".");
   std::optional<Inputs> inputs;
+  std::optional<ReferenceModel> reference;
   cluster::agree(world, "reading the model", [&] {
     if (config.val_dataset.empty() && config.split_dataset_ratio == 0) {
       refuse("val_dataset is not set; give the data to evaluate on, or a dataset and split_dataset_ratio");
     }
+    if (needs_reference(config) && config.ref_model.empty()) {
+      refuse("ref_model is not set; rlhf_type: ", config.rlhf_type,
+             " compares the model with it, so give the model or ", "adapter that the run began with");
+    }
     inputs.emplace(weights::as_it_was_trained(config), world.size());
+    reference.emplace(*inputs).check_new_run();
   });
   const Hardware hardware(config, cluster);
 
@@ -30,17 +39,23 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
   work.on_gpu = hardware.is_gpu();
   work.evaluates_only = true;
   const Validation validation(work.run, inputs->facts(), cluster);
-  work.rows = data::row_lengths(*validation.dataset());
+  measure_training(work, *validation.dataset());
   work.global_batch = work.rows.count;  // they are all dealt at once
   const LayoutChoice choice = choose_layout(work, hardware.allocation);
   accept_layout(work, choice, hardware, cluster);
-  Trainer trainer(work, choice.taken().layout, world, *hardware.device, *hardware.transport);
-  trainer.load(inputs->weights.source, inputs->weights.source);
-  if (inputs->teacher) trainer.load_frozen_model(inputs->teacher->source());
   const Interruption meeting{kMicroBatchesBetweenMeetings, [&](double) {
                                world.barrier("evaluating");
                                return false;
                              }};
+  if (ReferenceScores* scores = validation.reference_scores()) {
+    const std::unique_ptr<Scorer> scorer = reference->load_alone(work, choice.taken().layout, hardware, cluster);
+    const std::vector<int64_t> rows = all_rows(scores->dataset());
+    scores->set(rows, scorer->trainer.score(rows_of(scores->dataset(), rows, nullptr), meeting).value());
+    scorer->trainer.settle();
+  }
+  Trainer trainer(work, choice.taken().layout, world, *hardware.device, *hardware.transport);
+  trainer.load(inputs->weights.source, inputs->weights.source);
+  if (inputs->teacher) trainer.load_frozen_model(inputs->teacher->source());
   const Evaluation evaluation = validation.evaluate(trainer, meeting).value_or(Evaluation{});
   trainer.settle();
   return evaluation;

@@ -4,6 +4,8 @@
 
 #include "longhaul/plan/timeline.hpp"
 
+#include "train/dataset_rows.hpp"
+
 namespace longhaul::train {
 namespace {
 
@@ -11,10 +13,11 @@ namespace {
 class PreparedFeed : public Feed {
  public:
   PreparedFeed(const RunConfig& run, std::unique_ptr<data::Dataset> dataset)
-      : run_(run), dataset_(std::move(dataset)) {}
+      : run_(run), dataset_(std::move(dataset)), scores_(ReferenceScores::make(run, dataset_.get())) {}
 
   std::optional<int64_t> rows() const override { return dataset_->rows(); }
-  RowLengths lengths() const override { return data::row_lengths(*dataset_); }
+  void measure(Workload& work) const override { measure_training(work, *dataset_); }
+  ReferenceScores* reference_scores() override { return scores_.get(); }
   void settle(RunConfig& run) const override { settle_lengths(run, dataset_->size()); }
   std::string summary() const override { return dataset_->summary(); }
 
@@ -31,10 +34,7 @@ class PreparedFeed : public Feed {
 
   StepRows next(const Say& /*say*/) override {
     after_step_ = cursor_;
-    const std::vector<int64_t> taken = order_->take(after_step_);
-    StepRows step{{}, [this, taken](int64_t index) { return dataset_->read(taken[index]); }};
-    for (const int64_t row : taken) step.sizes.push_back(dataset_->size_of(row));
-    return step;
+    return rows_of(*dataset_, order_->take(after_step_), scores_.get());
   }
 
   void commit(checkpoint::Progress& progress) override {
@@ -52,6 +52,7 @@ class PreparedFeed : public Feed {
  private:
   const RunConfig& run_;
   std::unique_ptr<data::Dataset> dataset_;
+  std::unique_ptr<ReferenceScores> scores_;
   std::unique_ptr<RowOrder> order_;
   DataCursor cursor_, after_step_;
 };

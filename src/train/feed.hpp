@@ -9,6 +9,8 @@
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/train/trainer.hpp"
 
+#include "train/reference_scores.hpp"
+
 namespace longhaul::train {
 
 // Where the steps' rows come from. Every rank makes the same calls and gets the same answers.
@@ -19,7 +21,10 @@ class Feed {
   virtual ~Feed() = default;
 
   virtual std::optional<int64_t> rows() const = 0;  // of an epoch; a stream does not know
-  virtual RowLengths lengths() const = 0;
+  virtual void measure(Workload& work) const = 0;   // sets its rows
+
+  // To be filled before next(), if the run has a reference. Null for a stream.
+  virtual ReferenceScores* reference_scores() { return nullptr; }
 
   // Writes into `run` the values that were left to the data.
   virtual void settle(RunConfig& run) const = 0;

@@ -12,10 +12,12 @@
 #include "longhaul/rundir/resume.hpp"
 
 #include "train/continuity.hpp"
+#include "train/dataset_rows.hpp"
 #include "train/inputs.hpp"
 #include "train/launch.hpp"
 #include "train/layout_notice.hpp"
 #include "train/memory_guard.hpp"
+#include "train/reference_pass.hpp"
 #include "train/unseen_tokens.hpp"
 
 namespace longhaul::train {
@@ -41,7 +43,8 @@ class Launcher {
         cluster_(cluster),
         directory_(work_.run, cluster.world()),
         stop_vote_(cluster.world(), {duration_seconds(work_.run), directory_.stop_file()}),
-        memory_(work_.run.output_dir, hardware, cluster) {}
+        memory_(work_.run.output_dir, hardware, cluster),
+        reference_(inputs) {}
 
   ExitCode run() {
     try {
@@ -109,16 +112,20 @@ class Launcher {
     const cluster::Communicator& world = cluster_.world();
     RunConfig& run = work_.run;
     adopt_begun_values(run, directory_, world);
-    if (!run.has_begun)
-      cluster::agree(world, "checking a new run's keys", [&] { inputs_.check_new_run(world.size()); });
+    if (!run.has_begun) {
+      cluster::agree(world, "checking a new run's keys", [&] {
+        inputs_.check_new_run(world.size());
+        reference_.check_new_run();
+      });
+    }
     data::ModelFacts facts = inputs_.facts();
     facts.claimant = run.output_dir;
     const std::unique_ptr<Feed> feed = open_feed(run, facts, cluster_);
     feed->settle(run);
     const Validation validation(run, facts, cluster_);
     work_.global_batch = global_batch_of(run, world.size());
-    work_.rows = feed->lengths();
-    if (validation.dataset() != nullptr) work_.longest_validation_row = data::longest_row(*validation.dataset());
+    feed->measure(work_);
+    if (validation.dataset() != nullptr) measure_validation(work_, *validation.dataset());
     const auto batch_of = [&](const checkpoint::Manifest& stored) {
       return global_batch_of(run, world.size(), fixed_global_batch(stored, run));
     };
@@ -142,6 +149,7 @@ class Launcher {
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
     if (!inputs_.revision.empty()) manifest_.defining_keys[rundir::kRevisionKey] = inputs_.revision;
     if (inputs_.teacher) inputs_.teacher->describe(manifest_);
+    cluster::agree(world, "reading the reference", [&] { reference_.describe(checkpoint.get(), manifest_); });
     manifest_.source.directory = inputs_.directory;
     manifest_.source.config = work_.model.json;
     if (inputs_.lack_of_weights.empty()) {  // else the checkpoint's facts stay
@@ -182,9 +190,22 @@ class Launcher {
       train_unseen_tokens(inputs_, manifest_.source, world);
       describe_tuning(work_, manifest_);
     }
+    reference_.join(work_, world);
     choose();  // only now is it known what trains
     accept_layout(work_, *choice_, hardware_, cluster_);
     memory_.begin(work_, layout(), manifest_.progress.step);
+    complete_scores({.cluster = cluster_,
+                     .hardware = hardware_,
+                     .work = work_,
+                     .layout = layout(),
+                     .timeline = timeline,
+                     .directory = directory_,
+                     .stop_vote = stop_vote_,
+                     .model = reference_,
+                     .training = feed->reference_scores(),
+                     .validation = validation.reference_scores(),
+                     .resumed = checkpoint.get(),
+                     .begin = [&] { begin(timeline, *feed, validation); }});
     Trainer trainer(work_, layout(), world, *hardware_.device, *hardware_.transport);
     load(trainer, checkpoint.get());
     const auto resumed = checkpoint ? std::optional(checkpoint->directory().parent_path()) : std::nullopt;
@@ -205,6 +226,7 @@ class Launcher {
 
   void load(Trainer& trainer, const checkpoint::Checkpoint* checkpoint) {
     if (inputs_.teacher) inputs_.teacher->load(trainer, work_.run, checkpoint, manifest_, cluster_.world());
+    reference_.load_joined(trainer, cluster_.world());
     const weights::Source& initial = inputs_.weights.source;
     const std::string digest =
         trainer.load(checkpoint != nullptr ? weights::checkpoint_source(*checkpoint) : initial, initial);
@@ -218,6 +240,7 @@ class Launcher {
   // Patiently, since it deletes whatever a killed launch left half-written.
   void begin(const Timeline& timeline, const Feed& feed, const Validation& validation) {
     directory_.refuse_if_moved();  // preparing the data may have taken hours
+    if (has_begun_) return;
     const rundir::Layout recorded = record_of(*choice_, hardware_);
     RunConfig arguments = with_layout(work_.run, layout());
     arguments.loss_chunk_tokens = work_.loss_chunk_tokens(layout().mesh.size(Axis::tensor));
@@ -350,6 +373,7 @@ class Launcher {
   rundir::RunDirectory directory_;
   cluster::StopVote stop_vote_;
   MemoryGuard memory_;
+  ReferenceModel reference_;
   checkpoint::Manifest manifest_;
   std::optional<const LayoutChoice> choice_;
   bool has_begun_ = false;

@@ -21,7 +21,7 @@ class StreamFeed : public Feed {
         stream_(run, model, world) {}
 
   std::optional<int64_t> rows() const override { return std::nullopt; }
-  RowLengths lengths() const override { return full_rows(longest_row_); }
+  void measure(Workload& work) const override { work.rows = full_rows(longest_row_); }
 
   void settle(RunConfig& run) const override {
     if (run.packing) run.packing_length = packing_length_;

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <array>
 
-#include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/definition.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/io/hub_cache.hpp"
-#include "longhaul/text/same_tokenizer.hpp"
 #include "longhaul/weights/initial.hpp"
 
 #include "base/paths.hpp"
+#include "train/second_model.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -20,18 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char *kKey = "teacher_model", *kDigestKey = "teacher_digest";
-
-// The readers of models blame the key `model`, or none.
-template <class Work>
-auto blaming_the_key(const Work& work) try {
-  return work();
-} catch (const InputError& error) {
-  constexpr std::string_view kOtherKey = "model: ";
-  const std::string_view fault = error.what();
-  refuse(kKey, ": ", fault.substr(fault.starts_with(kOtherKey) ? kOtherKey.size() : 0));
-}
-
-bool has_tokenizer(const fs::path& directory) { return fs::exists(directory / "tokenizer.json"); }
 
 // The rows that teacher_of adds to the tables of `model` are zeros.
 weights::Source with_longer_tables(const weights::Source& stored, const ModelSpec& model) {
@@ -53,7 +40,7 @@ weights::Source with_longer_tables(const weights::Source& stored, const ModelSpe
 std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunModel& begun) {
   if (!distils(run)) return std::nullopt;
   const fs::path named = run.teacher_model;
-  return blaming_the_key([&] {
+  return blaming(kKey, [&] {
     if (fs::exists(examine_path(named / checkpoint::kAdapterConfigName)) && !fs::exists(named / "config.json")) {
       refuse(run.teacher_model,
              " is a LoRA adapter; give the model that `longhaul export --merge_lora true` makes of it");
@@ -67,30 +54,15 @@ std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunMo
 }
 
 void Teacher::check_suits(const ModelSpec& student, const fs::path& student_directory) const {
-  if (!has_tokenizer(directory_) || !has_tokenizer(student_directory)) {
-    const fs::path& lacking = has_tokenizer(directory_) ? student_directory : directory_;
-    if (model_.vocab_size != student.vocab_size) {
-      refuse(kKey, ": its vocab_size is ", model_.vocab_size, " and the student's is ", student.vocab_size, ", and ",
-             lacking.string(), " has no tokenizer.json to show that they share a tokenizer; add its tokenizer's files");
-    }
-    log::info("note: ", lacking.string(), " has no tokenizer.json, so the teacher's ids are taken to be the student's");
-    return;
-  }
-  const text::Tokenizer own(student_directory);
-  blaming_the_key([&] {
-    if (const std::optional<std::string> difference =
-            text::tokenizer_difference(text::Tokenizer(directory_), own, "the teacher", "the student")) {
-      refuse("its tokenizer is not the student's: ", *difference, ". Choose a teacher with the student's tokenizer");
-    }
-    if (const int64_t used = std::min<int64_t>(own.size(), student.vocab_size); model_.vocab_size < used) {
-      refuse("its vocab_size of ", model_.vocab_size, " leaves out some of the student's ", used, " tokens");
-    }
+  blaming(kKey, [&] {
+    check_same_tokens({.role = "teacher", .model = model_, .directory = directory_},
+                      {.role = "student", .model = student, .directory = student_directory});
   });
 }
 
 void Teacher::open_weights() {
   const weights::InitialWeights stored =
-      blaming_the_key([&] { return weights::open_base_weights(directory_, model_, default_config()); });
+      blaming(kKey, [&] { return weights::open_base_weights(directory_, model_, default_config()); });
   fingerprint_ = stored.fingerprint;
   source_ = with_longer_tables(stored.source, model_);
 }

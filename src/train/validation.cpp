@@ -8,6 +8,8 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/objective.hpp"
 
+#include "train/dataset_rows.hpp"
+
 namespace longhaul::train {
 namespace {
 
@@ -31,7 +33,9 @@ void check_both_labels(const data::Dataset& dataset) {
 }  // namespace
 
 Validation::Validation(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster)
-    : run_(run), dataset_(data::load_validation(run, model, cluster)) {
+    : run_(run),
+      dataset_(data::load_validation(run, model, cluster)),
+      scores_(ReferenceScores::make(run, dataset_.get())) {
   if (dataset_) {
     measure_ = str(run.metric_for_best_model, ' ', dataset_->fingerprint());
     if (rates_answers(run) && run.metric_for_best_model == "rewards/margins") check_both_labels(*dataset_);
@@ -59,8 +63,7 @@ bool Validation::is_due(const checkpoint::Progress& progress, bool is_last_step)
 
 std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interruption& interruption) const {
   const Stopwatch watch;
-  StepRows rows{{}, [&](int64_t row) { return dataset_->read(row); }};
-  for (int64_t row = 0; row < dataset_->rows(); ++row) rows.sizes.push_back(dataset_->size_of(row));
+  const StepRows rows = rows_of(*dataset_, all_rows(*dataset_), scores_.get());
   const std::optional<StepResult> result = trainer.evaluate(rows, interruption);
   if (!result) return std::nullopt;
   return Evaluation{result->loss, result->correct / static_cast<double>(result->targets), watch.seconds(),

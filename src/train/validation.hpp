@@ -7,6 +7,8 @@
 #include "longhaul/train/evaluation.hpp"
 #include "longhaul/train/trainer.hpp"
 
+#include "train/reference_scores.hpp"
+
 namespace longhaul::train {
 
 // A run's validation data, if it has any: when it is evaluated, and what follows from that.
@@ -16,6 +18,9 @@ class Validation {
   Validation(const RunConfig& run, const data::ModelFacts& model, const cluster::Cluster& cluster);
 
   const data::Dataset* dataset() const { return dataset_.get(); }
+
+  // To be filled before evaluate(), if the run has a reference; else null.
+  ReferenceScores* reference_scores() const { return scores_.get(); }
 
   // Forgets a best value that was measured on other data, or by another metric.
   void adopt(checkpoint::Progress& progress) const;
@@ -36,6 +41,7 @@ class Validation {
  private:
   const RunConfig& run_;
   std::unique_ptr<data::Dataset> dataset_;
+  std::unique_ptr<ReferenceScores> scores_;
   std::string measure_;
 };
 

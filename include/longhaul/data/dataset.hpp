@@ -46,12 +46,6 @@ class Dataset {
   virtual std::string summary() const = 0;
 };
 
-inline RowLengths row_lengths(const Dataset& dataset) {
-  return measure_rows(dataset.rows(), [&](int64_t row) { return dataset.size_of(row); });
-}
-
-inline int64_t longest_row(const Dataset& dataset) { return row_lengths(dataset).longest; }
-
 constexpr int64_t kMaxBroadcastBytes = int64_t{4} << 30U;
 
 // Collective. Rank 0 takes the rows from the cache, or tokenizes and packs them into it, and logs a summary; then all

@@ -7,12 +7,15 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/room.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/plan/timeline.hpp"
 #include "longhaul/rundir/begun.hpp"
 
 #include "config/ms_swift.hpp"
 #include "train/continuity.hpp"
+#include "train/dataset_rows.hpp"
 #include "train/inputs.hpp"
+#include "train/reference_model.hpp"
 #include "train/validation.hpp"
 
 namespace longhaul::app {
@@ -33,6 +36,7 @@ Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
     teacher->check_suits(work.model, directory);
     work.frozen = teacher->beside(work.model);
   }
+  if (run.streaming && needs_reference(run)) work.frozen = train::reference_spec(work);
   ms_swift::check_tuner_is_meant(run);
   check_tuning(work.tuning(), work.model);
   const int64_t longest = max_length_of(run, work.model);
@@ -50,11 +54,11 @@ void Job::measure_data(const cluster::Cluster& cluster) {
       const auto dataset = data::load_dataset(run, facts, cluster);
       settle_lengths(run, dataset->size());
       rows = dataset->rows();
-      work.rows = data::row_lengths(*dataset);
+      train::measure_training(work, *dataset);
     }
     missing = "validation data";
     const train::Validation validation(run, facts, cluster);
-    if (validation.dataset() != nullptr) work.longest_validation_row = data::longest_row(*validation.dataset());
+    if (validation.dataset() != nullptr) train::measure_validation(work, *validation.dataset());
   } catch (const cluster::Agreed& failure) {
     log::warn("planning without ", missing, ": ", failure.what());
   }

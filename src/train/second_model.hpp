@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "longhaul/arch/model_spec.hpp"
+#include "longhaul/base/error.hpp"
+
+// What a teacher and a reference have in common: another key names them, and they read the trained model's tokens.
+namespace longhaul::train {
+
+// The readers of models blame the key `model`, or none.
+template <class Work>
+auto blaming(std::string_view key, const Work& work) try {
+  return work();
+} catch (const InputError& error) {
+  constexpr std::string_view kOtherKey = "model: ";
+  const std::string_view fault = error.what();
+  refuse(key, ": ", fault.substr(fault.starts_with(kOtherKey) ? kOtherKey.size() : 0));
+}
+
+struct ModelInRole {
+  const char* role;  // "teacher"
+  const ModelSpec& model;
+  const std::filesystem::path& directory;
+};
+
+// Refuses a second model that would read the first one's tokens as something else.
+void check_same_tokens(const ModelInRole& second, const ModelInRole& first);
+
+}  // namespace longhaul::train
