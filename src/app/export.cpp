@@ -39,7 +39,8 @@ std::optional<std::string> pinned_base(const checkpoint::Manifest& manifest) {
 
 ExitCode export_checkpoint(CommandLine line) {
   constexpr std::string_view usage =
-      "export CHECKPOINT --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model BASE]";
+      "export CHECKPOINT --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model BASE] "
+      "[--peft_version VERSION]";
   const auto to_flag = line.flags.extract("to");
   const std::optional<std::string> shard_size = line.take("max_shard_size");
   const int64_t max_shard_size =
@@ -49,6 +50,9 @@ ExitCode export_checkpoint(CommandLine line) {
     refuse("--torch_dtype must be float32, bfloat16 or float16, not ", *dtype);
   }
   const std::optional<std::string> model = line.take("model");
+  const std::optional<std::string> peft_version = line.take("peft_version");
+  const std::optional<checkpoint::PeftForm> form = checkpoint::peft_form_of(peft_version.value_or("0.18"));
+  if (!form) refuse("--peft_version must be a version such as 0.19, not ", *peft_version);
   const bool merges = take_switch(line, "merge_lora");
   const fs::path source = only_checkpoint(line, usage);
   if (to_flag.empty() || to_flag.mapped().empty() || to_flag.mapped()[0].empty()) {
@@ -61,6 +65,7 @@ ExitCode export_checkpoint(CommandLine line) {
   const checkpoint::Manifest& manifest = checkpoint.manifest();
   const bool has_adapters = !manifest.adapter_config.empty(), gives_adapter = has_adapters && !merges;
   if (merges && !has_adapters) refuse("--merge_lora: ", source.string(), " has no adapters; leave the flag out");
+  if (peft_version && !gives_adapter) refuse("--peft_version: this export is no adapter; leave the flag out");
   const bool needs_base = !gives_adapter && checkpoint::has_untrained(manifest);
   if (model && !needs_base) {
     refuse("--model: this export reads no base model", has_adapters ? " without --merge_lora true" : "");
@@ -71,7 +76,7 @@ ExitCode export_checkpoint(CommandLine line) {
                                               : checkpoint::Untrained();
   checkpoint.verify();
   fs::create_directories(fs::weakly_canonical(fs::absolute(to) / ".."));
-  checkpoint::export_model(checkpoint, to, max_shard_size, dtype, untrained);
+  checkpoint::export_model(checkpoint, to, max_shard_size, dtype, untrained, *form);
   log::info(gives_adapter ? "the adapter" : "the model", " of step ", manifest.progress.step, " is in ", to.string());
   return ExitCode::finished;
 }

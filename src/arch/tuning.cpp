@@ -56,6 +56,58 @@ std::vector<std::string> spelled_out(const std::vector<std::string>& entries, co
   return {names.begin(), names.end()};
 }
 
+std::vector<const ExpertsSpec*> experts_of(const ModelSpec& model) {
+  std::vector<const ExpertsSpec*> all;
+  for (const BlockSpec& block : model.blocks) {
+    if (const auto* experts = block.find<ExpertsSpec>()) all.push_back(experts);
+  }
+  return all;
+}
+
+// What target_parameters would call a weight; empty if it can have no adapter.
+std::string parameter_name(const Part& part) {
+  if (part.role == TensorRole::expert) return module_of(part.tensor.name);
+  return part.role == TensorRole::linear || part.role == TensorRole::router ? part.tensor.name : "";
+}
+
+void check_target_parameters(const Tuning& tuning, const ModelSpec& model, const std::vector<Part>& parts) {
+  for (const std::string& entry : tuning.target_parameters) {
+    const auto is_named = [&](const Part& part) { return !entry.empty() && is_target(parameter_name(part), entry); };
+    if (std::ranges::any_of(parts, is_named)) continue;
+    const std::vector<const ExpertsSpec*> experts = experts_of(model);
+    refuse("target_parameters: ", entry, " is no matrix of the layers; ",
+           experts.empty()
+               ? "this model has no experts, so leave the key out"
+               : str("give gate_up_proj, down_proj or ", last_word(experts.front()->router.logits.module), ".weight"));
+  }
+  if (!tuning.target_parameters.empty() && tuning.dropout > 0) {
+    refuse("lora_dropout must be 0 with target_parameters, or PEFT will not load the adapter; leave the key out");
+  }
+}
+
+// Refuses the names that would mean something else to PEFT.
+void check_names_in_experts(const Tuning& tuning, const ExpertsSpec& experts) {
+  const RouterSpec& router = experts.router;
+  const std::string weight = last_word(router.logits.module) + ".weight";
+  for (const std::string& entry : tuning.target_modules) {
+    if (entry == "all-router" || (!router.is_linear_module && is_target(router.logits.module, entry))) {
+      refuse("target_modules: ", entry,
+             " is no linear module; for an adapter on the routers, give target_parameters: ", weight);
+    }
+  }
+  for (const std::string& entry : tuning.modules_to_save) {
+    if (!is_saved(experts.module + '.', entry) &&
+        (is_saved(experts.gate_up().module + '.', entry) || is_saved(experts.down().module + '.', entry))) {
+      refuse("modules_to_save: ", entry, " ends the name of a matrix of the routed experts, which is no module; give ",
+             "experts for all of them, or a longer name");
+    }
+    if (is_saved(router.correction, entry)) {
+      refuse("modules_to_save: ", entry, " takes in ", router.correction, ", which never trains and so is in no ",
+             "adapter; for an adapter on the routers, give target_parameters: ", weight);
+    }
+  }
+}
+
 }  // namespace
 
 bool is_lora_tensor(std::string_view name) { return name.ends_with(kLoraDown) || name.ends_with(kLoraUp); }
@@ -118,12 +170,29 @@ Tuning without_towers(Tuning tuning, const ModelSpec& model) {
     if (is_lora_tensor(name)) adapted.insert(module_of(name));
     if (part.role != TensorRole::adapter && tuning.trains(part)) saved.insert(module_of(name));
   }
+  for (const ExpertsSpec* experts : experts_of(model)) {  // their matrices are no modules to PEFT
+    if (saved.erase(experts->gate_up().module) + saved.erase(experts->down().module) > 0) saved.insert(experts->module);
+  }
   // PEFT saves a module whole, with those inside it.
   std::erase_if(saved, [all = saved](const std::string& module) {
     return all.contains(module_of(module)) && module_of(module) != module;
   });
   tuning.target_modules.assign(adapted.begin(), adapted.end());
   tuning.modules_to_save.assign(saved.begin(), saved.end());
+  return tuning;
+}
+
+Tuning with_parameters_apart(Tuning tuning, const ModelSpec& model) {
+  if (tuning.target_parameters.empty() && experts_of(model).empty()) return tuning;
+  std::vector<std::string> modules, parameters;
+  for (const Part& part : model_parts(model, tuning)) {
+    const std::string module = module_of(part.tensor.name), name = parameter_name(part);
+    const bool is_adapted = part.role == TensorRole::expert ? tuning.adapts_experts(module) : tuning.adapts(module);
+    if (name.empty() || !is_adapted) continue;
+    is_among_targets(name, tuning.target_parameters) ? parameters.push_back(name) : modules.push_back(module);
+  }
+  tuning.target_modules = modules;
+  tuning.target_parameters = parameters;
   return tuning;
 }
 
@@ -146,14 +215,17 @@ void check_tuning(const Tuning& tuning, const ModelSpec& model) {
   const std::vector<Part> parts = model_parts(model, tuning);
   const auto some = [&](const auto& matches) { return std::ranges::any_of(parts, matches); };
   const std::string &embedding = model.embedding.table.module, &head = model.head.table.module;
+  for (const ExpertsSpec* experts : experts_of(model)) check_names_in_experts(tuning, *experts);
+  check_target_parameters(tuning, model, parts);
   for (const std::string& entry : tuning.target_modules) {
     const auto is_its_weight = [&](const Part& part) {
-      return part.role == TensorRole::linear && is_target(module_of(part.tensor.name), entry);
+      return (part.role == TensorRole::linear || part.role == TensorRole::router) &&
+             is_target(module_of(part.tensor.name), entry);
     };
     if (some(is_its_weight)) continue;
     refuse("target_modules: ", entry, " is no linear module of the layers; give all-linear, or some of ",
            join(short_names(model, TensorRole::linear)), ". To train ", last_word(embedding), " or ", head,
-           ", put it in modules_to_save");
+           ", put it in modules_to_save", experts_of(model).empty() ? "" : ". Routed experts go in target_parameters");
   }
   for (const std::string& entry : tuning.modules_to_save) {
     const auto is_its = [&](const Part& part) {

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/base/error.hpp"
 #include "longhaul/io/files.hpp"
 
@@ -37,6 +38,7 @@ bool is_harmless(const std::string& key) {
                                           "r",
                                           "revision",
                                           "target_modules",
+                                          "target_parameters",
                                           "task_type",
                                           "trainable_token_indices",
                                           "use_rslora",
@@ -108,6 +110,10 @@ std::string to_json(const AdapterConfig& config) {
             {"target_modules", tuning.target_modules},
             {"modules_to_save", tuning.modules_to_save.empty() ? Json() : Json(tuning.modules_to_save)},
             {"inference_mode", true}};
+  if (!tuning.target_parameters.empty()) {
+    json["target_parameters"] = tuning.target_parameters;
+    json["peft_version"] = config.form == PeftForm::until_0_18 ? "0.18.1" : "0.19.0";
+  }
   for (const auto& [module, tokens] : tuning.trained_tokens) {
     if (!tuning.tokens_of(module + ".weight").empty()) json["trainable_token_indices"][module] = tokens;
   }
@@ -127,6 +133,10 @@ AdapterConfig parse_adapter_config(const std::string& json, const std::string& w
     tuning = {fields.value("r", int64_t{8}),     fields.value("lora_alpha", 8.0), fields.value("lora_dropout", 0.0),
               fields.value("use_rslora", false), names("target_modules"),         names("modules_to_save")};
     tuning.trained_tokens = token_lists(fields.value("trainable_token_indices", Json()));
+    tuning.target_parameters = names("target_parameters");
+    if (const Json version = fields.value("peft_version", Json()); version.is_string()) {
+      config.form = peft_form_of(version).value_or(config.form);
+    }
     const bool skips_layers =
         !is_off(fields.value("layers_to_transform", Json())) || !is_off(fields.value("exclude_modules", Json()));
     if (skips_layers) tuning.target_modules.clear();
@@ -201,9 +211,37 @@ void Adapter::order_token_rows(const fs::path& directory) {
   }
 }
 
+// A module that target_parameters names is no target module, although its tensors look the same.
+void Adapter::fit_to(const ModelSpec& model) {
+  Tuning& tuning = config_.tuning;
+  const Tuning by_parameter{.rank = tuning.rank, .target_parameters = tuning.target_parameters};
+  std::erase_if(tuning.target_modules, [&](const std::string& module) { return by_parameter.adapts(module); });
+  for (const BlockSpec& block : model.blocks) {
+    const auto* experts = block.find<ExpertsSpec>();
+    if (experts == nullptr) continue;
+    for (const ExpertTensor& tensor : expert_tensors(*experts, by_parameter, config_.form)) {
+      const auto found = std::ranges::find(tensors_, tensor.stored.name, &TensorInfo::name);
+      if (found == tensors_.end()) continue;
+      if (found->shape != tensor.stored.shape) {
+        refuse("adapters: ", found->name, " has shape [", join(found->shape),
+               "], but this model and the peft_version of ", kAdapterConfigName, " call for [",
+               join(tensor.stored.shape), "]; is it the adapter's base?");
+      }
+      if (is_lora_tensor(found->name)) std::erase(tuning.target_modules, module_of(found->name));
+      auto entry = stored_.extract(found->name);
+      entry.key() = tensor.own.name;
+      entry.mapped().of_experts = tensor;
+      stored_.insert(std::move(entry));
+      *found = tensor.own;
+    }
+  }
+}
+
 void Adapter::read(const std::string& name, const Box& box, float* out) const {
   const Stored& stored = stored_.at(name);
-  if (stored.is_transposed) {
+  if (stored.of_experts) {
+    stored.of_experts->read([&](const Box& part, float* to) { weights_.read(stored.name, part, to); }, box, out);
+  } else if (stored.is_transposed) {
     std::vector<float> values(box.size());
     weights_.read(stored.name, {box.column, box.columns, box.row, box.rows}, values.data());
     for (int64_t at = 0; at < box.size(); ++at) out[at] = values[at % box.columns * box.rows + at / box.columns];

@@ -25,11 +25,13 @@ constexpr int64_t piece_values = 1 << 19;  // small, since a launch exports besi
 // One process's files of an export.
 class ShareWriter {
  public:
-  ShareWriter(const Checkpoint& checkpoint, const std::optional<std::string>& dtype, const Untrained& untrained)
+  ShareWriter(const Checkpoint& checkpoint, const std::optional<std::string>& dtype, const Untrained& untrained,
+              PeftForm form = PeftForm::until_0_18)
       : checkpoint_(checkpoint),
         manifest_(checkpoint.manifest()),
         source_(manifest_.source),
         untrained_(untrained),
+        form_(form),
         tuning_(has_adapters() ? parse_adapter_config(manifest_.adapter_config, checkpoint.directory()).tuning
                                : Tuning()),
         merge_(tuning_, all_tensors(),
@@ -42,13 +44,14 @@ class ShareWriter {
   WeightsDigest write(const fs::path& directory, int64_t max_shard_size, int share, int shares) {
     const std::vector<TensorInfo> tensors = model_tensors();
     const std::vector<ExportFile> shards =
-        is_adapter() ? std::vector{adapter_file()} : plan_files(tensors, source_, copied_tensors(), max_shard_size);
+        is_adapter() ? std::vector<ExportFile>() : plan_files(tensors, source_, copied_tensors(), max_shard_size);
     fs::create_directory(directory);
     for (size_t index = share; index < shards.size(); index += shares) write_file(shards[index], directory);
     if (share != 0) return digest_;
+    if (is_adapter()) write_adapter(directory);
     ModelFiles files = exported_model_files(source_, is_untied());
     if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
-    if (is_adapter()) make_adapter_files(files, source_, manifest_.adapter_config);
+    if (is_adapter()) make_adapter_files(files, source_, adapter_config());
     if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
       files[kRecordedKeysName] = std::move(keys);
     }
@@ -78,17 +81,6 @@ class ShareWriter {
     std::vector<TensorInfo> tensors = all_tensors();
     std::erase_if(tensors, [](const TensorInfo& tensor) { return is_adapter_tensor(tensor.name); });
     return tensors;
-  }
-
-  ExportFile adapter_file() const {
-    ExportFile file{.name = kAdapterWeightsName};
-    for (const TensorInfo& tensor : manifest_.tensors) {
-      file.tensors.push_back({.written = {.info = {kAdapterPrefix + tensor.name, tensor.shape},
-                                          .dtype = exported_dtype(source_, tensor.name)},
-                              .source = &tensor,
-                              .box = tensor.whole()});
-    }
-    return file;
   }
 
   std::vector<const io::EncodedTensor*> copied_tensors() const {
@@ -144,6 +136,47 @@ class ShareWriter {
     }
   }
 
+  std::string adapter_config() const {
+    if (form_ == PeftForm::until_0_18) return manifest_.adapter_config;
+    AdapterConfig config = parse_adapter_config(manifest_.adapter_config, checkpoint_.directory());
+    config.form = form_;
+    return to_json(config);
+  }
+
+  // By their own names.
+  std::map<std::string, ExpertTensor> tensors_of_experts() const {
+    std::map<std::string, ExpertTensor> tensors;
+    if (tuning_.target_parameters.empty() && tuning_.modules_to_save.empty()) return tensors;
+    for (const BlockSpec& block : describe_model(source_.config, "the checkpoint's config.json").blocks) {
+      const auto* experts = block.find<ExpertsSpec>();
+      if (experts == nullptr) continue;
+      for (const ExpertTensor& tensor : expert_tensors(*experts, tuning_, form_)) tensors[tensor.own.name] = tensor;
+    }
+    return tensors;
+  }
+
+  void write_adapter(const fs::path& directory) {
+    const std::map<std::string, ExpertTensor> of_experts = tensors_of_experts();
+    std::vector<io::WrittenTensor> written;
+    written.reserve(manifest_.tensors.size());
+    for (const TensorInfo& tensor : manifest_.tensors) {
+      const TensorInfo& stored = of_experts.contains(tensor.name) ? of_experts.at(tensor.name).stored : tensor;
+      written.push_back(
+          {.info = {kAdapterPrefix + stored.name, stored.shape}, .dtype = exported_dtype(source_, tensor.name)});
+    }
+    io::SafetensorsWriter writer(directory / kAdapterWeightsName, written);
+    for (const TensorInfo& tensor : manifest_.tensors) {
+      if (!of_experts.contains(tensor.name)) {
+        write_tensor({.source = &tensor, .box = tensor.whole()}, writer);
+        continue;
+      }
+      of_experts.at(tensor.name)
+          .write([&](const Box& box, float* out) { read(tensor, box, out); },
+                 [&](std::span<const float> values) { writer.append(values); });
+    }
+    writer.finish();
+  }
+
   void write_file(const ExportFile& file, const fs::path& directory) {
     std::vector<io::WrittenTensor> written;
     written.reserve(file.tensors.size());
@@ -157,6 +190,7 @@ class ShareWriter {
   const Manifest& manifest_;
   ModelSource source_;
   const Untrained& untrained_;
+  PeftForm form_;
   Tuning tuning_;
   AdapterMerge merge_;
   std::set<std::string> frozen_;
@@ -172,8 +206,8 @@ fs::path destination(const fs::path& to) {
 }  // namespace
 
 void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_shard_size,
-                  const std::optional<std::string>& dtype, const Untrained& untrained) {
-  ShareWriter writer(checkpoint, dtype, untrained);
+                  const std::optional<std::string>& dtype, const Untrained& untrained, PeftForm form) {
+  ShareWriter writer(checkpoint, dtype, untrained, form);
   const fs::path temporary = io::temporary_beside(destination(to));
   try {
     writer.check(writer.write(temporary, max_shard_size, 0, 1));

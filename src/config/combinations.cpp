@@ -37,10 +37,6 @@ class Checker {
       if (!config_.freeze_parameters.empty()) {
         blame("freeze_parameters", " is for full tuning; LoRA freezes all but the adapters and modules_to_save");
       }
-      if (!config_.target_parameters.empty() && config_.lora_dropout > 0) {
-        blame("lora_dropout",
-              " must be 0 with target_parameters, or PEFT will not load the adapter; leave the key out");
-      }
       return;
     }
     // args.json has every key, tuner_type included. A config without that one may well have meant LoRA.

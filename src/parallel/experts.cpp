@@ -4,17 +4,17 @@
 
 namespace longhaul::parallel {
 
-ExpertRanks::ExpertRanks(comm::Group& experts, std::vector<comm::Group*> sequence, comm::Transport& transport,
-                         const kernels::Device& device)
-    : experts_(experts), sequence_(std::move(sequence)), transport_(transport), device_(device) {}
+ExpertRanks::ExpertRanks(comm::Group& experts, std::vector<comm::Group*> sequence, const kernels::Device& device)
+    : experts_(experts), sequence_(std::move(sequence)), device_(device) {}
 
-// The transport does the waiting, since it can tell which rank is missing.
+// The host waits for the compute stream alone, so weights that are being gathered for later layers stay on their way.
+// If a rank is missing, the transport's own watch ends the process.
 std::vector<int64_t> ExpertRanks::share_counts(const Tensor& own) const {
   const Tensor all = experts_.size() > 1 ? own.new_empty({experts_.size() * own.numel()}) : own;
   if (experts_.size() > 1) experts_.all_gather(all, own).wait();
   const Tensor host = device_.host_buffer(all.sizes(), all.scalar_type());
   device_.copy(host, all).wait();
-  transport_.synchronize();
+  device_.synchronize([] {});
   return ExpertsCore::share_counts(host);
 }
 

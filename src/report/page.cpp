@@ -7,6 +7,7 @@
 
 #include "report/chart.hpp"
 #include "report/config_section.hpp"
+#include "report/experts_section.hpp"
 #include "report/wording.hpp"
 
 namespace longhaul::report {
@@ -88,9 +89,8 @@ Html preference_charts(const Curves& curves, const std::vector<rundir::Allocatio
   return drawn;
 }
 
-Html charts(const RunOverview& run) {
+Html charts(const RunOverview& run, const Curves& curves) {
   using Range = Chart::Range;
-  const Curves curves = read_curves(run.log_file);
   const auto drawn = [&](const Chart& chart) { return draw(chart, curves, run.allocations.list); };
   const Curve* host_memory = curves.find("peak_host_bytes");
   const bool is_small = host_memory != nullptr && host_memory->total().high < (1U << 30U);
@@ -167,9 +167,13 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
   const char* const legend =
       ". Charts run by step. Where a point stands for several lines of the log, the curve is their mean and the band "
       "their range.";
+  const Curves curves = read_curves(run.log_file);
+  const std::optional<Html> experts = experts_section(run, curves);
   const Html body = tag(
       "body", "",
-      {heading(run, resolved), "\n", tiles(run), "\n", charts(run), "\n",
+      {heading(run, resolved), "\n", tiles(run), "\n", charts(run, curves), "\n",
+       experts ? section("Experts", "imbalance is the busiest expert's tokens over the mean, in one step", *experts)
+               : Html(),
        section("Allocations", checkpoint, allocation_table(run.allocations.list)),
        section("Layouts", "as each allocation chose", layout_choices(run.allocations.list)),
        section("Data", "", data_summary(run.allocations.subject.data_summary)),

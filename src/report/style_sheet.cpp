@@ -69,10 +69,11 @@ path.fault { stroke: var(--bad); stroke-width: 2 }
 .phase9 { --colour: #9aa3b2 }
 
 .allocations { padding: 4px 14px; overflow-x: auto; font-size: 13px }
+.layers { margin-top: 14px }
 .allocations th, .allocations td { padding: 6px 18px 6px 0; text-align: left; vertical-align: top; white-space: nowrap }
 .allocations th { font-size: 12px; font-weight: 500; text-transform: capitalize }
 .allocations td { border-top: 1px solid var(--grid) }
-.allocations td:nth-last-child(-n + 2) { min-width: 200px; white-space: pre-wrap }
+.allocations:not(.layers) td:nth-last-child(-n + 2) { min-width: 200px; white-space: pre-wrap }
 .data .example { padding-left: 16px; font-size: 12px }
 .config { columns: 340px; column-gap: 12px }
 .config .card { margin-bottom: 12px }
@@ -83,7 +84,7 @@ dd { max-height: 16em; margin-left: auto; overflow-y: auto; white-space: pre-wra
 
 @media (max-width: 980px) {
   .charts { grid-template-columns: repeat(2, 1fr) }
-  .allocations td:nth-last-child(-n + 2) { min-width: 300px }
+  .allocations:not(.layers) td:nth-last-child(-n + 2) { min-width: 300px }
 }
 @media (max-width: 640px) { body { padding: 14px } .charts { grid-template-columns: 1fr } }
 )";

@@ -79,8 +79,8 @@ void describe_tuning(const Workload& work, checkpoint::Manifest& manifest) {
   manifest.base.model =
       std::filesystem::is_directory(named) ? std::filesystem::absolute(named).lexically_normal().string() : named;
   if (tuning.rank > 0)
-    manifest.adapter_config =
-        checkpoint::to_json(checkpoint::AdapterConfig{without_towers(tuning, work.model), manifest.base.model});
+    manifest.adapter_config = checkpoint::to_json(checkpoint::AdapterConfig{
+        with_parameters_apart(without_towers(tuning, work.model), work.model), manifest.base.model});
 }
 
 void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manifest& present, const RunConfig& run) {

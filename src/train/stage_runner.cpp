@@ -19,7 +19,8 @@ StageRunner::StageRunner(const Workload& work, const Layout& layout, const nn::D
       groups_(groups),
       device_(device),
       timers_(timers),
-      split_(*groups.tensor) {
+      split_(*groups.tensor),
+      experts_(*groups.experts, {groups.ring.get(), groups.ulysses.get()}, device) {
   if (!decoder.embedding || store.trains(decoder.params.embedding_unit)) return;
   if (decoder.layer_inputs && store.trains(decoder.params.layer_inputs_unit)) return;
   while (first_backward_layer_ < decoder.layers.size() &&
@@ -73,6 +74,7 @@ void StageRunner::lend_head(int64_t index, const std::function<void(const nn::He
 void StageRunner::start(int64_t index, const MicroBatches& batches) {
   const TokenShard shard = batches.shard(index);
   start(index, shard).totals = &batches.totals;
+  if (batches.routers != nullptr) in_flight_.at(index).router_tally = batches.routers->tally(shard);
   if (teacher_ != nullptr) teacher_->start(index, shard);
 }
 
@@ -143,6 +145,8 @@ nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer
       device_.kernels(), split_,        *micro.attention,        *micro.delta_net,
       micro.batch,       micro.carried, work_.mlp_tile_tokens(), work_.loss_chunk_tokens(split_.size())};
   context.totals = micro.totals;
+  context.experts = &experts_;
+  if (micro.router_tally) context.router_tally = &*micro.router_tally;
   context.only_labelled =
       layer && decoder_.stage.first_layer + static_cast<int64_t>(*layer) == work_.model.layers() - 1;
   return context;

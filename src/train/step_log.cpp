@@ -48,6 +48,21 @@ std::string preferences_in_short(const Metrics& metrics) {
   return text;
 }
 
+void add_loads(const std::vector<LayerLoad>& loads, Json& line) {
+  if (loads.empty()) return;
+  Json imbalances, unused;
+  int64_t all_unused = 0;
+  for (const LayerLoad& load : loads) {
+    imbalances[std::to_string(load.layer)] = std::round(load.imbalance * 1e3) / 1e3;
+    unused[std::to_string(load.layer)] = load.unused;
+    all_unused += load.unused;
+  }
+  line["expert_imbalance"] = *std::max_element(imbalances.begin(), imbalances.end());
+  line["unused_experts"] = all_unused;
+  line["layer_imbalance"] = imbalances;
+  line["layer_unused_experts"] = unused;
+}
+
 }  // namespace
 
 void StepLog::say(const std::string& message) {
@@ -117,7 +132,7 @@ void StepLog::record_evaluation(const Evaluation& evaluation, const checkpoint::
 std::optional<int> StepLog::lagging_rank(double busy_seconds) {
   // A GPU's waits for other ranks within a layer look like its own work, so coupled GPUs cannot be told apart.
   const Mesh& mesh = launch_.layout.mesh;
-  if (launch_.work.on_gpu && (launch_.layout.zero_stage >= 2 || mesh.sequence_size() * mesh.size(Axis::tensor) > 1))
+  if (launch_.work.on_gpu && (launch_.layout.ranks_keep_step() || mesh.sequence_size() * mesh.size(Axis::tensor) > 1))
     return std::nullopt;
   if (mesh.experts > 1) return std::nullopt;  // the routers decide a rank's work, and not its rows
   const cluster::Communicator& world = launch_.cluster.world();
@@ -149,6 +164,7 @@ void StepLog::write(const StepResult& result, double learning_rate, checkpoint::
   } else {
     line["skipped"] = str("loss ", result.loss, ", gradient norm ", result.gradient_norm);
   }
+  add_loads(result.loads, line);
   line["learning_rate"] = learning_rate;
   line["tokens"] = progress.tokens;
   line["tokens_per_second"] = rounded(window_.tokens / seconds);

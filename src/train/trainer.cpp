@@ -151,7 +151,10 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
     for (Row& row : taken) row = sides_of(std::move(row), course.sides);
     return shard_tokens(taken, layout_.mesh, ranks_.rank(), scale, keys, shared_lengths(work_, taken));
   };
-  const MicroBatches batches{.shard = shard, .last = end - 1, .objective = objective, .totals = totals};
+  MicroBatches batches{.shard = shard, .last = end - 1, .objective = objective, .totals = totals};
+  if (pass == Pass::training && work_.model.split_limits().experts > 0) {
+    batches.routers = &routers_.emplace(work_, layout_.mesh, ranks_.rank(), result.tokens, device_);
+  }
 
   const int stage = groups_.pipeline->rank(), stages = groups_.pipeline->size();
   for (int64_t done = 0; done < end;) {
@@ -188,6 +191,15 @@ void Trainer::read_totals(Pass pass, const nn::Totals& totals, StepResult& resul
   result.correct = values[nn::Totals::kCorrect];
   result.gradient_norm = std::sqrt(values[nn::Totals::kGradientSquares]);
   result.metrics = totals.metrics(values);
+  if (pass == Pass::training && routers_) read_routers(result);
+}
+
+void Trainer::read_routers(StepResult& result) const {
+  RouterTotals::Sums sums = routers_->over(ranks_);
+  result.loads = std::move(sums.loads);
+  if (work_.run.router_aux_loss_coef == 0) return;
+  result.loss += work_.run.router_aux_loss_coef * sums.balancing_loss;
+  result.metrics["aux_loss"] = {.sum = sums.balancing_loss, .count = 1};
 }
 
 void Trainer::apply_gradient(const StepResult& result, double learning_rate, int64_t update) {

@@ -49,7 +49,8 @@ void check_adapter(const checkpoint::Adapter& adapter, const std::string& where,
     const auto found = shapes.find(tensor.name);
     if (found == shapes.end() || !tuning.trains(tensor.name)) {
       refuse("adapters: ", where, " has ", tensor.name,
-             ", for which this model, target_modules and modules_to_save have no place. Check the model, and leave "
+             ", for which this model, target_modules, target_parameters and modules_to_save have no place. Check the "
+             "model, and leave "
              "those keys out");
     }
     if (found->second != tensor.shape) {
@@ -131,7 +132,9 @@ InitialWeights open_initial_weights(const fs::path& directory, const ModelSpec& 
   std::shared_ptr<const checkpoint::Adapter> adapter;
   std::shared_ptr<const AdapterTables> tables;
   if (!run.adapters.empty()) {
-    adapter = std::make_shared<checkpoint::Adapter>(run.adapters.front());
+    const auto opened = std::make_shared<checkpoint::Adapter>(run.adapters.front());
+    opened->fit_to(model);
+    adapter = opened;
     tables = open_tables(adapter, model, run);
     check_adapter(*adapter, run.adapters.front(), tuning, tensors, tables.get());
     weights.fingerprint += ", adapter " + fingerprint_of(*adapter);
@@ -173,8 +176,9 @@ RunConfig resolve_adapter_base(RunConfig run) {
   }
   if (run.adapters.empty()) return run;
   const std::string where = run.adapters.front();
-  const auto adapter = std::make_shared<const checkpoint::Adapter>(where);
-  const auto& [tuning, base_model] = adapter->config();
+  const auto adapter = std::make_shared<checkpoint::Adapter>(where);
+  const Tuning& tuning = adapter->config().tuning;
+  const std::string& base_model = adapter->config().base_model;
   if (run.model.empty()) {
     if (!io::look_for_model(base_model)) {
       refuse("the adapter in ", where, " was trained on '", base_model, "', which is not here; give --adapters ", where,
@@ -192,13 +196,15 @@ RunConfig resolve_adapter_base(RunConfig run) {
   take("lora_rank", run.lora_rank, tuning.rank);
   take("lora_alpha", run.lora_alpha, tuning.alpha);
   take("use_rslora", run.use_rslora, tuning.rslora);
+  const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
+  adapter->fit_to(model);
   const auto is_free = [&](const char* key) { return run.tuner_type != "lora" || !run.given.contains(key); };
   if (is_free("lora_dropout")) run.lora_dropout = tuning.dropout;
   if (is_free("target_modules")) run.target_modules = tuning.target_modules;
+  if (is_free("target_parameters")) run.target_parameters = tuning.target_parameters;
   if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
   run.tuner_type = "lora";
   run.trained_tokens = tuning.trained_tokens;
-  const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
   check_names(*adapter, where, model.stored);
   save_changed_tables(adapter, model, run);
   run = checkpoint::with_recorded_keys(run, where);

@@ -59,6 +59,10 @@ bool unties_embeddings(const Tuning& tuning, const ModelSpec& model);
 // The same choice of modules for PEFT, to which a short name would also mean modules of the model's towers.
 Tuning without_towers(Tuning tuning, const ModelSpec& model);
 
+// The same choice of adapters, by whole names wherever a model has experts or the tuning has target_parameters. Some
+// versions of PEFT take a short name such as down_proj for the routed experts' too.
+Tuning with_parameters_apart(Tuning tuning, const ModelSpec& model);
+
 // Refuses a name that matches none of the model's tensors, and a run that trains nothing.
 void check_tuning(const Tuning& tuning, const ModelSpec& model);
 

@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "longhaul/arch/tuning.hpp"
+#include "longhaul/checkpoint/expert_adapter.hpp"
 #include "longhaul/io/model_weights.hpp"
 
 // LoRA adapters as PEFT stores them.
@@ -19,6 +21,7 @@ constexpr const char* kAdapterPrefix = "base_model.model.";  // of every stored 
 struct AdapterConfig {
   Tuning tuning;
   std::string base_model;
+  PeftForm form = PeftForm::until_0_18;
 };
 
 std::string to_json(const AdapterConfig& config);
@@ -29,6 +32,9 @@ AdapterConfig parse_adapter_config(const std::string& json, const std::string& w
 class Adapter {
  public:
   explicit Adapter(const std::filesystem::path& directory);
+
+  // Gives the tensors of the model's experts their own names and order.
+  void fit_to(const ModelSpec& model);
 
   // Its target modules and trained tokens are those that it has tensors for, however its config names them.
   const AdapterConfig& config() const { return config_; }
@@ -44,6 +50,7 @@ class Adapter {
     std::string name;
     bool is_transposed = false;
     std::vector<int64_t> row_order;  // the stored row of each row; empty if they are the same
+    std::optional<ExpertTensor> of_experts;
   };
 
   void add(const TensorInfo& stored);
@@ -71,9 +78,10 @@ class AdapterMerge {
  private:
   struct Change {
     bool has_product = false, has_rows = false;
+    int64_t height = 0;  // so many rows of the weight share a down matrix: all, or one expert's
   };
 
-  void add_product(const std::string& module, const Box& box, float* values) const;
+  void add_product(const std::string& module, int64_t height, const Box& box, float* values) const;
   void replace_rows(const std::string& module, const Box& box, float* values) const;
 
   Tuning tuning_;

@@ -18,7 +18,8 @@ namespace longhaul::checkpoint {
 // `untrained` has the tensors that the checkpoint lacks; the frozen ones are refused unless they have its digest. With
 // it, adapters are merged in; without it, a LoRA checkpoint gives the adapter directory that PEFT loads.
 void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to, int64_t max_shard_size,
-                  const std::optional<std::string>& dtype, const Untrained& untrained = {});
+                  const std::optional<std::string>& dtype, const Untrained& untrained = {},
+                  PeftForm form = PeftForm::until_0_18);
 
 // The same, collectively, with the files dealt among the ranks. A stop request does not interrupt it.
 // A failure is a cluster::Agreed.

@@ -14,8 +14,7 @@ using at::Tensor;
 class ExpertRanks final : public nn::ExpertsCore {
  public:
   // `sequence` are the groups, each of any size, that together share this rank's documents.
-  ExpertRanks(comm::Group& experts, std::vector<comm::Group*> sequence, comm::Transport& transport,
-              const kernels::Device& device);
+  ExpertRanks(comm::Group& experts, std::vector<comm::Group*> sequence, const kernels::Device& device);
 
   ExpertRank place() const override { return {.rank = experts_.rank(), .size = experts_.size()}; }
   std::vector<int64_t> share_counts(const Tensor& own) const override;
@@ -29,7 +28,6 @@ class ExpertRanks final : public nn::ExpertsCore {
 
   comm::Group& experts_;
   std::vector<comm::Group*> sequence_;
-  comm::Transport& transport_;
   const kernels::Device& device_;
 };
 

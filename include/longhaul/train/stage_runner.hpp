@@ -9,12 +9,14 @@
 #include "longhaul/nn/decoder.hpp"
 #include "longhaul/nn/delta_net_core.hpp"
 #include "longhaul/objective/objective.hpp"
+#include "longhaul/parallel/experts.hpp"
 #include "longhaul/parallel/tensor_split.hpp"
 #include "longhaul/plan/layout.hpp"
 #include "longhaul/plan/pipeline.hpp"
 #include "longhaul/plan/workload.hpp"
 #include "longhaul/train/activation_stack.hpp"
 #include "longhaul/train/groups.hpp"
+#include "longhaul/train/router_totals.hpp"
 #include "longhaul/train/timers.hpp"
 
 namespace longhaul::train {
@@ -25,6 +27,7 @@ struct MicroBatches {
   int64_t last = 0;
   objective::Objective& objective;
   nn::Totals totals;
+  const RouterTotals* routers = nullptr;  // in training a model with experts
 };
 
 // Carries out a schedule on this rank's stage of the model, adding to the store's gradients.
@@ -56,6 +59,7 @@ class StageRunner {
     at::Tensor embedded;  // kept where the layers' own inputs are made of it
     nn::Carried carried;
     const nn::Totals* totals = nullptr;
+    std::optional<nn::RouterTally> router_tally;
   };
 
   void start(int64_t index, const MicroBatches& batches);
@@ -76,6 +80,7 @@ class StageRunner {
   const kernels::Device& device_;
   Timers& timers_;
   parallel::GroupSplit split_;
+  parallel::ExpertRanks experts_;
   size_t first_backward_layer_ = 0;  // nothing before it trains
   std::map<int64_t, InFlight> in_flight_;
   StageRunner* teacher_ = nullptr;

@@ -32,6 +32,7 @@ struct StepResult {
   int64_t tokens = 0, targets = 0, micro_batches = 0;
   double flops = 0, own_flops = 0;  // of the whole model on all rows, and on this data rank's
   Metrics metrics;
+  std::vector<LayerLoad> loads;  // of a training step, for each layer that has experts
 
   bool is_finite() const;
 };
@@ -47,7 +48,7 @@ class Trainer {
   std::string load(const weights::Source& trained, const weights::Source& frozen);
   std::string load_frozen_model(const weights::Source& source);  // the same for Workload::frozen
 
-  // Nothing if it was given up. This is the one time in a step that the host waits for the device.
+  // Nothing if it was given up. Here alone, and in each layer of experts, the host waits for the device.
   // A result that is not finite is computed once more without the kernels' shortcuts, if any rank took one.
   std::optional<StepResult> compute_gradient(const StepRows& rows, const Interruption& interruption = {});
 
@@ -91,6 +92,7 @@ class Trainer {
 
   nn::Totals make_totals(const objective::Objective& objective) const;
   void read_totals(Pass pass, const nn::Totals& totals, StepResult& result);
+  void read_routers(StepResult& result) const;
 
   const Workload& work_;
   const Layout& layout_;
@@ -105,6 +107,7 @@ class Trainer {
   shards::SavedShare share_;
   Timers timers_;
   StageRunner runner_;
+  std::optional<RouterTotals> routers_;  // of the latest training step, if the model has experts
   std::optional<FrozenModel> frozen_;
 };
 
