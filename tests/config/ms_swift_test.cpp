@@ -131,8 +131,8 @@ TEST(MsSwift, EveryRowOfTheTablesWorks) {
               0)
         << "only a spelling and its key are checked for agreement";
     for (const auto& [theirs, ours] : spelling.words) {
-      EXPECT_EQ(to_json(load(str("tuner_type: lora\n", spelling.name, ": ", theirs))),
-                to_json(load(str("tuner_type: lora\n", spelling.key, ": ", ours))));
+      EXPECT_EQ(to_json(load(str("tuner_type: lora\nrlhf_type: dpo\n", spelling.name, ": ", theirs))),
+                to_json(load(str("tuner_type: lora\nrlhf_type: dpo\n", spelling.key, ": ", ours))));
     }
   }
   std::string all_ignored;

@@ -87,6 +87,19 @@ TEST(Dataset, AllRanksReadTheSameRowsFromMemoryOrFile) {
   }
 }
 
+TEST(Dataset, PairsAreTheSameFromMemoryOrFile) {
+  test::Job job(R"({"chosen_input_ids": [1, 2, 3, 4], "rejected_input_ids": [1, 2, 3, 5, 6]}
+                   {"chosen_input_ids": [7, 8], "rejected_input_ids": [7, 9]})");
+  job.config.rlhf_type = "dpo";
+  job.config.packing = job.config.dataset_shuffle = false;
+  for (const int64_t limit : {int64_t{0}, data::kMaxBroadcastBytes}) {
+    const auto dataset = data::load_dataset(job.config, job.model, test::mpi_cluster(), limit);
+    EXPECT_THAT(dataset->read(0).pairs, testing::ElementsAre(Pair{.shared = 2}));
+    EXPECT_THAT(dataset->read(1).pairs, testing::ElementsAre(Pair{.shared = 0}));
+    for (const int64_t row : {0, 1}) EXPECT_EQ(dataset->size_of(row), size_of(dataset->read(row)));
+  }
+}
+
 TEST(Dataset, PackedChatsBringTheirTemplateAndStopToken) {
   test::Job job(str(test::kChat, test::kChat, test::kChat));
   const data::Sample sample = job.samples().at(0);
