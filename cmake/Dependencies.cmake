@@ -26,6 +26,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 find_package(ZLIB REQUIRED)
+pkg_check_modules(pictures REQUIRED IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux libexif)
 
 # Optional. -DCMAKE_DISABLE_FIND_PACKAGE_Parquet=ON builds without it.
 find_package(Parquet CONFIG QUIET)

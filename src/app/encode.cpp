@@ -12,12 +12,15 @@
 #include "longhaul/text/tokenizer.hpp"
 
 #include "app/arguments.hpp"
+#include "base/json.hpp"
+#include "data/pictures/base64.hpp"
 
 namespace longhaul::app {
 namespace {
 
 constexpr std::string_view kOpen = "⟦", kClose = "⟧";  // around the trained spans; plain brackets occur in data
-constexpr std::u32string_view kMarks = U"⟦⟧";          // escaped in the text itself
+constexpr std::string_view kPictureOpen = "⟪", kPictureClose = "⟫";
+constexpr std::u32string_view kMarks = U"⟦⟧⟪⟫";  // escaped in the text itself
 
 template <class Number>
 void append_list(std::string& out, std::string_view name, const std::vector<Number>& values) {
@@ -30,10 +33,20 @@ void append_list(std::string& out, std::string_view name, const std::vector<Numb
   out += ']';
 }
 
+void append_pictures(std::string& out, std::string_view name, const data::Sample& sample) {
+  if (sample.pictures.empty()) return;
+  Json list = Json::array();
+  for (const Picture& picture : sample.pictures) {
+    list.push_back(picture.file.empty() ? data::pictures::to_base64(picture.held.view()) : picture.file);
+  }
+  out += str(", \"", name, "\": ", list.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
 void append_sequence(std::string& out, const std::string& prefix, const data::Sample& sequence) {
   append_list(out, prefix + "input_ids", sequence.tokens);
   append_list(out, prefix + "labels", sequence.labels);
   if (!sequence.weights.empty()) append_list(out, prefix + "loss_scale", sequence.weights);
+  append_pictures(out, prefix + "images", sequence);
 }
 
 // A pre-tokenized record, which `dataset` reads back.
@@ -67,15 +80,28 @@ std::optional<float> weight_at(const data::Sample& sample, int64_t at) {
   return sample.weights.empty() ? 1 : sample.weights[at];
 }
 
+std::string as_readable(const Picture& picture) {
+  return str(kPictureOpen, "picture ", picture.file.empty() ? "in the record" : printable_line(picture.file), ": ",
+             counted(picture.length, "token"), ", ", counted(picture.tiles(), "tile"), " of ", picture.columns, " x ",
+             picture.rows, " patches", kPictureClose);
+}
+
 // Trained spans show the labels, which are what the model learns to say, and then their weight unless it is 1.
 // Without a tokenizer, the ids stand for the text.
 std::string as_readable(const data::Sample& sample, const std::string& place,
                         const std::optional<text::Tokenizer>& tokenizer) {
   std::string out = str("--- ", printable_line(place), ": ", counted(sample.size(), "token"), ", ",
                         with_commas(sample.targets()), ' ', kOpen, "trained", kClose, '\n');
+  auto picture = sample.pictures.begin();
   for (int64_t begin = 0, end = 0; begin < sample.size(); begin = end) {
+    const int64_t text_end = picture == sample.pictures.end() ? sample.size() : picture->begin;
+    if (begin == text_end) {
+      end = picture->end();
+      out += as_readable(*picture++);
+      continue;
+    }
     const std::optional<float> weight = weight_at(sample, begin);
-    while (end < sample.size() && weight_at(sample, end) == weight) ++end;
+    while (end < text_end && weight_at(sample, end) == weight) ++end;
     const auto ids = std::span(weight ? sample.labels : sample.tokens).subspan(begin, end - begin);
     const std::string shown =
         tokenizer ? printable(decode_after(*tokenizer, std::span(sample.tokens).first(begin), ids), kMarks)

@@ -14,7 +14,7 @@ data::ModelFacts read_model_facts(const RunConfig& config) {
   const rundir::BegunModel begun = rundir::begun_model(config);
   const std::filesystem::path directory = train::model_directory(config.model, begun);
   const ModelSpec model = load_model_spec(directory, config);
-  return {directory, model.vocab_size, train::longest_sample(config, model, train::Teacher::find(config, begun))};
+  return data::facts_of(model, directory, train::longest_sample(config, model, train::Teacher::find(config, begun)));
 }
 
 }  // namespace longhaul::app

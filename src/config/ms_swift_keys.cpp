@@ -103,7 +103,7 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "logging_first_step", "logging_dir", "log_level", "log_throughput", "disable_tqdm", "run_name", "tensorboard_*",
         "wandb_*", "swanlab_*"}},
       {"Details of towers and pictures",
-       {"vit_attn_impl", "vit_gradient_checkpointing_kwargs", "max_pixels", "norm_bbox"}}};
+       {"vit_attn_impl", "vit_gradient_checkpointing_kwargs", "norm_bbox"}}};
   // clang-format on
   return table;
 }

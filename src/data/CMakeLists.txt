@@ -1,5 +1,6 @@
 longhaul_layer(data USES plan text io cluster
-               LINKS nlohmann_json::nlohmann_json PkgConfig::zstd ZLIB::ZLIB)
+               LINKS nlohmann_json::nlohmann_json PkgConfig::zstd ZLIB::ZLIB PkgConfig::pictures OpenSSL::Crypto)
+set_source_files_properties(pictures/resize.cpp PROPERTIES COMPILE_OPTIONS -O3) # which vectorizes its loops
 if(Parquet_FOUND)
   target_link_libraries(longhaul_data PRIVATE Parquet::parquet_shared)
   set_source_files_properties(readers/parquet_reader.cpp PROPERTIES COMPILE_DEFINITIONS LONGHAUL_PARQUET)

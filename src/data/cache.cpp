@@ -26,6 +26,9 @@
 #include "data/cache_directory.hpp"
 #include "data/content_digest.hpp"
 #include "data/permissions.hpp"
+#include "data/pictures/file_list.hpp"
+#include "data/pictures/processor.hpp"
+#include "data/pictures/spill.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -59,12 +62,6 @@ void hash_content(const fs::path& path, Hasher& hasher) {
   }
 }
 
-std::vector<fs::path> files_of(const std::vector<DataSource>& sources) {
-  std::vector<fs::path> files;
-  for (const DataSource& source : sources) files.insert(files.end(), source.files.begin(), source.files.end());
-  return files;
-}
-
 // Digests of what is read from files.
 struct Contents {
   std::string files, reading;  // the data alone; and how it is divided, tokenized and rendered
@@ -84,6 +81,12 @@ Contents contents_of(const RunConfig& config, const ModelFacts& model, Split spl
     for (const fs::path& file : source.files) reading.field(str(static_cast<int>(named_format(file))));
   }
   hash_tokenizer_and_template(config, model, reading);
+  if (const std::optional<PictureFormat>& format = model.pictures) {
+    reading.field(pictures::read_processor_settings(model.directory).dump());
+    reading.field(join(std::vector<int64_t>{format->patch, format->merge, format->tile_side, format->token,
+                                            format->open_token, format->end_token, config.max_pixels.value_or(0),
+                                            config.do_image_splitting ? 1 + int64_t{*config.do_image_splitting} : 0}));
+  }
   return {.files = files, .reading = reading.hex()};
 }
 
@@ -163,6 +166,13 @@ std::optional<RowFile> open_if_sound(const fs::path& file, int threads) {
   }
 }
 
+// Empty for a file that is not there or not sound, which is left to open_if_sound.
+std::string picture_list_of(const fs::path& file) try {
+  return RowFile(file).notes().picture_list;
+} catch (const std::exception&) {
+  return {};
+}
+
 void shuffle(std::vector<Sample>& samples, int64_t seed) {
   std::vector<Sample> shuffled;
   shuffled.reserve(samples.size());
@@ -177,8 +187,9 @@ std::string strategy_of(const RunConfig& config, Split split) {
   return split == Split::validation ? "binpack" : config.packing_strategy;
 }
 
-Packing pack(const std::vector<int64_t>& lengths, const std::string& strategy, int64_t capacity) {
-  if (strategy == "binpack") return pack_best_fit(lengths, capacity);
+Packing pack(const std::vector<Sample>& samples, const std::vector<int64_t>& lengths, const std::string& strategy,
+             int64_t capacity) {
+  if (strategy == "binpack") return pack_with_pictures(lengths, patches_of(samples), capacity);
   return strategy == "concat" ? pack_concatenated(lengths, capacity) : pack_singly(lengths);
 }
 
@@ -200,7 +211,9 @@ std::string describe(const Packing& packing, const std::string& strategy, int64_
 
 void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts& model, int threads, Split split) {
   std::vector<Sample> samples;
+  pictures::Spill spill(file.parent_path() / "pictures");
   const SampleSink gather = [&](Sample&& sample, const std::string&) {
+    spill.move_out(sample.pictures);
     samples.push_back(std::move(sample));
     return true;
   };
@@ -214,7 +227,7 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
   const int64_t full = packing_length_of(config, model.max_length);
   const int64_t capacity =
       lowers(config, split) ? lowered_packing_length(lengths, full, config.global_batch_size) : full;
-  const Packing packing = pack(lengths, strategy, capacity);
+  const Packing packing = pack(samples, lengths, strategy, capacity);
   std::string summary = str(report.tally.describe(), '\n', describe(packing, strategy, capacity));
   if (capacity < full)
     summary += str("\ndata: packing_length is lowered from ", with_commas(full), " to give an epoch enough steps");
@@ -224,7 +237,8 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
                   .stop_tokens = report.stop_tokens,
                   .samples = std::ssize(samples),
                   .packing_length = capacity,
-                  .worst_loss = report.worst_loss});
+                  .worst_loss = report.worst_loss,
+                  .picture_list = report.picture_list});
 }
 
 // A file that goes with the object, unless it has been renamed.
@@ -270,8 +284,18 @@ class CachedSplit {
   }
 
  private:
+  // Only rows know which pictures the data names. Where those have changed, their new state leads to another file.
   fs::path file_for(const RunConfig& config) const {
-    return row_file_in(directory_, contents_.dataset(split_), cache_key(config, model_, split_, contents_));
+    for (std::string changes;;) {
+      Hasher key = cache_key(config, model_, split_, contents_);
+      if (!changes.empty()) key.field(changes);
+      fs::path file = row_file_in(directory_, contents_.dataset(split_), std::move(key));
+      if (!model_.pictures) return file;
+      const pictures::ListDigests digests = pictures::look_again(picture_list_of(file), files_of(sources_), threads_);
+      if (digests.listed == digests.present) return file;
+      mark_used(file);
+      changes += digests.present;
+    }
   }
 
   // Before it is opened, so that another job does not prune it meanwhile.
@@ -304,10 +328,11 @@ class CachedSplit {
     hide_default_directory(config_, directory_);
     prune_cache(directory_, config_.cache_copies);
     std::error_code ignored;
-    const bool replaces_damaged = fs::exists(file_for(config_), ignored);
+    const fs::path expected = file_for(config_);
+    const bool replaces_damaged = fs::exists(expected, ignored);
     log::info(topic_, ": tokenizing ", counted(std::ssize(files_of(sources_)), "file"), " on ",
               counted(threads_, "thread"));
-    const Temporary temporary{io::temporary_beside(file_for(config_))};
+    const Temporary temporary{io::temporary_beside(expected)};
     create_copy_of(origins_, temporary.path);
     write_rows(temporary.path, config_, model_, threads_, split_);
     if (contents_of(config_, model_, split_, threads_, directory_) != contents_) {

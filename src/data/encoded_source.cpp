@@ -14,7 +14,6 @@ constexpr size_t kBatchBytesPerThread = size_t{1} << 20U;
 
 struct Item {
   RawRecord raw;
-  const std::filesystem::path* file = nullptr;
   int64_t copies = 0;
   Attempt attempt;
 };
@@ -44,7 +43,8 @@ class BatchReader {
           ++file_;
         } else if (const int64_t copies = selection_.copies(records_++); copies > 0) {
           bytes += raw->bytes() + sizeof(Item);
-          batch.items.push_back({std::move(*raw), &source_.files[file_], copies});
+          raw->file = &source_.files[file_];
+          batch.items.push_back({.raw = std::move(*raw), .copies = copies});
         }
       }
     } catch (...) {
@@ -81,7 +81,7 @@ bool encode_source(const DataSource& source, const Selection& selection, const S
     if (!batch.items.empty() && !batch.read_failure) ahead = read_ahead();
     encode_items(batch.items, maker, threads);
     for (Item& item : batch.items) {
-      const std::string place = item.file->native() + ':' + std::to_string(item.raw.line);
+      const std::string place = item.raw.file->native() + ':' + std::to_string(item.raw.line);
       if (!sink(std::move(item.attempt), place, item.copies)) return false;
     }
     if (batch.read_failure) std::rethrow_exception(batch.read_failure);

@@ -3,23 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/pictures/tokens.hpp"
+
 namespace longhaul::data {
 namespace {
 
 int64_t first_target(const Sample& sample) {
   return std::ranges::find_if(sample.labels, [](int32_t label) { return label != kNoLabel; }) - sample.labels.begin();
 }
-
-// Of the picture that a cut before the token `at` would go through, where it begins and ends; else `at` twice.
-std::pair<int64_t, int64_t> picture_around(const Sample& sample, int64_t at) {
-  for (const Picture& picture : sample.pictures) {
-    if (picture.begin < at && at < picture.end()) return {picture.begin, picture.end()};
-  }
-  return {at, at};
-}
-
-int64_t before_picture(const Sample& sample, int64_t at) { return picture_around(sample, at).first; }
-int64_t after_picture(const Sample& sample, int64_t at) { return picture_around(sample, at).second; }
 
 // Unlike a slice, this keeps the label at `begin`.
 void append_tokens(Sample& to, const Sample& from, int64_t begin, int64_t end) {
@@ -72,7 +63,8 @@ int64_t common_prefix(const Sample& one, const Sample& other) {
 
 Sample make_pair_sample(Sample first, const Sample& second, bool desirable) {
   const int64_t shared = std::clamp<int64_t>(first_target(second) - 1, 0, common_prefix(first, second));
-  first.pair = Pair{.shared = static_cast<int32_t>(before_picture(second, shared)), .desirable = desirable ? 1 : 0};
+  first.pair =
+      Pair{.shared = static_cast<int32_t>(pictures::cut_before(second, shared)), .desirable = desirable ? 1 : 0};
   first.second = first.size();
   append_tokens(first, second, 0, second.size());
   return first;
@@ -87,8 +79,8 @@ std::optional<Sample> cut_pair(const Sample& pair, int64_t limit, bool from_left
   const int64_t excess = std::max<int64_t>(0, pair.longest_sequence() - limit);
   for (Sample& side : sides) {
     const int64_t own_excess = std::max<int64_t>(0, side.size() - limit);
-    const int64_t begin = from_left ? after_picture(side, excess <= pair.pair->shared ? excess : own_excess) : 0;
-    const int64_t end = from_left ? side.size() : before_picture(side, side.size() - own_excess);
+    const int64_t begin = from_left ? pictures::cut_after(side, excess <= pair.pair->shared ? excess : own_excess) : 0;
+    const int64_t end = from_left ? side.size() : pictures::cut_before(side, side.size() - own_excess);
     if (begin >= end) return std::nullopt;
     side = side.slice(begin, end);
     if (side.targets() == 0) return std::nullopt;
@@ -107,7 +99,7 @@ void add_mismatches(std::vector<Sample>& examples, int64_t max_length) {
     Sample mismatch;
     append_tokens(mismatch, example, 0, prompt);
     append_tokens(mismatch, lender, answer,
-                  before_picture(lender, std::min(lender.second, answer + max_length - prompt)));
+                  pictures::cut_before(lender, std::min(lender.second, answer + max_length - prompt)));
     const bool desirable = example.pair->desirable != 0;
     example = make_pair_sample(std::move(example), mismatch, desirable);
   }

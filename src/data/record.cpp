@@ -7,12 +7,15 @@
 #include "data/records/leftovers.hpp"
 #include "data/records/marks.hpp"
 #include "data/records/pairs.hpp"
+#include "data/records/pictures.hpp"
 #include "data/records/tokens.hpp"
 #include "data/records/tools.hpp"
 
 namespace longhaul::data {
 namespace records {
 namespace {
+
+constexpr const char* kPicturesNeedChats = "pictures need a chat; chat_template: raw trains one without its roles";
 
 PlainText plain_text(std::string text, std::vector<Remark> remarks) {
   if (text.empty()) throw BadRecord("empty", "the record has no text");
@@ -21,6 +24,7 @@ PlainText plain_text(std::string text, std::vector<Remark> remarks) {
 
 // The contents, a line each.
 PlainText without_template(Chat chat) {
+  if (!chat.pictures.empty()) refuse("use_chat_template is false, but ", kPicturesNeedChats);
   if (!chat.needs.empty()) throw BadRecord("needs a chat template", str("plain text cannot hold ", join(chat.needs)));
   for (const MessageLoss& loss : chat.losses) {
     const bool usual = loss.is_answer();
@@ -65,7 +69,13 @@ Record parse_chat(const Json& record, Conversation conversation, const RecordRul
     conversation.default_system(*rules.system);
   }
   reject_leftovers(record, conversation.messages());
+  std::vector<PicturePart> parts = conversation.take_pictures();
   Chat chat = std::move(conversation).as_chat();
+  if (rules.takes_pictures) {
+    place_pictures(record, std::move(parts), chat);
+  } else if (!parts.empty()) {
+    refuse("content of type image is not supported; ", rules.lack_of_tower);
+  }
   if (const std::optional<Json> tools = unquoted_field(record, {"tools", "functions"})) {
     chat.request.tools = std::make_shared<const Json>(listed_tools(*tools));
     chat.needs.insert("tools");
@@ -100,9 +110,15 @@ const Json* text_field(const Json& record, const RecordRules& rules) {
 }
 
 Record parse_object(const Json& record, const RecordRules& rules) {
-  refuse_media(record);
+  refuse_audio_and_video(record);
+  if (!rules.takes_pictures) refuse_pictures(record, rules.lack_of_tower);
   check_marks_of_record(record);
-  if (const Json* ids = filled_field(record, {"input_ids"})) return parse_tokens(record, *ids, rules.vocab_size);
+  if (const Json* ids = filled_field(record, {"input_ids"})) {
+    Sample sample = parse_tokens(record, *ids, rules.vocab_size);
+    std::vector<GivenPicture> pictures = listed_pictures(record);
+    if (pictures.empty()) return sample;
+    return TokensWithPictures{.sample = std::move(sample), .pictures = std::move(pictures)};
+  }
   refuse_fields(record, {"loss_scale"}, "it goes with input_ids, or on a message");
   if (const Json* turns = filled_field(record, {"messages", "conversations", "conversation"})) {
     Conversation conversation;
@@ -116,6 +132,7 @@ Record parse_object(const Json& record, const RecordRules& rules) {
   reject_segments(record);
   if (is_alpaca(record)) return parse_chat(record, alpaca_conversation(record), rules);
   if (const Json* text = text_field(record, rules); text != nullptr && !filled_field(record, {"instruction"})) {
+    refuse_fields(record, {"image", "images"}, str("it is plain text, and ", kPicturesNeedChats));
     reject_token_masks(record);
     std::vector<Remark> remarks;
     if (filled_field(record, {"completion"}) != nullptr) check_marks_of_chat(record);  // the text is that chat's
@@ -145,7 +162,17 @@ void check_token(double id, std::string_view field, int64_t vocab_size) {
 
 Record parse_record(const RawRecord& raw, const RecordRules& rules) {
   const Json record = records::fields_of(raw);
-  return records::parse_object(record, rules);
+  Record parsed = records::parse_object(record, rules);
+  const auto note_origin = [&](auto* holder) {
+    if (holder == nullptr || raw.file == nullptr) return;
+    for (GivenPicture& picture : holder->pictures) {
+      picture.data_file = *raw.file;
+      picture.line = raw.line;
+    }
+  };
+  note_origin(std::get_if<Chat>(&parsed));
+  note_origin(std::get_if<TokensWithPictures>(&parsed));
+  return parsed;
 }
 
 }  // namespace longhaul::data

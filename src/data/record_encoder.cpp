@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "base/paths.hpp"
 #include "base/utf8.hpp"
+#include "data/pictures/tokens.hpp"
 #include "data/targets.hpp"
 
 namespace longhaul::data {
@@ -97,8 +98,9 @@ std::optional<std::string> given_chat_template(const RunConfig& config) {
          "model, the Jinja source, or one of ", join(names));
 }
 
-RecordEncoder::TextParts::TextParts(const std::filesystem::path& directory)
-    : tokenizer(directory), special(text::read_special_tokens(directory)) {
+RecordEncoder::TextParts::TextParts(const ModelFacts& model)
+    : tokenizer(model.directory), special(text::read_special_tokens(model.directory)) {
+  if (model.pictures) pictures::add_picture_tokens(*model.pictures, tokenizer, special);
   if (!special.eos.empty()) eos = tokenizer.id_of(special.eos);
 }
 
@@ -108,12 +110,18 @@ RecordEncoder::ChatParts::ChatParts(const TextParts& parts, std::string jinja,
       tool_use_source(std::move(jinja_for_tools)),
       encoder(parts.tokenizer, source, parts.special, tool_use_source) {}
 
-RecordEncoder::RecordEncoder(const RunConfig& config, const ModelFacts& model)
+RecordEncoder::RecordEncoder(const RunConfig& config, const ModelFacts& model, pictures::FileList* list)
     : model_(model),
-      rules_{model.vocab_size, config.system, config.use_chat_template,
-             template_variables(config.chat_template_kwargs)},
+      rules_{model.vocab_size,           config.system,
+             config.use_chat_template,   template_variables(config.chat_template_kwargs),
+             model.pictures.has_value(), model.lack_of_tower},
       loss_scale_(config.loss_scale),
-      given_template_(given_chat_template(config)) {
+      given_template_(given_chat_template(config)),
+      picture_reader_(std::make_shared<const pictures::Reader>(config, model)),
+      picture_list_(list) {
+  if (config.do_image_splitting && model.pictures && model.pictures->cut != PictureFormat::Cut::squares) {
+    refuse("do_image_splitting: this model never cuts a picture into tiles; max_pixels makes pictures smaller");
+  }
   if (!config.use_chat_template && loss_scale_ != "default" && loss_scale_ != "all") {
     refuse("loss_scale: ", loss_scale_, " does not go with use_chat_template: false, which trains every token; ",
            "remove one of them, or set chat_template: raw for text without roles");
@@ -125,7 +133,7 @@ RecordEncoder::RecordEncoder(const RunConfig& config, const ModelFacts& model)
 
 const RecordEncoder::TextParts& RecordEncoder::text_parts() const {
   const std::scoped_lock lock(text_loading_);
-  if (!text_parts_) text_parts_ = std::make_unique<TextParts>(model_.directory);
+  if (!text_parts_) text_parts_ = std::make_unique<TextParts>(model_);
   return *text_parts_;
 }
 
@@ -174,8 +182,24 @@ EncodedRecord RecordEncoder::encode_text(PlainText plain) const {
   return {only(std::move(sample)), RecordKind::text, std::move(plain.remarks)};
 }
 
+std::vector<pictures::Examined> RecordEncoder::examine(const std::vector<GivenPicture>& given) const {
+  std::vector<pictures::Examined> examined;
+  examined.reserve(given.size());
+  for (const GivenPicture& picture : given) examined.push_back(picture_reader_->examine(picture, picture_list_));
+  return examined;
+}
+
+std::vector<pictures::Examined> RecordEncoder::examine_pictures_of(const Chat& chat) const {
+  if (!chat.pictures.empty() && text_parts().special.picture.empty()) {
+    refuse("image_token_id is ", model_.pictures->token, ", which the tokenizer in ", model_.directory.string(),
+           " does not have among its added tokens; use the tokenizer that belongs to this model");
+  }
+  return examine(chat.pictures);
+}
+
 EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   const ChatParts& parts = chat_parts();
+  const std::vector<pictures::Examined> shown = examine_pictures_of(chat);
   const Targets targets(chat.losses, loss_scale_);
   if (std::ranges::count(targets.wanted(), true) == 0) reject_without_target(chat);
   std::vector<text::EncodedChat> encoded;
@@ -190,7 +214,9 @@ EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   EncodedRecord record{.kind = RecordKind::chat, .remarks = std::move(chat.remarks)};
   for (text::EncodedChat& one : encoded) {
     record.stops.insert(record.stops.end(), one.stops.begin(), one.stops.end());
-    if (Sample sample = targets.mark(std::move(one)); sample.targets() > 0) record.samples.push_back(std::move(sample));
+    Sample sample = targets.mark(std::move(one));
+    if (!shown.empty()) sample = pictures::expand(sample, shown, *model_.pictures, tokenizer());
+    if (sample.targets() > 0) record.samples.push_back(std::move(sample));
   }
   if (record.samples.empty()) throw BadRecord("no target", "what it trains is empty");
   record.remarks.insert(record.remarks.end(), parts.remarks.begin(), parts.remarks.end());
@@ -205,6 +231,10 @@ EncodedRecord RecordEncoder::encode(const RawRecord& raw) const { return encode(
 
 EncodedRecord RecordEncoder::encode(Record record) const {
   if (Sample* sample = std::get_if<Sample>(&record)) return {only(std::move(*sample)), RecordKind::tokens};
+  if (auto* tokens = std::get_if<TokensWithPictures>(&record)) {
+    pictures::locate(tokens->sample, examine(tokens->pictures), *model_.pictures);
+    return {.samples = only(std::move(tokens->sample)), .kind = RecordKind::tokens};
+  }
   Chat* chat = std::get_if<Chat>(&record);
   EncodedRecord encoded =
       chat != nullptr ? encode_chat(std::move(*chat)) : encode_text(std::get<PlainText>(std::move(record)));
@@ -214,20 +244,28 @@ EncodedRecord RecordEncoder::encode(Record record) const {
   return encoded;
 }
 
-std::vector<int32_t> RecordEncoder::encode_prompt(const std::string& prompt) const {
-  std::vector<int32_t> ids;
-  if (rules_.use_chat_template) {
+Sample RecordEncoder::encode_prompt(const std::string& prompt, const std::vector<std::string>& images) const {
+  Sample sample;
+  if (!images.empty()) {
+    const Json message{{"role", "user"}, {"content", with_replacement_characters(prompt)}};
+    const Json record{{"messages", Json::array({message})}, {"images", images}};
+    const Chat chat = std::get<Chat>(parse({.json = record.dump(-1, ' ', false, Json::error_handler_t::replace)}));
+    const std::vector<pictures::Examined> shown = examine_pictures_of(chat);
+    sample.labels = sample.tokens = chat_parts().encoder.encode_prompt(chat.request);
+    sample = pictures::expand(sample, shown, *model_.pictures, tokenizer());
+    sample.labels.clear();
+  } else if (rules_.use_chat_template) {
     Json messages = Json::array();
     if (rules_.system) messages.push_back({{"role", "system"}, {"content", *rules_.system}});
     messages.push_back({{"role", "user"}, {"content", with_replacement_characters(prompt)}});
-    ids = chat_parts().encoder.encode_prompt(
+    sample.tokens = chat_parts().encoder.encode_prompt(
         {std::make_shared<const Json>(std::move(messages)), nullptr, rules_.variables});
   } else {
-    ids = encode_with_prefix(tokenizer(), prompt);
+    sample.tokens = encode_with_prefix(tokenizer(), prompt);
   }
-  if (ids.empty()) refuse("--prompt gives no token to continue from");
-  check_token(std::ranges::max(ids), "the tokenized prompt", model_.vocab_size);
-  return ids;
+  if (sample.tokens.empty()) refuse("--prompt gives no token to continue from");
+  check_token(std::ranges::max(sample.tokens), "the tokenized prompt", model_.vocab_size);
+  return sample;
 }
 
 std::vector<int32_t> RecordEncoder::stop_tokens(RecordKind kind) const {

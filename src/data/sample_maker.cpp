@@ -10,16 +10,17 @@
 #include "longhaul/data/preference.hpp"
 
 #include "data/encoding_room.hpp"
+#include "data/pictures/tokens.hpp"
 
 namespace longhaul::data {
 namespace {
 
 using Fate = Tally::Fate;
 
-// Consecutive parts, of which each starts `overlap` tokens before the last one's end.
-std::vector<Sample> split_up(const Sample& sample, int64_t limit, int64_t overlap) {
+// Consecutive parts, of which each starts with the last token of the one before.
+std::vector<Sample> split_up(const Sample& sample, int64_t limit) {
   std::vector<Sample> parts;
-  for (int64_t begin = 0; begin + overlap < sample.size(); begin += limit - overlap) {
+  for (int64_t begin = 0; begin + 1 < sample.size(); begin += limit - 1) {
     parts.push_back(sample.slice(begin, std::min(begin + limit, sample.size())));
   }
   return parts;
@@ -31,19 +32,25 @@ std::vector<Sample> with_targets(std::vector<Sample> parts) {
 }
 
 std::vector<Sample> cut_to_length(const Sample& sample, int64_t limit, const std::string& strategy) {
-  if (strategy == "left") return {sample.slice(sample.size() - limit, sample.size())};
-  if (strategy == "right") return {sample.slice(0, limit)};
-  return split_up(sample, limit, 0);
+  std::vector<Sample> parts;
+  int64_t begin = strategy == "left" ? pictures::cut_after(sample, sample.size() - limit) : 0;
+  while (begin < sample.size()) {
+    const int64_t end = pictures::cut_before(sample, std::min(begin + limit, sample.size()));
+    if (end > begin) parts.push_back(sample.slice(begin, end));
+    if (strategy != "split") break;
+    begin = end > begin ? end : pictures::cut_after(sample, begin + 1);  // past a picture that is too long itself
+  }
+  return parts;
 }
 
 }  // namespace
 
-SampleMaker::SampleMaker(const RunConfig& config, const ModelFacts& model, Split split)
+SampleMaker::SampleMaker(const RunConfig& config, const ModelFacts& model, Split split, pictures::FileList* list)
     : config_(config),
       max_length_(model.max_length),
       split_(split),
       columns_(config.columns),
-      encoder_(config, model) {}
+      encoder_(config, model, list) {}
 
 std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& file, ReadPosition from) const {
   return open_records(file, from, columns_);
@@ -91,11 +98,14 @@ std::vector<Sample> SampleMaker::fit(std::vector<Sample> samples, RecordKind kin
     refuse(place, ": packing_strategy: concat would cut this chat's answers off from their questions; use binpack, ",
            "or use_chat_template: false to train on it as plain text");
   }
+  if (any_length && !samples.front().pictures.empty()) {
+    refuse(place, ": packing_strategy: concat would cut through this record's pictures; use binpack");
+  }
   const int64_t longest = std::ranges::max_element(samples, {}, &Sample::longest_sequence)->longest_sequence();
   if (longest > max_length_) {
     if (!any_length) return truncate(std::move(samples), longest, place);
     // Validation rows are not concatenated, but every target of a text counts there too.
-    if (split_ == Split::validation) return with_targets(split_up(samples.front(), max_length_, 1));
+    if (split_ == Split::validation) return with_targets(split_up(samples.front(), max_length_));
   }
   // Pre-tokenized rows are the user's to arrange: dropping one would shift every later batch.
   if (samples.front().targets() == 0) tally_.note(Fate::kept, "no target", place, "no label after the first token");

@@ -9,6 +9,7 @@
 
 #include "data/cache_directory.hpp"
 #include "data/encoded_source.hpp"
+#include "data/pictures/file_list.hpp"
 
 namespace longhaul::data {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 using Digests = std::unordered_set<uint64_t>;
 
 uint64_t digest_of(const Sample& sample) {
-  return hash64({reinterpret_cast<const char*>(sample.tokens.data()), sample.tokens.size() * sizeof(int32_t)});
+  return hash64({reinterpret_cast<const char*>(sample.tokens.data()), sample.tokens.size() * sizeof(int32_t)}) +
+         digest_of_pictures(sample.pictures);
 }
 
 bool reads_val_dataset(const RunConfig& config, Split split) {
@@ -55,7 +57,7 @@ class Collector {
         threads_(threads),
         sink_(sink),
         sources_(sources_of(config, split)),
-        maker_(config, model, split) {}
+        maker_(config, model, split, &picture_files_) {}
 
   SampleReport run() {
     if (config_.split_dataset_ratio > 0 && split_ == Split::training) find_held_out();
@@ -72,6 +74,7 @@ class Collector {
     if (tally.targets == 0) refuse_empty(tally);
     maker_.warn_of_unmatched_columns(tally);
     SampleReport report = maker_.report();
+    report.picture_list = picture_files_.to_text(files_of(sources_));
     // A held-out share is too small to judge by, and the rest of its dataset is judged.
     if (split_ == Split::training || reads_val_dataset(config_, split_)) report.worst_loss = std::move(worst);
     return report;
@@ -147,6 +150,7 @@ class Collector {
   int threads_;
   const SampleSink& sink_;
   std::vector<DataSource> sources_;
+  pictures::FileList picture_files_;
   SampleMaker maker_;
   Digests held_out_;
 };

@@ -268,6 +268,12 @@ std::vector<DataSource> list_sources(const std::vector<std::string>& entries, st
   return sources;
 }
 
+std::vector<fs::path> files_of(const std::vector<DataSource>& sources) {
+  std::vector<fs::path> files;
+  for (const DataSource& source : sources) files.insert(files.end(), source.files.begin(), source.files.end());
+  return files;
+}
+
 void log_passed_over(const std::vector<DataSource>& sources) {
   for (const DataSource& source : sources) {
     if (source.passed_over.empty()) continue;

@@ -58,8 +58,8 @@ bool write_reply(const RunConfig& config, const Request& request, std::ostream& 
   const weights::InitialWeights weights =
       weights::open_merged_weights(directory, work.model, run, work.bfloat16() ? "bfloat16" : "float32");
 
-  const data::RecordEncoder encoder(run, {directory, work.model.vocab_size, work.model.max_positions});
-  std::vector<int32_t> history = encoder.encode_prompt(request.prompt);
+  const data::RecordEncoder encoder(run, data::facts_of(work.model, directory, work.model.max_positions));
+  std::vector<int32_t> history = encoder.encode_prompt(request.prompt).tokens;
   const std::filesystem::path adapter = run.adapters.empty() ? "" : run.adapters.front();
   Habits habits = read_habits(!adapter.empty() && exists(adapter / "generation_config.json") ? adapter : directory);
   const data::RecordKind kind = run.use_chat_template ? data::RecordKind::chat : data::RecordKind::text;

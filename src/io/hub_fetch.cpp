@@ -69,6 +69,10 @@ fs::path absences(const fs::path& snapshot) {
 }
 
 bool has_small_files(const fs::path& snapshot) {
+  if (!fs::exists(snapshot / "preprocessor_config.json") && !fs::exists(snapshot / "processor_config.json") &&
+      read_json_object(snapshot / "config.json").contains("vision_config")) {
+    return false;
+  }
   return std::ranges::all_of(small_files, [&](const char* name) {
     return fs::exists(snapshot / name) || fs::exists(absences(snapshot) / name);
   });

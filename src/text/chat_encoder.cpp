@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "base/json.hpp"
 #include "text/chat/dialect.hpp"
@@ -38,6 +39,16 @@ class Format {
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::shared_ptr<const Style>> styles_;
 };
+
+// Those of the first `messages` must each be one token.
+void check_pictures(const Dialect& dialect, const ChatRequest& chat, size_t messages, const std::vector<int32_t>& ids) {
+  if (chat.pictures.empty()) return;
+  const auto given = std::ranges::count_if(
+      chat.pictures, [&](const Excerpt& picture) { return std::cmp_less(picture.message, messages); });
+  const auto written = std::ranges::count(ids, dialect.tokenizer().id_of(dialect.special().picture).value());
+  if (written == given) return;
+  throw LeftOut("a picture", str("it writes ", written, " of ", given, "; put pictures into the user's messages"));
+}
 
 }  // namespace
 
@@ -78,6 +89,7 @@ std::vector<EncodedChat> ChatEncoder::encode(const ChatRequest& chat, const std:
   std::vector<EncodedChat> samples;
   for_each_draft(format.dialect(), *style, transcript, wanted, [&](const Draft& draft) {
     samples.push_back(encode_draft(format.dialect().tokenizer(), *style, transcript, draft, excerpts));
+    check_pictures(format.dialect(), chat, draft.answers.size(), samples.back().ids);
   });
   std::ranges::reverse(samples);
   return samples;
@@ -90,7 +102,9 @@ std::vector<int32_t> ChatEncoder::encode_prompt(const ChatRequest& chat) const {
   jinja::Heap heap;
   const Dialect::Cut cut{.messages = transcript.messages().size(), .add_generation_prompt = true};
   const Turns turns(format.dialect().render(heap, transcript, style->forms, cut), transcript.messages());
-  return tokenize(format.dialect().tokenizer(), *style, turns).ids;
+  std::vector<int32_t> ids = tokenize(format.dialect().tokenizer(), *style, turns).ids;
+  check_pictures(format.dialect(), chat, cut.messages, ids);
+  return ids;
 }
 
 bool ChatEncoder::matches_results_by_id(const ChatRequest& chat) const {

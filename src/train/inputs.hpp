@@ -25,7 +25,7 @@ struct Inputs {
   // Refuses what only a run that has begun may keep.
   void check_new_run(int ranks) const;
 
-  data::ModelFacts facts() const { return {directory, work.model.vocab_size, max_length_of(work.run, work.model)}; }
+  data::ModelFacts facts() const { return data::facts_of(work.model, directory, max_length_of(work.run, work.model)); }
 
   Workload work;
   std::filesystem::path directory;

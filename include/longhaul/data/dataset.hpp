@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "longhaul/arch/picture_format.hpp"
 #include "longhaul/cluster/cluster.hpp"
 #include "longhaul/config/run_config.hpp"
 #include "longhaul/plan/lengths.hpp"
@@ -19,7 +21,17 @@ struct ModelFacts {
   int64_t vocab_size = 0;
   int64_t max_length = 0;          // the key, resolved
   std::filesystem::path claimant;  // the output_dir of a run that trains the model, for which the cache keeps the rows
+  std::optional<PictureFormat> pictures;  // if it has a tower for them
+  std::string lack_of_tower;              // if not, why
 };
+
+inline ModelFacts facts_of(const ModelSpec& model, const std::filesystem::path& directory, int64_t max_length) {
+  return {.directory = directory,
+          .vocab_size = model.vocab_size,
+          .max_length = max_length,
+          .pictures = model.pictures(),
+          .lack_of_tower = model.lack_of_tower};
+}
 
 enum class Split { training, validation };
 

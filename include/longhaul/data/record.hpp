@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <set>
 #include <string>
@@ -69,20 +70,36 @@ struct MessageLoss {
   bool is_answer() const { return role == "assistant"; }
 };
 
+// A picture as a record gives it.
+struct GivenPicture {
+  std::string path;  // as it is written
+  SharedBytes held;  // or the picture itself
+  std::filesystem::path data_file;
+  int64_t line = 0;
+};
+
 struct Chat {
   text::ChatRequest request;
   std::set<std::string> needs;      // what it holds beyond roles and contents, by the names that templates use
   std::vector<MessageLoss> losses;  // one a message
   std::vector<Remark> remarks;
+  std::vector<GivenPicture> pictures;  // one for each of the request's
 };
 
-using Record = std::variant<Sample, PlainText, Chat>;
+struct TokensWithPictures {
+  Sample sample;
+  std::vector<GivenPicture> pictures;
+};
+
+using Record = std::variant<Sample, PlainText, Chat, TokensWithPictures>;
 
 struct RecordRules {
   int64_t vocab_size = 0;
   std::optional<std::string> system;  // for chats that bring none
   bool use_chat_template = true;      // if not, a chat becomes the plain text of its messages
   text::ChatRequest::Part variables;  // for the template; a record's own override them
+  bool takes_pictures = false;
+  std::string lack_of_tower = "the model has no tower";  // if not, why
 };
 
 // Tells the record's kind from its fields. Throws BadRecord, or InputError for what must not pass unnoticed: a token

@@ -15,6 +15,12 @@
 
 namespace longhaul::data {
 
+namespace pictures {
+class FileList;
+class Reader;
+struct Examined;
+}  // namespace pictures
+
 enum class RecordKind { tokens, text, chat };
 
 struct EncodedRecord {
@@ -32,7 +38,8 @@ std::optional<std::string> given_chat_template(const RunConfig& config);
 // first record needs them, so pre-tokenized data needs neither. Any number of threads may share one.
 class RecordEncoder {
  public:
-  RecordEncoder(const RunConfig& config, const ModelFacts& model);
+  // The pictures' files that it looks for join `list`, if there is one, which must outlive it.
+  RecordEncoder(const RunConfig& config, const ModelFacts& model, pictures::FileList* list = nullptr);
 
   EncodedRecord encode(const RawRecord& raw) const;  // throws as parse_record does
 
@@ -41,8 +48,8 @@ class RecordEncoder {
   EncodedRecord encode(Record record) const;
 
   // What the model is given to continue: a user's turn and the start of the answer, or with use_chat_template: false,
-  // the text itself.
-  std::vector<int32_t> encode_prompt(const std::string& prompt) const;
+  // the text itself. The pictures stand where a record's `images` would. It has no labels.
+  Sample encode_prompt(const std::string& prompt, const std::vector<std::string>& images = {}) const;
   const text::Tokenizer& tokenizer() const { return text_parts().tokenizer; }
 
   // The tokens that end a text, or an answer without calls; the usual one first.
@@ -51,7 +58,7 @@ class RecordEncoder {
 
  private:
   struct TextParts {
-    explicit TextParts(const std::filesystem::path& directory);
+    explicit TextParts(const ModelFacts& model);
     text::Tokenizer tokenizer;
     text::SpecialTokens special;
     std::optional<int32_t> eos;
@@ -69,11 +76,15 @@ class RecordEncoder {
   std::string template_source(const TextParts& parts) const;
   EncodedRecord encode_text(PlainText plain) const;
   EncodedRecord encode_chat(Chat chat) const;
+  std::vector<pictures::Examined> examine(const std::vector<GivenPicture>& given) const;
+  std::vector<pictures::Examined> examine_pictures_of(const Chat& chat) const;
 
   ModelFacts model_;
   RecordRules rules_;
   std::string loss_scale_;
   std::optional<std::string> given_template_;
+  std::shared_ptr<const pictures::Reader> picture_reader_;
+  pictures::FileList* picture_list_;
 
   mutable std::mutex text_loading_, chat_loading_;
   mutable std::unique_ptr<const TextParts> text_parts_;

@@ -19,6 +19,7 @@ struct RawRecord {
   int64_t line = 0;   // where it starts, from 1; in a Parquet file, its row
   std::string fault;  // why a table's row makes no record, if so
   std::shared_ptr<const RawRow> row;
+  const std::filesystem::path* file = nullptr;  // not set by a reader; the record's pictures are looked for beside it
 
   size_t bytes() const;
 };

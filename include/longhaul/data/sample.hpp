@@ -41,4 +41,13 @@ struct Sample {
   bool operator==(const Sample&) const = default;
 };
 
+// For each sample, the work of the tower.
+inline std::vector<int64_t> patches_of(const std::vector<Sample>& samples) {
+  std::vector<int64_t> patches(samples.size());
+  for (size_t at = 0; at < samples.size(); ++at) {
+    for (const Picture& picture : samples[at].pictures) patches[at] += picture.patches();
+  }
+  return patches;
+}
+
 }  // namespace longhaul::data

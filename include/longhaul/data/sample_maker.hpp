@@ -24,7 +24,8 @@ struct Attempt {
 // From a file's records to the samples that are kept, in three steps: open, encode, keep.
 class SampleMaker {
  public:
-  SampleMaker(const RunConfig& config, const ModelFacts& model, Split split = Split::training);
+  SampleMaker(const RunConfig& config, const ModelFacts& model, Split split = Split::training,
+              pictures::FileList* list = nullptr);  // see RecordEncoder
 
   // open_records with the key `columns`.
   std::unique_ptr<RecordReader> open(const std::filesystem::path& file, ReadPosition from = {}) const;

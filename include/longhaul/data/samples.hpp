@@ -18,6 +18,7 @@ struct SampleReport {
   std::vector<int32_t> stop_tokens;
   std::string chat_template;  // empty if no chat was kept
   Loss worst_loss;            // of the entry of the key that lost the greatest share
+  std::string picture_list;   // of the files that were looked for, by which the cache notices a change
 };
 
 // Gets each kept sample with its file and line, and returns whether it wants more.

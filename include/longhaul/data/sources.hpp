@@ -28,6 +28,8 @@ struct Exclusions {
 std::vector<DataSource> list_sources(const std::vector<std::string>& entries, std::string_view key = "dataset",
                                      const Exclusions& exclusions = {});
 
+std::vector<std::filesystem::path> files_of(const std::vector<DataSource>& sources);
+
 void log_passed_over(const std::vector<DataSource>& sources);
 
 }  // namespace longhaul::data

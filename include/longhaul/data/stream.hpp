@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,7 @@ class Stream {
 
   // Waits for as long as the reader takes, and says so if that is long. A request to stop ends the wait.
   StreamBatch next(const Say& say);
+  std::optional<StreamBatch> next_if_ready();
 
  private:
   struct State;

@@ -31,6 +31,10 @@ Packing pack_singly(std::span<const int64_t> lengths);
 // the capacity has a row to itself. Rows come in the order of their earliest samples, not sorted by length.
 Packing pack_best_fit(std::span<const int64_t> lengths, int64_t capacity);
 
+// Also spreads the tower's work over the rows, since a step lasts as long as its busiest rank: a sample with `patches`
+// goes into the row with the fewest that has room. It is pack_best_fit if there are none, or this takes 2% more rows.
+Packing pack_with_pictures(std::span<const int64_t> lengths, std::span<const int64_t> patches, int64_t capacity);
+
 // The samples end to end, cut wherever a row is full. A document's first token is never a target, so the piece after a
 // cut starts with the token before the cut again: every target is trained exactly once. Needs a capacity of 2 or more.
 Packing pack_concatenated(std::span<const int64_t> lengths, int64_t capacity);

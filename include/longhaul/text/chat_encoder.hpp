@@ -19,6 +19,7 @@ namespace longhaul::text {
 // The named special tokens of a model directory, as text; empty where it has none.
 struct SpecialTokens {
   std::string bos, eos, pad, unk;
+  std::string picture, framed_picture;  // the token that stands for a picture; and it with the markers around it
 };
 SpecialTokens read_special_tokens(const std::filesystem::path& model_directory);
 
@@ -27,19 +28,20 @@ std::optional<std::string> read_chat_template(const std::filesystem::path& model
 // The second template that a few models have, for conversations with tools.
 std::optional<std::string> read_tool_use_template(const std::filesystem::path& model_directory);
 
+// The bytes [begin, end) of a message's `content` or `reasoning_content`.
+struct Excerpt {
+  int32_t message = 0;
+  bool of_reasoning = false;
+  size_t begin = 0, end = 0;
+};
+
 // A conversation as apply_chat_template takes it, with reasoning in `reasoning_content` or in <think> tags. A binary
 // value stands for an integer beyond 64 bits, and holds its digits.
 struct ChatRequest {
   using Part = std::shared_ptr<const nlohmann::ordered_json>;
 
   Part messages, tools, variables;  // two lists and an object; the last two may be null
-};
-
-// The bytes [begin, end) of a message's `content` or `reasoning_content`.
-struct Excerpt {
-  int32_t message = 0;
-  bool of_reasoning = false;
-  size_t begin = 0, end = 0;
+  std::vector<Excerpt> pictures;    // in order, the bytes of content that each replaces, which may be none
 };
 
 // The tokens [begin, end), and the index of the message or the excerpt that they belong to.
@@ -82,7 +84,8 @@ class ChatEncoder {
   // As apply_chat_template: the conversation goes to the template as it is.
   std::string render(const ChatRequest& chat, bool add_generation_prompt) const;
 
-  // Samples that train each `wanted` message once and in full, after all that precedes it, or else LeftOut.
+  // Samples that train each `wanted` message once and in full, after all that precedes it, or else LeftOut. A picture
+  // is one token in them.
   std::vector<EncodedChat> encode(const ChatRequest& chat, const std::vector<bool>& wanted,
                                   std::span<const Excerpt> excerpts = {}) const;
   std::vector<int32_t> encode_prompt(const ChatRequest& chat) const;

@@ -47,7 +47,7 @@ Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
 void Job::measure_data(const cluster::Cluster& cluster) {
   RunConfig& run = work.run;
   if (run.dataset.empty()) return;
-  const data::ModelFacts facts{directory, work.model.vocab_size, max_length_of(run, work.model)};
+  const data::ModelFacts facts = data::facts_of(work.model, directory, max_length_of(run, work.model));
   const char* missing = "the data";
   try {
     if (!run.streaming) {

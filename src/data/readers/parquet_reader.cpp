@@ -26,6 +26,8 @@
 
 #include "base/paths.hpp"
 #include "base/utf8.hpp"
+#include "data/pictures/base64.hpp"
+#include "data/pictures/header.hpp"
 #include "data/readers/raw_row.hpp"
 #include "data/records/fields.hpp"
 
@@ -179,8 +181,9 @@ class RowCopier {
     return content;
   }
 
-  // Some writers do not mark strings as such. Other bytes, such as an image's, are only counted.
+  // Some writers do not mark strings as such. Other bytes than theirs or a picture's are only counted.
   Json bytes(std::string_view content) {
+    if (pictures::codec_of(content)) return Json{{"bytes", text(pictures::to_base64(content))}};
     return first_invalid_byte(content) ? Json{{"bytes", content.size()}} : text(content);
   }
 

@@ -18,7 +18,7 @@ std::string type_of(const Json& part) {
 bool is_text_type(std::string_view type) { return is_among(type, {"text", "input_text", "output_text"}); }
 
 [[noreturn]] void refuse_type(std::string_view type) {
-  refuse("content of type ", type.substr(0, 80), " is not supported; only text can be trained on");
+  refuse("content of type ", type.substr(0, 80), " is not supported; only text and pictures can be trained on");
 }
 
 void append(Content& content, bool to_reasoning, const std::string& text, const Mark& mark) {
@@ -31,7 +31,7 @@ void append(Content& content, bool to_reasoning, const std::string& text, const 
 const std::string& text_of(const Json& part, const std::string& type) {
   refuse_media(part);
   refuse_fields(part, {"image_url", "audio_url", "video_url", "input_audio", "inline_data", "file_data"},
-                "only text can be trained on");
+                "a part of text holds nothing else");
   const Json& text = required_field(part, {"text", "value", "content"}, "a part of content");
   for (const auto& [key, value] : part.get_ref<const Json::object_t&>()) {
     const bool is_known = &value == &text || value.is_null() || is_mark_field(key);
@@ -43,13 +43,16 @@ const std::string& text_of(const Json& part, const std::string& type) {
 void read_part(const Json& part, const Mark& mark, Content& content) {
   if (part.is_string()) return append(content, false, as_text(part, "content"), mark);
   const std::string type = type_of(part);
-  if (type.empty() || is_text_type(type)) {
+  if (is_picture_part(part)) {
+    if (filled_field(part, {"text"}) != nullptr) malformed("an image part has text, which needs a part of its own");
+    content.pictures.push_back({.at = content.text.size(), .own = picture_of_part(part)});
+  } else if (type.empty() || is_text_type(type)) {
     append(content, false, text_of(part, type), mark);
   } else if (type == "refusal") {
     append(content, false, as_text(required_field(part, {"refusal"}, "a refusal"), "refusal"), mark);
   } else if (is_among(type, {"thinking", "reasoning"})) {
     const Json& thought = required_field(part, {"thinking", "reasoning", "text", "value"}, "a thinking part");
-    const Content inner = read_content(thought);
+    const Content inner = read_words(thought, "a thinking part");
     std::vector<MarkedPart> pieces = inner.parts;
     mark_the_rest(pieces, false, inner.text.size(), {});
     std::ranges::sort(pieces, {}, &MarkedPart::begin);
@@ -64,7 +67,11 @@ void read_part(const Json& part, const Mark& mark, Content& content) {
     content.calls.push_back({{{"id", part.value("id", Json())}, {"type", "function"}, {"function", function}}, mark});
   } else if (type == "tool_result") {
     const Json *result = field(part, {"content"}), *id = field(part, {"tool_use_id"});
-    content.results.push_back({result ? read_result(*result).text : "", id ? as_text(*id, "tool_use_id") : "", mark});
+    Content read = result != nullptr ? read_result(*result) : Content();
+    content.results.push_back({.text = std::move(read.text),
+                               .call_id = id != nullptr ? as_text(*id, "tool_use_id") : "",
+                               .mark = mark,
+                               .pictures = std::move(read.pictures)});
   } else {
     refuse_type(type);
   }
@@ -109,9 +116,18 @@ Content read_content(const Json& content, const Json& message, bool of_answer) {
   return read;
 }
 
+Content read_words(const Json& content, std::string_view name) {
+  Content read = read_content(content);
+  if (!read.pictures.empty()) malformed(name, " cannot hold a picture");
+  return read;
+}
+
 Content read_result(const Json& content, const Json& message) {
-  const auto is_text = [](const Json& part) { return is_text_type(type_of(part)); };
-  const bool has_parts = content.is_array() && !content.empty() && std::all_of(content.begin(), content.end(), is_text);
+  const auto is_picture = [](const Json& part) { return !type_of(part).empty() && is_picture_part(part); };
+  const auto is_part = [&](const Json& part) { return is_text_type(type_of(part)) || is_picture(part); };
+  const bool has_parts =
+      content.is_array() && !content.empty() &&
+      (std::all_of(content.begin(), content.end(), is_part) || std::any_of(content.begin(), content.end(), is_picture));
   return content.is_string() || has_parts ? read_content(content, message, false) : Content{json_text(content)};
 }
 
@@ -139,6 +155,7 @@ Content read_call_turn(const Json& content) {
 void refuse_media_parts(const Json& content) {
   if (!content.is_array()) return;
   for (const Json& part : content) {
+    if (is_picture_part(part)) continue;
     const std::string type = type_of(part);
     for (const char* medium : {"image", "audio", "video"}) {
       if (type.find(medium) != std::string::npos) refuse_type(type);

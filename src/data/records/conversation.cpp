@@ -104,7 +104,7 @@ void read_reasoning(const Json& turn, Content& content) {
     if (given->is_array() && name != "reasoning_content") malformed(name, " is a list; call it reasoning_content");
     if (!given->is_string() && name != "reasoning_content") continue;
     if (!given->is_string() && !given->is_array()) malformed(name, " must be a string, not ", given->type_name());
-    Content thought = read_content(*given);
+    Content thought = read_words(*given, name);
     if (thought.text == content.reasoning) continue;
     if (!content.reasoning.empty()) throw BadRecord("ambiguous", str("a message has ", name, " and other reasoning"));
     content.reasoning = std::move(thought.text);
@@ -134,7 +134,10 @@ void read_ranges_of(const Json& turn, Content& content) {
 
 }  // namespace
 
-void Conversation::push(std::string_view role, std::string text) {
+void Conversation::push(std::string_view role, std::string text, std::vector<PicturePart> pictures) {
+  for (PicturePart& picture : pictures) {
+    pictures_.emplace_back(std::move(picture)).message = static_cast<int32_t>(messages_.size());
+  }
   Json& message = messages_.emplace_back(Json::object());
   message.get_ref<Json::object_t&>().reserve(kUsualFields);  // growing would copy the text
   message["role"] = role;
@@ -189,11 +192,12 @@ void Conversation::add_message(const std::string& role, const Json& turn) {
     content = role == "tool" ? read_result(given, turn) : read_content(given, turn, is_answer);
   }
   for (Content::Result& result : content.results) {
-    push("tool", std::move(result.text));
+    push("tool", std::move(result.text), std::move(result.pictures));
     if (!result.call_id.empty()) messages_.back()["tool_call_id"] = result.call_id;
     chat_.losses.back().mark = within(result.mark, mark);
   }
-  if (!content.results.empty() && content.text.empty() && content.calls.empty() && !calls) return;
+  if (!content.results.empty() && content.text.empty() && content.pictures.empty() && content.calls.empty() && !calls)
+    return;
 
   constexpr size_t kBareFields = 2;  // the role and the content, which is all that most messages have
   const bool has_more = turn.size() > kBareFields;
@@ -203,7 +207,7 @@ void Conversation::add_message(const std::string& role, const Json& turn) {
     read_ranges_of(turn, content);
   }
   const bool is_masked = masks_all(content) && !calls && content.calls.empty();
-  push(role, std::move(content.text));
+  push(role, std::move(content.text), std::move(content.pictures));
   MessageLoss& loss = chat_.losses.back();
   loss.mark = is_masked ? Mark{.trained = false} : mark;
   loss.parts = std::move(content.parts);
@@ -268,7 +272,8 @@ void Conversation::set_reasoning(const std::string& reasoning) {
 void Conversation::default_system(const Json& content) {
   if (!messages_.empty() && chat_.losses.front().role == "system") return;
   if (!content.is_string() && !content.is_array()) malformed("system must be a string, not ", content.type_name());
-  messages_.insert(messages_.begin(), Json{{"role", "system"}, {"content", read_content(content).text}});
+  messages_.insert(messages_.begin(), Json{{"role", "system"}, {"content", read_words(content, "system").text}});
+  for (PicturePart& picture : pictures_) ++picture.message;
   chat_.losses.insert(chat_.losses.begin(), MessageLoss{"system"});
 }
 

@@ -2,8 +2,10 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
-#include "data/records/fields.hpp"
+#include "data/records/pictures.hpp"
 
 namespace longhaul::data::records {
 
@@ -23,7 +25,8 @@ class Conversation {
   void remark(std::string reason, std::string detail);
 
   const Json& messages() const { return messages_; }
-  Chat as_chat() &&;  // without tools
+  std::vector<PicturePart> take_pictures() { return std::exchange(pictures_, {}); }
+  Chat as_chat() &&;  // without tools and pictures
 
  private:
   void add_turn(const Json& turn);
@@ -31,10 +34,11 @@ class Conversation {
   void add_message(const std::string& role, const Json& turn);
   void add_call_turn(const Json& turn);
   void add_calls(const Json& calls, const Mark& outer);
-  void push(std::string_view role, std::string text);
+  void push(std::string_view role, std::string text, std::vector<PicturePart> pictures = {});
 
   Json messages_ = Json::array();
   Chat chat_;  // all but the messages
+  std::vector<PicturePart> pictures_;
 };
 
 }  // namespace longhaul::data::records

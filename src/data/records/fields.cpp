@@ -160,8 +160,13 @@ void refuse_fields(const Json& object, Names names, std::string_view fix) {
   }
 }
 
-void refuse_media(const Json& object) {
-  refuse_fields(object, {"image", "images", "audio", "audios", "video", "videos"}, "only text can be trained on");
+void refuse_audio_and_video(const Json& object) {
+  refuse_fields(object, {"audio", "audios", "video", "videos"}, "only text and pictures can be trained on");
+}
+
+void refuse_media(const Json& message_or_part) {
+  refuse_audio_and_video(message_or_part);
+  refuse_fields(message_or_part, {"image", "images"}, "give a picture in the record's images, or as a part of its own");
 }
 
 }  // namespace longhaul::data::records

@@ -47,6 +47,7 @@ Json as_list(const Json& value, std::string_view name);
 
 // These throw an InputError, which refuses the whole dataset.
 void refuse_fields(const Json& object, Names names, std::string_view fix);
-void refuse_media(const Json& object);
+void refuse_audio_and_video(const Json& object);
+void refuse_media(const Json& message_or_part);  // whose pictures would be parts of the content
 
 }  // namespace longhaul::data::records

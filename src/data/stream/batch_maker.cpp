@@ -34,10 +34,12 @@ void BatchMaker::check_first_records() const {
 
 // A position's share follows from its window's records and rows, so it shows whether these come out as they did.
 void BatchMaker::check_window() {
-  if (position_.rows.rows_given == 0 || position_.share == 0 || share_of(packer_.value()) == position_.share) return;
+  if (position_.rows.rows_given == 0 || position_.share == 0) return;
+  if (share_of(packer_.value()) == position_.share && packer_.value().pictures() == position_.pictures) return;
   if (!may_change(pass_.corpus.config, "dataset")) {
-    refuse("dataset: the stream's records now make other rows than when the run was saved, as they do where an ",
-           "upgrade corrects how they are read or encoded. To go on, set resume_allow_changes: [dataset]");
+    refuse("dataset: the stream's records now make other rows than when the run was saved, as they do where a ",
+           "picture has changed or an upgrade corrects how they are read or encoded. To go on, set "
+           "resume_allow_changes: [dataset]");
   }
   position_.rows.rows_given = 0;  // some records are trained again, and none is left out
   maker_.tally() = {};
@@ -64,6 +66,7 @@ StreamBatch BatchMaker::next() {
     batch.rows.push_back(packer.take_row());
     batch.share = share_of(packer);
     position_.rows = packer.position();
+    position_.pictures = packer.pictures();
   }
   // A bad record here fails this batch too: it may be the pass's last, and a position must tell whether it was.
   batch.ends_pass = !packer.has_row();

@@ -105,6 +105,7 @@ std::optional<FileRecord> Mixer::advance(Lane& lane, LanePosition& place) {
   ++place.taken;
   ++position_.records;
   ++pass_.pulse.records_read;
+  raw->file = &file.path;
   return FileRecord{std::move(*raw), &file};
 }
 

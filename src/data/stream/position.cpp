@@ -24,7 +24,8 @@ Position from_json(const Json& json) {
           {window, json.at("skipped_tokens"), json.at("rows_given")},
           json.at("stop_tokens").get<std::set<int32_t>>(),
           json.at("has_chats"),
-          json.at("share")};
+          json.at("share"),
+          json.value("pictures", uint64_t{0})};
 }
 
 }  // namespace
@@ -44,7 +45,8 @@ std::string to_text(const Position& position) {
               {"rows_given", rows.rows_given},
               {"stop_tokens", position.stop_tokens},
               {"has_chats", position.has_chats},
-              {"share", position.share}}
+              {"share", position.share},
+              {"pictures", position.pictures}}
       .dump();
 }
 

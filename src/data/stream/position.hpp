@@ -41,7 +41,8 @@ struct Position {
   RowPosition rows;
   std::set<int32_t> stop_tokens;
   bool has_chats = false;
-  double share = 0;  // StreamBatch::share
+  double share = 0;       // StreamBatch::share
+  uint64_t pictures = 0;  // WindowPacker::pictures
 };
 
 std::string to_text(const Position& position);

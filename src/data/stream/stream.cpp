@@ -78,6 +78,8 @@ void Stream::start(const StreamStart& from, int64_t batch_rows, int threads) {
   state_->reader = std::make_unique<stream::ReadAhead>(state_->corpus, from, batch_rows, threads);
 }
 
+std::optional<StreamBatch> Stream::next_if_ready() { return state_->share_batch(); }
+
 StreamBatch Stream::next(const Say& say) {
   while (true) {
     if (std::optional<StreamBatch> batch = state_->share_batch()) return std::move(*batch);

@@ -84,8 +84,14 @@ void WindowPacker::pack_next_window() {
   std::vector<int64_t> lengths;
   lengths.reserve(samples_.size());
   for (const Sample& sample : samples_) lengths.push_back(sample.size());
-  const auto pack = concatenates(config) ? pack_concatenated : pack_best_fit;
-  packing_ = config.packing ? pack(lengths, pass_.corpus.row_length()) : pack_singly(lengths);
+  if (concatenates(config)) {
+    packing_ = pack_concatenated(lengths, pass_.corpus.row_length());
+  } else {
+    packing_ = config.packing ? pack_with_pictures(lengths, patches_of(samples_), pass_.corpus.row_length())
+                              : pack_singly(lengths);
+  }
+  pictures_ = 0;
+  for (const Sample& sample : samples_) pictures_ += digest_of_pictures(sample.pictures);
 
   const int64_t rows = packing_.rows() - (concatenates(config) && !is_last_window_ ? 1 : 0);
   if (config.dataset_shuffle) {

@@ -24,6 +24,7 @@ class WindowPacker {
   // After the row that was taken last; has_row() may move both on.
   const RowPosition& position() const { return position_; }
   double share_given() const;
+  uint64_t pictures() const { return pictures_; }  // a digest of the window's; 0 if it has none
 
  private:
   void pack_next_window();
@@ -39,6 +40,7 @@ class WindowPacker {
   Packing packing_;
   std::vector<int64_t> order_;  // the rows of packing_ that this window gives
   bool is_last_window_ = false;
+  uint64_t pictures_ = 0;
 };
 
 }  // namespace longhaul::data::stream

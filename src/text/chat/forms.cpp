@@ -96,6 +96,7 @@ class Shaper {
     if (message_.has_calls && forms_.arguments_as_text) {
       dict_ = with(heap_, dict_, "tool_calls", calls_with_text_arguments(heap_, *find_key(heap_, dict_, "tool_calls")));
     }
+    if (!message_.pictures.empty() && !has_new_content_) place_pictures();
     if (!parts_.empty() || (forms_.content_as_parts && content_.is(Kind::string))) {
       if (content_.size > 0 || parts_.empty()) parts_.push_back(typed_part(heap_, "text", content_));
       replace_content(heap_.sequence(Kind::list, std::move(parts_)));
@@ -106,6 +107,24 @@ class Shaper {
   }
 
  private:
+  // Leaves in the content what is to follow the parts.
+  void place_pictures() {
+    jinja::Writer out(heap_);
+    size_t done = 0;
+    for (const Excerpt& picture : message_.pictures) {
+      const Value before = content_.substring(std::exchange(done, picture.end), picture.begin);
+      if (forms_.picture_as_text.empty()) {
+        if (before.size > 0) parts_.push_back(typed_part(heap_, "text", before));
+        parts_.push_back(heap_.sequence(Kind::dict, {heap_.text("type"), heap_.text("image")}));
+      } else {
+        out.write(before);
+        out.write(forms_.picture_as_text);
+      }
+    }
+    out.write(content_.substring(done, content_.size));
+    replace_content(out.value());
+  }
+
   Heap& heap_;
   const Forms& forms_;
   const Message& message_;

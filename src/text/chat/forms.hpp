@@ -26,6 +26,7 @@ struct Forms {
   bool content_as_parts = false, no_tools_as_list = false;
   bool arguments_as_text = false, no_text_as_null = false;  // beside calls
   bool joins_systems = false;
+  std::string picture_as_text;  // for a template that does not write parts of the type `image`
   // For a template that puts the system message before the last question, but only in a prompt.
   std::optional<std::string> system_before_question;
 };

@@ -53,6 +53,7 @@ class Learner {
     learn_thoughts();
     learn_stops(*rounds);
     learn_calls();
+    learn_pictures();
     note_turn_tokens(rounds->turn(2));
     note_turn_tokens(rounds->closing(1));
     for (const std::string& text : {style_.turn.header, dialect_.special().bos}) note_turn_tokens(text);
@@ -269,6 +270,16 @@ class Learner {
     if (stop.empty() || (both && both->between(both->whole(1).begin, both->own_text(1).end).find(stop) != npos)) return;
     style_.call_stop = stop;
     add_once(style_.turn.stops, stop);
+  }
+
+  // A message that spells a picture's tokens gives text, as one that spells a turn's does.
+  void learn_pictures() {
+    const SpecialTokens& special = dialect_.special();
+    if (special.picture.empty()) return;
+    note_turn_tokens(special.framed_picture);
+    const Tried shown = plain("IA");
+    if (!shown || !shown->shows(0) || !shown->has(special.picture))
+      style_.forms.picture_as_text = special.framed_picture;
   }
 
   // Some prompts open a thought, whose tags a message must still be able to write.

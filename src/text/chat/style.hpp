@@ -20,7 +20,7 @@ struct Style {
   std::vector<std::string> answer_stops;  // those that end an answer without calls; the first closes an open turn
   std::string call_stop;                  // closes an open turn with calls
   bool closes_turns = false, matches_results_by_id = false;
-  std::vector<int32_t> turn_tokens;  // that open or close a turn; sorted
+  std::vector<int32_t> turn_tokens;  // that open or close a turn, or stand for a picture; sorted
 
   std::string thought_open, thought_close;  // what stands around a thought
   bool can_insert_thought = false;          // an answer with one is these three, and then the answer without it

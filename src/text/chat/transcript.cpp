@@ -62,7 +62,10 @@ Transcript::Transcript(const ChatRequest& request, bool reads_lone_close) {
   require_objects(*request.messages, "`messages`");
   if (request.messages->empty()) refuse("`messages` is empty");
   messages_.reserve(request.messages->size());
-  for (const Json& message : *request.messages) add_message(message, reads_lone_close);
+  for (const Json& message : *request.messages) {
+    const auto index = static_cast<int32_t>(messages_.size());
+    add_message(message, std::ranges::equal_range(request.pictures, index, {}, &Excerpt::message), reads_lone_close);
+  }
   if (request.tools && !request.tools->is_null()) add_tools(*request.tools);
   if (request.variables) {
     for (const auto& [name, value] : request.variables->get_ref<const Json::object_t&>()) {
@@ -122,9 +125,9 @@ Value Transcript::member(const Value& object, std::string_view name) {
   return found != nullptr ? *found : Value();
 }
 
-void Transcript::add_message(const Json& json, bool reads_lone_close) {
+void Transcript::add_message(const Json& json, std::span<const Excerpt> pictures, bool reads_lone_close) {
   const auto index = static_cast<int32_t>(messages_.size());
-  Message message{.given = convert(json, index, 0)};
+  Message message{.given = convert(json, index, 0), .pictures = {pictures.begin(), pictures.end()}};
   // The role is the template's own text, and tells it which message it is writing.
   if (const Value role = member(message.given, "role"); role.is(Kind::string)) {
     message.role = role_named(role.text());
@@ -138,7 +141,11 @@ void Transcript::add_message(const Json& json, bool reads_lone_close) {
   } else if (message.is_answer()) {
     split_off_thought(message, reads_lone_close);
   }
-  require(message.text, index, Part::text);
+  size_t done = 0;
+  for (const Excerpt& picture : pictures) {
+    require(message.text.substring(std::exchange(done, picture.end), picture.begin), index, Part::text);
+  }
+  require(done == 0 ? message.text : message.text.substring(done, message.text.size), index, Part::text);
   require(message.thought, index, Part::thought);
   if (const Value calls = member(message.given, "tool_calls"); calls.is(Kind::list)) {
     message.has_calls = calls.size > 0;
@@ -153,7 +160,7 @@ void Transcript::add_message(const Json& json, bool reads_lone_close) {
   for (const Value& result : iterate(heap_, member(message.given, "tool_responses"))) {
     require(member(result, "response"), index, Part::other);
   }
-  messages_.push_back(message);
+  messages_.push_back(std::move(message));
 }
 
 // Templates rewrite a schema in their own words, and the model sees no more of it when it is served.

@@ -23,6 +23,7 @@ struct Message {
 
   // Strings, or undefined. Where `content` starts with a thought in tags, `tagged` is that start and `text` the rest.
   jinja::Value content, tagged, text, thought;
+  std::vector<Excerpt> pictures;
 
   bool is_answer() const { return role == Role::assistant; }
   bool has_thought() const { return thought.is(jinja::Kind::string); }
@@ -63,7 +64,7 @@ class Transcript {
   jinja::Value keep(std::string_view text, int32_t source);
   jinja::Value member(const jinja::Value& object, std::string_view name);
 
-  void add_message(const nlohmann::ordered_json& json, bool reads_lone_close);
+  void add_message(const nlohmann::ordered_json& json, std::span<const Excerpt> pictures, bool reads_lone_close);
   void add_tools(const nlohmann::ordered_json& json);
   void require(const jinja::Value& value, int32_t source, Essential::Part part);
 

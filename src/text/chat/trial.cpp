@@ -30,7 +30,7 @@ Json calling(int count, bool with_ids) {
 
 Json message_for(char letter, size_t index, bool follows_result) {
   if (letter == 'S') return said("system", "Be brief");
-  if (letter == 'Q') return said("user", str("Question ", index));
+  if (letter == 'Q' || letter == 'I') return said("user", str("Question ", index));
   if (letter == 'G') return said("assistant", str("<think>\n", Trial::kThought, "\n</think>\n\n", Trial::kAnswer));
   if (letter == 'P' || letter == 'p') return calling(2, letter == 'P');
   if (letter == 'R' || letter == 'r') {
@@ -45,11 +45,14 @@ Json message_for(char letter, size_t index, bool follows_result) {
 
 ChatRequest request_for(const Trial::Setting& setting, std::string_view script, size_t systems) {
   Json messages = Json::array();
+  std::vector<Excerpt> pictures;
   for (const char letter : std::string(systems, 'S') + std::string(script)) {
+    if (letter == 'I') pictures.push_back({.message = static_cast<int32_t>(messages.size())});
     messages.push_back(message_for(letter, messages.size(), !messages.empty() && messages.back()["role"] == "tool"));
   }
   return {std::make_shared<const Json>(std::move(messages)),
-          setting.with_tools ? std::make_shared<const Json>(json_from(kTools)) : nullptr, setting.variables};
+          setting.with_tools ? std::make_shared<const Json>(json_from(kTools)) : nullptr, setting.variables,
+          std::move(pictures)};
 }
 
 }  // namespace

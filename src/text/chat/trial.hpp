@@ -12,6 +12,7 @@ namespace longhaul::text {
 // A made-up conversation, rendered to see what the template does. A letter of `script` stands for a message:
 //   S  system    Q  question    A  answer            T  answer with reasoning    G  the same, in tags
 //   C  a call    P  two calls   D  reasoned call     R  a result                 p, r  as P and R, without ids
+//   I  a question that starts with a picture
 // Messages are counted from the script's first, also where `setting` puts a system message before it.
 class Trial {
  public:
