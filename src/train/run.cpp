@@ -30,6 +30,9 @@ void announce(const Workload& work, const Timeline& timeline) {
     log::info("tuning: ", with_commas(trained), " parameters train",
               work.tuning().rank > 0 ? str(", with LoRA of rank ", work.run.lora_rank) : "");
   }
+  if (const auto& frozen = work.frozen) {
+    log::info(frozen->role, ": ", frozen->model.family, ", ", with_commas(frozen->model.parameters()), " parameters");
+  }
   log::info("batch: ", counted(work.global_batch, "row"), " a step, ", timeline.describe());
 }
 

@@ -29,7 +29,7 @@ def batch_loss(model, samples, dft=False):
     return total / targets
 
 
-def assert_trained_as_transformers(keys, samples, model=None, load_final=load):
+def assert_trained_as_transformers(keys, samples, model=None, load_final=load, loss_of=None):
     """A packed run must take all the samples in each step."""
     model = model or load(keys["model"])
     start = {name: value.clone() for name, value in model.state_dict().items()}
@@ -40,7 +40,8 @@ def assert_trained_as_transformers(keys, samples, model=None, load_final=load):
     lines, first = logged(keys["output_dir"]), 0
     assert [line["global_step"] for line in lines] == list(range(1, keys["max_steps"] + 1))
     for line in lines:
-        loss = batch_loss(model, samples[first : first + keys["global_batch_size"]], keys.get("enable_dft_loss"))
+        batch = samples[first : first + keys["global_batch_size"]]
+        loss = loss_of(model, batch) if loss_of else batch_loss(model, batch, keys.get("enable_dft_loss"))
         first = first + keys["global_batch_size"] if first + keys["global_batch_size"] < len(samples) else 0
         model.zero_grad()
         loss.backward()

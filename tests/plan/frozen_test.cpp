@@ -21,7 +21,8 @@ ModelSpec llama(int64_t hidden_size, int64_t layers, int64_t heads, int64_t kv_h
                         "config.json");
 }
 
-Workload taught(const ModelSpec& student, const ModelSpec& teacher, std::vector<std::string> words = {}, int64_t length = 4096) {
+Workload taught(const ModelSpec& student, const ModelSpec& teacher, std::vector<std::string> words = {},
+                int64_t length = 4096) {
   words.insert(words.end(), {"--rlhf_type=gkd", "--teacher_model=teacher"});
   Workload work = test::workload(length, words, student);
   work.frozen = teacher_of(student, teacher);
@@ -47,7 +48,8 @@ TEST(FrozenModel, ItsWeightsAreCountedAndShardedAtStage3) {
 TEST(FrozenModel, ItsForwardPassTakesAThirdOfTheTimeOfTrainingIt) {
   const std::vector<std::string> words{"--sequence_parallel_size=1", "--global_batch_size=256"};
   const double alone = chosen(test::workload(4096, words), gpus(8, 400e9)).time.compute;
-  EXPECT_NEAR(chosen(taught(eight_billion(), eight_billion(), words), gpus(8, 400e9)).time.compute / alone, 4.0 / 3, 0.03);
+  EXPECT_NEAR(chosen(taught(eight_billion(), eight_billion(), words), gpus(8, 400e9)).time.compute / alone, 4.0 / 3,
+              0.03);
 }
 
 TEST(FrozenModel, ALargeTeacherIsDividedUntilItFits) {
@@ -67,8 +69,10 @@ TEST(FrozenModel, AMeshMustSuitBothModels) {
     return plan_mesh(work.run, work.model, 8, work.frozen);
   };
   EXPECT_EQ(mesh_of("--sequence_parallel_size=8").describe(), "ring 4 x Ulysses 2");
-  EXPECT_THAT(test::refusal([&] { mesh_of("--tensor_model_parallel_size=4"); }), HasSubstr("the teacher's 6 attention heads"));
-  EXPECT_THAT(test::refusal([&] { mesh_of("--pipeline_model_parallel_size=4"); }), HasSubstr("the teacher has only 3 layers"));
+  EXPECT_THAT(test::refusal([&] { mesh_of("--tensor_model_parallel_size=4"); }),
+              HasSubstr("the teacher's 6 attention heads"));
+  EXPECT_THAT(test::refusal([&] { mesh_of("--pipeline_model_parallel_size=4"); }),
+              HasSubstr("the teacher has only 3 layers"));
   for (const Mesh& mesh : allowed_meshes(eight_billion(), 8, 8, teacher_of(eight_billion(), teacher))) {
     EXPECT_LE(mesh.size(Axis::tensor) * mesh.size(Axis::ulysses), 2);
     EXPECT_LE(mesh.size(Axis::pipeline), 2);

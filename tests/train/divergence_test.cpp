@@ -77,7 +77,8 @@ class Divergences : public Layouts {
     const nn::MicroBatch batch(shard, {}, device, at::kDouble);
     const Tensor input = student.input.clone().requires_grad_(), table = student.table.clone().requires_grad_();
     const Tensor all = student.logits(input, table).index_select(0, batch.labelled);
-    const Tensor teachers = taught.logits(taught.input, taught.table.narrow(0, 0, kSharedTokens)).index_select(0, batch.labelled);
+    const Tensor teachers =
+        taught.logits(taught.input, taught.table.narrow(0, 0, kSharedTokens)).index_select(0, batch.labelled);
     const Tensor kept = teachers.argsort(true, 1, true).slice(1, 0, run.gkd_logits_topk.value_or(kSharedTokens));
     const Tensor log_p = (teachers.gather(1, kept) / run.temperature).log_softmax(1), p = log_p.exp();
     const Tensor log_q = (all.gather(1, kept) / run.temperature).log_softmax(1), q = log_q.exp();
@@ -94,15 +95,20 @@ class Divergences : public Layouts {
 
   void expect_as_autograd(const RunConfig& run, comm::Group& ranks, const kernels::Device& on, at::ScalarType type,
                           double tolerance) {
-    SCOPED_TRACE(str("beta ", *run.beta, ", top ", run.gkd_logits_topk.value_or(0), ", sft_alpha ", run.sft_alpha, ", ",
-                     ranks.size(), " ranks, ", type));
+    SCOPED_TRACE(longhaul::str("beta ", *run.beta, ", top ", run.gkd_logits_topk.value_or(0), ", sft_alpha ",
+                               run.sft_alpha, ", ", ranks.size(), " ranks, ", type));
     const parallel::GroupSplit split(ranks);
     const nn::MicroBatch batch(shard, {}, on, type);
     nn::LocalAttention attention(on, shard.spans);
     nn::LocalDeltaNet delta_net(on, shard.spans);
     nn::Carried carried;
-    const nn::Context context{.kernels = on.kernels(), .split = split, .attention = attention, .delta_net = delta_net,
-                              .batch = batch, .carried = carried, .loss_chunk_tokens = 11};
+    const nn::Context context{.kernels = on.kernels(),
+                              .split = split,
+                              .attention = attention,
+                              .delta_net = delta_net,
+                              .batch = batch,
+                              .carried = carried,
+                              .loss_chunk_tokens = 11};
     const HeadShare own(student, split, type), other(taught, split, type);
     objective::Distillation distillation(run, kSharedTokens, [&](int64_t, const auto& use) {
       use({*other.decoder.head, context, other.norm, other.table, other.input, false});
@@ -115,10 +121,14 @@ class Divergences : public Layouts {
       const nn::Totals totals(distillation.metrics(), on.place());
       const nn::HeadPass head(*own.decoder.head, context, own.norm, own.table, own.input, trains);
       distillation.run(0, head, totals);
-      EXPECT_NEAR(totals.values()[nn::Totals::kLoss].item<double>(), split.rank() == 0 ? wanted.loss : 0, tolerance * wanted.loss);
+      EXPECT_NEAR(totals.values()[nn::Totals::kLoss].item<double>(), split.rank() == 0 ? wanted.loss : 0,
+                  tolerance * wanted.loss);
       if (!trains) continue;
-      EXPECT_LE(error(head.input_gradient(), wanted.grad_input, wanted.grad_input.chunk(split.size())[split.rank()]), tolerance);
-      EXPECT_LE(error(own.table[0].grad, wanted.grad_table, wanted.grad_table.narrow(0, own.rows.first, own.rows.count)), tolerance);
+      EXPECT_LE(error(head.input_gradient(), wanted.grad_input, wanted.grad_input.chunk(split.size())[split.rank()]),
+                tolerance);
+      EXPECT_LE(
+          error(own.table[0].grad, wanted.grad_table, wanted.grad_table.narrow(0, own.rows.first, own.rows.count)),
+          tolerance);
     }
   }
 

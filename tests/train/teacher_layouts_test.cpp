@@ -14,12 +14,16 @@ RunConfig distilling(double beta, RunConfig run = trial_config()) {
 
 ModelSpec family(const std::string& fields) {
   return describe_model(str(R"({"hidden_size": 24, "intermediate_size": 21, "num_attention_heads": 4, "head_dim": 8,
-      "rms_norm_eps": 0.1, )", fields, '}'), "config.json");
+      "rms_norm_eps": 0.1, )",
+                            fields, '}'),
+                        "config.json");
 }
 
 class TeacherLayouts : public Layouts {
  protected:
-  TeacherLayouts() { model = trial_model(R"({"num_key_value_heads": 4, "tie_word_embeddings": false, "hidden_size": 16})"); }
+  TeacherLayouts() {
+    model = trial_model(R"({"num_key_value_heads": 4, "tie_word_embeddings": false, "hidden_size": 16})");
+  }
 
   void expect_all_alike(const RunConfig& run, const std::vector<RunConfig>& layouts, comm::Transport& transport) {
     const Trial wanted = alone(run);
@@ -38,8 +42,10 @@ TEST_F(TeacherLayouts, EveryAxisOnBothTransports) {
   offloaded.offload_activations = offloaded.gradient_checkpointing = true;
   offloaded.micro_batch_size = 2;
   for (comm::Transport* transport : {mpi.get(), nccl.get()}) {
-    expect_all_alike(run, {with(1, 1, 1, 3, run), with(4, 1, 1, 0, run), with(1, 4, 1, 1, run), with(1, 1, 4, 1, run),
-                           with(2, 1, 2, 3, run), with(1, 2, 2, 1, run), offloaded}, *transport);
+    expect_all_alike(run,
+                     {with(1, 1, 1, 3, run), with(4, 1, 1, 0, run), with(1, 4, 1, 1, run), with(1, 1, 4, 1, run),
+                      with(2, 1, 2, 3, run), with(1, 2, 2, 1, run), offloaded},
+                     *transport);
   }
 }
 

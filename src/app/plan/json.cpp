@@ -135,6 +135,8 @@ Json plan_json(const Forecast& forecast, double time_limit) {
             {"time_limit_seconds", time_limit},
             {"reason", choice.reason}};
   json.update(table_row(forecast, time_limit));
+  if (const auto& frozen = work.frozen)
+    json["frozen_model"] = {{"role", frozen->role}, {"parameters", frozen->model.parameters()}};
   add_pipeline(json, choice.taken().layout);
   add_stream_and_elasticity(json, work, choice.taken().layout.batch);
   json["misfit"] = choice.taken().fits ? Json() : Json(describe_misfit(work, allocation, choice));

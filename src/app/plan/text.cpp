@@ -62,6 +62,10 @@ class Page {
     const Json &all = plan_["parameters"], &active = plan_["active_parameters"], &trained = plan_["trained_parameters"];
     row("Model", with_commas(all), " parameters", active == all ? "" : str(", ", with_commas(active), " active"),
         trained == all ? "" : str(", ", with_commas(trained), " trained"));
+    if (plan_.contains("frozen_model")) {
+      const Json& frozen = plan_["frozen_model"];
+      row("Frozen", "a ", plain(frozen["role"]), " of ", with_commas(frozen["parameters"]), " parameters");
+    }
     row("Checkpoint", format_bytes(plan_["checkpoint_bytes"]));
     if (plan_.contains("table")) {
       add_range();
