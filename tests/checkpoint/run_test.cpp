@@ -1,64 +1,19 @@
 #include <fstream>
-#include <thread>
 
 #include "longhaul/rundir/run_status.hpp"
 
 #include "faults.hpp"
-#include "rundir/run_lock.hpp"
-#include "rundir/run_log.hpp"
-#include "shared_directory.hpp"
+#include "runs.hpp"
 #include "support/refusal.hpp"
 
 namespace longhaul::rundir {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
-
-std::string log_of(int64_t first, int64_t last) {
-  std::string log;
-  for (int64_t step = first; step <= last; ++step) log += test::sample_log_line(step);
-  return log;
-}
-
-class Runs : public test::SharedDirectory {
- protected:
-  void SetUp() override {
-    SharedDirectory::SetUp();
-    config.output_dir = directory;
-    config.max_steps = 100;
-  }
-
-  int64_t launch(int64_t until) const {
-    world.barrier("before a launch");
-    const int64_t start = test::launch_sample(config, until, world);
-    world.barrier("after a launch");
-    return start;
-  }
-
-  std::string refusal() const {
-    std::string message = "accepted";
-    try {
-      launch(50);
-    } catch (const cluster::Agreed& agreed) {
-      message = agreed.code() == ExitCode::bad_input ? agreed.what() : "failed";
-    }
-    world.barrier("after a refusal");
-    return message;
-  }
-
-  void damage(const fs::path& checkpoint) const {
-    on_root([&] { flip_a_bit(checkpoint / "rank-00002.h5", 900); });
-  }
-  fs::path folder(const std::string& prefix) const { return directory / *names_in(directory, prefix).rbegin(); }
-  static std::string log_in(const fs::path& folder) { return io::read_file(folder / "logging.jsonl"); }
-
-  RunConfig config = default_config();
-};
 
 TEST_F(Runs, ResumesFinishesAndExtends) {
   config.max_steps = 3;
@@ -232,19 +187,6 @@ TEST_F(Runs, AMovedDirectoryIsFollowedAndNotMadeAgain) {
   EXPECT_EQ(log_in(moved), log_of(1, 2));
 }
 
-TEST(Log, IsCutAtAnyStepAcrossBlocksAndLongLines) {
-  const test::Scratch scratch;
-  const std::string long_line = test::sample_log_line(9001, str(R"(,"note":")", std::string(600'000, 'x'), '"'));
-  const std::string debris = std::string(9, '\0') + "\n{\"global_step\":9";
-  const fs::path file = scratch.write("log", log_of(1, 9000) + long_line + log_of(9002, 9002) + debris);
-  cut_log(file, 9001);
-  EXPECT_TRUE(io::read_file(file) == log_of(1, 9000) + long_line);
-  for (const int64_t step : {9000, 8999, 1, 0}) {
-    cut_log(file, step);
-    EXPECT_TRUE(io::read_file(file) == log_of(1, step)) << step;
-  }
-}
-
 TEST_F(Runs, AReadErrorIsNotTakenForDamage) {
   launch(3);
   const fs::path manifest = directory / "checkpoint-3/manifest.json";
@@ -408,29 +350,6 @@ TEST_F(Runs, ACrashAtAnyMomentLosesNothingPublished) {
   }
 }
 
-TEST_F(Runs, AFullDiskOnlyDelaysTheLog) {
-  RunDirectory run(config, world);
-  run.begin(0, test::sample_args);
-  arm_fault(str("full path=", directory.string()).c_str());
-  run.append_log(log_of(1, 1));
-  run.set_status("running", 1, "");
-  arm_fault("");
-  run.append_log(log_of(2, 2));
-  on_root([&] { EXPECT_EQ(log_in(directory), log_of(1, 2)); });
-}
-
-TEST_F(Runs, AnEvaluationIsLoggedOnceAndCutBackWithItsStep) {
-  const auto evaluation = [](int step) { return test::sample_log_line(step, R"(,"eval_loss":1.5)"); };
-  launch(2);
-  on_root([&] {
-    std::ofstream(directory / "logging.jsonl", std::ios::app) << evaluation(2) << log_of(3, 3) << evaluation(3);
-  });
-  RunDirectory run(config, world);
-  run.begin(2, test::sample_args);
-  for (const std::string& line : {evaluation(2), log_of(3, 3), evaluation(3)}) run.append_log(line);
-  on_root([&] { EXPECT_EQ(log_in(directory), log_of(1, 2) + evaluation(2) + log_of(3, 3) + evaluation(3)); });
-}
-
 TEST_F(Runs, EachAllocationKeepsItsOwnEnd) {
   const auto ends = [&] {
     world.barrier("before looking");
@@ -466,53 +385,6 @@ TEST_F(Runs, EachAllocationKeepsItsOwnEnd) {
   config.resume_from_checkpoint = "never";
   launch(1);
   EXPECT_EQ(ends(), "0-1 stopped ");
-}
-
-TEST_F(Runs, OneLiveJobHoldsTheDirectoryAndTheStopRequest) {
-  fs::path first_stop_file;
-  {
-    RunDirectory run(config, world);
-    run.begin(0, test::sample_args);
-    EXPECT_THAT(refusal(), AllOf(HasSubstr("in use by process"), HasSubstr(test::mpi_cluster().host(0))));
-    EXPECT_EQ(read_run_status(directory).state, "running");
-    on_root([&] { EXPECT_TRUE(request_stop(directory)); });
-    EXPECT_TRUE(fs::exists(first_stop_file = run.stop_file()));
-    world.barrier("looking");
-  }
-  world.barrier("releasing");
-  EXPECT_EQ(read_run_status(directory).state, "failed");
-  EXPECT_FALSE(request_stop(directory));
-  on_root([&] { io::write_file(first_stop_file, ""); });
-  RunDirectory run(config, world);
-  EXPECT_FALSE(fs::exists(run.stop_file()));
-  run.set_status("stopped", 0, "longhaul stop");
-  on_root([&] { EXPECT_THAT(io::read_file(directory / "status.json"), HasSubstr("longhaul stop")); });
-}
-
-TEST(Lock, AHolderElsewhereCountsWhileItBeats) {
-  const test::Scratch scratch;
-  const fs::path claim = scratch.write(".lock1@node07@4242@1@elsewhere@17@9", "x");
-  {
-    const std::jthread elsewhere([&](const std::stop_token& stop) {
-      for (; !stop.stop_requested(); std::this_thread::sleep_for(5ms)) std::ofstream(claim, std::ios::app) << 'x';
-    });
-    EXPECT_THAT(test::refusal([&] { RunLock(scratch.path(), {20ms, 20s}); }),
-                HasSubstr("process 4242 on node07 (Slurm job 17)"));
-  }
-  const RunLock lock(scratch.path(), {20ms, 100ms});
-  EXPECT_FALSE(fs::exists(claim));
-}
-
-TEST_F(Runs, OfJobsThatStartTogetherExactlyOneWins) {
-  on_root([&] { fs::create_directory(directory); });
-  for (int round = 0; round < 10; ++round) {
-    world.barrier("starting together");
-    std::optional<RunLock> lock;
-    test::refusal([&] { lock.emplace(directory, Heartbeat{50ms, 20s}); });
-    double winners = lock ? 1 : 0;
-    world.sum("counting", {&winners, 1});
-    EXPECT_EQ(winners, 1);
-  }
 }
 
 TEST(SameRun, ShowsEveryDifferenceThatIsNotMeant) {
