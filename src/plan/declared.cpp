@@ -2,6 +2,8 @@
 
 #include <variant>
 
+#include "longhaul/plan/pair_work.hpp"
+
 namespace longhaul {
 namespace {
 
@@ -31,6 +33,16 @@ ByKeep offloaded_by(const BlockSpec& block, const Cost& cost, const Extent& exte
     if (auto* attention = std::get_if<AttentionSpec>(&sublayer.op)) attention->keys = AttentionSpec::Keys::projected;
   }
   return owning.cost(extent).kept;
+}
+
+// With its prompts copied, a micro-batch has up to twice its keys and values. Attention's backward pass holds those,
+// the further gradients, and their float32 sums.
+double shared_prompt_bytes(const ModelSpec& model, const Extent& extent) {
+  double keys = 0;
+  for (const SplitLimits::Heads& kind : model.split_limits().attention) {
+    keys = std::max(keys, extent.bytes(kv_share_of(kind.kv_heads, 0, extent.tensor_ranks).count * kind.head_size));
+  }
+  return 2 * keys * (2 + 1 + sizeof(float) / extent.element);
 }
 
 }  // namespace
@@ -86,8 +98,10 @@ LayerCosts::LayerCosts(const Workload& work, const Mesh& mesh, int64_t tokens)
   ringless.ring_ranks = 1;
   Extent neighbours = ringless;
   neighbours.expert_ranks = 1;
+  const double copies = shares_prompts(work) ? shared_prompt_bytes(work.model, extent) : 0;
   for (const BlockSpec& block : work.model.blocks) {
-    const Cost& cost = blocks.emplace_back(block.cost(extent));
+    Cost& cost = blocks.emplace_back(block.cost(extent));
+    cost.scratch += {.input = copies, .attention = copies, .everything = copies};
     offloaded.push_back(offloaded_by(block, cost, extent));
     sent_without_ring.push_back(extent.ring_ranks > 1 ? block.cost(ringless).sent : cost.sent);
     sent_to_neighbours.push_back(mesh.experts > 1 ? block.cost(neighbours).sent : sent_without_ring.back());

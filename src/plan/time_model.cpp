@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "longhaul/config/objective.hpp"
 #include "longhaul/plan/pipeline.hpp"
 
 namespace longhaul {
@@ -164,7 +165,10 @@ double TimeModel::head_seconds(const Mesh& mesh, const HeldParams& held, const M
   const double sequence = mesh.sequence_size(), targets = micro.rows * static_cast<double>(row.targets) / sequence;
   const double crowding = std::min(sequence, static_cast<double>(row.tokens) / static_cast<double>(row.targets));
   const double own = targets * (1 + std::max(0.0, crowding - 1) / std::max(1.0, micro.rows * rows_.documents()));
-  const double flops = 2 * products(held.head) * static_cast<double>(work_.model.hidden_size);
+  // Pairs are scored before their gradient is known, and all logits but a chunk's are then computed again.
+  const auto chunk = static_cast<double>(work_.loss_chunk_tokens(mesh.size(Axis::tensor)));
+  const double again = trains_pairs(work_.run) && held.head.trained > 0 && own > chunk ? 1 - chunk / own : 0;
+  const double flops = 2 * (products(held.head) + again) * static_cast<double>(work_.model.hidden_size);
   return own * held.head_rows * (flops / product_rate_ + kLogitTouches * (work_.bfloat16() ? 2 : 4) / rates_.memory);
 }
 
@@ -197,6 +201,9 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     const double row_seconds = work.mixing_flops / mixing_rate + work.wide_flops / rates_.float32;
     const double mixing = (rows * row_seconds / extent.tensor_ranks + merging) * (is_one_way ? kMixingForwardShare : 1);
     time.compute += products(held) * product + mixing + (is_one_way ? kForwardTouches : kTouches) * touch;
+    if (rates_answers(work_.run)) {  // KTO's mismatched sequences, which are about as long, run forward
+      time.compute += product + (is_one_way ? 1 : kMixingForwardShare) * mixing + kForwardTouches * touch;
+    }
     if (keep != Keep::everything) time.recomputation += kRecomputedShare * product + kForwardTouches * touch;
     if (keep == Keep::input) time.recomputation += kMixingForwardShare * mixing;
     mixing_seconds += mixing;

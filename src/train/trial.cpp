@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "longhaul/base/random.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/plan/choose.hpp"
 #include "longhaul/weights/source.hpp"
 
@@ -36,6 +37,35 @@ decltype(Trial::state) joined(const decltype(Trial::state)& state) {
     }
   }
   return wholes;
+}
+
+// Prompts from one token to several chunks of a ring, and answers from one token to more than a window.
+std::vector<Row> trial_pairs(const ModelSpec& model, int64_t count, int64_t step) {
+  struct Shape {
+    int32_t prompt, first, second;
+  };
+  const std::vector<std::vector<Shape>> shapes{
+      {{23, 3, 14}, {1, 5, 2}, {2, 1, 9}}, {{61, 1, 2}}, {{5, 44, 47}, {12, 2, 1}}, {{27, 6, 1}, {26, 3, 4}}};
+  std::vector<Row> rows(count);
+  uint64_t draws = 0;
+  const auto draw = [&](int64_t below) { return static_cast<int32_t>(random_bits(step, draws++) % below); };
+  for (int64_t index = 0; index < count; ++index) {
+    Row& row = rows[index];
+    for (const auto& [prompt, first, second] : shapes[(index + step) % shapes.size()]) {
+      std::vector<int32_t> asked(prompt);
+      std::ranges::generate(asked, [&] { return draw(model.vocab_size); });
+      for (const int32_t length : {prompt + first, prompt + second}) {
+        for (int32_t position = 0; position < length; ++position) {
+          row.tokens.push_back(position < prompt ? asked[position] : draw(model.vocab_size));
+          row.labels.push_back(position < prompt ? kNoLabel : row.tokens.back());
+          row.weights.push_back(0.5F * static_cast<float>(1 + draw(3)));
+        }
+        row.document_lengths.push_back(length);
+      }
+      row.pairs.push_back({.shared = prompt - 1, .desirable = draw(2)});
+    }
+  }
+  return rows;
 }
 
 }  // namespace
@@ -125,7 +155,8 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
   Trial trial{.frozen_digest = trainer.load(weights, weights)};
   if (teacher) trial.frozen_digest += trainer.load_frozen_model(weights::random_source(run.seed + 1, 0.3, true));
   for (int step = 0; step < steps; ++step) {
-    const std::vector<Row> rows = trial_rows(model, run.global_batch_size, step % period);
+    const std::vector<Row> rows =
+        (trains_pairs(run) ? trial_pairs : trial_rows)(model, run.global_batch_size, step % period);
     StepRows batch{{}, [&](int64_t index) { return rows[index]; }, step};
     for (const Row& row : rows) batch.sizes.push_back(size_of(row));
     bool give_up = step == 0;  // once, where the step is long enough; that must leave no trace

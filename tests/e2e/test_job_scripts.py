@@ -288,6 +288,11 @@ def test_it_gives_up_after_three_launches_in_a_row_without_progress(job):
     assert "giving up after 3 launch" in job.log
 
 
+def test_rows_that_the_reference_scored_are_progress(job):
+    scoring = 'stands stopped 0 "the Slurm time limit, with 9 of 70 rows scored by the reference"; exit 75'
+    assert [job.run(scoring) for _ in range(5)] == 5 * [(75, True)]
+
+
 def test_launches_that_take_the_script_down_count_too(job):
     for _ in range(2):
         assert job.run("kill -KILL $PPID") == (-signal.SIGKILL, False)

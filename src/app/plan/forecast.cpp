@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
+#include "longhaul/config/objective.hpp"
 
 namespace longhaul::app {
 namespace {
@@ -65,7 +67,10 @@ Forecast::Forecast(const Job& of, const Machine& on, int ranks)
 Duration Forecast::duration(const Candidate& candidate, double time_limit) const {
   Duration whole = step_of(*this, candidate);
   if (!steps) return whole;
-  const auto left = static_cast<double>(std::max<int64_t>(0, *steps - job.past.steps_done));
+  auto left = static_cast<double>(std::max<int64_t>(0, *steps - job.past.steps_done));
+  if (needs_reference(work.run) && job.rows && job.past.steps_done == 0) {  // it scores each row that will train
+    left += kForwardShare * std::min(left, static_cast<double>(divide_up(*job.rows, work.global_batch)));
+  }
   whole.seconds_left = left * whole.step_seconds;
   const double steps_each = std::floor((time_limit - std::min(kWarningSeconds, time_limit / 2)) / whole.step_seconds);
   if (steps_each >= 1) whole.allocations = std::llround(std::ceil(left / steps_each));
