@@ -51,6 +51,8 @@ SHAPES = {
         linear_key_head_dim=128,
         linear_value_head_dim=128,
     ),
+    "qwen3-moe-4-layers": shape(49152, 1024, 3584, 4, 8, 2, True)
+    | dict(model_type="qwen3_moe", head_dim=128, num_experts=64, num_experts_per_tok=8, moe_intermediate_size=384),
 }
 
 

@@ -1,15 +1,12 @@
 """Speed and memory of Qwen3.5's hybrid layers on two CPU cores. Name some parts, or none for all: about 7 minutes."""
 
 import argparse
-import json
-import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from common import SHAPES, Json, job, spread, steady, train
-from peers import BENCH
+from peers import compare_short_rows
 
 STEPS = 2  # the first warms up
 
@@ -30,10 +27,7 @@ def sizes_of(model: Json, row_tokens: int, lengths: tuple[int, ...], rounds: int
 
 
 def peer(folder: Path, sizes: Sizes) -> None:
-    (folder / "config.json").write_text(json.dumps(sizes.model))
-    options = dict(model=folder, tokens=sizes.row_tokens, steps=STEPS, rounds=sizes.rounds, json=folder / "figures")
-    command = [sys.executable, BENCH / "compare.py", "short", *(f"--{key}={value}" for key, value in options.items())]
-    subprocess.run(list(map(str, command)), check=True)
+    compare_short_rows(folder, sizes.model, sizes.row_tokens, STEPS, sizes.rounds)
 
 
 def length(folder: Path, sizes: Sizes) -> None:

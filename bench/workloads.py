@@ -28,7 +28,7 @@ class Model:
         projections = 2 * head_size * (heads + self.config.get("num_key_value_heads", heads))
         projections += heads * head_size * self.config["model_type"].startswith("qwen3_5")  # the gate
         sliding, recurrent = map(self.config.get("layer_types", []).count, ("sliding_attention", "linear_attention"))
-        weights = hidden * ((layers - recurrent) * projections + layers * 3 * self.config["intermediate_size"])
+        weights = hidden * ((layers - recurrent) * projections + layers * self.mlp_rows())
         if recurrent:
             weights += recurrent * self.delta_net_products()
         products = tokens * weights + targets * hidden * self.config["vocab_size"]
@@ -36,6 +36,13 @@ class Model:
         if sliding:
             pairs += sliding * tokens * min(tokens / 2, self.config["sliding_window"])
         return float((4 if lora else 6) * products + 12 * heads * head_size * pairs)
+
+    def mlp_rows(self) -> int:
+        """That a token passes through in one layer. Of mixtures of experts, only qwen3_moe's are known."""
+        if self.config["model_type"] != "qwen3_moe":
+            return int(3 * self.config["intermediate_size"])
+        chosen, width = self.config["num_experts_per_tok"], self.config["moe_intermediate_size"]
+        return int(self.config["num_experts"] + 3 * chosen * width)
 
     def delta_net_products(self) -> int:
         """A token's multiply-adds in one layer: q, k, v, z, b, a and the output; two reads and a write of the state."""

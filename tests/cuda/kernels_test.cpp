@@ -178,6 +178,7 @@ class CudaKernelsTest : public test::OnEachBackend {
             dropout(type, tokens, size),
             norm(type, tokens, size, 1),
             glu(type, tokens, size, Gate::gelu),
+            glu(type, tokens, size, Gate::clamped),
             loss(type, tokens, size, 5),
             partial_rope(type, tokens, 2 * size, size / 2)};
   }
