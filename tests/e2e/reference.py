@@ -13,7 +13,7 @@ def model_class(config):
 
 def load(directory):
     return model_class(transformers.AutoConfig.from_pretrained(directory)).from_pretrained(
-        directory, dtype=torch.float32
+        directory, dtype=torch.float32, experts_implementation="eager"
     )
 
 
@@ -33,7 +33,10 @@ def assert_trained_as_transformers(keys, samples, model=None, load_final=load, l
     """A packed run must take all the samples in each step."""
     model = model or load(keys["model"])
     start = {name: value.clone() for name, value in model.state_dict().items()}
-    groups = [dict(params=[value], weight_decay=0.1 * (value.ndim > 1)) for value in model.parameters()]
+    groups = [
+        dict(params=[value], weight_decay=0.1 * (value.ndim > 1 and not name.endswith("bias")))
+        for name, value in model.named_parameters()
+    ]
     optimizer = torch.optim.AdamW(groups, keys["learning_rate"], (0.9, 0.95), keys["adam_epsilon"])
     kind = keys.get("lr_scheduler_type", "cosine")
     schedule = transformers.get_scheduler(kind, optimizer, keys["warmup_steps"], keys["max_steps"])

@@ -28,24 +28,45 @@ LONGROPE = dict(rope_type="longrope", short_factor=[1.0, 1.5, 2.0], long_factor=
 MROPE = dict(rope_type="default", rope_theta=90.0, partial_rotary_factor=0.5, mrope_section=[2, 1, 1])
 QWEN3_5 = dict(head_dim=16, layer_types=[L, L, L, F], rope_parameters=MROPE | dict(mrope_interleaved=True))
 QWEN3_5 |= dict(linear_num_key_heads=2, linear_num_value_heads=4, linear_key_head_dim=16, linear_value_head_dim=8)
+EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=12, num_hidden_layers=2)
+HYBRID_EXPERTS = QWEN3_5 | EXPERTS | dict(layer_types=[L, F], shared_expert_intermediate_size=10)
+LOCAL_EXPERTS = dict(num_local_experts=4, num_experts_per_tok=2, intermediate_size=12, num_hidden_layers=2)
+GROUPS = dict(n_routed_experts=6, n_group=3, topk_group=2, num_experts_per_tok=3, routed_scaling_factor=1.5)
+GROUPS |= dict(moe_intermediate_size=12, first_k_dense_replace=1, num_hidden_layers=2, attention_bias=True)
+LATENTS = dict(q_lora_rank=20, kv_lora_rank=12, qk_nope_head_dim=6, qk_rope_head_dim=8, v_head_dim=10)
+GRANITE = dict(embedding_multiplier=2.0, attention_multiplier=0.1, residual_multiplier=0.6, logits_scaling=1.5)
 TOWER = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2, patch_size=4)
 
 # What makes a family's own features show in a tiny model.
 FEATURES = dict(
+    deepseek_v3=GROUPS
+    | LATENTS
+    | dict(num_key_value_heads=4, rms_norm_eps=0.01, rope_parameters=YARN | dict(mscale=1.0, mscale_all_dim=0.5)),
     gemma3_text=GEMMA3 | dict(rope_parameters={S: dict(rope_theta=90.0), F: dict(rope_type="linear", factor=8.0)}),
     gemma3=GEMMA3,
     gemma4_text=GEMMA4 | dict(attention_k_eq_v=True, num_global_key_value_heads=1),
     gemma4=GEMMA4
-    | dict(layer_types=[S, S, F, S, F], num_hidden_layers=5, num_kv_shared_layers=2, use_double_wide_mlp=True),
-    granite=dict(embedding_multiplier=2.0, attention_multiplier=0.1, residual_multiplier=0.6, logits_scaling=1.5),
+    | dict(layer_types=[S, S, F, S, F], num_hidden_layers=5, num_kv_shared_layers=2, use_double_wide_mlp=True)
+    | dict(enable_moe_block=True, num_experts=4, top_k_experts=2, moe_intermediate_size=12),
+    glm4_moe=GROUPS | dict(head_dim=8, use_qk_norm=True, n_shared_experts=2, norm_topk_prob=False),
+    gpt_oss=LOCAL_EXPERTS | dict(head_dim=8, sliding_window=13, rope_parameters=YARN | dict(truncate=False)),
+    granite=GRANITE,
+    granitemoe=GRANITE | LOCAL_EXPERTS,
     ministral3=MINISTRAL3,
     mistral3=MINISTRAL3 | dict(model_type="ministral3"),
     mistral=dict(sliding_window=13),
+    mixtral=LOCAL_EXPERTS | dict(sliding_window=13),
     olmo3=dict(num_key_value_heads=1, sliding_window=13, rope_parameters={S: dict(rope_theta=90.0), F: YARN}),
     phi3=SHORT | dict(rope_parameters=LONGROPE | dict(partial_rotary_factor=0.5), sliding_window=70),
     qwen3=dict(head_dim=8),
     qwen3_5_text=QWEN3_5 | dict(attention_bias=True),
     qwen3_5=QWEN3_5,
+    qwen3_5_moe_text=HYBRID_EXPERTS,
+    qwen3_5_moe=HYBRID_EXPERTS,
+    qwen3_moe=EXPERTS
+    | dict(num_hidden_layers=4, decoder_sparse_step=2, mlp_only_layers=[1], head_dim=8)
+    | dict(use_sliding_window=True, sliding_window=13),
+    qwen3_next=HYBRID_EXPERTS | dict(rope_parameters=dict(rope_theta=90.0, partial_rotary_factor=0.5)),
     smollm3=dict(no_rope_layers=[1, 0, 0, 1], use_sliding_window=True, sliding_window=13),
 )
 TOWERS = dict(
@@ -65,6 +86,7 @@ TOWERS = dict(
         tie_word_embeddings=True,
     ),
 )
+TOWERS["qwen3_5_moe"] = TOWERS["qwen3_5"]
 
 
 def table():
@@ -144,7 +166,9 @@ def test_lora_and_its_merge_equal_peft(published, tmp_path):
 
     reference = adapted(tmp_path / "start")
     linears = [
-        name for name, module in load(published).get_decoder().named_modules() if type(module) is torch.nn.Linear
+        name
+        for name, module in load(published).get_decoder().named_modules()
+        if type(module) is torch.nn.Linear and "router" not in name
     ]
     assert len(weights(tmp_path / "start")) == 2 * len(linears)
     assert_trained_as_transformers(keys, samples, reference, adapted)

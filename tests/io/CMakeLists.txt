@@ -1,1 +1,1 @@
-longhaul_test(io SOURCES files_test.cpp safetensors_test.cpp LINKS longhaul_io)
+longhaul_test(io SOURCES dequantized_test.cpp files_test.cpp safetensors_test.cpp LINKS longhaul_io)
