@@ -312,6 +312,9 @@ void spell_rope_both_ways(Json& config) {
   }
   if (type == "longrope" && section.contains(kOriginalLength)) config[kOriginalLength] = section[kOriginalLength];
   if (type != "longrope" || section_name(fields) != "rope_scaling") config["rope_scaling"] = older_scaling(section);
+  if (type == "default" && config.value("model_type", "").starts_with("qwen3_vl")) {
+    config["rope_scaling"] = section;  // where transformers 4 looks for the axes' sections
+  }
   config["rope_parameters"] = section;
 }
 

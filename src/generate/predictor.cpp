@@ -1,14 +1,14 @@
 #include "longhaul/generate/predictor.hpp"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <numeric>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/nn/read_params.hpp"
 #include "longhaul/nn/sinks.hpp"
 
 #include "generate/recurrent_state.hpp"
+#include "generate/sight.hpp"
 
 namespace longhaul::generate {
 namespace {
@@ -64,28 +64,14 @@ class CachedAttention final : public nn::AttentionCore {
   int64_t length_ = 0;
 };
 
-// On one tensor rank no part is padded.
-Tensor read_param(const ParamSpec& param, const weights::Source& weights) {
-  Tensor values = at::empty(param.shape(), at::kFloat);
-  auto* next = values.data_ptr<float>();
-  for (const Part& part : param.parts) {
-    weights.read(part, checkpoint::Slot::weight, part.box, next);
-    next += part.box.size();
-  }
-  return values;
-}
-
 }  // namespace
 
 Predictor::Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device,
                      at::ScalarType type)
     : ropes_(model.ropes), device_(device), type_(type), decoder_(model, whole_model(model), {}) {
-  for (const UnitSpec& unit : decoder_.params.units) {
-    nn::Params& params = params_.emplace_back();
-    for (const ParamSpec& param : unit.params) {
-      const at::ScalarType own_type = param.keeps_float32() ? kernels::wide(type) : type;
-      params.push_back({read_param(param, weights).to(own_type).to(device.place())});
-    }
+  params_.resize(decoder_.params.units.size());
+  for (size_t unit = decoder_.params.tower_units; unit < params_.size(); ++unit) {
+    params_[unit] = nn::read_params(decoder_.params.units[unit], weights.of_parts(), device.place(), type);
   }
   forget();
 }
@@ -121,6 +107,7 @@ Tensor Predictor::advance(std::span<const int32_t> tokens) {
   std::iota(shard.positions.begin(), shard.positions.end(), length_);
   shard.document_lengths.assign(tokens.size(), static_cast<int32_t>(text_.size()));
   length_ += std::ssize(tokens);
+  nn::PictureTokens pictures = sight_ ? sight_->show(shard) : nn::PictureTokens();
 
   const nn::MicroBatch batch(shard, ropes_, device_, type_);
   const nn::TensorSplit whole;
@@ -130,12 +117,14 @@ Tensor Predictor::advance(std::span<const int32_t> tokens) {
   };
   if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
   Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.params.embedding_unit]);
+  pictures.insert(0, hidden);
   if (decoder_.layer_inputs)
     decoder_.layer_inputs->forward(context(0), params_[decoder_.params.layer_inputs_unit], hidden);
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
     const nn::Params& params = params_[decoder_.params.first_layer_unit + layer];
     nn::Tapes tapes;
     hidden = decoder_.layers[layer].forward(context(layer), params, hidden, Keep::input, tapes);
+    pictures.insert(layer + 1, hidden);
   }
   return decoder_.head->logits(context(0), params_[decoder_.params.norm_unit], params_[decoder_.params.head_unit],
                                hidden.narrow(0, hidden.size(0) - 1, 1));

@@ -21,7 +21,12 @@ MicroBatch::Turns turns_of(const RopeSpec& rope, const TokenShard& shard, const 
     const Tensor is_long = device.upload(at::tensor(shard.document_lengths, at::kInt)).gt(rope.original_length);
     frequencies = upload(rope.long_frequencies).where(is_long.unsqueeze(1), frequencies);
   }
-  const Tensor angles = positions.to(type).unsqueeze(1).mul(frequencies);
+  Tensor by_frequency = positions.to(type).unsqueeze(1);
+  if (!rope.axes.empty() && !shard.axis_positions.empty()) {
+    const Tensor by_axis = upload_indices(device, shard.axis_positions).view({-1, 3}).to(type);
+    by_frequency = by_axis.index_select(1, upload_indices(device, rope.axes));
+  }
+  const Tensor angles = by_frequency.mul(frequencies);
   MicroBatch::Turns turns{.cos = angles.cos().mul_(rope.amplitude), .sin = angles.sin_().mul_(rope.amplitude)};
   if (rope.query_growth != 0) {
     turns.query_scales = positions.div(rope.original_length, "floor").to(type).log1p_().mul_(rope.query_growth).add_(1);

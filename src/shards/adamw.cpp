@@ -28,17 +28,20 @@ void AdamW::update(const Bank& bank, const Range& range, const Slots& slots, con
   bank.layout().restore_float32(in_unit, slots[0], range.of(weights));
 }
 
-void AdamW::step(const kernels::AdamStep& step) {
-  if (offload_) return step_offloaded(step);
+void AdamW::step(const kernels::AdamStep& step, std::span<const std::optional<kernels::AdamStep>> first_units) {
+  std::vector<std::optional<kernels::AdamStep>> steps;
+  steps.reserve(banks_.size());
+  for (const Bank& bank : banks_) steps.push_back(bank.unit() < first_units.size() ? first_units[bank.unit()] : step);
+  if (offload_) return step_offloaded(steps);
   for (size_t index = 0; index < banks_.size(); ++index) {
     Bank& bank = banks_[index];
-    if (!bank.trains()) continue;
-    update(bank, {.count = bank.own_range().count}, slots_[index], step);
+    if (!bank.trains() || !steps[index]) continue;
+    update(bank, {.count = bank.own_range().count}, slots_[index], *steps[index]);
     bank.publish();
   }
 }
 
-void AdamW::step_offloaded(const kernels::AdamStep& step) {
+void AdamW::step_offloaded(const std::vector<std::optional<kernels::AdamStep>>& steps) {
   struct Visit {
     size_t bank;
     Range range;
@@ -51,7 +54,7 @@ void AdamW::step_offloaded(const kernels::AdamStep& step) {
   };
   std::vector<Visit> visits;
   for (size_t bank = 0; bank < banks_.size(); ++bank) {
-    const int64_t count = banks_[bank].own_range().count;
+    const int64_t count = steps[bank] ? banks_[bank].own_range().count : 0;
     for (int64_t first = 0; first < count; first += piece_values_) {
       visits.push_back({.bank = bank, .range = {first, std::min(piece_values_, count - first)}});
     }
@@ -69,7 +72,7 @@ void AdamW::step_offloaded(const kernels::AdamStep& step) {
     Visit& visit = visits[index];
     if (index + 1 < visits.size()) fetch(visits[index + 1]);
     visit.wait();
-    update(banks_[visit.bank], visit.range, visit.on_device, step);
+    update(banks_[visit.bank], visit.range, visit.on_device, *steps[visit.bank]);
     for (size_t slot = 0; slot < visit.copies.size(); ++slot) {
       visit.copies[slot] =
           device_.copy(visit.range.of(slots_[visit.bank][slot]), std::exchange(visit.on_device[slot], {}));

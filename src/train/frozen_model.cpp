@@ -19,6 +19,7 @@ FrozenModel::FrozenModel(const Workload& work, const Layout& layout, const Group
 
 std::string FrozenModel::load(const weights::Source& source, const cluster::Communicator& ranks) {
   checkpoint::WeightsDigest digest;
+  runner_.take_tower_from(source);
   cluster::agree_patiently(ranks, "loading the second model's weights",
                            [&] { digest.sum = shards::load_frozen(source, store_); });
   store_.publish_all();

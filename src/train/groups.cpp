@@ -16,6 +16,7 @@ Groups::Groups(const Mesh& mesh, const Workload& work, int64_t zero_stage, const
   ring = carve("ring", mesh.leader(rank, {Axis::ring}));
   ulysses = carve("Ulysses", mesh.leader(rank, {Axis::ulysses}));
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));
+  if (work.model.tower) peers = carve("picture", mesh.leader(rank, {Axis::ring, Axis::ulysses, Axis::tensor}));
   experts = carve("expert", mesh.expert_leader(rank));
   if (mesh.experts > 1) {
     expert_replicas = carve("expert replica", mesh.replica_leader(rank));

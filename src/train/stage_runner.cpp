@@ -1,5 +1,6 @@
 #include "longhaul/train/stage_runner.hpp"
 
+#include "longhaul/cluster/agree.hpp"
 #include "longhaul/nn/shared_prompt.hpp"
 #include "longhaul/parallel/delta_net.hpp"
 #include "longhaul/parallel/ring.hpp"
@@ -20,13 +21,25 @@ StageRunner::StageRunner(const Workload& work, const Layout& layout, const nn::D
       device_(device),
       timers_(timers),
       split_(*groups.tensor),
-      experts_(*groups.experts, {groups.ring.get(), groups.ulysses.get()}, device) {
-  if (!decoder.embedding || store.trains(decoder.params.embedding_unit)) return;
+      experts_(*groups.experts, {groups.ring.get(), groups.ulysses.get()}, device),
+      tower_trains_(work.model.tower && work.model.tower->trains() && !work.evaluates_only) {
+  if (decoder.embedding && work.model.tower && groups.peers) {
+    tower_.emplace(work, layout.stages.front().tower_keep, store, *groups.peers, device, compute_type(work));
+  }
+  if (!decoder.embedding || tower_trains_ || store.trains(decoder.params.embedding_unit)) return;
   if (decoder.layer_inputs && store.trains(decoder.params.layer_inputs_unit)) return;
   while (first_backward_layer_ < decoder.layers.size() &&
          !store.trains(decoder.params.first_layer_unit + first_backward_layer_)) {
     ++first_backward_layer_;
   }
+}
+
+void StageRunner::load_tower(const cluster::Communicator& ranks) {
+  if (!tower_source_) return;
+  cluster::agree(ranks, "loading the tower", [&] {
+    if (tower_) tower_->load(*tower_source_);
+  });
+  tower_source_.reset();
 }
 
 void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& batches) {
@@ -93,7 +106,12 @@ StageRunner::InFlight& StageRunner::start(int64_t index, const TokenShard& shard
       index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)), std::move(attention),
                       parallel::delta_net_core(*groups_.ring, *groups_.ulysses, device_, shard.spans),
                       ActivationStack(device_, offloads_)});
-  return in_flight_.at(index);
+  InFlight& micro = in_flight_.at(index);
+  if (!shard.pictures) return micro;
+  if (tower_) micro.tower.shard = shard.pictures;
+  micro.pictures.made.resize(work_.model.tower->aligners.size());
+  if (!shard.pictures->places.empty()) micro.pictures.places = nn::upload_indices(device_, shard.pictures->places);
+  return micro;
 }
 
 void StageRunner::transfer(const Action& action) {
@@ -107,7 +125,8 @@ void StageRunner::transfer(const Action& action) {
   if (teacher_ != nullptr && action.send_output) teacher_->in_flight_.erase(*action.send_output);
 }
 
-// With the hidden states go the own inputs of the layers past the cut, if the model has such, or their gradients.
+// With the hidden states go the own inputs of the layers past the cut, if the model has such, and what DeepStack
+// adds after those layers; or their gradients.
 void StageRunner::add_messages(const Action& action, std::vector<comm::Message>& sends,
                                std::vector<comm::Message>& receives) {
   const int next = groups_.pipeline->rank() + 1, previous = next - 2;
@@ -122,10 +141,21 @@ void StageRunner::add_messages(const Action& action, std::vector<comm::Message>&
     }
     messages.push_back({peer, (gradients ? carried.layer_input_gradients() : carried.layer_inputs).slice(0, cut)});
   };
+  const auto add_deep_stack = [&](std::vector<comm::Message>& messages, int peer, InFlight& micro, bool gradients) {
+    nn::PictureTokens& pictures = micro.pictures;
+    if (!pictures.places.defined() || (gradients && !tower_trains_)) return;
+    const int64_t cut = peer == next ? decoder_.stage.end_layer : decoder_.stage.first_layer;
+    for (int64_t aligner = cut + 1; aligner < std::ssize(pictures.made); ++aligner) {
+      at::Tensor& made = pictures.made[aligner];
+      if (&messages == &receives) made = micro.hidden.new_empty({pictures.places.size(0), model.hidden_size});
+      messages.push_back({.peer = peer, .tensor = &messages == &receives ? made : std::exchange(made, {})});
+    }
+  };
   const auto send = [&](int peer, int64_t index) {
     InFlight& micro = in_flight_.at(index);
     sends.push_back({peer, std::exchange(micro.hidden, {})});
     add_layer_inputs(sends, peer, micro, peer == previous);
+    add_deep_stack(sends, peer, micro, peer == previous);
   };
   const auto receive = [&](int peer, int64_t index) {
     InFlight& micro = in_flight_.at(index);
@@ -133,6 +163,7 @@ void StageRunner::add_messages(const Action& action, std::vector<comm::Message>&
     micro.hidden = tokens.new_empty({tokens.size(0) / split_.size(), model.hidden_size}, compute_type(work_));
     receives.push_back({peer, micro.hidden});
     add_layer_inputs(receives, peer, micro, peer == next);
+    add_deep_stack(receives, peer, micro, peer == next);
   };
   if (action.send_output) send(next, *action.send_output);
   if (action.send_gradient) send(previous, *action.send_gradient);
@@ -163,9 +194,14 @@ void StageRunner::forward(int64_t index, size_t first_kept_layer) {
     work(params);
     store_.release(unit, false);
   };
+  if (micro.tower.shard) {
+    const bool keeps = tower_trains_ && first_kept_layer == 0;
+    micro.pictures.made = tower_->forward(context_of(micro), micro.tower, keeps ? &micro.saved : nullptr);
+  }
   if (decoder_.embedding) {
     use(decoder_.params.embedding_unit,
         [&](const nn::Params& params) { micro.hidden = decoder_.embedding->forward(context_of(micro), params); });
+    micro.pictures.insert(0, micro.hidden);
   }
   if (decoder_.layer_inputs) {
     micro.embedded = micro.hidden;
@@ -180,6 +216,7 @@ void StageRunner::forward(int64_t index, size_t first_kept_layer) {
                                                     is_kept ? keep_[layer] : Keep::input, saved);
       if (is_kept) micro.saved.push(std::move(saved));
     });
+    micro.pictures.insert(decoder_.stage.first_layer + layer + 1, micro.hidden);
   }
 }
 
@@ -205,6 +242,7 @@ void StageRunner::backward(InFlight& micro, bool is_last) {
     const size_t unit = decoder_.params.first_layer_unit + layer;
     const nn::Params params = store_.acquire(unit, Use::both);
     if (layer > first_backward_layer_) store_.prefetch(unit - 1);
+    if (tower_trains_) micro.pictures.take_gradient(decoder_.stage.first_layer + layer + 1, micro.hidden);
     micro.hidden = decoder_.layers[layer].backward(context_of(micro, layer), params, micro.hidden, micro.saved.pop());
     store_.release(unit, is_last);
   }
@@ -215,10 +253,15 @@ void StageRunner::backward(InFlight& micro, bool is_last) {
         decoder_.layer_inputs->backward(context_of(micro), store_.acquire(inputs_unit, Use::both), micro.embedded));
     store_.release(inputs_unit, is_last);
   }
-  if (!embedding_trains) return;
-  decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.params.embedding_unit, Use::gradients),
-                               micro.hidden);
-  store_.release(decoder_.params.embedding_unit, is_last);
+  if (embedding_trains || micro.tower.shard) micro.pictures.take_gradient(0, micro.hidden);
+  if (embedding_trains) {
+    decoder_.embedding->backward(context_of(micro), store_.acquire(decoder_.params.embedding_unit, Use::gradients),
+                                 micro.hidden);
+    store_.release(decoder_.params.embedding_unit, is_last);
+  }
+  if (!micro.tower.shard) return;
+  micro.hidden.reset();
+  tower_->backward(context_of(micro), micro.tower, std::move(micro.pictures.made), micro.saved, is_last);
 }
 
 }  // namespace longhaul::train

@@ -121,7 +121,8 @@ class StepLoop {
     launch_.feed.commit(progress_);
     launch_.feed.describe(manifest_);
     if (result->is_finite()) {
-      launch_.trainer.apply_gradient(*result, learning_rate, ++progress_.updates);
+      if (!result->has_pictures) ++progress_.updates_without_pictures;
+      launch_.trainer.apply_gradient(*result, learning_rate, ++progress_.updates, progress_.updates_without_pictures);
       progress_.tokens += result->tokens;
       progress_.skipped_in_a_row = 0;
     } else {

@@ -39,12 +39,14 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
       share_(store_, optimizer_, device),
       timers_(device),
       runner_(work, layout, decoder_, store_, groups_, device, timers_) {
+  if (work.rows.most_patches + work.most_validation_patches > 0) require_towers(work);
   if (work.frozen) frozen_.emplace(work, layout, groups_, device, timers_);
   if (distils(work.run)) runner_.learn_from(frozen_->runner());
 }
 
 std::string Trainer::load(const weights::Source& trained, const weights::Source& frozen) {
   checkpoint::WeightsDigest digest;
+  runner_.take_tower_from(frozen);
   cluster::agree_patiently(ranks_, "loading the weights", [&] {
     shards::load_state(trained, store_, optimizer_);
     digest.sum = shards::load_frozen(frozen, store_);
@@ -122,6 +124,12 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
     result.flops += costs.emplace_back(tuned_flops(work_.model, trained_, size) + teaching);
     result.tokens += size.tokens;
     result.targets += size.targets;
+    result.has_pictures = result.has_pictures || whole.patches > 0;
+  }
+  if (result.has_pictures) {
+    require_towers(work_);
+    runner_.load_tower(ranks_);
+    if (frozen_) frozen_->runner().load_tower(ranks_);
   }
   const std::vector<std::vector<int64_t>> dealt = deal_rows(costs, layout_.mesh.size(Axis::data));
   const std::vector<int64_t>& own = dealt[layout_.mesh.index(ranks_.rank(), Axis::data)];
@@ -149,7 +157,10 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
     }
     if (decoder_.head) objective.prepare(index, own_batches[index - begin], taken);
     for (Row& row : taken) row = sides_of(std::move(row), course.sides);
-    return shard_tokens(taken, layout_.mesh, ranks_.rank(), scale, keys, shared_lengths(work_, taken));
+    const std::vector<int32_t> shared = shared_lengths(work_, taken);
+    const auto shard_of = [&](int rank) { return shard_tokens(taken, layout_.mesh, rank, scale, keys, shared); };
+    if (!result.has_pictures) return shard_of(ranks_.rank());
+    return shard_with_pictures(taken, layout_.mesh, ranks_.rank(), shard_of, rows.patches, keys);
   };
   MicroBatches batches{.shard = shard, .last = end - 1, .objective = objective, .totals = totals};
   if (pass == Pass::training && work_.model.split_limits().experts > 0) {
@@ -202,12 +213,22 @@ void Trainer::read_routers(StepResult& result) const {
   result.metrics["aux_loss"] = {.sum = sums.balancing_loss, .count = 1};
 }
 
-void Trainer::apply_gradient(const StepResult& result, double learning_rate, int64_t update) {
+void Trainer::apply_gradient(const StepResult& result, double learning_rate, int64_t update,
+                             int64_t updates_without_pictures) {
   const RunConfig& run = work_.run;
   const double clip = run.max_grad_norm > 0 ? std::min(1.0, run.max_grad_norm / (result.gradient_norm + 1e-6)) : 1;
-  timers_.time(Phase::optimizer, [&] {
-    optimizer_.step({learning_rate, run.adam_beta1, run.adam_beta2, run.adam_epsilon, run.weight_decay, clip, update});
-  });
+  const kernels::AdamStep step{.learning_rate = learning_rate,
+                               .beta1 = run.adam_beta1,
+                               .beta2 = run.adam_beta2,
+                               .epsilon = run.adam_epsilon,
+                               .weight_decay = run.weight_decay,
+                               .gradient_scale = clip,
+                               .update = update};
+  std::vector<std::optional<kernels::AdamStep>> in_tower;
+  if (decoder_.params.tower_units > 0) {
+    in_tower = tower_updates(work_, step, result.has_pictures ? update - updates_without_pictures : 0);
+  }
+  timers_.time(Phase::optimizer, [&] { optimizer_.step(step, in_tower); });
 }
 
 std::vector<checkpoint::Region> Trainer::regions(bool with_moments, bool copy) {

@@ -12,6 +12,7 @@
 #include "longhaul/weights/source.hpp"
 
 #include "base/json.hpp"
+#include "train/trial_pictures.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -130,6 +131,7 @@ std::vector<Row> trial_rows(const ModelSpec& model, int64_t count, int64_t step)
         row.weights.push_back(0.5F * static_cast<float>(1 + draw(3)));
       }
     }
+    if (model.tower) add_trial_pictures(*model.tower, index, step, row);
   }
   return rows;
 }
@@ -157,7 +159,7 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
   for (int step = 0; step < steps; ++step) {
     const std::vector<Row> rows =
         (trains_pairs(run) ? trial_pairs : trial_rows)(model, run.global_batch_size, step % period);
-    StepRows batch{{}, [&](int64_t index) { return rows[index]; }, step};
+    StepRows batch{.read = [&](int64_t index) { return rows[index]; }, .step = step, .patches = trial_patches(model)};
     for (const Row& row : rows) batch.sizes.push_back(size_of(row));
     bool give_up = step == 0;  // once, where the step is long enough; that must leave no trace
     const Interruption meeting{2 + step, [&](double) {
@@ -167,7 +169,8 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
     std::optional<StepResult> result;
     while (!result) result = trainer.compute_gradient(batch, meeting);
     trial.steps.push_back(*result);
-    trainer.apply_gradient(trial.steps.back(), run.learning_rate, step + 1);
+    trainer.apply_gradient(*result, run.learning_rate, step + 1,
+                           std::ranges::count(trial.steps, false, &StepResult::has_pictures));
     if (step == 0) trial.evaluation = trainer.evaluate(batch, meeting).value_or(StepResult{});
   }
   for (const checkpoint::Region& region : trainer.regions(true, true)) {

@@ -10,6 +10,8 @@
 
 namespace longhaul::generate {
 
+class Sight;
+
 // A whole model on one device, which continues one text and remembers its keys and values.
 class Predictor {
  public:
@@ -17,6 +19,9 @@ class Predictor {
 
   // `device` must outlive it.
   Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type);
+
+  // For a prompt with pictures, before it is appended.
+  void see(std::shared_ptr<const Sight> sight) { sight_ = std::move(sight); }
 
   // Appends tokens, at least one, and returns the logits of the token after them.
   std::vector<float> append(std::span<const int32_t> tokens);
@@ -33,6 +38,7 @@ class Predictor {
   std::vector<std::unique_ptr<nn::AttentionCore>> caches_;  // one a layer
   std::vector<std::unique_ptr<nn::DeltaNetCore>> states_;   // likewise
   std::vector<int32_t> text_;
+  std::shared_ptr<const Sight> sight_;
   int64_t length_ = 0;  // of the part of it that the caches hold
 };
 

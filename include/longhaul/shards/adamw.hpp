@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,8 +16,9 @@ class AdamW {
  public:
   AdamW(ParamStore& store, const kernels::Device& device, bool offload, int64_t piece_values);
 
-  // Updates every bank from its finished gradients, and publishes the new weights.
-  void step(const kernels::AdamStep& step);
+  // Updates every bank from its finished gradients, and publishes the new weights. The first units may have steps of
+  // their own, or none, which leaves their weights and moments as they are.
+  void step(const kernels::AdamStep& step, std::span<const std::optional<kernels::AdamStep>> first_units = {});
 
   // Of the store's bank of that index: [own range], wide. In host memory if offloaded, and then only valid once the
   // device has been waited for.
@@ -26,7 +28,7 @@ class AdamW {
   using Slots = std::array<Tensor, 3>;
 
   void update(const Bank& bank, const Range& range, const Slots& slots, const kernels::AdamStep& step) const;
-  void step_offloaded(const kernels::AdamStep& step);
+  void step_offloaded(const std::vector<std::optional<kernels::AdamStep>>& steps);  // by bank
 
   std::span<Bank> banks_;
   const kernels::Device& device_;

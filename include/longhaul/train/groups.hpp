@@ -27,6 +27,7 @@ struct Groups {
   // Tensor ranks with copies of the same key/value head, by their number. Layers may differ in it.
   std::map<int, std::unique_ptr<comm::Group>> kv_heads;
   std::unique_ptr<comm::Group> pipeline_ends;  // the first and last stage, if tied; other stages are alone
+  std::unique_ptr<comm::Group> peers;  // the sequence and tensor ranks together; null unless the model has a tower
 };
 
 }  // namespace longhaul::train

@@ -18,6 +18,7 @@
 #include "longhaul/train/groups.hpp"
 #include "longhaul/train/router_totals.hpp"
 #include "longhaul/train/timers.hpp"
+#include "longhaul/train/tower_runner.hpp"
 
 namespace longhaul::train {
 
@@ -44,6 +45,12 @@ class StageRunner {
   // Ends a micro-batch that has only passed forward.
   void lend_head(int64_t index, const std::function<void(const nn::HeadPass&)>& use);
 
+  // Where load_tower finds the tower's weights that the store does not hold.
+  void take_tower_from(const weights::Source& source) { tower_source_ = source; }
+
+  // Call it before a step with pictures. It reads them the first time, and is then collective.
+  void load_tower(const cluster::Communicator& ranks);
+
   void run(const std::vector<Action>& schedule, const MicroBatches& batches);
 
   // For a schedule of forward passes: adds to the totals, keeps nothing, and is not timed.
@@ -59,6 +66,8 @@ class StageRunner {
     at::Tensor embedded;  // kept where the layers' own inputs are made of it
     nn::Carried carried;
     const nn::Totals* totals = nullptr;
+    nn::PictureTokens pictures;
+    TowerRunner::Pass tower;  // it has a shard on the first stage, in a step with pictures
     std::optional<nn::RouterTally> router_tally;
   };
 
@@ -84,6 +93,9 @@ class StageRunner {
   size_t first_backward_layer_ = 0;  // nothing before it trains
   std::map<int64_t, InFlight> in_flight_;
   StageRunner* teacher_ = nullptr;
+  std::optional<TowerRunner> tower_;  // on the first stage
+  std::optional<weights::Source> tower_source_;
+  bool tower_trains_ = false;
 };
 
 inline at::ScalarType compute_type(const Workload& work) { return work.bfloat16() ? at::kBFloat16 : at::kFloat; }

@@ -18,6 +18,7 @@ struct StepRows {
   std::function<Row(int64_t index)> read;
   int64_t step = 0;               // with the seed, it decides what dropout drops
   std::vector<double> reference;  // its score of each document of each row; empty where Workload::frozen gives them
+  PatchSource patches;
 };
 
 // Lets a long step be given up. After every `interval` micro-batches, all ranks call `wanted` with the share done.
@@ -32,6 +33,7 @@ struct StepResult {
   int64_t tokens = 0, targets = 0, micro_batches = 0;
   double flops = 0, own_flops = 0;  // of the whole model on all rows, and on this data rank's
   Metrics metrics;
+  bool has_pictures = false;
   std::vector<LayerLoad> loads;  // of a training step, for each layer that has experts
 
   bool is_finite() const;
@@ -58,8 +60,8 @@ class Trainer {
   // For rows of pairs: each document's score (see objective/scoring.hpp), row after row. It changes no state.
   std::optional<std::vector<double>> score(const StepRows& rows, const Interruption& interruption = {});
 
-  // Clips that gradient and applies it. `update` counts from 1.
-  void apply_gradient(const StepResult& result, double learning_rate, int64_t update);
+  // Clips that gradient and applies it. `update` counts from 1; the last argument is Progress's, this update counted.
+  void apply_gradient(const StepResult& result, double learning_rate, int64_t update, int64_t updates_without_pictures);
 
   // See shards::SavedShare; the regions are ready to be read.
   std::vector<checkpoint::Region> regions(bool with_moments, bool copy);

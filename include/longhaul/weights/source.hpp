@@ -12,6 +12,11 @@ namespace longhaul::weights {
 struct Source {
   bool has_moments = false;
   std::function<void(const Part&, checkpoint::Slot, const Box&, float* out)> read;  // box.size() contiguous floats
+
+  // Reads the weights of a part's whole box. The source must outlive the result.
+  auto of_parts() const {
+    return [this](const Part& part, float* out) { read(part, checkpoint::Slot::weight, part.box, out); };
+  }
 };
 
 // Each value depends on the seed, its tensor's name and its position alone. With `everywhere`, norms and biases are
