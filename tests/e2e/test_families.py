@@ -67,6 +67,7 @@ FEATURES = dict(
     | dict(num_hidden_layers=4, decoder_sparse_step=2, mlp_only_layers=[1], head_dim=8)
     | dict(use_sliding_window=True, sliding_window=13),
     qwen3_next=HYBRID_EXPERTS | dict(rope_parameters=dict(rope_theta=90.0, partial_rotary_factor=0.5)),
+    qwen3_vl_moe=EXPERTS | dict(head_dim=8, rope_parameters=dict(rope_theta=90.0, mrope_section=[2, 1, 1])),
     smollm3=dict(no_rope_layers=[1, 0, 0, 1], use_sliding_window=True, sliding_window=13),
 )
 TOWERS = dict(
@@ -87,6 +88,7 @@ TOWERS = dict(
     ),
 )
 TOWERS["qwen3_5_moe"] = TOWERS["qwen3_5"]
+TOWERS["qwen3_vl_moe"] = dict(vision_config=TOWERS["qwen3_5"]["vision_config"] | dict(deepstack_visual_indexes=[0]))
 
 
 def table():

@@ -47,6 +47,21 @@ def test_fused_experts_stay_fused(tmp_path):
     assert shapes(keys["output_dir"] / "final") == shapes(base)
 
 
+def test_transposed_experts_are_told_even_where_gate_and_up_are_square(tmp_path):
+    def transposed(tensors):
+        return {name: value.mT if ".experts." in name else value for name, value in tensors.items()}
+
+    plain = save_published(tmp_path / "plain", config_of("qwen3_vl_moe", moe_intermediate_size=24))
+    base = shutil.copytree(plain, tmp_path / "base")
+    replace_weights(base, transposed(weights(plain)))
+    keys, samples = job(base, tmp_path)
+    train(keys)
+    final = keys["output_dir"] / "final"
+    assert shapes(final) == shapes(base) != shapes(plain)
+    replace_weights(final, transposed(weights(final)))  # transformers would misread the square ones
+    assert_trained_as_transformers(keys, samples, load(plain))
+
+
 @pytest.mark.parametrize("family", ["mixtral", "granitemoe"])
 def test_a_random_model_is_exported_as_its_family_is_published(family, tmp_path):
     base = save_published(tmp_path / "base", config_of(family, num_hidden_layers=1))

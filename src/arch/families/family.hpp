@@ -109,8 +109,6 @@ Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3()
     qwen3_5(), qwen3_5_text(), smollm3();
 
 Family deepseek_v3(), glm4_moe(), gpt_oss(), granitemoe(), mixtral(), qwen3_5_moe(), qwen3_5_moe_text(), qwen3_moe(),
-    qwen3_next();
-
-void describe_qwen3_vl_moe_text(Builder& build);
+    qwen3_next(), qwen3_vl_moe(), qwen3_vl_moe_text();
 
 }  // namespace longhaul::families

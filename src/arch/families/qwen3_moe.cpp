@@ -25,13 +25,13 @@ void describe(Builder& build) {
              config.flag("norm_topk_prob", false));
 }
 
-}  // namespace
-
-void describe_qwen3_vl_moe_text(Builder& build) {
+void describe_beside_tower(Builder& build) {
   if (!build.config.flag("norm_topk_prob", true)) build.config.reject("norm_topk_prob", "only true is supported");
   build.add_rope(RopeRules{.head_size = build.attention_shape().head_size, .has_image_axes = true});
   add_layers(build, 0, QwenExperts::transposed, true);
 }
+
+}  // namespace
 
 Family qwen3_moe() {
   return {.type = "qwen3_moe",
@@ -42,6 +42,23 @@ Family qwen3_moe() {
                           "num_experts": 128})",
           .describe = describe,
           .harmless = std::vector<std::string>{"max_window_layers", "use_qk_norm"}};
+}
+
+Family qwen3_vl_moe_text() {
+  return {.type = "qwen3_vl_moe_text",
+          .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
+                          "num_attention_heads": 16, "num_key_value_heads": 16, "max_position_embeddings": 128000,
+                          "rope_theta": 500000, "moe_intermediate_size": 1408, "num_experts_per_tok": 4,
+                          "num_experts": 60})",
+          .describe = describe_beside_tower};
+}
+
+Family qwen3_vl_moe() {
+  Family family = qwen3_vl();
+  family.type = "qwen3_vl_moe";
+  family.architecture = "Qwen3VLMoeForConditionalGeneration";
+  family.towers->text_types = {"qwen3_vl_moe_text"};
+  return family;
 }
 
 }  // namespace longhaul::families
