@@ -52,7 +52,7 @@ choose_toolchain() {
     else
       die "found no micromamba, mamba or conda, and no apt-get. Install micromamba, or build with CMake against" \
         "GCC 12, Open MPI, LibTorch 2.10, HDF5, yaml-cpp, PCRE2, utf8proc, xxHash, libcurl, OpenSSL," \
-        "zlib, zstd, nlohmann-json and GoogleTest as INSTALL.md says"
+        "zlib, zstd, libjpeg, libpng, libwebp, libexif, nlohmann-json and GoogleTest as INSTALL.md says"
     fi
   fi
   [[ $route == conda || $route == debian ]] || die "LONGHAUL_ROUTE is '$route'; set it to conda or debian"

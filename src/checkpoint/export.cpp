@@ -50,6 +50,7 @@ class ShareWriter {
     if (share != 0) return digest_;
     if (is_adapter()) write_adapter(directory);
     ModelFiles files = exported_model_files(source_, is_untied());
+    set_image_splitting(files, manifest_.defining_keys);
     if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
     if (is_adapter()) make_adapter_files(files, source_, adapter_config());
     if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {

@@ -225,6 +225,19 @@ void make_adapter_files(ModelFiles& files, const ModelSource& source, const std:
   stop_at_end_of_turn(files, source);
 }
 
+void set_image_splitting(ModelFiles& files, const Definition& run) {
+  constexpr const char* kKey = "do_image_splitting";
+  if (!run.contains(kKey) || run.at(kKey) == "null") return;
+  for (const auto& [name, within] :
+       {std::pair{"preprocessor_config.json", ""}, std::pair{"processor_config.json", "/image_processor"}}) {
+    Json file = parsed(files, name);
+    const Json::json_pointer settings(within);
+    if (!file.contains(settings) || !file[settings].is_object()) continue;
+    file[settings][kKey] = json_from(run.at(kKey));
+    files[name] = pretty(file);
+  }
+}
+
 void write_model_files(const fs::path& directory, const ModelFiles& files) {
   for (const auto& [name, content] : files) {
     for (const fs::path& folder : {directory, (directory / name).parent_path()}) fs::create_directory(folder);

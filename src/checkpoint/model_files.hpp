@@ -5,6 +5,7 @@
 #include <string>
 
 #include "longhaul/checkpoint/checkpoint.hpp"
+#include "longhaul/config/definition.hpp"
 
 // The files of a model directory other than its weights.
 namespace longhaul::checkpoint {
@@ -21,5 +22,8 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied);
 void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config);
 
 void write_model_files(const std::filesystem::path& directory, const ModelFiles& files);
+
+// So that transformers' processor cuts pictures as the run did.
+void set_image_splitting(ModelFiles& files, const Definition& run);
 
 }  // namespace longhaul::checkpoint

@@ -13,7 +13,8 @@ namespace {
 
 constexpr int64_t kFormat = 1;
 constexpr std::string_view kRope = "rope_scaling", kUsesTemplate = "use_chat_template";
-constexpr std::array<const char*, 4> kRecorded{"rope_scaling", "system", "chat_template_kwargs", "use_chat_template"};
+constexpr std::array kRecorded{"rope_scaling",      "system",     "chat_template_kwargs",
+                               "use_chat_template", "max_pixels", "do_image_splitting"};
 
 }  // namespace
 
@@ -38,7 +39,8 @@ RunConfig with_recorded_keys(RunConfig run, const std::filesystem::path& directo
     if (key == nullptr || !json.contains(name)) continue;
     if (name == kUsesTemplate && asks_for_template) continue;
     RunConfig recorded = run;
-    const Json value = json[name].is_boolean() ? Json(json[name].dump()) : json[name];  // bindings take scalars as text
+    const bool is_scalar = json[name].is_boolean() || json[name].is_number();  // which bindings take as text
+    const Json value = is_scalar ? Json(json[name].dump()) : json[name];
     if (!key->binding.set(recorded, value)) refuse(file.string(), ": ", name, " must be ", key->binding.accepts);
     if (key->binding.get(recorded) != key->binding.get(run)) {
       if (run.given.contains(name)) continue;

@@ -10,6 +10,9 @@
 #include "longhaul/text/tokenizer.hpp"
 
 #include "base/json.hpp"
+#include "data/pictures/decode.hpp"
+#include "data/pictures/header.hpp"
+#include "data/pictures/resize.hpp"
 #include "support/scratch.hpp"
 #include "text/chat/forms.hpp"
 #include "text/chat/proof.hpp"
@@ -73,12 +76,23 @@ void read_records(const std::string& input, const std::string& name) {
   const auto reader = data::open_records_in(input, name);
   while (const std::optional<data::RawRecord> raw = reader->next()) {
     try {
-      const data::Record record = data::parse_record(*raw, {1000});
+      const data::Record record = data::parse_record(*raw, {.vocab_size = 1000, .takes_pictures = true});
       if (const auto* chat = std::get_if<data::Chat>(&record)) data::with_strict_tools(*chat);
     } catch (const data::BadRecord&) {
       continue;
     }
   }
+}
+
+// A header may announce far more pixels than a fuzzer has time for.
+void decode_picture(const std::string& input) {
+  namespace pictures = data::pictures;
+  const pictures::Stored stored = pictures::Stored::in_memory(input);
+  const pictures::Size size = pictures::read_header(stored).upright();
+  if (size.pixels() > 1 << 18) return;
+  pictures::Image image = pictures::decode(stored);
+  if (image.size != size) fail("the picture is not of its header's size");
+  pictures::resize(std::move(image), {.width = 7, .height = 19}, pictures::Filter::lanczos);
 }
 
 }  // namespace
@@ -88,6 +102,7 @@ const std::map<std::string, Target>& targets() {
       {"template", render},
       {"tokenizer", tokenize},
       {"safetensors", read_weights},
+      {"picture", decode_picture},
       {"csv", [](const std::string& input) { read_records(input, "data.csv"); }},
       {"json", [](const std::string& input) { read_records(input, "data.jsonl"); }}};
   return all;
