@@ -54,6 +54,7 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
     scorer->trainer.settle();
   }
   Trainer trainer(work, choice.taken().layout, world, *hardware.device, *hardware.transport);
+  trainer.read_pictures_for(inputs->facts());
   trainer.load(inputs->weights.source, inputs->weights.source);
   if (inputs->teacher) trainer.load_frozen_model(inputs->teacher->source());
   const Evaluation evaluation = validation.evaluate(trainer, meeting).value_or(Evaluation{});

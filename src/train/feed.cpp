@@ -37,6 +37,11 @@ class PreparedFeed : public Feed {
     return rows_of(*dataset_, order_->take(after_step_), scores_.get());
   }
 
+  std::shared_ptr<const StepRows> upcoming() override {
+    DataCursor cursor = after_step_;
+    return std::make_shared<const StepRows>(rows_of(*dataset_, order_->take(cursor), nullptr));
+  }
+
   void commit(checkpoint::Progress& progress) override {
     cursor_ = after_step_;
     progress.epoch = cursor_.epoch;

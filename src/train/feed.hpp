@@ -41,6 +41,9 @@ class Feed {
   // The same rows again until commit(), so that a step can be given up.
   virtual StepRows next(const Say& say) = 0;
 
+  // After next(): the rows that will follow, if they are known without waiting. They can be read until commit().
+  virtual std::shared_ptr<const StepRows> upcoming() = 0;
+
   // Moves past the rows of next(), and notes the new position in `progress`.
   virtual void commit(checkpoint::Progress& progress) = 0;
 

@@ -154,6 +154,7 @@ std::unique_ptr<Scorer> ReferenceModel::load_alone(const Workload& work, const L
     taken = choice.taken().layout;
   }
   auto scorer = std::make_unique<Scorer>(std::move(own), std::move(taken), hardware, cluster.world());
+  scorer->trainer.read_pictures_for(inputs_.facts());
   take_digest(scorer->trainer.load(weights().source, weights().source), cluster.world());
   return scorer;
 }

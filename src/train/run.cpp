@@ -210,6 +210,7 @@ class Launcher {
                      .resumed = checkpoint.get(),
                      .begin = [&] { begin(timeline, *feed, validation); }});
     Trainer trainer(work_, layout(), world, *hardware_.device, *hardware_.transport);
+    trainer.read_pictures_for(facts);
     load(trainer, checkpoint.get());
     const auto resumed = checkpoint ? std::optional(checkpoint->directory().parent_path()) : std::nullopt;
     checkpoint.reset();  // open files would outlive its pruning

@@ -77,6 +77,9 @@ void StepLog::record(const StepResult& result, double learning_rate, checkpoint:
     window->flops += result.flops;
     window->own_flops += result.own_flops;
   }
+  if (result.has_pictures) {
+    window_.picture_wait_seconds = window_.picture_wait_seconds.value_or(0) + result.picture_wait_seconds;
+  }
   if (result.is_finite() && result.targets > 0) {
     progress.unlogged["steps"] += 1;
     progress.unlogged["loss"] += result.loss;
@@ -182,6 +185,8 @@ void StepLog::write(const StepResult& result, double learning_rate, checkpoint::
   for (size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
     line["timers"][kPhaseNames[phase]] = rounded(times.seconds[phase] / window_.steps);
   }
+  if (window_.picture_wait_seconds)
+    line["picture_wait_seconds"] = rounded(*window_.picture_wait_seconds / window_.steps);
   if (const std::optional<int> rank = lagging_rank(times.busy_seconds)) {
     line["slowest_rank"] = *rank;
     line["slowest_host"] = launch_.cluster.host(*rank);

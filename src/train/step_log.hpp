@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -32,6 +33,7 @@ class StepLog {
     double steps = 0, tokens = 0, flops = 0, own_flops = 0;
     Stopwatch watch;
     double evaluation_seconds = 0;
+    std::optional<double> picture_wait_seconds;  // if a step had pictures
 
     double training_seconds() const { return std::max(1e-6, watch.seconds() - evaluation_seconds); }
   };

@@ -72,6 +72,17 @@ class StepLoop {
     return vote(step_seconds_);
   }
 
+  // Pictures are read during the work, and if that fails the steps so far are sound.
+  template <class Work>
+  std::invoke_result_t<Work> saving_on_failure(const Work& work) {
+    try {
+      return work();
+    } catch (const cluster::Agreed&) {
+      save_and_settle();
+      throw;
+    }
+  }
+
   // For work that began with `watch`.
   Interruption voting(const Stopwatch& watch) {
     return {micro_batches_between_votes(launch_.layout.mesh.size(Axis::pipeline), micro_seconds_),
@@ -81,7 +92,8 @@ class StepLoop {
   // False if it was given up.
   bool evaluate() {
     const Stopwatch watch;
-    const std::optional<Evaluation> evaluation = launch_.validation.evaluate(launch_.trainer, voting(watch));
+    const std::optional<Evaluation> evaluation =
+        saving_on_failure([&] { return launch_.validation.evaluate(launch_.trainer, voting(watch)); });
     if (!evaluation) return false;
     launch_.validation.record(*evaluation, progress_);
     // A checkpoint of this step that lacks the evaluation is replaced, or each launch from it would evaluate again.
@@ -94,7 +106,11 @@ class StepLoop {
   std::optional<StepRows> next_rows() {
     try {
       StepRows rows;
-      launch_.trainer.timers().time(Phase::data, [&] { rows = launch_.feed.next(say_); });
+      launch_.trainer.timers().time(Phase::data, [&] {
+        rows = launch_.feed.next(say_);
+        const bool may_go_on = progress_.step + 1 < launch_.timeline.last_step();
+        if (launch_.work.model.tower && may_go_on) rows.upcoming = launch_.feed.upcoming();
+      });
       return rows;
     } catch (const cluster::Agreed& agreed) {
       if (agreed.code() == ExitCode::stopped) {
@@ -114,7 +130,8 @@ class StepLoop {
     StepProfile profile(launch_.device,
                         launch_.cluster.world().is_root() && progress_.step == first_step_ + kStepsBeforeProfile);
     const Stopwatch watch;
-    const std::optional<StepResult> result = launch_.trainer.compute_gradient(*rows, voting(watch));
+    const std::optional<StepResult> result =
+        saving_on_failure([&] { return launch_.trainer.compute_gradient(*rows, voting(watch)); });
     if (!result) return false;
 
     const double learning_rate = launch_.timeline.learning_rate(progress_.step++);

@@ -12,6 +12,12 @@
 namespace longhaul::train {
 namespace {
 
+StepRows rows_of(const data::StreamBatch& batch) {
+  StepRows step{.read = [&batch](int64_t index) { return batch.rows[index]; }};
+  for (const Row& row : batch.rows) step.sizes.push_back(size_of(row));
+  return step;
+}
+
 // Progress::epoch is the stream's pass, and next_row counts the rows trained in it.
 class StreamFeed : public Feed {
  public:
@@ -47,12 +53,15 @@ class StreamFeed : public Feed {
 
   StepRows next(const Say& say) override {
     if (!pending_) {
-      pending_ = stream_.next(say);
+      pending_ = following_ ? std::exchange(following_, std::nullopt).value() : stream_.next(say);
       if (pending_->has_news) say(pending_->tally);
     }
-    StepRows step{{}, [this](int64_t index) { return pending_->rows[index]; }};
-    for (const Row& row : pending_->rows) step.sizes.push_back(size_of(row));
-    return step;
+    return rows_of(*pending_);
+  }
+
+  std::shared_ptr<const StepRows> upcoming() override {
+    if (!following_) following_ = stream_.next_if_ready();
+    return following_ ? std::make_shared<const StepRows>(rows_of(*following_)) : nullptr;
   }
 
   void commit(checkpoint::Progress& progress) override {
@@ -75,7 +84,7 @@ class StreamFeed : public Feed {
   int64_t packing_length_, longest_row_;
   data::Stream stream_;
   int64_t pass_ = 0;
-  std::optional<data::StreamBatch> pending_;
+  std::optional<data::StreamBatch> pending_, following_;
   data::StreamBatch trained_;
   std::string summary_ = "data: read as a stream, so its records are not counted beforehand";
 };

@@ -60,8 +60,10 @@ std::string Trainer::load_frozen_model(const weights::Source& source) { return f
 
 std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const Interruption& interruption) {
   const auto compute = [&] {
-    store_.zero_gradients();
-    return run(Pass::training, rows, interruption);
+    return with_pictures(rows, [&](const StepRows& sound) {
+      store_.zero_gradients();
+      return run(Pass::training, sound, interruption);
+    });
   };
   const kernels::WithShortcuts* faster = kernels::shortcuts_of(device_.kernels());
   if (faster == nullptr) return compute();
@@ -84,7 +86,7 @@ std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const 
 }
 
 std::optional<StepResult> Trainer::evaluate(const StepRows& rows, const Interruption& interruption) {
-  return run(Pass::evaluation, rows, interruption);
+  return with_pictures(rows, [&](const StepRows& sound) { return run(Pass::evaluation, sound, interruption); });
 }
 
 std::optional<StepResult> Trainer::run(Pass pass, const StepRows& rows, const Interruption& interruption) {
@@ -111,36 +113,43 @@ nn::Totals Trainer::make_totals(const objective::Objective& objective) const {
   return {objective.metrics(), device_.place()};
 }
 
+Trainer::Dealt Trainer::deal(const StepRows& rows, Sides sides) const {
+  Dealt dealt;
+  for (const RowSize& whole : rows.sizes) {
+    const RowSize& size = dealt.sizes.emplace_back(computed_size(work_, whole, sides));
+    const double teaching = distils(work_.run) ? kForwardShare * model_flops(work_.frozen->model, size) : 0;
+    dealt.costs.push_back(tuned_flops(work_.model, trained_, size) + teaching);
+  }
+  dealt.shares = deal_rows(dealt.costs, layout_.mesh.size(Axis::data));
+  return dealt;
+}
+
 std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRows& rows,
                                              objective::Objective& objective, const nn::Totals& totals,
                                              const Interruption& interruption) {
   const Pass pass = course.pass;
   StepResult result;
-  std::vector<RowSize> sizes;
-  std::vector<double> costs;
-  for (const RowSize& whole : rows.sizes) {
-    const RowSize& size = sizes.emplace_back(computed_size(work_, whole, course.sides));
-    const double teaching = distils(work_.run) ? kForwardShare * model_flops(work_.frozen->model, size) : 0;
-    result.flops += costs.emplace_back(tuned_flops(work_.model, trained_, size) + teaching);
-    result.tokens += size.tokens;
-    result.targets += size.targets;
-    result.has_pictures = result.has_pictures || whole.patches > 0;
+  const Dealt dealt = deal(rows, course.sides);
+  for (size_t row = 0; row < rows.sizes.size(); ++row) {
+    result.flops += dealt.costs[row];
+    result.tokens += dealt.sizes[row].tokens;
+    result.targets += dealt.sizes[row].targets;
+    result.has_pictures = result.has_pictures || rows.sizes[row].patches > 0;
   }
   if (result.has_pictures) {
     require_towers(work_);
     runner_.load_tower(ranks_);
     if (frozen_) frozen_->runner().load_tower(ranks_);
   }
-  const std::vector<std::vector<int64_t>> dealt = deal_rows(costs, layout_.mesh.size(Axis::data));
-  const std::vector<int64_t>& own = dealt[layout_.mesh.index(ranks_.rank(), Axis::data)];
-  for (const int64_t row : own) result.own_flops += costs[row];
+  const std::vector<int64_t>& own = dealt.shares[layout_.mesh.index(ranks_.rank(), Axis::data)];
+  for (const int64_t row : own) result.own_flops += dealt.costs[row];
 
   // All ranks end on the same index, since the last micro-batch carries the reductions. A rank with no rows, or that
   // must join another's gathering and reducing, runs micro-batches of padding.
   const auto split = [&](const std::vector<int64_t>& share) {
-    return split_into_micro_batches(share, sizes, layout_.batch);
+    return split_into_micro_batches(share, dealt.sizes, layout_.batch);
   };
-  for (const std::vector<int64_t>& share : dealt)
+  for (const std::vector<int64_t>& share : dealt.shares)
     result.micro_batches = std::max<int64_t>(result.micro_batches, std::ssize(split(share)));
   const int64_t end = result.micro_batches;
   std::vector<std::vector<int64_t>> own_batches = split(own);

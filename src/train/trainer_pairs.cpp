@@ -40,7 +40,7 @@ std::optional<at::Tensor> Trainer::score_on_device(const Course& course, const S
 }
 
 std::optional<std::vector<double>> Trainer::score(const StepRows& rows, const Interruption& interruption) {
-  const std::optional<at::Tensor> scores = score_on_device({.pass = Pass::evaluation}, rows, interruption);
+  const std::optional<at::Tensor> scores = score_with_pictures(rows, interruption);
   if (!scores) return std::nullopt;
   const at::Tensor host = device_.host_buffer(scores->sizes(), at::kDouble);
   device_.copy(host, *scores).wait();
@@ -53,12 +53,26 @@ std::optional<std::vector<double>> Trainer::score(const StepRows& rows, const In
   return values;
 }
 
+// Broken pictures may leave a step without a pair, and so without a score.
+bool Trainer::scores_reference(const StepRows& rows) const {
+  return needs_reference(work_.run) && rows.reference.empty() &&
+         std::ranges::any_of(rows.sizes, [](const RowSize& size) { return size.pairs > 0; });
+}
+
+std::vector<Sides> Trainer::courses_of(const StepRows& rows) const {
+  std::vector<Sides> courses;
+  if (scores_reference(rows)) courses.push_back(Sides::both);
+  if (rates_answers(work_.run)) courses.push_back(Sides::second);
+  courses.push_back(trained_sides(work_.run));
+  return courses;
+}
+
 std::optional<StepResult> Trainer::run_pairs(Pass pass, const StepRows& rows, const Interruption& interruption) {
   const RunConfig& config = work_.run;
-  const bool scores_reference = needs_reference(config) && rows.reference.empty(), rates = rates_answers(config);
-  if (scores_reference && !frozen_) fail("these rows lack the reference's scores");
+  const bool scores = scores_reference(rows), rates = rates_answers(config);
+  if (scores && !frozen_) fail("these rows lack the reference's scores");
   const double main_cost = pass == Pass::training ? kTrainingCost : 1;
-  Portions portions(interruption, main_cost + (scores_reference ? 1 : 0) + (rates ? 1 : 0));
+  Portions portions(interruption, main_cost + (scores ? 1 : 0) + (rates ? 1 : 0));
   const auto score_first = [&](const Course& course, at::Tensor& into) {
     const auto work = [&] { into = score_on_device(course, rows, portions.next(1)).value_or(at::Tensor()); };
     pass == Pass::training ? timers_.time(Phase::forward, work) : work();
@@ -66,8 +80,10 @@ std::optional<StepResult> Trainer::run_pairs(Pass pass, const StepRows& rows, co
   };
 
   objective::Preference::Pass given{.sizes = rows.sizes};
-  if (!rows.reference.empty()) given.reference = device_.upload(at::tensor(rows.reference, at::kDouble)).view({-1, 2});
-  if (scores_reference && !score_first({.pass = Pass::frozen}, given.reference)) return std::nullopt;
+  if (needs_reference(config) && !scores) {
+    given.reference = device_.upload(at::tensor(rows.reference, at::kDouble)).view({std::ssize(rows.reference) / 2, 2});
+  }
+  if (scores && !score_first({.pass = Pass::frozen}, given.reference)) return std::nullopt;
   if (rates && !score_first({.pass = Pass::evaluation, .sides = Sides::second}, given.mismatched)) return std::nullopt;
 
   objective::Preference preference(config, given, {groups_.ulysses.get(), groups_.ring.get()}, device_);

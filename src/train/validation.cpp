@@ -1,6 +1,7 @@
 #include "train/validation.hpp"
 
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include "longhaul/base/log.hpp"
@@ -66,6 +67,9 @@ std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interrupt
   const StepRows rows = rows_of(*dataset_, all_rows(*dataset_), scores_.get());
   const std::optional<StepResult> result = trainer.evaluate(rows, interruption);
   if (!result) return std::nullopt;
+  if (result->targets == 0) {  // every record's picture is broken
+    return Evaluation{.loss = std::numeric_limits<double>::quiet_NaN(), .seconds = watch.seconds()};
+  }
   return Evaluation{result->loss, result->correct / static_cast<double>(result->targets), watch.seconds(),
                     result->targets, result->metrics};
 }
@@ -73,7 +77,7 @@ std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interrupt
 void Validation::record(const Evaluation& evaluation, checkpoint::Progress& progress) const {
   checkpoint::Best& best = progress.best;
   const bool by_loss = run_.metric_for_best_model == "loss";
-  const double value = value_of(evaluation, run_.metric_for_best_model);
+  const double value = evaluation.targets > 0 ? value_of(evaluation, run_.metric_for_best_model) : 0;
   const bool is_better = best.step == 0 || (by_loss ? value < best.value : value > best.value);
   best.latest_step = progress.step;
   ++best.evaluations_since;

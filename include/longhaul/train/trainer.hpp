@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,7 +11,13 @@
 #include "longhaul/train/frozen_model.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
+namespace longhaul::data {
+struct ModelFacts;
+}
+
 namespace longhaul::train {
+
+class PictureSupply;
 
 // A step's global batch. Every rank gets the same, and reads only the rows dealt to it.
 struct StepRows {
@@ -18,7 +25,8 @@ struct StepRows {
   std::function<Row(int64_t index)> read;
   int64_t step = 0;               // with the seed, it decides what dropout drops
   std::vector<double> reference;  // its score of each document of each row; empty where Workload::frozen gives them
-  PatchSource patches;
+  PatchSource patches;            // a trainer that reads pictures sets it itself
+  std::shared_ptr<const StepRows> upcoming;  // the next step's, if known, whose pictures are decoded meanwhile
 };
 
 // Lets a long step be given up. After every `interval` micro-batches, all ranks call `wanted` with the share done.
@@ -34,7 +42,8 @@ struct StepResult {
   double flops = 0, own_flops = 0;  // of the whole model on all rows, and on this data rank's
   Metrics metrics;
   bool has_pictures = false;
-  std::vector<LayerLoad> loads;  // of a training step, for each layer that has experts
+  double picture_wait_seconds = 0;  // of the rank that waited longest
+  std::vector<LayerLoad> loads;     // of a training step, for each layer that has experts
 
   bool is_finite() const;
 };
@@ -49,6 +58,9 @@ class Trainer {
   // Failures, and a request to stop, are thrown as cluster::Agreed. Returns the frozen weights' digest.
   std::string load(const weights::Source& trained, const weights::Source& frozen);
   std::string load_frozen_model(const weights::Source& source);  // the same for Workload::frozen
+
+  // From now on the rows' pictures are decoded as this model takes them; see PictureSupply.
+  void read_pictures_for(const data::ModelFacts& model);
 
   // Nothing if it was given up. Here alone, and in each layer of experts, the host waits for the device.
   // A result that is not finite is computed once more without the kernels' shortcuts, if any rank took one.
@@ -79,6 +91,24 @@ class Trainer {
     Pass pass = Pass::training;
     Sides sides = Sides::both;
   };
+
+  // What is computed of each row, what that costs, and each data rank's rows.
+  struct Dealt {
+    std::vector<RowSize> sizes;
+    std::vector<double> costs;
+    std::vector<std::vector<int64_t>> shares;
+  };
+  Dealt deal(const StepRows& rows, Sides sides) const;
+
+  bool scores_reference(const StepRows& rows) const;
+  std::vector<Sides> courses_of(const StepRows& rows) const;  // that run() takes, in order
+
+  // For each micro-batch of this rank in these courses. They refer to `rows`.
+  std::vector<std::function<std::vector<Picture>()>> pictures_to_take(const StepRows& rows,
+                                                                      const std::vector<Sides>& courses) const;
+  using Computation = std::function<std::optional<StepResult>(const StepRows& rows)>;
+  std::optional<StepResult> with_pictures(const StepRows& rows, const Computation& compute);
+  std::optional<at::Tensor> score_with_pictures(const StepRows& rows, const Interruption& interruption);
 
   // Under the run's objective, or the one given.
   std::optional<StepResult> run(Pass pass, const StepRows& rows, const Interruption& interruption);
@@ -111,6 +141,7 @@ class Trainer {
   StageRunner runner_;
   std::optional<RouterTotals> routers_;  // of the latest training step, if the model has experts
   std::optional<FrozenModel> frozen_;
+  std::shared_ptr<PictureSupply> pictures_;
 };
 
 }  // namespace longhaul::train
