@@ -103,7 +103,7 @@ void add_towers(const Family::Towers& towers, StoredForm& stored);
 void describe_qwen3_vl_tower(const Fields& outer, const Fields& text, ModelSpec& model);
 void describe_qwen3_5_tower(const Fields& outer, const Fields& text, ModelSpec& model);
 
-Family idefics3(), qwen3_vl(), qwen3_vl_moe(), qwen3_vl_moe_text(), qwen3_vl_text();
+Family idefics3(), qwen3_vl(), qwen3_vl_text();
 Family llama(), qwen2(), qwen3(), mistral();
 Family gemma3(), gemma3_text(), gemma4(), gemma4_text(), granite(), ministral3(), mistral3(), olmo3(), phi3(),
     qwen3_5(), qwen3_5_text(), smollm3();

@@ -30,22 +30,4 @@ Family qwen3_vl() {
               .text_types = {"qwen3_vl_text"}, .modules = {"visual"}, .describe = describe_qwen3_vl_tower}};
 }
 
-Family qwen3_vl_moe_text() {
-  return {.type = "qwen3_vl_moe_text",
-          .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
-                          "num_attention_heads": 16, "num_key_value_heads": 16, "max_position_embeddings": 128000,
-                          "rope_theta": 500000, "moe_intermediate_size": 1408, "num_experts_per_tok": 4,
-                          "num_experts": 60})",
-          .describe = describe_qwen3_vl_moe_text,
-          .harmless = std::vector<std::string>{"max_window_layers", "use_qk_norm", "rope_theta"}};
-}
-
-Family qwen3_vl_moe() {
-  Family family = qwen3_vl();
-  family.type = "qwen3_vl_moe";
-  family.architecture = "Qwen3VLMoeForConditionalGeneration";
-  family.towers->text_types = {"qwen3_vl_moe_text"};
-  return family;
-}
-
 }  // namespace longhaul::families
