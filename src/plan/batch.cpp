@@ -80,8 +80,13 @@ double head_flops(const ModelSpec& model, const RowSize& size) {
   return 6 * static_cast<double>(size.targets) * static_cast<double>(model.vocab_size * model.hidden_size);
 }
 
+double tower_flops(const ModelSpec& model, const RowSize& size) {
+  if (!model.tower || size.patches == 0) return 0;
+  return model.tower->flops(static_cast<double>(size.patches), static_cast<double>(size.squared_patches));
+}
+
 double model_flops(const ModelSpec& model, const RowSize& size) {
-  double total = head_flops(model, size);
+  double total = tower_flops(model, size) + head_flops(model, size);
   for (int64_t layer = 0; layer < model.layers(); ++layer) total += layer_flops(model, layer, size);
   return total;
 }

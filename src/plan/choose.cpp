@@ -89,6 +89,7 @@ Workload without_layout_keys(Workload work) {
   run = without_sizes(std::move(run));
   run.zero_stage.reset();
   run.gradient_checkpointing = run.offload_activations = run.offload_optimizer = std::nullopt;
+  run.vit_gradient_checkpointing.reset();
   if (!run.gradient_accumulation_steps) run.micro_batch_size.reset();  // with that key, it makes the batch
   return work;
 }

@@ -59,6 +59,11 @@ HeldParams::HeldParams(const Workload& work, int tensor_ranks, int expert_ranks)
       passed += held_in(param) * (param.active_share * (is_routed ? expert_ranks : 1));  // they serve all those ranks
     }
   }
+  for (size_t unit = 0; unit < params.tower_units; ++unit) {
+    const Held own = held_in(params.units[unit]);
+    tower += own;
+    if (own.all > tower_unit.all) tower_unit = own;
+  }
   embedding = held_in(params.units[params.embedding_unit]);
   if (params.layer_inputs) layer_inputs = held_in(params.units[params.layer_inputs_unit]);
   norm = held_in(params.units[params.norm_unit]);
@@ -68,7 +73,7 @@ HeldParams::HeldParams(const Workload& work, int tensor_ranks, int expert_ranks)
 
 Held HeldParams::ends(const Stage& stage) const {
   Held sum;
-  if (stage.is_first) (sum += embedding) += layer_inputs;
+  if (stage.is_first) ((sum += tower) += embedding) += layer_inputs;
   if (stage.is_last) sum += norm;
   if (stage.is_last && !(is_tied && stage.is_first)) sum += head;
   return sum;
@@ -93,7 +98,8 @@ LayerCosts::LayerCosts(const Workload& work, const Mesh& mesh, int64_t tokens)
              .ulysses_ranks = mesh.size(Axis::ulysses),
              .ring_ranks = mesh.size(Axis::ring),
              .expert_ranks = mesh.experts,
-             .on_gpu = work.on_gpu} {
+             .on_gpu = work.on_gpu},
+      tower(work, extent) {
   Extent ringless = extent;
   ringless.ring_ranks = 1;
   Extent neighbours = ringless;

@@ -5,6 +5,7 @@
 
 #include "longhaul/arch/stage_params.hpp"
 #include "longhaul/plan/mesh.hpp"
+#include "longhaul/plan/tower_costs.hpp"
 #include "longhaul/plan/workload.hpp"
 
 // What a model declares, for one rank. The estimates of memory and time know no more of it than this.
@@ -36,6 +37,7 @@ struct HeldParams {
   std::vector<Held> experts;  // the part of each layer's that is routed experts'
   std::vector<Held> active;   // that the rank multiplies by, for each token of its own, if the routing is even
   Held embedding, layer_inputs, norm, head;
+  Held tower, tower_unit;  // all that the model holds of it, and the largest unit
   bool is_tied = false;
   double head_rows = 0;
 };
@@ -45,6 +47,7 @@ struct LayerCosts {
   LayerCosts(const Workload& work, const Mesh& mesh, int64_t tokens);
 
   Extent extent;
+  TowerMemory tower;
   std::vector<Cost> blocks;
   std::vector<ByKeep> offloaded;           // what goes to the host, if activations do
   std::vector<ByKeep> sent_to_neighbours;  // the part of Cost::sent that is the tensor split's and Ulysses'

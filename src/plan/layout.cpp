@@ -52,11 +52,16 @@ RunConfig with_layout(RunConfig run, const Layout& layout) {
 }
 
 std::string describe_recomputation(const StagePlan& plan) {
-  const int64_t partly = std::ranges::count(plan.keep, Keep::attention),
-                wholly = std::ranges::count(plan.keep, Keep::input);
-  if (partly + wholly == 0) return "no recomputation";
-  return str("recomputing ", partly + wholly, " of ", counted(plan.stage.layers(), "layer"), ", ", partly,
-             " of them with attention's output kept");
+  std::vector<std::string> parts;
+  const auto add = [&](const std::vector<Keep>& keep, const char* kind) {
+    const int64_t partly = std::ranges::count(keep, Keep::attention), wholly = std::ranges::count(keep, Keep::input);
+    if (partly + wholly == 0) return;
+    parts.push_back(str(partly + wholly, " of ", counted(std::ssize(keep), kind), ", ", partly,
+                        " of them with attention's output kept"));
+  };
+  add(plan.keep, "layer");
+  add(plan.tower_keep, "tower block");
+  return parts.empty() ? "no recomputation" : "recomputing " + join(parts, ", and ");
 }
 
 }  // namespace longhaul

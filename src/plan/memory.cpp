@@ -14,6 +14,8 @@ std::string memory_advice(const Workload& work, const Layout& layout) {
   const RunConfig& run = work.run;
   std::vector<std::string> advice;
   if (run.gradient_checkpointing == false) advice.emplace_back("gradient_checkpointing: auto");
+  if (run.vit_gradient_checkpointing == false && work.rows.most_patches > 0)
+    advice.emplace_back("vit_gradient_checkpointing: auto");
   if (layout.batch.micro > 1 && read_elasticity(run.elasticity)) {
     advice.emplace_back("smaller micro_batch_sizes in elasticity");
   } else if (layout.batch.micro > 1 && (run.per_device_train_batch_size > 1 || run.micro_batch_size)) {
@@ -24,6 +26,7 @@ std::string memory_advice(const Workload& work, const Layout& layout) {
   if (work.on_gpu && run.offload_optimizer == false) advice.emplace_back("offload_optimizer: auto");
   if (work.on_gpu && run.offload_activations == false) advice.emplace_back("offload_activations: auto");
   if (run.tuner_type == "full" && !work.evaluates_only) advice.emplace_back("tuner_type: lora");
+  if (work.rows.most_patches > 0) advice.emplace_back("a smaller max_pixels");
   advice.insert(advice.end(), {"a smaller max_length", "more ranks"});
   return str("Try ", join(advice, ", or "), '.');
 }

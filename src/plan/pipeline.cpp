@@ -18,6 +18,7 @@ std::vector<Stage> plan_stages(const ModelSpec& model, int stages, const RowSize
     if (starts[layer]) runs.push_back({.first_layer = layer});
     runs.back().flops += layer_flops(model, layer, row);
   }
+  runs.front().flops += tower_flops(model, row);
 
   // Fills the stages from the last, up to `limit` each, leaving a run for each earlier one. Early stages hold the
   // most micro-batches at once, so any slack goes to them.

@@ -38,6 +38,10 @@ RowModel::RowModel(const Workload& work) : work_(work) {
   usual_ = {.tokens = mean(&RowSize::tokens),
             .targets = mean(&RowSize::targets),
             .squared_lengths = mean(&RowSize::squared_lengths)};
+  if (work.rows.most_patches > 0) {
+    usual_.patches = mean(&RowSize::patches);
+    usual_.squared_patches = mean(&RowSize::squared_patches);
+  }
   for (const int64_t row : random_permutation(0, std::ssize(sample))) {
     costs_.push_back(model_flops(work.model, sample[row]));
     documents_ += documents_in(sample[row]) / count;

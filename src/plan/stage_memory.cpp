@@ -1,6 +1,7 @@
 #include "plan/stage_memory.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "longhaul/config/objective.hpp"
 
@@ -21,6 +22,11 @@ Keep keep_after(int64_t steps, const Stage& stage, int64_t layer) {
   return steps > stage.layers() + later ? Keep::everything : steps > later ? Keep::attention : Keep::input;
 }
 
+// The same for a tower's blocks, once the layers have had theirs.
+Keep tower_keep_after(int64_t steps, int64_t blocks, int64_t block) {
+  return keep_after(steps, {.end_layer = blocks}, block);
+}
+
 // The memory of one rank of a stage, in bytes.
 class StageMemory {
  public:
@@ -36,12 +42,15 @@ class StageMemory {
     if (stage.is_last) table_ = largest(table_, held.head);
     if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
     add_state(held.all(stage), held.shard(stage, layout.mesh));
+    if (stage.is_first) state_.weights += costs.training.tower.resident;
     if (frozen != nullptr) state_.weights += frozen->state_.weights;
     inputs_ = inputs(costs.training);
     if (costs.validation != nullptr) evaluation_ = evaluating(*costs.validation);
   }
 
-  MemoryEstimate after(int64_t steps) const {
+  int64_t tower_blocks() const { return stage_.is_first ? costs_.training.tower.blocks : 0; }
+
+  MemoryEstimate after(int64_t steps, int64_t tower_steps) const {
     if (work_.evaluates_only) return evaluating(costs_.training);
     const LayerCosts& costs = costs_.training;
     const bool offloads = work_.on_gpu && layout_.offload_activations;
@@ -53,6 +62,12 @@ class StageMemory {
       saved += in_flight_ * kept;
       most_saved = std::max(most_saved, kept);
       in_layer = std::max(in_layer, cost.recomputed[keep] + cost.scratch[keep]);
+    }
+    if (stage_.is_first) saved += in_flight_ * costs.tower.kept_besides;
+    for (int64_t block = 0; block < tower_blocks(); ++block) {
+      const double kept = costs.tower.kept_by_block[tower_keep_after(tower_steps, tower_blocks(), block)];
+      saved += in_flight_ * kept;
+      most_saved = std::max(most_saved, kept);
     }
     MemoryEstimate memory = state_;
     memory.activations = in_flight_ * inputs_ + (offloads ? std::min(saved, (in_flight_ + 1) * most_saved) : saved);
@@ -84,6 +99,7 @@ class StageMemory {
     double bytes = extent.tokens * 4 * sizeof(int64_t);  // tokens, labelled places, targets, weights
     for (const RopeSpec& rope : work_.model.ropes) bytes += extent.tokens * 2 * rope.frequencies.size() * sizeof(float);
     for (int64_t layer = stage_.first_layer; layer < stage_.end_layer; ++layer) bytes += costs.blocks[layer].carried;
+    bytes += costs.tower.made;
     return bytes + costs.layer_inputs + (stage_.is_first && work_.model.layer_inputs ? extent.hidden() : 0);
   }
 
@@ -92,7 +108,8 @@ class StageMemory {
     return stage_.is_last ? chunk * costs_.held.head_rows * extent.element : 0;
   }
 
-  // The largest of three moments: inside a layer's backward pass, inside the head, and making the layers' own inputs.
+  // The largest of four moments: inside a layer's backward pass, the head or the tower, and making the layers' own
+  // inputs.
   double workspace(const LayerCosts& costs, double in_layer) const {
     const Extent& extent = costs.extent;
     const double layer = in_layer + costs.layer_inputs;  // with their gradient
@@ -107,6 +124,8 @@ class StageMemory {
     const auto whole = [&](const Held& unit) { return unit.all * per_weight + unit.trained * per_gradient; };
     const double reducing_table = per_gradient * std::max(0.0, end_table_.trained - layer_.trained);
 
+    const double tower = stage_.is_first ? costs.tower.workspace + 2 * whole(costs_.held.tower_unit) : 0;
+
     // A teacher's output and table wait for the head, where that output is normed and gives logits too.
     double waiting = 0, teaching = 0;
     if (distils(work_.run) && frozen_ != nullptr && stage_.is_last) {
@@ -116,7 +135,7 @@ class StageMemory {
     }
     return waiting +
            std::max({layer + 2 * whole(layer_) + reducing_table, head + teaching + whole(end_table_) + whole(layer_),
-                     layer_inputs + whole(table_) + whole(layer_)});
+                     layer_inputs + whole(table_) + whole(layer_), tower});
   }
 
   // A forward pass keeps nothing, and holds no more of a layer than a backward pass that recomputes it.
@@ -158,8 +177,12 @@ class StageMemory {
   MemoryEstimate state_, evaluation_;
 };
 
-int64_t steps_that_fit(const StageMemory& memory, int64_t most, const MemoryLimits& limits) {
-  const auto fits = [&](int64_t steps) { return limits.load(memory.after(steps)) <= 1; };
+// Of the steps that raise so many layers or blocks, as the key for their recomputation says.
+int64_t steps_to_take(std::optional<bool> recompute, int64_t layers, const Layout& layout,
+                      const std::function<bool(int64_t steps)>& fits) {
+  if (recompute == false) return 2 * layers;
+  // Offloading is for when memory is short, and moving everything would swamp the host and its link.
+  const int64_t most = !recompute.has_value() && !layout.offload_activations ? 2 * layers : layers;
   if (fits(most)) return most;
   if (!fits(0)) return 0;
   int64_t low = 0;
@@ -187,14 +210,19 @@ StagePlan plan_stage(const Workload& work, const Layout& layout, const RankCosts
   std::optional<StageMemory> frozen;
   if (costs.frozen) frozen.emplace(costs.frozen->work, layout, costs.frozen->costs, costs.frozen->stages[index], 1);
   const StageMemory memory(work, layout, costs, stage, static_cast<double>(in_flight), frozen ? &*frozen : nullptr);
-  const std::optional<bool> recompute = work.run.gradient_checkpointing;
-  // Offloading is for when memory is short, and moving everything would swamp the host and its link.
-  const bool may_keep_all = !recompute.has_value() && !layout.offload_activations;
-  const int64_t all = 2 * stage.layers();
-  const int64_t steps = recompute == false || work.evaluates_only
-                            ? all
-                            : steps_that_fit(memory, may_keep_all ? all : stage.layers(), limits);
-  StagePlan plan{.stage = stage, .keep = std::vector<Keep>(stage.layers()), .memory = memory.after(steps)};
+  const auto fits = [&](int64_t steps, int64_t tower_steps) {
+    return limits.load(memory.after(steps, tower_steps)) <= 1;
+  };
+  const int64_t blocks = memory.tower_blocks();
+  const std::optional<bool> in_tower = work.run.vit_gradient_checkpointing;
+  const int64_t steps =
+      steps_to_take(work.evaluates_only ? false : work.run.gradient_checkpointing, stage.layers(), layout,
+                    [&](int64_t tried) { return fits(tried, in_tower == false ? 2 * blocks : 0); });
+  const int64_t tower_steps =
+      blocks == 0 ? 0 : steps_to_take(in_tower, blocks, layout, [&](int64_t tried) { return fits(steps, tried); });
+  StagePlan plan{.stage = stage, .keep = std::vector<Keep>(stage.layers()), .memory = memory.after(steps, tower_steps)};
+  for (int64_t block = 0; block < blocks; ++block)
+    plan.tower_keep.push_back(tower_keep_after(tower_steps, blocks, block));
   for (int64_t own = 0; own < stage.layers(); ++own) plan.keep[own] = keep_after(steps, stage, stage.first_layer + own);
   if (costs.frozen) plan.frozen_stage = costs.frozen->stages[index];
   return plan;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "longhaul/config/objective.hpp"
+#include "longhaul/plan/picture_shard.hpp"
 #include "longhaul/plan/pipeline.hpp"
 
 namespace longhaul {
@@ -71,7 +72,8 @@ TimeModel::TimeModel(const Workload& work, const Allocation& allocation, RowMode
       rates_(allocation.rates),
       product_rate_(work.bfloat16() ? rates_.bfloat16 : rates_.float32),
       neighbours_(allocation.neighbours()),
-      ranks_per_node_(allocation.ranks() / allocation.nodes()) {
+      ranks_per_node_(allocation.ranks() / allocation.nodes()),
+      tower_(work, rows.usual()) {
   for (int64_t layer = 0; layer < work.model.layers(); ++layer) {
     const BlockSpec& block = work.model.blocks[layer];
     const auto tokens = static_cast<double>(rows.usual().tokens);
@@ -223,6 +225,11 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     if (layout.offload_activations && !is_one_way) offloaded += scale * declared.offloaded[layer][keep];
   }
   if (stage.is_last) time.compute += head_seconds(mesh, costs.held, micro);
+  if (stage.is_first) {  // with its norms and its GELU, a tower is taken to be as efficient as attention
+    const TowerFlops tower = tower_.of(micro.rows, peer_count(mesh), plan.tower_keep);
+    time.compute += tower.computed / (product_rate_ * kMixingEfficiency);
+    time.recomputation += tower.recomputed / (product_rate_ * kMixingEfficiency);
+  }
   // However few the tokens, the weights are read each way, and their gradient is read and written.
   const Held held = costs.held.all(stage);
   time.compute += (ways * extent.element * held.all + 2 * 4 * held.trained) / rates_.memory;

@@ -73,6 +73,7 @@ class TimeModel {
   double product_rate_;
   int neighbours_, ranks_per_node_;
   std::vector<LayerWork> layers_;
+  TowerWork tower_;
 };
 
 }  // namespace longhaul

@@ -34,7 +34,9 @@ void measure_training(Workload& work, const data::Dataset& dataset) {
 }
 
 void measure_validation(Workload& work, const data::Dataset& dataset) {
-  work.longest_validation_row = std::max(work.longest_validation_row, lengths_of(work, dataset, Sides::both).longest);
+  const RowLengths lengths = lengths_of(work, dataset, Sides::both);
+  work.longest_validation_row = std::max(work.longest_validation_row, lengths.longest);
+  work.most_validation_patches = std::max(work.most_validation_patches, lengths.most_patches);
 }
 
 }  // namespace longhaul::train

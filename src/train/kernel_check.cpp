@@ -3,6 +3,7 @@
 #include "longhaul/base/error.hpp"
 #include "longhaul/kernels/compare.hpp"
 #include "longhaul/kernels/delta_net.hpp"
+#include "longhaul/plan/tower_costs.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
 namespace longhaul::train {
@@ -49,6 +50,10 @@ void check_kernels(const kernels::Device& device, const Workload& work, const Me
   const SplitLimits limits = work.model.split_limits();
   for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work, mesh);
   check_delta_net(device, work);
+  if (may_have_pictures(work)) {  // no mesh splits a tower's heads
+    const TowerSpec& tower = *work.model.tower;
+    check_at({.heads = tower.heads, .kv_heads = tower.heads, .head_size = tower.head_size()}, device, work, {});
+  }
   if (work.frozen) check_kernels(device, work.of_frozen_model(), mesh);
 }
 

@@ -41,6 +41,7 @@ int64_t global_batch_of(const RunConfig& run, int ranks, std::optional<int64_t> 
 
 // Floating-point operations of the forward and backward passes, without recomputation.
 double layer_flops(const ModelSpec& model, int64_t layer, const RowSize& size);
+double tower_flops(const ModelSpec& model, const RowSize& size);
 double head_flops(const ModelSpec& model, const RowSize& size);
 double model_flops(const ModelSpec& model, const RowSize& size);
 
