@@ -12,8 +12,8 @@ namespace {
 generate::Request take_request(CommandLine& line) {
   const auto prompt = line.flags.extract("prompt");
   if (prompt.empty() || prompt.mapped().empty()) {
-    refuse("--prompt needs a text; usage: longhaul generate [CONFIG] --model DIR --prompt TEXT [--max_new_tokens N] ",
-           "[--temperature T] [--top_k K] [--top_p P] [--repetition_penalty R]");
+    refuse("--prompt needs a text; usage: longhaul generate [CONFIG] --model DIR --prompt TEXT [--image FILE...] ",
+           "[--max_new_tokens N] [--temperature T] [--top_k K] [--top_p P] [--repetition_penalty R]");
   }
   generate::Request request{prompt.mapped().front(),
                             take_number<int64_t>(line, "max_new_tokens", 1, 1'000'000).value_or(256),
@@ -21,6 +21,10 @@ generate::Request take_request(CommandLine& line) {
                             take_number<int64_t>(line, "top_k", 0, INT32_MAX),
                             take_number(line, "top_p", 0.0, 1.0),
                             take_number(line, "repetition_penalty", 1e-3, 1e3)};
+  if (auto images = line.flags.extract("image")) {
+    if (images.mapped().empty()) refuse("--image needs the path of a picture");
+    request.images = std::move(images.mapped());
+  }
   if (request.temperature == 0 && (request.top_k || request.top_p)) {
     refuse(request.top_k ? "--top_k" : "--top_p", " has no effect on a greedy reply; give a --temperature above 0");
   }

@@ -2,6 +2,7 @@
 
 #include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/cluster.hpp"
+#include "longhaul/data/picture_loader.hpp"
 #include "longhaul/data/record_encoder.hpp"
 #include "longhaul/generate/predictor.hpp"
 #include "longhaul/io/hub_cache.hpp"
@@ -9,6 +10,7 @@
 #include "longhaul/weights/initial.hpp"
 
 #include "generate/habits.hpp"
+#include "generate/sight.hpp"
 
 namespace longhaul::generate {
 namespace {
@@ -57,16 +59,29 @@ bool write_reply(const RunConfig& config, const Request& request, std::ostream& 
   work.on_gpu = device->place().is_cuda();
   const weights::InitialWeights weights =
       weights::open_merged_weights(directory, work.model, run, work.bfloat16() ? "bfloat16" : "float32");
+  weights.drop_flawed_tower(work.model);
 
-  const data::RecordEncoder encoder(run, data::facts_of(work.model, directory, work.model.max_positions));
-  std::vector<int32_t> history = encoder.encode_prompt(request.prompt).tokens;
+  const data::ModelFacts facts = data::facts_of(work.model, directory, work.model.max_positions);
+  const data::RecordEncoder encoder(run, facts);
+  const data::Sample prompt = encoder.encode_prompt(request.prompt, request.images);
+  std::vector<int32_t> history = prompt.tokens;
   const std::filesystem::path adapter = run.adapters.empty() ? "" : run.adapters.front();
   Habits habits = read_habits(!adapter.empty() && exists(adapter / "generation_config.json") ? adapter : directory);
   const data::RecordKind kind = run.use_chat_template ? data::RecordKind::chat : data::RecordKind::text;
   for (const int32_t stop : encoder.stop_tokens(kind)) habits.stop_tokens.insert(stop);
   const Sampling sampling = sampling_of(request, habits.sampling, run.seed);
 
-  Predictor predictor(work.model, weights.source, *device, work.bfloat16() ? at::kBFloat16 : at::kFloat);
+  const at::ScalarType type = work.bfloat16() ? at::kBFloat16 : at::kFloat;
+  std::shared_ptr<const Sight> sight;
+  if (!prompt.pictures.empty()) {
+    const auto patches = [decode = data::picture_decoder(run, facts)](const Picture& picture) {
+      return std::make_shared<const Patches>(decode(picture));
+    };
+    sight = std::make_shared<const Sight>(work.model, weights.source, *device, type, prompt.tokens, prompt.pictures,
+                                          patches);
+  }
+  Predictor predictor(work.model, weights.source, *device, type);
+  predictor.see(sight);
 
   ReplyText reply(encoder.tokenizer(), out);
   bool ended = false;

@@ -10,9 +10,12 @@
 namespace longhaul::generate {
 
 Sight::Sight(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type,
-             const Row& prompt, const PatchSource& patches)
+             const std::vector<int32_t>& prompt, const std::vector<Picture>& pictures, const PatchSource& patches)
     : device_(device) {
-  const std::vector<Row> rows{prompt};
+  const std::vector<Row> rows{{.tokens = prompt,
+                               .labels = std::vector(prompt.size(), kNoLabel),
+                               .document_lengths = {static_cast<int32_t>(prompt.size())},
+                               .pictures = pictures}};
   const TokenShard shard =
       shard_with_pictures(rows, {}, 0, [&](int rank) { return shard_tokens(rows, {}, rank, 1); }, patches);
   places_ = shard.pictures->places;

@@ -10,9 +10,8 @@ namespace longhaul::generate {
 // What a model's tower has made of a prompt's pictures. The tower's weights are held only while it does.
 class Sight {
  public:
-  // `prompt` is one document.
   Sight(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type,
-        const Row& prompt, const PatchSource& patches);
+        const std::vector<int32_t>& prompt, const std::vector<Picture>& pictures, const PatchSource& patches);
 
   // For a shard of consecutive tokens of the prompt or the reply: gives it its axis_positions, and returns its
   // pictures'.

@@ -5,8 +5,10 @@
 #include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/plan/batch.hpp"
+#include "longhaul/plan/tower_costs.hpp"
 #include "longhaul/rundir/begun.hpp"
 #include "longhaul/rundir/resume.hpp"
+#include "longhaul/weights/initial.hpp"
 
 #include "base/json.hpp"
 
@@ -60,11 +62,22 @@ std::optional<int64_t> fixed_global_batch(const checkpoint::Manifest& stored, co
 
 std::map<std::string, std::string> run_definition(const Workload& work, const Timeline& timeline,
                                                   const std::string& model_fingerprint) {
-  std::map<std::string, std::string> keys = defining_keys(work.run);
+  RunConfig run = work.run;
+  if (!work.model.tower) {  // ms-swift's configs have these keys for any model
+    run.freeze_vit = run.freeze_aligner = true;
+    run.vit_lr = run.aligner_lr = std::nullopt;
+  }
+  std::map<std::string, std::string> keys = defining_keys(run);
   keys["model"] = model_fingerprint;
   keys[kDeviceRows] = device_rows(work.run);
   keys[kLength] = length_text(timeline.scheduled_steps());
   return keys;
+}
+
+void hold_random_tower(Workload& work, const checkpoint::Checkpoint* resumed) {
+  if (work.run.model_init != "random") return;
+  if (resumed != nullptr) return weights::hold_stored_tower(resumed->manifest(), work.model);
+  if (may_have_pictures(work)) work.model.hold_tower();
 }
 
 void describe_tuning(const Workload& work, checkpoint::Manifest& manifest) {
@@ -89,6 +102,11 @@ void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manif
   keys.erase(rundir::kTeacherRevisionKey);
   keys.erase(kReferenceRevisionKey);
   keys.erase(kDeviceRows);  // only the global batch that comes of it matters
+  const auto tower = keys.extract(kTowerKey);
+  const auto stored_tower = stored.defining_keys.find(kTowerKey);
+  if (tower && stored_tower != stored.defining_keys.end() && stored_tower->second != tower.mapped()) {
+    keys["model"] += ", with another tower";
+  }
   if (may_change(run, "packing_length")) keys.erase("packing_length");
   const std::string& length = stored.defining_keys.at(kLength);
   const bool grows = length_of(keys[kLength]) > length_of(length);

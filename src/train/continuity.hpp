@@ -34,4 +34,10 @@ void describe_tuning(const Workload& work, checkpoint::Manifest& manifest);
 // Refuses `present` unless it continues `stored`. A run may grow longer.
 void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manifest& present, const RunConfig& run);
 
+constexpr const char* kTowerKey = "tower";  // among the defining keys: its fingerprint, which counts as the model's
+
+// No file has a random tower for the export to copy, so where pictures may pass through it, it joins the frozen
+// weights.
+void hold_random_tower(Workload& work, const checkpoint::Checkpoint* resumed);
+
 }  // namespace longhaul::train

@@ -52,6 +52,7 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
   }
   try {
     weights = weights::open_initial_weights(directory, work.model, run);
+    weights.drop_flawed_tower(work.model);
   } catch (const InputError& error) {
     if (begun.copy.empty() || run.tuner_type != "full") throw;
     lack_of_weights = error.what();

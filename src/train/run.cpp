@@ -33,6 +33,9 @@ void announce(const Workload& work, const Timeline& timeline) {
   if (const auto& frozen = work.frozen) {
     log::info(frozen->role, ": ", frozen->model.family, ", ", with_commas(frozen->model.parameters()), " parameters");
   }
+  if (work.model.tower && work.model.tower->trains() && work.rows.count > 0 && work.rows.most_patches == 0) {
+    log::warn("the tower is not frozen, but the training data has no pictures, so it will not change");
+  }
   log::info("batch: ", counted(work.global_batch, "row"), " a step, ", timeline.describe());
 }
 
@@ -145,11 +148,14 @@ class Launcher {
     run.global_batch_size = work_.global_batch;
     const Timeline timeline(run, feed->rows(), work_.global_batch);
     if (checkpoint) keep_trained_tokens(inputs_, manifest_, world);
+    hold_random_tower(work_, checkpoint.get());
     describe_tuning(work_, manifest_);
     cluster::agree(world, "reading the model", [&] {
       if (!inputs_.lack_of_weights.empty()) inputs_.rely_on(checkpoint.get());
     });
     manifest_.defining_keys = run_definition(work_, timeline, inputs_.weights.fingerprint);
+    if (const std::string& tower = inputs_.weights.tower_fingerprint; !tower.empty())
+      manifest_.defining_keys[kTowerKey] = tower;
     if (!inputs_.revision.empty()) manifest_.defining_keys[rundir::kRevisionKey] = inputs_.revision;
     if (inputs_.teacher) inputs_.teacher->describe(manifest_);
     cluster::agree(world, "reading the reference", [&] { reference_.describe(checkpoint.get(), manifest_); });
@@ -271,7 +277,8 @@ class Launcher {
 
   // A run that trains every parameter is to need its base model no more. `resumed` is its checkpoint's directory.
   void keep_untrained(const std::optional<std::filesystem::path>& resumed) const {
-    const bool trains_all = manifest_.adapter_config.empty() && work_.run.freeze_parameters.empty();
+    const bool trains_all =
+        manifest_.adapter_config.empty() && work_.run.freeze_parameters.empty() && !work_.run.freeze_llm;
     if (!trains_all || work_.run.model_init == "random" || !checkpoint::has_untrained(manifest_)) return;
     cluster::agree_patiently(cluster_.world(), "copying the tensors that do not train", [&] {
       if (cluster_.world().is_root()) checkpoint::keep_untrained(manifest_, directory_.path(), resumed);

@@ -117,7 +117,7 @@ void train_unseen_tokens(Inputs& inputs, const checkpoint::ModelSource& data, co
   const Workload& work = inputs.work;
   const Tuning tuning = work.tuning();
   const TableSpec &embedding = work.model.embedding.table, &head = work.model.head_table();
-  if (tuning.rank == 0 || !work.run.train_unseen_tokens || data.stop_tokens.empty()) return;
+  if (tuning.rank == 0 || !work.run.train_unseen_tokens || work.run.freeze_llm || data.stop_tokens.empty()) return;
   if (tuning.trains(head.weight().name) || !tuning.trained_tokens.empty()) return;
 
   constexpr std::string_view operation = "looking for tokens that the model never learned";

@@ -2,12 +2,14 @@
 #include <memory>
 
 #include "longhaul/arch/stage_params.hpp"
+#include "longhaul/base/error.hpp"
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/text.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/weights/initial.hpp"
 
 #include "weights/stored_model.hpp"
+#include "weights/stored_tower.hpp"
 
 namespace longhaul::weights {
 namespace {
@@ -32,13 +34,17 @@ InitialWeights open_stored_weights(const std::filesystem::path& directory, const
     const std::string& name = part.tensor.name;
     if ((is_narrow || part.keeps_float32) && stored->is_float32(name)) float32_tensors.insert(name);
   }
+  const std::string flaw = model.tower ? flaw_of_tower(*stored, *model.tower) : "";
+  if (!flaw.empty() && model.tower->trains()) refuse(directory.string(), ": ", flaw);
   return {.source = {.read = read},
           .dtype = exportable(stored->dtype()),
           .fingerprint = str(model.signature(), ", weights ", hasher.hex().substr(0, 8)),
           .spellings = stored->spellings(),
           .float32_tensors = std::move(float32_tensors),
           .arrangements = stored->arrangements(),
-          .copied = stored->copied()};
+          .copied = stored->copied(),
+          .tower_flaw = flaw,
+          .tower_fingerprint = model.tower && flaw.empty() ? fingerprint_of_tower(*stored, model) : ""};
 }
 
 // They are exported as the family is published.
@@ -53,6 +59,12 @@ InitialWeights random_weights(const ModelSpec& model, int64_t seed) {
 }
 
 }  // namespace
+
+void InitialWeights::drop_flawed_tower(ModelSpec& model) const {
+  if (tower_flaw.empty()) return;
+  model.tower.reset();
+  model.lack_of_tower = "the model's tower cannot be used: " + tower_flaw;
+}
 
 InitialWeights open_base_weights(const std::filesystem::path& directory, const ModelSpec& model, const RunConfig& run) {
   ModelSpec stored = model;

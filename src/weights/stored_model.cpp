@@ -40,6 +40,8 @@ StoredModel::StoredModel(const std::filesystem::path& directory, const ModelSpec
 }
 
 void StoredModel::read(const std::string& name, const Box& box, float* out) const {
+  if (const TensorInfo* copied = copied_tensor(name))
+    return files_.read(copied->name, copied->whole().columns, box, out);
   const auto read_stored = [&](const std::string& own, int64_t columns, const Box& part, float* to) {
     files_.read(stored_.at(own)->info.name, columns, part, to);
   };
@@ -52,6 +54,11 @@ void StoredModel::read(const std::string& name, const Box& box, float* out) cons
   arrangement.read(tensor, box, read_stored, out);
 }
 
+const TensorInfo* StoredModel::copied_tensor(const std::string& name) const {
+  const auto found = copied_by_name_.find(name);
+  return found != copied_by_name_.end() ? found->second : nullptr;
+}
+
 std::vector<float> StoredModel::sample(const std::string& name) const {
   return middle_row(wanted_.at(name).whole(), [&](const Box& box, float* out) { read(name, box, out); });
 }
@@ -62,7 +69,10 @@ bool StoredModel::is_float32(const std::string& name) const {
 
 void StoredModel::add(const io::EncodedTensor& tensor, const StoredForm& form) {
   const std::string &own = tensor.info.name, name = form.loaded_name(own);
-  if (form.is_copied(name) && !is_mxfp4(tensor)) return copied_.push_back(own);
+  if (form.is_copied(name) && !wanted_.contains(name) && !is_mxfp4(tensor)) {
+    copied_by_name_.emplace(name, &tensor.info);
+    return copied_.push_back(own);
+  }
   if (StoredForm::is_derived(name)) return;
   if (const auto* spelling = form.spelling_of(own)) spellings_[spelling->loaded] = spelling->stored;
   if (const auto [earlier, is_new] = stored_.emplace(name, &tensor); !is_new) {

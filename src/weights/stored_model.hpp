@@ -16,7 +16,8 @@ class StoredModel {
   // Refuses weights that do not match the config.
   StoredModel(const std::filesystem::path& directory, const ModelSpec& model);
 
-  void read(const std::string& name, const Box& box, float* out) const;
+  void read(const std::string& name, const Box& box, float* out) const;  // a copied one too
+  const TensorInfo* copied_tensor(const std::string& name) const;        // null if there is none
 
   // The middle row of a matrix: enough to tell two trained tensors apart.
   std::vector<float> sample(const std::string& name) const;
@@ -42,6 +43,7 @@ class StoredModel {
   std::map<std::string, const io::EncodedTensor*> stored_;  // by their names as they start once loaded
   std::map<std::string, std::string> spellings_;
   std::vector<std::string> copied_;
+  std::map<std::string, const TensorInfo*> copied_by_name_;
   Arrangements arrangements_;
 };
 

@@ -26,8 +26,10 @@ std::map<std::string, std::vector<int64_t>> shapes_by_name(const std::vector<Ten
   return shapes;
 }
 
-void check_names(const checkpoint::Adapter& adapter, const std::string& where, const StoredForm& form) {
+void check_names(const checkpoint::Adapter& adapter, const std::string& where, const ModelSpec& model) {
+  const StoredForm& form = model.stored;
   for (const TensorInfo& tensor : adapter.tensors()) {
+    if (model.tower && (model.tower->encoder.has(tensor.name) || model.tower->aligner.has(tensor.name))) continue;
     if (form.is_copied(form.loaded_name(tensor.name))) {
       refuse("adapters: ", where, " has ", tensor.name, ", but text never passes through that module; remove its ",
              "tensors from ", checkpoint::kAdapterWeightsName, ", or merge the adapter with PEFT");
@@ -38,6 +40,23 @@ void check_names(const checkpoint::Adapter& adapter, const std::string& where, c
              "' with '", spelling->loaded, "' in its tensors' names and in ", checkpoint::kAdapterConfigName);
     }
   }
+}
+
+// The parts in which the adapter has tensors are not frozen. Unless a key says otherwise, the others are.
+void take_frozen_parts(const checkpoint::Adapter& adapter, const std::string& where, const TowerSpec& tower,
+                       RunConfig& run) {
+  const auto take = [&](const char* key, bool& is_frozen, const auto& is_its) {
+    const bool has_some = std::ranges::any_of(adapter.tensors(), is_its, &TensorInfo::name);
+    const bool is_given = run.given.contains(key) && run.tuner_type == "lora";
+    if (is_given && is_frozen && has_some) {
+      refuse(key, " is true, but the adapter in ", where, " has tensors in that part; leave the key out");
+    }
+    if (!is_given) is_frozen = !has_some;
+  };
+  take("freeze_vit", run.freeze_vit, [&](const std::string& name) { return tower.encoder.has(name); });
+  take("freeze_aligner", run.freeze_aligner, [&](const std::string& name) { return tower.aligner.has(name); });
+  take("freeze_llm", run.freeze_llm,
+       [&](const std::string& name) { return !tower.encoder.has(name) && !tower.aligner.has(name); });
 }
 
 // The run may save modules that the adapter does not have; those start from the model's weights.
@@ -158,9 +177,9 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
   const Tuning tuning = tuning_of(run, model);
   const checkpoint::ReadTensor read = by_name(weights.source, model, tuning);
   const checkpoint::AdapterMerge merge(tuning, model_tensors(model, tuning), read);
-  weights.source.read = [=, seed = weights.fingerprint](const Part& part, checkpoint::Slot, const Box& box,
-                                                        float* out) {
-    read(part.tensor.name, box, out);
+  weights.source.read = [=, unmerged = weights.source, seed = weights.fingerprint](
+                            const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
+    unmerged.read(part, slot, box, out);
     merge.apply(part.tensor.name, box, out);
     if (!part.keeps_float32 && (merge.changes(part.tensor.name) || tuning.trains(part.tensor.name))) {
       io::round_at_random(dtype, seed, part.tensor, box, out);
@@ -203,9 +222,10 @@ RunConfig resolve_adapter_base(RunConfig run) {
   if (is_free("target_modules")) run.target_modules = tuning.target_modules;
   if (is_free("target_parameters")) run.target_parameters = tuning.target_parameters;
   if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;
+  if (model.tower) take_frozen_parts(*adapter, where, *model.tower, run);
   run.tuner_type = "lora";
   run.trained_tokens = tuning.trained_tokens;
-  check_names(*adapter, where, model.stored);
+  check_names(*adapter, where, model);
   save_changed_tables(adapter, model, run);
   run = checkpoint::with_recorded_keys(run, where);
   take_adapter_template(run);
@@ -215,6 +235,13 @@ RunConfig resolve_adapter_base(RunConfig run) {
 RunConfig as_it_was_trained(const RunConfig& run) {
   const std::optional<fs::path> directory = run.adapters.empty() ? io::look_for_model(run.model) : std::nullopt;
   return directory ? checkpoint::with_recorded_keys(run, *directory) : run;
+}
+
+void hold_stored_tower(const checkpoint::Manifest& manifest, ModelSpec& model) {
+  if (!model.tower) return;
+  for (TowerSpec::Side* side : {&model.tower->encoder, &model.tower->aligner}) {
+    for (const TensorInfo& tensor : manifest.base.tensors) side->is_held = side->is_held || side->has(tensor.name);
+  }
 }
 
 checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const fs::path& run_directory,
@@ -230,6 +257,7 @@ checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const
   run.seed = std::stoll(manifest.defining_keys.at("seed"));
   const fs::path directory = io::find_model(model.value_or(manifest.base.model));
   ModelSpec config = load_model_spec(directory, run);
+  hold_stored_tower(manifest, config);
   const Source source = open_base_weights(directory, config, run).source;
 
   config.tied_embeddings = false;  // the run may have untied them

@@ -4,6 +4,7 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include "longhaul/config/run_config.hpp"
 
@@ -16,6 +17,7 @@ struct Request {
   double temperature = 0;
   std::optional<int64_t> top_k;
   std::optional<double> top_p, repetition_penalty;
+  std::vector<std::string> images;  // paths
 };
 
 // Loads the config's model and writes its reply as it is made. False if max_new_tokens cut it short.

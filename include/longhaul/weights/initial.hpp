@@ -22,6 +22,11 @@ struct InitialWeights {
   std::set<std::string> float32_tensors;         // likewise
   Arrangements arrangements;                     // likewise
   std::vector<std::string> copied;               // see checkpoint::FrozenBase
+  std::string tower_flaw;                        // why the files cannot give the frozen tower, if they cannot
+  std::string tower_fingerprint;                 // else this, if they have one
+
+  // Takes such a tower from the model, so that only pictures are refused.
+  void drop_flawed_tower(ModelSpec& model) const;
 };
 
 // The model's own, as model_init says. Refuses stored weights that do not match the config.
@@ -42,6 +47,9 @@ RunConfig resolve_adapter_base(RunConfig run);
 
 // For evaluating or asking a whole model: with the keys that its export records, such as the system message.
 RunConfig as_it_was_trained(const RunConfig& run);
+
+// Makes the model hold those sides of its tower of which a checkpoint's run has frozen tensors.
+void hold_stored_tower(const checkpoint::Manifest& manifest, ModelSpec& model);
 
 // The tensors that a checkpoint in `run_directory` leaves out: those kept there, or else from `model`, or else from
 // where the run had them.
