@@ -142,6 +142,7 @@ std::unique_ptr<Scorer> ReferenceModel::load_alone(const Workload& work, const L
   require_files(cluster.world());
   Workload both = work;
   both.frozen = spec();
+  if (work.rows.most_patches + work.most_validation_patches > 0) require_towers(both);
   Workload own = both.of_frozen_model();
   // The trained model's layout rounds as training will, so that a run's first rewards are 0.
   Layout taken = work.frozen ? layout.of_frozen_model() : layout;

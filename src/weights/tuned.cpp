@@ -8,6 +8,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/recorded_keys.hpp"
+#include "longhaul/config/objective.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/text/chat_encoder.hpp"
@@ -218,7 +219,7 @@ RunConfig resolve_adapter_base(RunConfig run) {
   const ModelSpec model = load_model_spec(io::find_model(run.model), default_config());
   adapter->fit_to(model);
   const auto is_free = [&](const char* key) { return run.tuner_type != "lora" || !run.given.contains(key); };
-  if (is_free("lora_dropout")) run.lora_dropout = tuning.dropout;
+  if (is_free("lora_dropout") && is_supervised(run)) run.lora_dropout = tuning.dropout;
   if (is_free("target_modules")) run.target_modules = tuning.target_modules;
   if (is_free("target_parameters")) run.target_parameters = tuning.target_parameters;
   if (is_free("modules_to_save")) run.modules_to_save = tuning.modules_to_save;

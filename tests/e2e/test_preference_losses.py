@@ -160,14 +160,16 @@ def test_the_reference_goes_on_after_a_stop_and_a_kill_on_other_ranks(keys, run)
 
 def test_a_stream_equals_prepared_rows_and_the_reference_has_the_starting_adapter(keys, run):
     keys |= dict(tuner_type="lora", dataset_shuffle=False, learning_rate=0.05, max_steps=4)
-    train(keys | dict(output_dir=run.parent / "first"))
+    train(keys | dict(output_dir=run.parent / "first", lora_dropout=0.3))  # which the next runs must not take over
     keys |= dict(adapters=[run.parent / "first/final"])
     train(keys | dict(output_dir=run.parent / "prepared"))
     assert logged(run.parent / "prepared")[0]["rewards/margins"] == 0
     train(keys | dict(streaming=True, exit_interval=2), code=75)
     train(keys | dict(streaming=True, zero_stage=3), 2)
     assert not (run / SCORES).exists()
-    got, wanted = ([line.get("loss", line.get("eval_loss")) for line in logged(one)] for one in (run, run.parent / "prepared"))
+    got, wanted = (
+        [line.get("loss", line.get("eval_loss")) for line in logged(one)] for one in (run, run.parent / "prepared")
+    )
     assert got == pytest.approx(wanted, rel=1e-4)
 
     asked = {key: keys[key] for key in ("rlhf_type", "val_dataset", "cache_dir")} | dict(model=run / "final")
