@@ -98,13 +98,16 @@ struct Differentiating {
 
   template <bool kCapped, Direction kDirection>
   [[gnu::always_inline]] void run(const LogitRows& rows) const {
-    const Differentiating own = *this;
-    const auto [width, student, teacher, factors] = rows;
-#pragma GCC ivdep
-    for (int64_t i = 0; i < width; ++i) {
-      const ColumnTerms terms =
-          column_terms<QuickMath, kCapped, kDirection>(student[i], teacher[i], factors, own.norms);
-      own.out[i] = gradient_of(terms, own.total_pull, own.weight);
+    std::array<float, kBlock> grads;  // apart from the logits, or the loop would not be vectorised
+    const DivergenceFactors factors = rows.factors;
+    for (int64_t begin = 0; begin < rows.width; begin += kBlock) {
+      const int64_t count = std::min(rows.width - begin, kBlock);
+      const float *student = rows.student + begin, *teacher = rows.teacher + begin;
+      for (int64_t i = 0; i < count; ++i) {
+        grads[i] = gradient_of(column_terms<QuickMath, kCapped, kDirection>(student[i], teacher[i], factors, norms),
+                               total_pull, weight);
+      }
+      std::copy_n(grads.begin(), count, out + begin);
     }
   }
 };
