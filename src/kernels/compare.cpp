@@ -60,6 +60,32 @@ Outputs offset_norms(const Kernels& kernels, Inputs& in) {
   return norms_with({.epsilon = kEpsilon, .weight_offset = 1}, kernels, in);
 }
 
+Outputs layer_norms(const Kernels& kernels, Inputs& in) {
+  constexpr double kLargeEpsilon = 0.1;  // a few values may have next to no variance, which would magnify rounding
+  const Tensor input = in.normal({in.tokens, in.hidden}) + 1, branch = in.normal(input.sizes());
+  const Tensor weight = in.normal({in.hidden}), bias = in.normal({in.hidden}), grad = in.normal(input.sizes());
+  const Tensor weight_sums = in.wide_normal({in.hidden}), bias_sums = in.wide_normal({in.hidden});
+  const Normed added = kernels.add_layer_norm(input, branch, weight, bias, kLargeEpsilon);
+  return {added.sum,
+          added.normed,
+          kernels.add_layer_norm(input, {}, weight, bias, kLargeEpsilon).normed,
+          kernels.layer_norm_backward(grad, branch, input, weight, kLargeEpsilon, weight_sums, bias_sums),
+          kernels.layer_norm_backward(grad, {}, input, weight, kLargeEpsilon, {}, {}),
+          weight_sums,
+          bias_sums};
+}
+
+// A product with a bias, and its GELU.
+Outputs perceptrons(const Kernels& kernels, Inputs& in) {
+  const Tensor raised = in.normal({in.tokens, in.intermediate}), grad = in.normal(raised.sizes());
+  const Tensor input = in.normal({in.tokens, in.hidden}), weight = in.normal({in.intermediate, in.hidden});
+  const Tensor product = raised.clone();
+  kernels.multiply_with_bias(product, input, weight.t(), in.normal({in.intermediate}));
+  const Tensor activation = kernels.gelu(raised.mul_(2), Gelu::tanh);
+  kernels.gelu_backward(grad, raised, Gelu::tanh);
+  return {product, activation, grad, raised};
+}
+
 Rope rope_of(int64_t frequencies, Inputs& in) {
   const Tensor angles = in.wide_normal({in.tokens, frequencies});
   return {.heads = in.heads,
@@ -285,6 +311,8 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
                                         const ComparedSizes& sizes) {
   const std::vector<Case> cases{{"residual and RMSNorm", norms},
                                 {"RMSNorm times 1 + weight", offset_norms},
+                                {"residual and LayerNorm", layer_norms},
+                                {"bias and GELU", perceptrons},
                                 {"Q/K norm and RoPE", ropes},
                                 {"partial RoPE and query scale", partial_ropes},
                                 {"1 + weight and weightless head norms", head_norms},

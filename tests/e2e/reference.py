@@ -29,12 +29,13 @@ def batch_loss(model, samples, dft=False):
     return total / targets
 
 
-def assert_trained_as_transformers(keys, samples, model=None, load_final=load, loss_of=None):
-    """A packed run must take all the samples in each step."""
+def assert_trained_as_transformers(keys, samples, model=None, load_final=load, loss_of=None, rates=None):
+    """A packed run must take all the samples in each step. `rates` has learning rates by tests of a tensor's name."""
     model = model or load(keys["model"])
     start = {name: value.clone() for name, value in model.state_dict().items()}
     groups = [
         dict(params=[value], weight_decay=0.1 * (value.ndim > 1 and not name.endswith("bias")))
+        | {"lr": rate for takes, rate in (rates or {}).items() if takes(name)}
         for name, value in model.named_parameters()
     ]
     optimizer = torch.optim.AdamW(groups, keys["learning_rate"], (0.9, 0.95), keys["adam_epsilon"])
@@ -51,7 +52,7 @@ def assert_trained_as_transformers(keys, samples, model=None, load_final=load, l
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         assert line["loss"] == pytest.approx(loss.item(), rel=2e-5)
         assert line["grad_norm"] == pytest.approx(norm.item(), rel=2e-4)
-        assert line["learning_rate"] == pytest.approx(schedule.get_last_lr()[0])
+        assert line["learning_rate"] == pytest.approx(schedule.get_last_lr()[-1])
         optimizer.step()
         schedule.step()
     trained = load_final(keys["output_dir"] / "final").state_dict()

@@ -7,3 +7,5 @@ longhaul_test(distillation ATEN RANKS 4 SOURCES divergence_test.cpp teacher_layo
               LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
 longhaul_test(pair_layouts ATEN RANKS 4 SOURCES pair_layouts_test.cpp
               LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
+longhaul_test(tower_layouts ATEN RANKS 4 SOURCES tower_layouts_test.cpp
+              LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
