@@ -52,6 +52,7 @@ FEATURES = dict(
     gpt_oss=LOCAL_EXPERTS | dict(head_dim=8, sliding_window=13, rope_parameters=YARN | dict(truncate=False)),
     granite=GRANITE,
     granitemoe=GRANITE | LOCAL_EXPERTS,
+    idefics3=dict(model_type="llama"),
     ministral3=MINISTRAL3,
     mistral3=MINISTRAL3 | dict(model_type="ministral3"),
     mistral=dict(sliding_window=13),
@@ -67,12 +68,14 @@ FEATURES = dict(
     | dict(num_hidden_layers=4, decoder_sparse_step=2, mlp_only_layers=[1], head_dim=8)
     | dict(use_sliding_window=True, sliding_window=13),
     qwen3_next=HYBRID_EXPERTS | dict(rope_parameters=dict(rope_theta=90.0, partial_rotary_factor=0.5)),
+    qwen3_vl=dict(head_dim=8, rope_parameters=dict(rope_theta=90.0, mrope_section=[2, 1, 1])),
     qwen3_vl_moe=EXPERTS | dict(head_dim=8, rope_parameters=dict(rope_theta=90.0, mrope_section=[2, 1, 1])),
     smollm3=dict(no_rope_layers=[1, 0, 0, 1], use_sliding_window=True, sliding_window=13),
 )
 TOWERS = dict(
     gemma3=dict(vision_config=TOWER | dict(image_size=8), mm_tokens_per_image=4),
     gemma4=dict(vision_config=TOWER | dict(num_key_value_heads=2, head_dim=4, position_embedding_size=4)),
+    idefics3=dict(vision_config=TOWER | dict(image_size=8), image_token_id=383, pad_token_id=5),
     mistral3=dict(vision_config=TOWER | dict(image_size=8, head_dim=4), tie_word_embeddings=False),
     qwen3_5=dict(
         vision_config=dict(
@@ -88,13 +91,14 @@ TOWERS = dict(
     ),
 )
 TOWERS["qwen3_5_moe"] = TOWERS["qwen3_5"]
-TOWERS["qwen3_vl_moe"] = dict(vision_config=TOWERS["qwen3_5"]["vision_config"] | dict(deepstack_visual_indexes=[0]))
+TOWERS["qwen3_vl"] = dict(vision_config=TOWERS["qwen3_5"]["vision_config"] | dict(deepstack_visual_indexes=[0]))
+TOWERS["qwen3_vl_moe"] = TOWERS["qwen3_vl"]
 
 
 def table():
-    """Each family's file has its rows, as `.type = "name"`."""
+    """Each family's file has its rows, as `.type = "name"`. One without an architecture is only a text_config."""
     text = "".join(file.read_text() for file in (ROOT / "src/arch/families").glob("*.cpp"))
-    return sorted(re.findall(r'\.type = "(\w+)"', text))
+    return sorted(re.findall(r'\.type = "(\w+)"[,;]\s*\w*\.architecture', text))
 
 
 def config_of(family, **sizes):
