@@ -39,9 +39,9 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
   work.model = load_model_spec(directory, run);
   teacher = Teacher::find(run, begun);
   if (teacher) {
-    work.frozen = teacher->beside(work.model);
-    teacher->check_suits(work.model, directory);
     teacher->open_weights();
+    teacher->match(work.model, directory);
+    work.frozen = teacher->beside(work.model);
   }
   if (!run.has_begun) plan_mesh(run, work.model, ranks, work.frozen);  // for its check of the given sizes
   work.global_batch = global_batch_of(run, ranks);

@@ -5,6 +5,8 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/text/same_tokenizer.hpp"
 
+#include "data/pictures/processor.hpp"
+
 namespace longhaul::train {
 
 void check_same_tokens(const ModelInRole& second, const ModelInRole& first) {
@@ -29,6 +31,22 @@ void check_same_tokens(const ModelInRole& second, const ModelInRole& first) {
   if (const int64_t used = std::min<int64_t>(own.size(), first.model.vocab_size); vocabulary < used) {
     refuse("its vocab_size of ", vocabulary, " leaves out some of the ", first.role, "'s ", used, " tokens");
   }
+}
+
+void drop_tower_unless_alike(ModelSpec& second, const std::filesystem::path& directory, const ModelInRole& first) {
+  using data::pictures::Processor;
+  if (!second.tower) return;
+  try {
+    if (!first.model.tower) refuse(first.model.lack_of_tower);
+    if (data::pictures::read_processor_settings(directory).empty()) return;
+    const RunConfig defaults = default_config();
+    const Processor own(second.tower->pictures, directory, defaults);
+    if (own.normalizes_as(Processor(first.model.tower->pictures, first.directory, defaults))) return;
+    second.lack_of_tower = str("its processor's image_mean, image_std or rescale_factor is not the ", first.role, "'s");
+  } catch (const InputError& error) {
+    second.lack_of_tower = error.what();
+  }
+  second.tower.reset();
 }
 
 }  // namespace longhaul::train

@@ -28,4 +28,8 @@ struct ModelInRole {
 // Refuses a second model that would read the first one's tokens as something else.
 void check_same_tokens(const ModelInRole& second, const ModelInRole& first);
 
+// The second model is shown the first one's pixels. If its own would have other values, this takes its tower away, so
+// that pictures are refused with the reason. Without a processor's files it is taken on trust.
+void drop_tower_unless_alike(ModelSpec& second, const std::filesystem::path& directory, const ModelInRole& first);
+
 }  // namespace longhaul::train

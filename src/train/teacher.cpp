@@ -53,17 +53,17 @@ std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunMo
   });
 }
 
-void Teacher::check_suits(const ModelSpec& student, const fs::path& student_directory) const {
-  blaming(kKey, [&] {
-    check_same_tokens({.role = "teacher", .model = model_, .directory = directory_},
-                      {.role = "student", .model = student, .directory = student_directory});
-  });
+void Teacher::match(const ModelSpec& student, const fs::path& student_directory) {
+  const ModelInRole first{.role = "student", .model = student, .directory = student_directory};
+  blaming(kKey, [&] { check_same_tokens({.role = "teacher", .model = model_, .directory = directory_}, first); });
+  drop_tower_unless_alike(model_, directory_, first);
 }
 
 void Teacher::open_weights() {
   const weights::InitialWeights stored =
       blaming(kKey, [&] { return weights::open_base_weights(directory_, model_, default_config()); });
-  fingerprint_ = stored.fingerprint;
+  stored.drop_flawed_tower(model_);
+  fingerprint_ = stored.fingerprint + (stored.tower_fingerprint.empty() ? "" : ", tower " + stored.tower_fingerprint);
   source_ = with_longer_tables(stored.source, model_);
 }
 

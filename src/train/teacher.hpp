@@ -16,13 +16,15 @@ class Teacher {
   // Reads its config.json alone. Nothing unless the run distils.
   static std::optional<Teacher> find(const RunConfig& run, const rundir::BegunModel& begun);
 
-  // Refuses a teacher that would read the student's tokens as something else.
-  void check_suits(const ModelSpec& student, const std::filesystem::path& student_directory) const;
+  // Refuses a teacher that would read the student's tokens as something else. One that would see its pictures
+  // otherwise loses its tower.
+  void match(const ModelSpec& student, const std::filesystem::path& student_directory);
+
+  // Checks them against its config, which may cost it its tower too. `describe`, `load` and `source` need them.
+  void open_weights();
+
   FrozenSpec beside(const ModelSpec& student) const { return teacher_of(student, model_); }
   int64_t max_positions() const { return model_.max_positions; }
-
-  // The rest need its weights, which this checks against its config.
-  void open_weights();
 
   // Adds what is quick to compare to the keys that define the run.
   void describe(checkpoint::Manifest& manifest) const;

@@ -10,10 +10,12 @@ from pathlib import Path
 import chats
 import pytest
 import torch
+import transformers
 from harness import edit_config, logged, longhaul, save_model, save_samples, tiny_job
 from launches import PP, SP, TP, assert_same_model, train
 from reference import assert_trained_as_transformers, batch_loss, load
 from safetensors.torch import load_file, save_file
+from test_pictures import chat, picture_job
 
 PADDED = 272  # the tokenizer has 267 tokens
 
@@ -141,3 +143,27 @@ def test_samples_stay_within_the_teachers_positions(tmp_path):
     keys, _ = taught_job(tmp_path, max_position_embeddings=64)
     assert "max_length" in longhaul("train", keys, code=2).stderr
     assert "past the teacher's limit of 64" in train(keys | dict(max_length=128, max_steps=1))
+
+
+def test_a_teacher_sees_pictures_alike_or_is_refused(tmp_path):
+    keys = picture_job(tmp_path, "run", [chat("<image>Q", image=f"{number}.jpg") for number in range(3)])
+    config = transformers.AutoConfig.from_pretrained(keys["model"])
+    config.text_config.initializer_range = config.vision_config.initializer_range = config.initializer_range = 0.3
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.save_pretrained(keys["model"])
+    teacher = shutil.copytree(keys["model"], tmp_path / "teacher")
+    keys |= dict(model_init="pretrained", rlhf_type="gkd", teacher_model=teacher, beta=0, max_steps=1)
+    train(keys | {PP: 2}, 2)
+    assert logged(keys["output_dir"])[0]["loss"] == pytest.approx(0, abs=1e-5)
+
+    model.model.visual.merger.linear_fc2.weight.data.neg_()
+    model.save_pretrained(teacher)
+    train(keys | dict(output_dir=tmp_path / "other"))
+    assert logged(tmp_path / "other")[0]["loss"] > 1e-2
+
+    file = teacher / "preprocessor_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | dict(image_mean=[0.1, 0.2, 0.3])))
+    assert "the teacher takes none: its processor's image_mean" in train(
+        keys | dict(output_dir=tmp_path / "no"), code=2
+    )

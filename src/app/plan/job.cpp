@@ -27,13 +27,13 @@ Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
   if (run.streaming) check_stream_length(run);
   const rundir::BegunModel begun = rundir::begun_model(run);
   directory = train::model_directory(run.model, begun);
-  const std::optional<train::Teacher> teacher = train::Teacher::find(run, begun);
+  std::optional<train::Teacher> teacher = train::Teacher::find(run, begun);
   run.max_length = train::longest_sample(run, load_model_spec(directory, as_if_begun(run)), teacher);
   past = rundir::read_past(run);
   run = rundir::as_continued(run);
   work.model = load_model_spec(directory, run);
   if (teacher) {
-    teacher->check_suits(work.model, directory);
+    teacher->match(work.model, directory);
     work.frozen = teacher->beside(work.model);
   }
   if (run.streaming && needs_reference(run)) work.frozen = train::reference_spec(work);

@@ -41,6 +41,8 @@ class Processor {
   Tiling plan(Size upright) const;  // throws BadPicture
   Patches cut(Image image, const Tiling& tiling) const;
 
+  bool normalizes_as(const Processor& other) const { return scale_ == other.scale_ && shift_ == other.shift_; }
+
  private:
   Size whole_size(Size size) const;
   void plan_squares(Size size, Tiling& tiling) const;
