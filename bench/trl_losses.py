@@ -101,9 +101,7 @@ def main(folder: Path) -> bool:
     model, second = save_model(folder / "model", 0, 0.05), save_model(folder / "second", 1, 0.08)
     second_models = dict(dpo=dict(ref_model=second), kto=dict(ref_model=second), gkd=dict(teacher_model=second))
     datasets = write_datasets(folder)
-    inputs = [
-        dict(model=model, dataset=datasets[case.trainer]) | second_models.get(case.trainer, {}) for case in CASES
-    ]
+    inputs = [dict(model=model, dataset=datasets[case.trainer]) | second_models.get(case.trainer, {}) for case in CASES]
     jobs = []
     for index, case in enumerate(CASES):
         same = {key: value for key, value in case.keys.items() if key not in ("rlhf_type", *case.ours_only)}
