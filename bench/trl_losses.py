@@ -16,6 +16,7 @@ from trl_peer import run_trl, write_lines
 
 INPUTS = BENCH.parent / "inputs"
 BATCH = 4
+EPSILON = 0.01  # AdamW's: small enough that float32 weights show the updates of small gradients
 LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 1e-3  # relative; for float32 sums over a hundred tokens
 
 # TRL also scores whatever follows an answer's stop token, so this template writes nothing there.
@@ -73,21 +74,23 @@ def write_datasets(folder: Path) -> dict[str, Path]:
         for index, pair in enumerate(pairs)
     ]
     chats = [dict(messages=pairs[0]["prompt"] + pairs[0]["chosen"])]
-    by_trainer = dict(dpo=pairs, cpo=pairs, orpo=pairs, kto=rated, gkd=chats)
+    by_trainer: dict[str, list[Json]] = dict(dpo=pairs, cpo=pairs, orpo=pairs, kto=rated, gkd=chats)
     return {name: write_lines(folder / f"{name}.jsonl", lines) for name, lines in by_trainer.items()}
 
 
 def step_of_longhaul(keys: Json, folder: Path) -> tuple[Json, dict[str, torch.Tensor]]:
-    """Its log line and its gradient. With a rate and an epsilon of 1, AdamW's first update is g / (|g| + 1)."""
+    """Its log line and its gradient. At a rate of 1, AdamW's first update is g / (|g| + epsilon)."""
     run = folder / "run"
     keys = keys | dict(output_dir=run, cache_dir=folder / "cache", device="cpu", packing=False, dataset_shuffle=False)
-    keys |= dict(global_batch_size=BATCH, max_steps=1, lr_scheduler_type="constant", learning_rate=1, adam_epsilon=1)
-    output_of(["longhaul", "train", *flags(keys | dict(weight_decay=0, max_grad_norm=0))], threads=1)
+    keys |= dict(global_batch_size=BATCH, max_steps=1, lr_scheduler_type="constant", learning_rate=1)
+    output_of(
+        ["longhaul", "train", *flags(keys | dict(adam_epsilon=EPSILON, weight_decay=0, max_grad_norm=0))], threads=1
+    )
     before, after = (load_file(directory / "model.safetensors") for directory in (keys["model"], run / "final"))
     updates = {name: before[name].double() - after[name].double() for name in before}
     line = json.loads((run / "logging.jsonl").read_text().splitlines()[0])
     shutil.rmtree(run)
-    return line, {name: update / (1 - update.abs()) for name, update in updates.items()}
+    return line, {name: EPSILON * update / (1 - update.abs()) for name, update in updates.items()}
 
 
 def relative_gap(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) -> float:

@@ -20,8 +20,9 @@ size_t last_answer(const Chat& chat) {
 // prompt that the record marks ends, or where the sides first answer differently; failing both, the last answer.
 size_t answer_begin(const Chat& chat, const Chat* other) {
   const size_t last = last_answer(chat);
-  const size_t prompt = std::ranges::find(chat.losses, false, &MessageLoss::in_prompt) - chat.losses.begin();
-  if (std::ranges::any_of(chat.losses, &MessageLoss::in_prompt) && prompt > 0) return std::min(prompt, last);
+  const size_t prompt_end =
+      chat.losses.rend() - std::ranges::find_if(chat.losses.rbegin(), chat.losses.rend(), &MessageLoss::in_prompt);
+  if (prompt_end > 0) return std::min(prompt_end, last);
   if (other == nullptr) return last;
   const Json &own = *chat.request.messages, &others = *other->request.messages;
   const size_t same = std::mismatch(own.begin(), own.end(), others.begin(), others.end()).first - own.begin();

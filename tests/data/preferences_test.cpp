@@ -164,8 +164,10 @@ TEST(Preferences, AnAnswerStartsWhereTheSidesDiffer) {
       {"{'query': 'q', 'response': 'y', 'reasoning_content': 'hm', 'rejected_response': 'n'}",
        "u:q.a:[<think>hm</think>y.] / u:q.a:[n.]"},
       {"{'prompt': 'q', 'chosen': 42, 'rejected': 7}", "u:q.a:[42.] / u:q.a:[7.]"},
-      {"{'chosen': 'Q: q A: y', 'rejected': 'Q: q A: 7'}", "Q: q A:[ y.] / Q: q A:[ 7.]"}};
+      {"{'chosen': 'Q: q A:y', 'rejected': 'Q: q A:7'}", "Q: q A:[y.] / Q: q A:[7.]"}};
   for (const auto& [record, wanted] : cases) EXPECT_EQ(shown(record), wanted) << record;
+  EXPECT_EQ(shown("{'system': 'z', 'prompt': [U(q)], 'completion': [CALL<f>CALL, T(r), A(y)], 'label': 1}", "kto"),
+            "s:z.u:q.a:[f{}.]t:r.a:[y.]");
 }
 
 TEST(Preferences, OrpoTrainsEarlierAnswersWhereTheFormAndTheTemplateAllow) {

@@ -147,9 +147,10 @@ Preference split_pair(const RawRecord& raw, const Json& record) {
         "chosen_input_ids and rejected_input_ids must each start with the prompt; join them, and remove its field");
   }
   const Json *chosen = filled_field(record, kChosen), *rejected = filled_field(record, kRejected);
-  const Json shared = without(without(record, kChosen), kRejected);
-  Json first = with_own_fields(shared, record, "chosen"), second = without(shared, kReasoning);
+  const Json shared = without(without(without(record, kChosen), kRejected), {"rejected_messages"});
+  Json first = with_own_fields(shared, record, "chosen"), second = shared;
   const bool is_whole = filled_field(record, {"rejected_messages", "rejected_input_ids"}) != nullptr;
+  if (is_whole || rejected != nullptr) second = without(std::move(second), kReasoning);  // the chosen answer's
   if (is_whole)
     second =
         without(std::move(second), {"tools", "functions", "images", "image", "labels", "loss_scale", "attention_mask"});
