@@ -63,10 +63,12 @@ void ReferenceModel::open(const std::string& revision) {
   const Workload& work = inputs_.work;
   blaming(kKey, [&] {
     const NamedModel named(work.run, revision);
-    check_same_tokens({.role = kRole, .model = named.model, .directory = named.directory},
-                      {.role = "model", .model = work.model, .directory = inputs_.directory});
+    const ModelInRole trained{.role = "model", .model = work.model, .directory = inputs_.directory};
+    check_same_tokens({.role = kRole, .model = named.model, .directory = named.directory}, trained);
     named_weights_ = weights::open_merged_weights(named.directory, named.model, named.run, "float32");
     named_model_ = named.model;
+    named_weights_.drop_flawed_tower(*named_model_);
+    drop_tower_unless_alike(*named_model_, named.directory, trained);
     revision_ = io::revision_of(named.run.model, named.directory);
   });
 }
@@ -115,7 +117,7 @@ void ReferenceModel::require_files(const cluster::Communicator& ranks) const {
 }
 
 void ReferenceModel::take_digest(const std::string& digest, const cluster::Communicator& ranks) {
-  const std::string found = str(weights().fingerprint, ", all weights ", digest);
+  const std::string found = str(weights().fingerprint, ", all weights ", digest, weights().tower_fingerprint);
   const char* key = is_named() ? kKey : "model";
   cluster::agree(ranks, "comparing the reference's weights", [&] {
     if (identity_.empty() || identity_ == found || may_change(inputs_.work.run, key)) return;
