@@ -11,9 +11,9 @@ from test_tuning import LORA, logits, save_adapter, with_adapter
 
 EP = "expert_model_parallel_size"
 SMALL = dict(num_hidden_layers=2, num_experts_per_tok=2)
-QWEN = SMALL | dict(family="qwen3_moe", num_experts=6, moe_intermediate_size=10, norm_topk_prob=True)
-GPT_OSS = SMALL | dict(family="gpt_oss", num_local_experts=4, intermediate_size=10, sliding_window=9)
-GLM = SMALL | dict(family="glm4_moe", n_routed_experts=4, moe_intermediate_size=10, first_k_dense_replace=1)
+QWEN = SMALL | dict(family="qwen3_moe", num_experts=6, moe_intermediate_size=12, norm_topk_prob=True)
+GPT_OSS = SMALL | dict(family="gpt_oss", num_local_experts=4, intermediate_size=12, sliding_window=9)
+GLM = SMALL | dict(family="glm4_moe", n_routed_experts=4, moe_intermediate_size=12, first_k_dense_replace=1)
 BOTH = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
 
 ADAPTERS = {
