@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import chats
+import peft
 import pytest
 import torch
 import transformers
@@ -90,8 +91,7 @@ def test_a_streamed_adapter_restarts_on_other_ranks_and_is_evaluated(tmp_path):
     assert_same_model(run / "final", whole / "final", exact=False)
 
     shown = json.loads(longhaul("eval", keys | dict(adapters=run / "final")).stdout)
-    model = load(keys["model"])
-    model.load_adapter(str(run / "final"))
+    model = peft.PeftModel.from_pretrained(load(keys["model"]), run / "final")
     wanted = distillation_loss(keys)(model, held_out).item()
     assert [shown["eval_loss"], logged(run)[-1]["eval_loss"]] == pytest.approx([wanted, wanted], rel=1e-4)
 
@@ -134,7 +134,7 @@ def test_a_teacher_that_reads_tokens_otherwise_is_refused(tmp_path):
         file.write_text(json.dumps(tokenizer | change))
         assert message in longhaul("train", keys, code=2).stderr
     file.unlink()
-    assert "has no tokenizer.json to show" in longhaul("plan", keys, code=2).stderr
+    assert "has no tokenizer.json to show" in longhaul("plan --ranks 2", keys, code=2).stderr
     missing = longhaul("train", keys | dict(teacher_model="org/absent"), code=2).stderr
     assert "teacher_model: org/absent is not a directory" in missing and "longhaul fetch org/absent" in missing
 
