@@ -212,11 +212,12 @@ Outputs losses(const Kernels& kernels, Inputs& in) {
 
 // Each direction, with and without caps. The teacher leaves out some columns. Then the best of many equal logits.
 Outputs divergences(const Kernels& kernels, Inputs& in) {
+  const int64_t tokens = std::min<int64_t>(in.tokens, 11);  // each is computed alone
   Outputs outputs;
   for (const double beta : {0.0, 0.3, 1.0}) {
     for (const bool is_capped : {false, true}) {
       const int64_t stride = is_capped ? in.vocabulary : round_up(in.vocabulary + 1, 8);
-      const Tensor student = in.normal({in.tokens, stride}) * 2, teacher = in.normal({in.tokens, stride}) * 2;
+      const Tensor student = in.normal({tokens, stride}) * 2, teacher = in.normal({tokens, stride}) * 2;
       teacher.slice(1, 2, stride, 3).fill_(-INFINITY);
       const Divergence divergence{.student = student.narrow(1, 0, in.vocabulary),
                                   .teacher = teacher.narrow(1, 0, in.vocabulary),
@@ -225,12 +226,11 @@ Outputs divergences(const Kernels& kernels, Inputs& in) {
                                   .temperature = 1.5,
                                   .beta = beta};
       const Tensor norms = kernels.divergence_norms(divergence), sums = kernels.divergence_sums(divergence, norms);
-      kernels.divergence_gradient(divergence, norms, sums, in.wide_normal({in.tokens}), divergence.student);
+      kernels.divergence_gradient(divergence, norms, sums, in.wide_normal({tokens}), divergence.student);
       append(outputs, {at::cat({norms, sums}, 1).t(), divergence.student, student});
     }
   }
-  outputs.push_back(
-      kernels.best_columns(in.normal({in.tokens, in.vocabulary}).mul_(4).round_(), 1 + in.vocabulary / 50));
+  outputs.push_back(kernels.best_columns(in.normal({tokens, in.vocabulary}).mul_(4).round_(), 1 + in.vocabulary / 50));
   return outputs;
 }
 
