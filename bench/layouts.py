@@ -73,6 +73,8 @@ def plan(folder: Path) -> None:
         (SMALL, 2048, 4, dict(tensor_model_parallel_size=2, pipeline_model_parallel_size=2)),
         (MIXTURE, 2048, 1, {}),
         (MIXTURE, 2048, 2, dict(expert_model_parallel_size=2)),
+        # The routers' scores round to a tie, so all tokens take the first rank's experts.
+        (MIXTURE | dict(initializer_range=1e-44), 2048, 2, dict(expert_model_parallel_size=2, learning_rate=0)),
         (MIXTURE, 2048, 4, dict(expert_model_parallel_size=2, sequence_parallel_size=2, zero_stage=3)),
     ]
     for model, tokens, ranks, layout in cases:

@@ -1,6 +1,6 @@
 """CPU seconds of each command when a checkpoint's manifest lists many tiny tensors: 25 a layer, with LoRA.
 
-    python bench/many_tensors.py [LAYERS ...]
+python bench/many_tensors.py [LAYERS ...]
 """
 
 import json

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/text.hpp"
 
+#include "arch/tower_tuning.hpp"
 #include "train/layouts.hpp"
 
 namespace longhaul::train {
@@ -131,6 +132,33 @@ TEST_F(ExpertLayouts, ThreeRanksWithASharedExpertAndRecurrentLayers) {
   expect_as(wanted, on_experts(3, with(3, 1, 1, 3, balancing())), 3, *mpi, device);
   // The tensor ranks cannot divide an expert rank's three experts evenly.
   expect_as(wanted, on_experts(2, with(1, 2, 1, 1, balancing())), 4, *nccl, device);
+}
+
+TEST_F(ExpertLayouts, BehindATowerThatTrains) {
+  model = describe_model(R"({"model_type": "qwen3_vl_moe", "image_token_id": 1, "vision_start_token_id": 2,
+      "vision_end_token_id": 3,
+      "text_config": {"vocab_size": 101, "hidden_size": 16, "intermediate_size": 13, "num_hidden_layers": 2,
+          "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2,
+          "moe_intermediate_size": 6, "rope_parameters": {"rope_theta": 50, "mrope_section": [2, 1, 1]}},
+      "vision_config": {"depth": 2, "hidden_size": 16, "intermediate_size": 13, "num_heads": 2, "patch_size": 2,
+          "out_hidden_size": 16, "num_position_embeddings": 9, "deepstack_visual_indexes": [0]}})",
+                         "config.json");
+  RunConfig run = balancing();
+  run.global_batch_size = 3;
+  run.freeze_vit = run.freeze_aligner = false;
+  apply_tower_keys(run, model);
+  const Trial wanted = alone(run);
+  ASSERT_TRUE(wanted.steps.front().has_pictures);
+  expect_as(wanted, on_experts(4, with(1, 1, 1, 1, run)), 4, *nccl, device);
+  expect_as(wanted, on_experts(2, with(2, 1, 1, 3, run)), 4, *mpi, device);
+}
+
+TEST_F(ExpertLayouts, EachTokenCountsOnceInTheLoads) {
+  const std::vector<LayerLoad> wanted = alone(trial_config(), 1).steps.front().loads;
+  ASSERT_EQ(wanted.size(), 2U);
+  for (const RunConfig& run : {with(2, 2, 1), with(1, 1, 2)}) {
+    EXPECT_TRUE(run_trial(on_experts(2, run), model, 1, world, device, *mpi).steps.front().loads == wanted);
+  }
 }
 
 TEST_F(ExpertLayouts, OnTheCudaKernels) {
