@@ -109,7 +109,9 @@ bool trains_alike(const std::optional<Launch>& earlier, const RunConfig& config)
   if (!earlier) return false;
   // An older release, known by the keys that it lacks, gave the same command other defaults.
   const Definition keys = with_implied_keys(earlier->keys);
-  const Launch now = describe_launch(keys == earlier->keys ? config : keep_begun_values(config, keys));
+  RunConfig same = keys == earlier->keys ? config : keep_begun_values(config, keys);
+  if (!earlier->keys.contains("router_aux_loss_coef")) same.router_aux_loss_coef = 0;  // its models had no experts
+  const Launch now = describe_launch(same);
   return changed_keys(keys, now.keys).empty();
 }
 
