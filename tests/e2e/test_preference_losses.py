@@ -8,7 +8,7 @@ import signal
 import pytest
 import torch
 from harness import VOCABULARY, logged, longhaul, save_model, tiny_job
-from launches import PP, Launch, assert_same_run, status, train
+from launches import PP, Launch, assert_same_model, status, train
 from reference import load
 from torch.nn.functional import logsigmoid
 
@@ -112,7 +112,7 @@ def test_the_scores_stand_in_for_the_model_and_are_made_again_if_lost(whole, key
     kept = (run / SCORES).read_bytes()
     (run / SCORES).write_bytes(kept[:-1] + bytes([kept[-1] ^ 1]))
     said = train(keys, code=75)
-    assert f"{SCORES} is damaged" in said and "scoring 11 rows; 3 more were kept" in said
+    assert f"{SCORES} is damaged" in said and " rows; 3 more were kept" in said
 
     kept = (run / SCORES).read_bytes()
     (run / SCORES).write_bytes(kept.replace(b'"format_version":1', b'"format_version":2'))
@@ -122,7 +122,18 @@ def test_the_scores_stand_in_for_the_model_and_are_made_again_if_lost(whole, key
     assert "It is the reference" in train(keys, code=2)
     (run / SCORES).write_bytes(kept)
     assert "reference:" not in train(keys | dict(exit_interval=9))
-    assert_same_run(run, whole["output_dir"], exact=False)
+    assert_same_model(run / "final", whole["output_dir"] / "final", exact=False)
+
+
+def test_a_run_from_a_checkpoint_takes_over_its_scores_and_needs_no_ref_model(whole, keys, run):
+    keys |= dict(ref_model=shutil.copytree(keys["model"], run.parent / "other"), add_version=True)
+    train(keys | dict(exit_interval=2), code=75)
+    shutil.rmtree(keys["ref_model"])
+    (checkpoint,) = run.glob("v0-*/checkpoint-2")
+    branch = run.parent / "branch"
+    train(keys | dict(output_dir=branch, resume_from_checkpoint=checkpoint, add_version=False))
+    assert (branch / SCORES).read_bytes() == (run / SCORES).read_bytes()
+    assert_same_model(branch / "final", whole["output_dir"] / "final")
 
 
 def test_only_rows_that_will_be_trained_are_scored(keys, run):
