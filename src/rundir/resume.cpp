@@ -180,6 +180,11 @@ std::unique_ptr<checkpoint::Checkpoint> find_best_checkpoint(const RunConfig& co
 void check_same_run(const checkpoint::Manifest& stored, const std::map<std::string, std::string>& defining_keys,
                     const std::string& data_fingerprint, const std::vector<std::string>& allowed) {
   std::map<std::string, std::string> changes = changed_keys(with_implied_keys(stored.defining_keys), defining_keys);
+  // The first release accepted these and ignored them, and its runs have no pictures or experts for them to act on.
+  for (const char* key :
+       {"max_pixels", "freeze_vit", "freeze_aligner", "vit_lr", "aligner_lr", "router_aux_loss_coef"}) {
+    if (!stored.defining_keys.contains(key)) changes.erase(key);
+  }
   if (stored.data_fingerprint != data_fingerprint) {
     changes.emplace("dataset",
                     str("the training data differs (fingerprint ", stored.data_fingerprint, ", now ", data_fingerprint,

@@ -404,6 +404,7 @@ TEST(SameRun, ShowsEveryDifferenceThatIsNotMeant) {
   };
   EXPECT_EQ(verdict_on_dft("false"), "accepted");
   EXPECT_THAT(verdict_on_dft("true"), HasSubstr("enable_dft_loss: was false, now true"));
+  EXPECT_EQ(test::refusal([&] { check_same_run(stored, {{"max_pixels", "1000"}}, "a", {}); }), "accepted");
 }
 
 }  // namespace

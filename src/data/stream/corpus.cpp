@@ -56,7 +56,8 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
     for (const std::filesystem::path& file : source.files) surveyed.files.push_back(survey(file, most_blocks, hasher));
   }
   hash_tokenizer_and_template(config, model, hasher.field(config.columns));
-  if (const std::string pictures = survey_pictures(*this); !pictures.empty()) hasher.field(pictures);
+  const std::string pictures = survey_pictures(*this);
+  if (!pictures.empty()) hasher.field(pictures);
   fingerprint = hasher.hex();
 
   hasher.field(join(std::vector<int64_t>{kStreamRecipe, model.max_length, config.use_chat_template, config.packing,
@@ -66,8 +67,9 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
   if (config.packing && row_length() != model.max_length) hasher.field(std::to_string(row_length()));
   if (!config.chat_template_kwargs.empty()) hasher.field(config.chat_template_kwargs);
   if (trains_pairs(config)) hasher.field(rates_answers(config) ? "rated" : "compared");
-  if (config.max_pixels) hasher.field(str("max_pixels ", *config.max_pixels));
-  if (config.do_image_splitting) hasher.field(str("do_image_splitting ", *config.do_image_splitting));
+  if (!pictures.empty()) {
+    hasher.field(str(config.max_pixels.value_or(0), ' ', config.do_image_splitting.value_or(true)));
+  }
   recipe = hasher.field(config.system.value_or("")).hex();
 }
 

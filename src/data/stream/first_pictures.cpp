@@ -20,7 +20,9 @@ void add_stamps(const SampleMaker& maker, const std::filesystem::path& file, int
   for (int64_t record = 0; record < kRecordsInAll / files; ++record) {
     cluster::throw_if_stopping();
     std::optional<RawRecord> raw = reader->next();
-    if (!raw || (bytes_left -= static_cast<int64_t>(raw->bytes())) < 0) return;
+    if (!raw) return;
+    bytes_left -= static_cast<int64_t>(raw->bytes());
+    if (bytes_left < 0) return;
     raw->file = &file;
     const Attempt attempt = maker.encode(*raw);
     if (attempt.fatal) std::rethrow_exception(attempt.failure);
