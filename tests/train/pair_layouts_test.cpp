@@ -26,7 +26,7 @@ class PairLayouts : public Layouts {
   // On one rank, and with no prompt shared. The reference has other weights than the model.
   Trial whole(RunConfig run, int steps = kSteps) {
     teacher.reset();
-    if (run.rlhf_type == "dpo" || run.rlhf_type == "kto") teacher = {.role = "reference", .model = model};
+    if (run.rlhf_type == "dpo" || run.rlhf_type == "kto") teacher = FrozenSpec{.role = "reference", .model = model};
     run.share_prompts = false;
     return alone(run, steps);
   }
