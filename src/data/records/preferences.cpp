@@ -55,6 +55,9 @@ Json with(Json record, std::string_view name, Json value) {
 
 // `shared`, with the fields that `record` gives this side alone.
 Json with_own_fields(Json shared, const Json& record, std::string_view prefix) {
+  if (filled_field(record, {str(prefix, "_images"), str(prefix, "_image")}) != nullptr) {
+    shared = without(std::move(shared), {"images", "image"});  // under either name
+  }
   for (const std::string_view name : kOwnFields) {
     if (const Json* own = filled_field(record, {str(prefix, '_', name)})) shared = with(std::move(shared), name, *own);
   }
