@@ -52,7 +52,8 @@ def main() -> None:
         for decays in (True, False)
     ]
     optimizer = torch.optim.AdamW(groups, lr=options.learning_rate, betas=(0.9, 0.95), fused=True)
-    for record, sample in zip(*(file.read_text().splitlines() for file in (options.dataset, options.encoded))):
+    records, samples = (file.read_text().splitlines() for file in (options.dataset, options.encoded))
+    for record, sample in zip(records, samples, strict=True):
         inputs = inputs_of(processor, json.loads(record), json.loads(sample)["labels"])
         start = time.perf_counter()
         loss = model(**inputs, use_cache=False).loss

@@ -35,7 +35,7 @@ def assert_trained_as_transformers(keys, samples, model=None, load_final=load, l
     start = {name: value.clone() for name, value in model.state_dict().items()}
     groups = [
         dict(params=[value], weight_decay=0.1 * (value.ndim > 1 and not name.endswith("bias")))
-        | {"lr": rate for takes, rate in (rates or {}).items() if takes(name)}
+        | dict(lr=next((rate for takes, rate in (rates or {}).items() if takes(name)), keys["learning_rate"]))
         for name, value in model.named_parameters()
     ]
     optimizer = torch.optim.AdamW(groups, keys["learning_rate"], (0.9, 0.95), keys["adam_epsilon"])
