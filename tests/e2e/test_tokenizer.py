@@ -20,6 +20,12 @@ QWEN = CONTRACTIONS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
 LLAMA3 = CONTRACTIONS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
 LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*" + SPACES
+ENDING, DIGITS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"
+HARMONY = (
+    rf"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|{DIGITS}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*" + SPACES
+)
+DEEPSEEK = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+DEEPSEEK += r"| ?[\p{P}\p{S}]+[\r\n]*" + SPACES
 
 SPECIAL = ["<unk>", "<s>", "</s>", "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 FLAGGED = [
@@ -169,11 +175,18 @@ def test_smollm2(tmp_path, as_it_stands):
     assert_same(save(tmp_path, json.loads((directory / "tokenizer.json").read_text())) if as_it_stands else directory)
 
 
-@pytest.mark.parametrize("pattern", [None, LLAMA3, TEKKEN], ids=["gpt2", "llama3", "tekken"])
+@pytest.mark.parametrize("pattern", [None, LLAMA3, TEKKEN, HARMONY], ids=["gpt2", "llama3", "tekken", "gpt-oss"])
 def test_byte_level(tmp_path, pattern):
     spec = byte_level(pattern, ignore_merges=pattern is not None)
     del spec["model"]["merges"][::3]  # leaves tokens that only ignore_merges reaches
     assert_same(save(tmp_path, spec, tokenizer_class="PreTrainedTokenizerFast"), offsets=True)
+
+
+def test_deepseek_splits_three_times_and_is_no_llama_whatever_it_states(tmp_path):
+    steps = [pre.Split(Regex(pattern), "isolated") for pattern in (DIGITS, "[\u4e00-\u9fa5\u3040-\u30ff]+", DEEPSEEK)]
+    splitter = pre.Sequence([*steps, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+    spec = trained(normalizers.Sequence([]), splitter, decoders.ByteLevel(), pre.ByteLevel.alphabet())
+    assert_same(save(tmp_path, spec, "deepseek_v3", tokenizer_class="LlamaTokenizerFast"), offsets=True)
 
 
 @pytest.mark.parametrize("words_apart", [True, False])
