@@ -19,6 +19,9 @@ struct RunConfig {
   bool share_gpus{};
 
   std::vector<std::string> dataset, val_dataset;
+  std::vector<double> interleave_prob;  // empty, or one for each entry of `dataset`
+  std::string stopping_strategy, agent_template;
+  std::vector<std::string> model_name, model_author;  // each empty, one name, or a Chinese and an English one
   double split_dataset_ratio{};
   std::string columns, chat_template_kwargs;  // each a JSON object, or empty
   std::optional<std::string> system;
@@ -120,7 +123,7 @@ std::string to_json(const RunConfig& config);
 // The keys that alter the mathematics, with their values as JSON. A run may not resume across a change in them.
 std::map<std::string, std::string> defining_keys(const RunConfig& config);
 
-// The key reference in Markdown, for --help and docs/keys.md.
+// The key reference in Markdown, for `help keys` and docs/keys.md.
 std::string key_reference();
 
 // "5GB", "512MiB" or a plain number. `key` names the value in a refusal.
