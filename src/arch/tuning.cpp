@@ -75,10 +75,11 @@ void check_target_parameters(const Tuning& tuning, const ModelSpec& model, const
     const auto is_named = [&](const Part& part) { return !entry.empty() && is_target(parameter_name(part), entry); };
     if (std::ranges::any_of(parts, is_named)) continue;
     const std::vector<const ExpertsSpec*> experts = experts_of(model);
-    refuse("target_parameters: ", entry, " is no matrix of the layers; ",
-           experts.empty()
-               ? "this model has no experts, so leave the key out"
-               : str("give gate_up_proj, down_proj or ", last_word(experts.front()->router.logits.module), ".weight"));
+    const std::string fault = str("target_parameters: ", entry, " is no matrix of the layers; ");
+    if (experts.empty()) refuse(fault, "this model has no experts, so leave the key out");
+    const ExpertsSpec& first = *experts.front();
+    refuse(fault, "give ", last_word(first.gate_up_module), ", ", last_word(first.down_module), " or ",
+           last_word(first.router.logits.module), ".weight");
   }
   if (!tuning.target_parameters.empty() && tuning.dropout > 0) {
     refuse("lora_dropout must be 0 with target_parameters, or PEFT will not load the adapter; leave the key out");

@@ -195,6 +195,14 @@ void ReferenceKernels::multiply(const Tensor& out, const Tensor& left, const Ten
   out.addmm_(left, right, add ? 1 : 0, scale);
 }
 
+void ReferenceKernels::multiply_groups(const Tensor& out, const Tensor& left, const Tensor& right,
+                                       at::IntArrayRef rows) const {
+  for (int64_t group = 0, first = 0; group < std::ssize(rows); first += rows[group++]) {
+    if (rows[group] == 0) continue;
+    multiply(out.narrow(0, first, rows[group]), left.narrow(0, first, rows[group]), right[group], 1, false);
+  }
+}
+
 void ReferenceKernels::add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out,
                                            const Tensor& input) const {
   grad_weight.addmm_(widen(grad_out).t(), widen(input));

@@ -31,6 +31,8 @@ inline MlpSpec mlp_named(const std::string& module) {
 
 inline ExpertsSpec plain_experts() {
   return {.module = "experts",
+          .gate_up_module = "experts.gate_up_proj",
+          .down_module = "experts.down_proj",
           .count = kExperts,
           .chosen = kChosen,
           .width = kWidth,

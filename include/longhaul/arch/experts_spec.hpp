@@ -60,7 +60,8 @@ struct ExpertsSpec {
   // A rank keeps the activations of at most so many times an even share of the rows, and recomputes the rest.
   static constexpr double kMostKept = 1.25;
 
-  std::string module;  // in transformers, that of the routed experts: model.layers.0.mlp.experts
+  std::string module;                       // in transformers, that of the routed experts: model.layers.0.mlp.experts
+  std::string gate_up_module, down_module;  // the names of its two stacks of matrices
   int64_t layer = 0;
   int64_t count = 0, chosen = 0;  // experts in all, and for a token
   int64_t width = 0, hidden_size = 0;
@@ -74,8 +75,8 @@ struct ExpertsSpec {
   std::optional<LinearSpec> shared_gate;  // one output, whose sigmoid multiplies the shared expert's result
 
   // Each expert's rows are those of its gate, then those of its up projection.
-  LinearSpec gate_up() const { return {module + ".gate_up_proj", count * 2 * width, hidden_size, bias}; }
-  LinearSpec down() const { return {module + ".down_proj", count * hidden_size, width, bias}; }
+  LinearSpec gate_up() const { return {gate_up_module, count * 2 * width, hidden_size, bias}; }
+  LinearSpec down() const { return {down_module, count * hidden_size, width, bias}; }
 
   Params declare(UnitBuilder& unit) const;
   Cost cost(const Extent& extent) const;

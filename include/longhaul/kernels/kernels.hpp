@@ -166,6 +166,11 @@ class Kernels {
   // the last two may be transposed.
   virtual void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const = 0;
 
+  // out [R,N] becomes left [R,K] times right [G,K,N]: the first rows[0] rows times its first matrix, and so on. A group
+  // may have no rows. The matrices may be transposed.
+  virtual void multiply_groups(const Tensor& out, const Tensor& left, const Tensor& right,
+                               at::IntArrayRef rows) const = 0;
+
   // grad_weight [N,C] += grad_out [T,N] transposed times input [T,C]. All three may have a longer first stride,
   // and the last two may be transposed.
   virtual void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const = 0;

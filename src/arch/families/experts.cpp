@@ -39,7 +39,10 @@ ExpertsSpec routed_experts(const Builder& build, int64_t layer, const ExpertName
   // The run's own key sets the balancing loss.
   for (const char* unused : {"output_router_logits", "router_aux_loss_coef"}) config.pass_over(unused);
   const int64_t hidden = build.model.hidden_size;
-  return {.module = build.name(layer, names.experts),
+  const std::string module = build.name(layer, names.experts);
+  return {.module = module,
+          .gate_up_module = module + ".gate_up_proj",
+          .down_module = module + ".down_proj",
           .layer = layer,
           .count = count,
           .chosen = chosen,
