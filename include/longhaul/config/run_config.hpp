@@ -15,6 +15,9 @@ struct RunConfig {
   std::string model, model_init, device, torch_dtype, transport;
   std::string rope_scaling;        // a JSON object, or empty
   bool rope_is_inherited = false;  // not a key: rope_scaling is the one that the adapter was trained with
+  std::optional<int64_t> max_model_len;
+  std::vector<std::string> new_special_tokens;  // with any file's words in its place
+  std::vector<int64_t> new_token_ids;           // not a key: of those that the model's tokenizer lacks; ascending
   int64_t seed{};
   bool share_gpus{};
 
@@ -30,12 +33,12 @@ struct RunConfig {
   double max_dropped_share{};
   int64_t cache_copies{};
   bool use_chat_template{}, strict{}, dataset_shuffle{}, packing{};
-  bool streaming{};
+  bool streaming{}, group_by_length{};
   int64_t data_seed{}, shuffle_buffer_size{};
 
   std::string loss_scale;
   bool enable_dft_loss{};
-  double router_aux_loss_coef{};
+  double router_aux_loss_coef{}, moe_aux_loss_coeff{};
   std::optional<int64_t> loss_chunk_tokens;
 
   std::string rlhf_type, loss_type, ref_model, teacher_model;  // see config/objective.hpp
@@ -56,13 +59,17 @@ struct RunConfig {
   double learning_rate{}, min_lr{}, warmup_ratio{}, adam_beta1{}, adam_beta2{}, adam_epsilon{}, weight_decay{},
       max_grad_norm{};
   int64_t warmup_steps{}, max_skipped_steps{};
+  double min_lr_ratio{};
+  std::optional<int64_t> lr_decay_iters, lr_wsd_decay_iters, lr_wsd_stable_iters;
+  std::string lr_wsd_warmup_style, lr_wsd_decay_style;
 
   std::string tuner_type;
   int64_t lora_rank{};
   double lora_alpha{}, lora_dropout{};
   bool use_rslora{};
   std::vector<std::string> target_modules, target_parameters, modules_to_save, adapters, freeze_parameters;
-  bool train_unseen_tokens{};
+  std::string target_regex;
+  bool train_unseen_tokens{}, merge_lora{};
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // not a key; see Tuning
 
   bool freeze_vit{}, freeze_aligner{}, freeze_llm{};
@@ -82,6 +89,7 @@ struct RunConfig {
   std::vector<std::string> resume_allow_changes;
   bool add_version{}, save_only_model{};
   std::optional<bool> save_in_background;
+  std::string save_strategy, eval_strategy, logging_strategy;
   int64_t save_steps{}, save_total_limit{};
   double save_minutes{};
   int64_t max_shard_size{};  // bytes
@@ -91,7 +99,8 @@ struct RunConfig {
   double collective_timeout_s{};
 
   int64_t logging_steps{};
-  std::optional<int64_t> eval_steps, early_stop_interval;
+  std::optional<int64_t> eval_steps, eval_iters, early_stop_interval;
+  std::optional<bool> eval_on_start;
   std::string metric_for_best_model;
   std::optional<bool> load_best_model_at_end;
   std::vector<std::string> report_to;
