@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,6 +31,25 @@ struct StagePlan {
   Stage frozen_stage;            // of Workload::frozen, if there is one
 };
 
+// How ZeRO's traffic goes among replicas, the ranks that hold the same weights, where they lie on several nodes.
+enum class Crossing {
+  direct,      // one collective over them all
+  by_node,     // gradients are summed within a node first, and weights reach a node once
+  once_a_step  // and a node's ranks keep between them what would otherwise cross for each micro-batch
+};
+
+// How replicas lie on the nodes.
+struct Spread {
+  int nodes = 1;   // the most that one group of them is on
+  int fewest = 1;  // of a group on one node, in the groups that are on several
+};
+
+struct NodePlan {
+  Crossing crossing = Crossing::direct;
+  Spread dense, experts;
+  std::shared_ptr<const std::vector<int>> node_of_rank;  // needed unless `direct`
+};
+
 // How a launch computes a workload: every key that may be `auto`, resolved. It changes results only in rounding.
 struct Layout {
   Mesh mesh;
@@ -38,6 +58,8 @@ struct Layout {
   bool offload_activations = false, offload_optimizer = false;
   std::vector<StagePlan> stages;
   bool has_room_for_snapshot = true;  // so that saves can go on in the background
+  NodePlan nodes;
+  bool overlaps_pipeline = false;  // see plan_overlapped_schedule
 
   const StagePlan& fullest() const;
 

@@ -36,7 +36,8 @@ struct Workload {
   int64_t offload_piece_values = 1 << 24;  // an offloaded optimizer visits the device in such pieces
   bool evaluates_only = false;             // `rows` are then the validation rows
   std::optional<FrozenSpec> frozen;
-  int64_t most_validation_patches = 0;  // of any row
+  int64_t most_validation_patches = 0;      // of any row
+  std::optional<int64_t> least_head_group;  // see ulysses_head_groups; by default the device's
 
   bool bfloat16() const { return run.torch_dtype == "auto" ? on_gpu : run.torch_dtype == "bfloat16"; }
   Tuning tuning() const;
