@@ -70,7 +70,8 @@ struct LinearParams {
   };
 
   // Where the tensor ranks split a projection by its outputs they split the up matrix and share the down matrix, and
-  // the other way round, so an adapter needs no communication of its own.
+  // the other way round, so an adapter needs no communication of its own. The adapters of one input differ only in
+  // their outputs and their masks, and their down matrices are one parameter: one below the other.
   struct Adapter {
     int64_t first_output = 0, outputs = 0;
     ParamId down = 0, up = 0;
@@ -83,6 +84,7 @@ struct LinearParams {
   std::vector<Adapter> adapters;
   int64_t inputs = 0, outputs = 0;  // on this rank, with padding
   bool is_partial = false;          // the ranks' results must be summed, and only the first adds the bias
+  bool allows_fp8 = true;           // not where a few outputs steer a whole token, as a router's do
 };
 
 struct NormParams {

@@ -13,6 +13,7 @@ namespace longhaul {
 // An unset optional is "auto" or "not given". Text that is a choice holds one of the table's words.
 struct RunConfig {
   std::string model, model_init, device, torch_dtype, transport;
+  std::string fp8_format = "none";
   std::string rope_scaling;        // a JSON object, or empty
   bool rope_is_inherited = false;  // not a key: rope_scaling is the one that the adapter was trained with
   std::optional<int64_t> max_model_len;

@@ -98,6 +98,8 @@ struct DeltaHeads;
 struct DeltaSpans;
 struct DeltaTokens;
 struct Divergence;
+struct Fp8Product;
+struct Fp8Rows;
 
 class Kernels {
  public:
@@ -129,6 +131,23 @@ class Kernels {
   // input [T,C] with the dropped values zeroed, and the rest as they are: the caller scales. It is its own adjoint.
   // Where `sum` [T,C] is defined, that is added to and returned.
   virtual Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const = 0;
+
+  // The A adapters of one input [T,C]. Their first matrices lie one below the other in down [A*R,C], and their inner
+  // values side by side in inner [T,A*R]. `masks` has one for each, which differ only in their keys, or is empty.
+  // Each adapter's inner values become scale * dropout(input) times the transpose of its matrix.
+  virtual void lora_inner(const Tensor& inner, const Tensor& input, const Tensor& down,
+                          const std::vector<Dropout>& masks, double scale) const = 0;
+
+  // Its two adjoints, at a scale of 1. `grad_input` is overwritten, or with `add` added to.
+  virtual void lora_input_gradient(const Tensor& grad_input, const Tensor& grad_inner, const Tensor& down,
+                                   const std::vector<Dropout>& masks, bool add) const = 0;
+  virtual void add_lora_down_gradient(const Tensor& grad_down, const Tensor& grad_inner, const Tensor& input,
+                                      const std::vector<Dropout>& masks) const = 0;
+
+  // See fp8.hpp. The matrix may be a slice of columns, or the transpose of one. It is padded to so many `rows`.
+  virtual Fp8Rows to_fp8(const Tensor& matrix, at::ScalarType type, int64_t rows) const = 0;
+  virtual void multiply_fp8(const Fp8Product& product) const = 0;
+  virtual bool multiplies_fp8() const { return true; }
 
   // Scores are scaled by 1/sqrt(D).
   virtual Attended attention(const Qkv& qkv, const AttentionMask& mask) const = 0;

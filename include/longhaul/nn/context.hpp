@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "longhaul/arch/model_spec.hpp"
@@ -107,10 +108,11 @@ struct Context {
   const MicroBatch& batch;
   Carried& carried;
   int64_t mlp_tile_tokens = 0, loss_chunk_tokens = 0;
-  bool only_labelled = false;                 // nothing will read the output at other tokens
-  const Totals* totals = nullptr;             // of the pass, if it has any
-  const ExpertsCore* experts = nullptr;       // null for one rank
-  const RouterTally* router_tally = nullptr;  // null where nothing is counted
+  bool only_labelled = false;                   // nothing will read the output at other tokens
+  const Totals* totals = nullptr;               // of the pass, if it has any
+  const ExpertsCore* experts = nullptr;         // null for one rank
+  const RouterTally* router_tally = nullptr;    // null where nothing is counted
+  std::optional<at::ScalarType> fp8_gradients;  // where the products are in FP8: the type that gradients take there
 };
 
 // [first, first + count) of some tokens.
