@@ -1,5 +1,6 @@
 #include "longhaul/arch/params.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "longhaul/base/arithmetic.hpp"
@@ -14,6 +15,8 @@ Share share_of(int64_t total, int rank, int ranks) {
 Share kv_share_of(int64_t kv_heads, int rank, int ranks) {
   return kv_heads >= ranks ? share_of(kv_heads, rank, ranks) : Share{kv_heads * rank / ranks, 1, 1};
 }
+
+bool ParamSpec::is_packed() const { return !std::ranges::all_of(parts, &WeightFormat::is_plain, &Part::format); }
 
 int64_t ParamSpec::padded_rows() const {
   int64_t rows = 0;

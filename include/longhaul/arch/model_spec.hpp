@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -72,6 +73,8 @@ struct StoredForm {
   static bool is_derived(const std::string& name);  // from the config, so that its stored copy is not needed
 };
 
+using WeightFormats = std::map<std::string, WeightFormat>;  // by the name of the model's tensor
+
 // A model's whole structure. Everything else derives from it.
 struct ModelSpec {
   std::string family;
@@ -86,6 +89,7 @@ struct ModelSpec {
   std::optional<TowerSpec> tower;
   std::string lack_of_tower;  // why the model takes no pictures, if it takes none
   StoredForm stored;
+  WeightFormats formats;  // of tensors for as long as they are frozen; the others are plain
 
   double initializer_range = 0;
   std::string dtype;  // as config.json states it; float32 where it does not

@@ -60,6 +60,20 @@ enum class Init {
   time_step    // what softplus turns into a step from 0.001 to 0.1, likewise
 };
 
+// How a frozen tensor is held between its uses; see arch/packed_layout.hpp.
+struct WeightFormat {
+  enum class Encoding { plain, bfloat16, fp8, mxfp4, nf4, fp4 };  // the first is the compute type
+
+  Encoding encoding = Encoding::plain;
+  int64_t block = 0;  // consecutive values that share a scale
+
+  // bitsandbytes' blocks run on from row to row, through a matrix of so many rows. With 0, each row starts a block.
+  int64_t matrix_rows = 0;
+  bool quantizes_scales = false;  // to 8 bits
+
+  bool is_plain() const { return encoding == Encoding::plain; }
+};
+
 // This rank's box of one Hugging Face tensor.
 struct Part {
   TensorInfo tensor;
@@ -69,6 +83,7 @@ struct Part {
   Sharing sharing;
   Init init = Init::normal;
   bool keeps_float32 = false;  // in a bfloat16 run
+  WeightFormat format;
 };
 
 // Among the data and sequence ranks, which hold the same values: all, or those of one expert rank.
@@ -86,6 +101,7 @@ struct ParamSpec {
   TensorRole role() const { return parts.front().role; }
   bool is_vector() const { return parts.front().tensor.shape.size() == 1; }
   bool keeps_float32() const { return parts.front().keeps_float32; }  // two columns then make room for its bits
+  bool is_packed() const;  // some part is not plain, so it is expanded for each use
   int64_t padded_rows() const;
   int64_t size() const { return padded_rows() * padded_columns; }
   int64_t active_size() const;

@@ -37,6 +37,7 @@ struct Tuning {
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // by their table's module; ascending
   std::vector<std::string> target_parameters;                  // weights that get adapters, by their own names
   std::vector<std::string> frozen_parts;  // prefixes, by freeze_vit and the like: nothing there trains or is adapted
+  bool computes_in_bfloat16 = false;      // holding a frozen table in that type then saves nothing
 
   double scale() const;
   bool is_in_frozen_part(const std::string& name) const;

@@ -24,6 +24,7 @@ struct InitialWeights {
   std::vector<std::string> copied;               // see checkpoint::FrozenBase
   std::string tower_flaw;                        // why the files cannot give the frozen tower, if they cannot
   std::string tower_fingerprint;                 // else this, if they have one
+  WeightFormats formats;                         // in which the source can give them: for ModelSpec::formats
 
   // Takes such a tower from the model, so that only pictures are refused.
   void drop_flawed_tower(ModelSpec& model) const;
