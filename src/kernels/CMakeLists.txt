@@ -17,6 +17,8 @@ set_source_files_properties(cpu/simd/portable.cpp cpu/simd/avx2.cpp cpu/simd/avx
 # Without errno and traps the loops vectorise; their rounding is unchanged.
 set_source_files_properties(cpu/loops.cpp cpu/divergence_loops.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+set_source_files_properties(cpu/expand_loops.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_OPTIONS "-O2;-ffp-contract=off") # rounds as bitsandbytes does
 set_source_files_properties(cpu/threads.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
 target_link_libraries(longhaul_kernels PRIVATE ${OpenMP_CXX_LIBRARIES})
 

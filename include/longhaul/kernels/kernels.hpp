@@ -98,6 +98,7 @@ struct DeltaHeads;
 struct DeltaSpans;
 struct DeltaTokens;
 struct Divergence;
+struct Packed;
 struct Fp8Product;
 struct Fp8Rows;
 
@@ -193,6 +194,9 @@ class Kernels {
   // grad_weight [N,C] += grad_out [T,N] transposed times input [T,C]. All three may have a longer first stride,
   // and the last two may be transposed.
   virtual void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const = 0;
+
+  // out [n] becomes the first n quantized values; see packed.hpp. It may start anywhere.
+  virtual void expand(const Packed& packed, const Tensor& out) const = 0;
 
   // total (one float64) += the sum of squares of values ([n] wide, starting anywhere).
   virtual void add_squares(const Tensor& values, const Tensor& total) const = 0;

@@ -41,6 +41,7 @@ class ReferenceKernels : public Kernels {
   void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override;
   void multiply_groups(const Tensor& out, const Tensor& left, const Tensor& right, at::IntArrayRef rows) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
+  void expand(const Packed& packed, const Tensor& out) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
   Normed add_layer_norm(const Tensor& input, const Tensor& branch, const Tensor& weight, const Tensor& bias,
