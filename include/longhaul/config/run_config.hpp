@@ -83,7 +83,7 @@ struct RunConfig {
   std::optional<int64_t> tensor_model_parallel_size, pipeline_model_parallel_size, expert_model_parallel_size,
       zero_stage;
   std::string between_nodes;
-  std::optional<bool> overlap_p2p_comm;
+  std::optional<bool> pipeline_overlap;
 
   std::optional<bool> gradient_checkpointing, offload_activations, offload_optimizer;
   std::optional<int64_t> device_memory;  // bytes
