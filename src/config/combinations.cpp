@@ -1,5 +1,7 @@
 #include "config/combinations.hpp"
 
+#include <algorithm>
+
 #include "config/keys.hpp"
 
 namespace longhaul {
@@ -62,9 +64,14 @@ class Checker {
   }
 
   void check_reporting() const {
+    // Those that transformers knows.
+    static const std::vector<std::string> trackers{"tensorboard", "wandb",   "swanlab",    "mlflow",  "trackio",
+                                                   "comet_ml",    "clearml", "neptune",    "dagshub", "dvclive",
+                                                   "azure_ml",    "flyte",   "codecarbon", "all"};
     for (const std::string& service : config_.report_to) {
-      if (service == "tensorboard" || (service == "none" && config_.report_to.size() == 1)) continue;
-      blame("report_to", ": ", service, " is not supported; give either tensorboard or none");
+      if (service == "none" && config_.report_to.size() > 1) blame("report_to", ": give either trackers or none");
+      if (service == "none" || std::ranges::count(trackers, service) > 0) continue;
+      blame("report_to", ": ", service, " is not a tracker; give none, or any of ", join(trackers));
     }
   }
 
@@ -73,7 +80,7 @@ class Checker {
     for (const std::string& name : config_.resume_allow_changes) {
       if (name == "dataset" || name == "max_steps" || defining.contains(name)) continue;
       if (name == "model" || name == "ref_model" || name == "teacher_model") continue;
-      blame("resume_allow_changes", ": ", name, " is not a key that a resumed run checks; see `longhaul --help`");
+      blame("resume_allow_changes", ": ", name, " is not a key that a resumed run checks; see `longhaul help keys`");
     }
   }
 

@@ -1,9 +1,10 @@
-// The one table of keys. Parsing, --help, args.json and docs/keys.md all come from it.
+// The one table of keys. Parsing, the help, args.json and docs/keys.md all come from it.
 #include "config/keys.hpp"
 
 #include "longhaul/base/text.hpp"
 
 #include "config/bindings.hpp"
+#include "config/dataset_keys.hpp"
 #include "config/objective_keys.hpp"
 
 namespace longhaul {
@@ -198,7 +199,7 @@ KeyArea run_keys() {
         "Ends the job when a rank has waited this long for others"},
        {"logging_steps", "5", whole(&C::logging_steps, 1), kFree, "Logs every so many steps, and the first and last"},
        {"report_to", "tensorboard", list(&C::report_to), kFree,
-        "`tensorboard` writes event files to `runs/`; `none` does not"},
+        "`tensorboard`, or a tracker such as `wandb` to sync to later, writes event files to `runs/`; `none` does not"},
        {"eval_steps", "auto", whole(&C::eval_steps, 0), kFree,
         "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
        {"metric_for_best_model", "loss",
@@ -213,9 +214,9 @@ KeyArea run_keys() {
 }  // namespace
 
 const std::vector<KeyArea>& key_areas() {
-  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),      batch_keys(),
-                                          optimizer_keys(), objective_keys(), tuning_keys(),
-                                          tower_keys(),     layout_keys(),    run_keys()};
+  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),      dataset_keys(), batch_keys(),
+                                          optimizer_keys(), objective_keys(), tuning_keys(),  tower_keys(),
+                                          layout_keys(),    run_keys()};
   return areas;
 }
 

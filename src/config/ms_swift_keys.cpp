@@ -124,16 +124,13 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"attention_dropout", "hidden_dropout", "neftune_noise_alpha", "label_smoothing_factor"}, {"0"},
        "The only noise is `lora_dropout`"},
 
-      {{"template", "agent_template", "response_prefix", "add_non_thinking_prefix"}, {},
+      {{"template", "response_prefix", "add_non_thinking_prefix"}, {},
        "The model's Jinja template, or `chat_template`, writes every chat"},
-      {{"enable_thinking", "preserve_thinking"}, {}, "Give it to the template, in `chat_template_kwargs`"},
       {{"template_backend"}, {"jinja"}, "Every template is a Jinja template"},
       {{"disable_ignore_empty_think"}, {"true"}, "A record's own empty reasoning is masked only where `loss_scale` says so"},
       {{"is_binary_loss_scale"}, {"false"}, "A message's `loss_scale` always counts in full"},
-      {{"model_name", "model_author"}, {}, "Write the names into the data; no placeholder is filled in"},
       {{"cached_dataset", "cached_val_dataset", "custom_dataset_info"}, {},
        "Give files as `dataset` and `val_dataset`; `longhaul prepare` caches them"},
-      {{"interleave_prob", "stopping_strategy"}, {}, "Weigh datasets with `path#N`"},
       {{"disable_auto_column_mapping"}, {"false"}, "Rename fields with `columns`"},
       {{"train_dataloader_shuffle"}, {}, "It must equal `dataset_shuffle`", shuffles},
       {{"dataloader_drop_last", "group_by_length", "data_sharding"}, {"false"},
@@ -223,27 +220,11 @@ const IgnoredKeys* find_ignored(const std::string& name) { return find_row(ignor
 const FixedKeys* find_fixed(const std::string& name) { return find_row(fixed_keys(), name); }
 
 bool takes_a_list(const std::string& name) {
-  return is_among({"model_name",
-                   "model_author",
-                   "cached_*",
-                   "custom_*",
-                   "external_plugins",
-                   "callbacks",
-                   "eval_dataset",
-                   "interleave_prob",
-                   "label_names",
-                   "new_special_tokens",
-                   "trainable_parameters",
-                   "galore_target_modules",
-                   "reft_layers",
-                   "recompute_modules",
-                   "moe_aux_loss_coeff",
-                   "moe_router_load_balancing_type",
-                   "ref_adapters",
-                   "teacher_adapters",
-                   "loss_weights",
-                   "reward_*"},
-                  name);
+  return is_among(
+      {"cached_*", "custom_*", "external_plugins", "callbacks", "eval_dataset", "label_names", "new_special_tokens",
+       "trainable_parameters", "galore_target_modules", "reft_layers", "recompute_modules", "moe_aux_loss_coeff",
+       "moe_router_load_balancing_type", "ref_adapters", "teacher_adapters", "loss_weights", "reward_*"},
+      name);
 }
 
 }  // namespace longhaul::ms_swift

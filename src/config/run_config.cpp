@@ -9,6 +9,7 @@
 #include "config/bindings.hpp"
 #include "config/combinations.hpp"
 #include "config/config_text.hpp"
+#include "config/dataset_keys.hpp"
 #include "config/keys.hpp"
 #include "config/ms_swift.hpp"
 #include "config/ms_swift_keys.hpp"
@@ -50,7 +51,7 @@ void complain_of_unknown(const Setting& setting, Complaints& complaints) {
   for (const ms_swift::Spelling& spelling : ms_swift::spellings()) names.push_back(spelling.name);
   const std::string guess = nearest(bind::lowered(setting.name.substr(0, longest_typo)), names);
   complaints.add(setting.name, setting.origin, ": unknown key ", setting.name,
-                 guess.empty() ? "; `longhaul --help` lists the keys" : "; did you mean " + guess + "?");
+                 guess.empty() ? "; `longhaul help keys` lists the keys" : "; did you mean " + guess + "?");
 }
 
 // A bad value changes nothing.
@@ -124,6 +125,7 @@ RunConfig load_config(const CommandLine& line) {
     config.given.erase("packing_length");
   }
   for (std::string& service : config.report_to) service = bind::lowered(service);
+  settle_dataset_keys(settings, config, complaints);
   settle_objective(config);
   expand_paths(config);
   read_system_file(config, complaints);

@@ -25,6 +25,8 @@
 #include "base/paths.hpp"
 #include "data/cache_directory.hpp"
 #include "data/content_digest.hpp"
+#include "data/interleaving.hpp"
+#include "data/model_names.hpp"
 #include "data/permissions.hpp"
 #include "data/pictures/file_list.hpp"
 #include "data/pictures/processor.hpp"
@@ -104,6 +106,9 @@ Hasher cache_key(const RunConfig& config, const ModelFacts& model, Split split, 
   hasher.field(str(packing_length_of(config, model.max_length), ' ', lowers(config, split), ' ',
                    config.given.contains("truncation_strategy")));
   if (trains_pairs(config)) hasher.field(rates_answers(config) ? "rated" : "compared");
+  if (split == Split::training) hash_interleaving(config, hasher);
+  hash_model_names(config, hasher);
+  if (config.agent_template != "none") hasher.field(config.agent_template);  // so that it is checked
   hasher.field(contents.dataset(split)).field(contents.reading);
   return hasher;
 }
@@ -118,6 +123,7 @@ fs::path row_file_in(const fs::path& directory, const std::string& dataset, Hash
 // A system message or a template may have come from a file that is no longer known, the config among them.
 Origins origins_of(const RunConfig& config, const ModelFacts& model, const std::vector<DataSource>& sources) {
   if (config.system || !config.chat_template.empty() || !config.chat_template_kwargs.empty()) return std::nullopt;
+  if (has_model_names(config)) return std::nullopt;
   std::vector<fs::path> files = files_of(sources);
   for (const char* name : kTextFiles) {
     if (std::error_code ignored; fs::is_regular_file(model.directory / name, ignored)) {
@@ -173,13 +179,11 @@ std::string picture_list_of(const fs::path& file) try {
   return {};
 }
 
-void shuffle(std::vector<Sample>& samples, int64_t seed) {
-  std::vector<Sample> shuffled;
-  shuffled.reserve(samples.size());
-  for (const int64_t from : random_permutation(random_bits(seed, kShuffleStream), std::ssize(samples))) {
-    shuffled.push_back(std::move(samples[from]));
-  }
-  samples = std::move(shuffled);
+void reorder(std::vector<Sample>& samples, const std::vector<int64_t>& order) {
+  std::vector<Sample> ordered;
+  ordered.reserve(samples.size());
+  for (const int64_t from : order) ordered.push_back(std::move(samples[from]));
+  samples = std::move(ordered);
 }
 
 std::string strategy_of(const RunConfig& config, Split split) {
@@ -218,7 +222,11 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
     return true;
   };
   const SampleReport report = for_each_sample(config, model, threads, gather, split);
-  if (config.dataset_shuffle && split == Split::training) shuffle(samples, config.data_seed);
+  if (config.dataset_shuffle && split == Split::training) {
+    reorder(samples, random_permutation(random_bits(config.data_seed, kShuffleStream), std::ssize(samples)));
+  } else if (interleaves(config) && split == Split::training) {
+    reorder(samples, interleaved_order(report.source_samples));
+  }
   if (rates_answers(config)) add_mismatches(samples, model.max_length);
   const std::string strategy = strategy_of(config, split);
   std::vector<int64_t> lengths;

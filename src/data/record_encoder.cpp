@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "base/paths.hpp"
 #include "base/utf8.hpp"
+#include "data/agent_template.hpp"
 #include "data/pictures/tokens.hpp"
 #include "data/targets.hpp"
 
@@ -116,6 +117,7 @@ RecordEncoder::RecordEncoder(const RunConfig& config, const ModelFacts& model, p
              config.use_chat_template,   template_variables(config.chat_template_kwargs),
              model.pictures.has_value(), model.lack_of_tower},
       loss_scale_(config.loss_scale),
+      agent_template_(config.agent_template),
       given_template_(given_chat_template(config)),
       picture_reader_(std::make_shared<const pictures::Reader>(config, model)),
       picture_list_(list) {
@@ -163,6 +165,11 @@ const RecordEncoder::ChatParts& RecordEncoder::chat_parts() const {
     auto loaded = std::make_unique<ChatParts>(
         parts, template_source(parts), given_template_ ? std::nullopt : text::read_tool_use_template(model_.directory));
     loaded->remarks = unread_variables(rules_.variables, loaded->source + loaded->tool_use_source.value_or(""));
+    if (agent_template_ != "none" && rules_.use_chat_template) {
+      loaded->tools_fault = agent_template_fault(agent_template_, [&](const RawRecord& probe) {
+        return loaded->encoder.render(std::get<Chat>(parse(probe)).request, false);
+      });
+    }
     chat_parts_ = std::move(loaded);
   }
   return *chat_parts_;
@@ -199,6 +206,9 @@ std::vector<pictures::Examined> RecordEncoder::examine_pictures_of(const Chat& c
 
 EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   const ChatParts& parts = chat_parts();
+  if (!parts.tools_fault.empty() && (chat.needs.contains("tools") || chat.needs.contains("tool_calls"))) {
+    refuse(parts.tools_fault);
+  }
   const std::vector<pictures::Examined> shown = examine_pictures_of(chat);
   const Targets targets(chat.losses, loss_scale_);
   if (std::ranges::count(targets.wanted(), true) == 0) reject_without_target(chat);

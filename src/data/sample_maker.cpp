@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <new>
+#include <optional>
 #include <utility>
 
 #include "longhaul/config/objective.hpp"
@@ -10,6 +11,7 @@
 #include "longhaul/data/preference.hpp"
 
 #include "data/encoding_room.hpp"
+#include "data/model_names.hpp"
 #include "data/pictures/tokens.hpp"
 
 namespace longhaul::data {
@@ -59,7 +61,11 @@ std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& fil
 Attempt SampleMaker::encode(const RawRecord& raw) const {
   try {
     const EncodingRoom room(raw.bytes());
-    return {trains_pairs(config_) ? encode_preference(raw, encoder_, rates_answers(config_)) : encoder_.encode(raw)};
+    const std::optional<RawRecord> named =
+        has_model_names(config_) ? std::optional(with_model_names(raw, config_)) : std::nullopt;
+    const RawRecord& record = named ? *named : raw;
+    return {trains_pairs(config_) ? encode_preference(record, encoder_, rates_answers(config_))
+                                  : encoder_.encode(record)};
   } catch (const BadRecord&) {
     return {.failure = std::current_exception(), .fatal = config_.strict};
   } catch (...) {

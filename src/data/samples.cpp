@@ -9,6 +9,7 @@
 
 #include "data/cache_directory.hpp"
 #include "data/encoded_source.hpp"
+#include "data/interleaving.hpp"
 #include "data/pictures/file_list.hpp"
 
 namespace longhaul::data {
@@ -63,9 +64,13 @@ class Collector {
     if (config_.split_dataset_ratio > 0 && split_ == Split::training) find_held_out();
     Tally& tally = maker_.tally();
     Loss worst;
-    for (const DataSource& source : sources_) {
+    const std::vector<Selection> mixed = interleave();
+    std::vector<int64_t> source_samples;
+    for (size_t at = 0; at < sources_.size(); ++at) {
+      const DataSource& source = sources_[at];
       const int64_t samples = tally.samples, tokens = tally.tokens;
-      if (!collect(source)) return maker_.report();
+      if (!collect(source, mixed.empty() ? Selection(source, config_, split_) : mixed[at])) return maker_.report();
+      source_samples.push_back(tally.samples - samples);
       if (Loss loss = tally.take_loss("in " + source.name); loss.share() > worst.share()) worst = std::move(loss);
       if (sources_.size() == 1) continue;
       tally.remarks.push_back(str("data: ", counted(tally.samples - samples, "sample"), " with ",
@@ -74,6 +79,7 @@ class Collector {
     if (tally.targets == 0) refuse_empty(tally);
     maker_.warn_of_unmatched_columns(tally);
     SampleReport report = maker_.report();
+    report.source_samples = std::move(source_samples);
     report.picture_list = picture_files_.to_text(files_of(sources_));
     // A held-out share is too small to judge by, and the rest of its dataset is judged.
     if (split_ == Split::training || reads_val_dataset(config_, split_)) report.worst_loss = std::move(worst);
@@ -102,6 +108,24 @@ class Collector {
     }
   }
 
+  // What each source gives under interleave_prob; empty if that does not apply.
+  std::vector<Selection> interleave() {
+    std::vector<Selection> selections;
+    if (split_ != Split::training || config_.streaming || !interleaves(config_)) return selections;
+    std::vector<int64_t> sizes;
+    for (const DataSource& source : sources_) {
+      sizes.push_back(selections.emplace_back(source, config_, split_).size());
+      if (sizes.back() == 0) refuse_to_interleave_empty(source.name);
+    }
+    const std::vector<int64_t> counts = interleaved_counts(sizes, config_);
+    for (size_t at = 0; at < sources_.size(); ++at) {
+      selections[at].resize(counts[at]);
+      maker_.tally().remarks.push_back(str("data: interleave_prob takes ", counted(counts[at], "record"), " from the ",
+                                           with_commas(sizes[at]), " of ", sources_[at].name));
+    }
+    return selections;
+  }
+
   bool repeats_held_out(const Attempt& attempt) {
     if (config_.split_dataset_ratio == 0 || attempt.failure) return false;
     const uint64_t digest = digest_of(attempt.encoded.samples.back());
@@ -109,7 +133,7 @@ class Collector {
   }
 
   // Returns whether the sink wants more. Further copies follow in whole passes, and are not encoded again.
-  bool collect(const DataSource& source) {
+  bool collect(const DataSource& source, const Selection& selection) {
     Tally& tally = maker_.tally();
     std::vector<Repeated> repeated;
     const AttemptSink take = [&](Attempt&& attempt, const std::string& place, int64_t copies) {
@@ -125,7 +149,7 @@ class Collector {
       }
       return true;
     };
-    if (!encode_source(source, Selection(source, config_, split_), maker_, threads_, take)) return false;
+    if (!encode_source(source, selection, maker_, threads_, take)) return false;
     for (int64_t pass = 2; !repeated.empty(); ++pass) {
       cluster::throw_if_stopping();
       for (const Repeated& again : repeated) {

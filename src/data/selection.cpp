@@ -8,6 +8,8 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/record_reader.hpp"
 
+#include "data/interleaving.hpp"
+
 namespace longhaul::data {
 namespace {
 
@@ -28,7 +30,7 @@ Selection::Selection(const DataSource& source, const RunConfig& config, Split sp
     end_ = source.count.value_or(end_);
     return;
   }
-  counted_ = source.count || config.split_dataset_ratio > 0;
+  counted_ = source.count || config.split_dataset_ratio > 0 || (split == Split::training && interleaves(config));
   if (!counted_) return;
   const int64_t records = count_records(source, Columns(config.columns));
   const int64_t wanted = source.count.value_or(records), distinct = std::min(records, wanted);
@@ -40,7 +42,7 @@ Selection::Selection(const DataSource& source, const RunConfig& config, Split sp
   }
   if (config.split_dataset_ratio == 0 || records == 0) {
     pool_ = records;
-    taken_ = split == Split::validation ? distinct : wanted;
+    taken_ = split == Split::validation || records == 0 ? distinct : wanted;
     return;
   }
   if (distinct == 1) {

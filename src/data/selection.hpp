@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -21,6 +22,13 @@ class Selection {
     if (record >= std::ssize(ranks_)) return 0;
     const int64_t place = ranks_[record] - first_;
     return place < 0 || place >= pool_ ? 0 : taken_ / pool_ + (place < taken_ % pool_ ? 1 : 0);
+  }
+
+  // For interleaving: how many records it takes, copies included; and taking fewer of those, or them more often.
+  int64_t size() const { return taken_; }
+  void resize(int64_t count) {
+    pool_ = std::min(pool_, taken_);
+    taken_ = count;
   }
 
   bool is_past_last(int64_t record) const { return record >= end_; }

@@ -95,7 +95,7 @@ class Keeper {
         latest_(latest_folder(folders_)),
         path_(config.add_version ? output_dir_ / str('v', folders_[0].version + 1, '-', checkpoint::time_stamp())
                                  : output_dir_),
-        wants_events_(std::ranges::count(config.report_to, "tensorboard") > 0) {
+        wants_events_(!config.report_to.empty() && config.report_to.front() != "none") {
     if (!config.add_version && latest_.version != Folder::unversioned) {
       refuse("output_dir: ", config.output_dir, " holds a run made with add_version (", latest_.path.string(),
              "); set add_version: true, or use another output_dir");

@@ -96,6 +96,10 @@ TEST(Text, FormatsForPeople) {
 
 TEST(Text, SuggestsOnlyCloseWords) {
   EXPECT_EQ(nearest("lerning_rate", {"min_lr", "learning_rate"}), "learning_rate");
+  EXPECT_EQ(nearest("sede", {"seed"}), "seed");
+  for (const char* other : {"max_lr", "max_samples", "eval_split", "num_epochs", "lora_path"}) {
+    EXPECT_EQ(nearest(other, {"min_lr", "max_steps", "eval_steps", "max_epochs", "lora_rank"}), "") << other;
+  }
   EXPECT_EQ(nearest("colour", {"min_lr", "learning_rate"}), "");
 }
 

@@ -106,11 +106,11 @@ TEST(MsSwift, OneErrorListsEveryKeyToDelete) {
   const std::string sound = "train_type: lora\nlora_bias: none\nattn_impl: sdpa\noptim: adamw_torch\n";
   EXPECT_EQ(refusal_of(sound), "accepted");
   EXPECT_THAT(
-      refusal_of(sound + "use_dora: true\nlr: fast\nlr_decay_style: WSD\nno_such_thing: 1\nreport_to: wandb\n",
-                 words_of("--model_author Two Words --fp16 true")),
+      refusal_of(sound + "use_dora: true\nlr: fast\nlr_decay_style: WSD\nno_such_thing: 1\nreport_to: abacus\n",
+                 words_of("--label_names Two Words --fp16 true")),
       AllOf(HasSubstr("line 5: use_dora cannot be \"true\""), HasSubstr("line 6: lr must be a number"),
-            HasSubstr("command line: model_author is not supported"),
-            EndsWith("Correct or delete: lr_decay_style, lr, no_such_thing, use_dora, fp16, model_author, report_to")));
+            HasSubstr("command line: label_names is not supported"),
+            EndsWith("Correct or delete: lr_decay_style, lr, no_such_thing, use_dora, fp16, label_names, report_to")));
   EXPECT_THAT(refusal_of("", words_of("--unheard_of a b --fp16 true")),
               AllOf(HasSubstr("unexpected argument"), EndsWith("unheard_of, fp16")));
 }

@@ -175,5 +175,5 @@ def test_bad_flags_are_named(flags, message):
 
 
 def test_the_key_reference_is_current():
-    table = longhaul("--help", {}).stdout
+    table = longhaul("help keys", {}).stdout
     assert (ROOT / "docs/keys.md").read_text().endswith(table[table.index("## Model") :])

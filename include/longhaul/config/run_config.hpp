@@ -27,7 +27,8 @@ struct RunConfig {
   std::string stopping_strategy, agent_template;
   std::vector<std::string> model_name, model_author;  // each empty, one name, or a Chinese and an English one
   double split_dataset_ratio{};
-  std::string columns, chat_template_kwargs;  // each a JSON object, or empty
+  std::string columns, chat_template_kwargs;               // each a JSON object, or empty
+  std::optional<bool> enable_thinking, preserve_thinking;  // load_config puts them into chat_template_kwargs
   std::optional<std::string> system;
   std::string chat_template, truncation_strategy, cache_dir, packing_strategy;
   std::optional<int64_t> max_length, packing_length;
@@ -72,6 +73,10 @@ struct RunConfig {
   std::string target_regex;
   bool train_unseen_tokens{}, merge_lora{};
   std::map<std::string, std::vector<int64_t>> trained_tokens;  // not a key; see Tuning
+
+  std::optional<int64_t> quant_bits;  // 0 is a given none
+  std::string bnb_4bit_quant_type;
+  bool bnb_4bit_use_double_quant{};
 
   bool freeze_vit{}, freeze_aligner{}, freeze_llm{};
   std::optional<double> vit_lr, aligner_lr;

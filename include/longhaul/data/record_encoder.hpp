@@ -69,6 +69,7 @@ class RecordEncoder {
     std::optional<std::string> tool_use_source;
     text::ChatEncoder encoder;
     std::vector<Remark> remarks;  // on every chat
+    std::string tools_fault;      // why no chat may have tools, if so
   };
 
   const TextParts& text_parts() const;
@@ -81,7 +82,7 @@ class RecordEncoder {
 
   ModelFacts model_;
   RecordRules rules_;
-  std::string loss_scale_;
+  std::string loss_scale_, agent_template_;
   std::optional<std::string> given_template_;
   std::shared_ptr<const pictures::Reader> picture_reader_;
   pictures::FileList* picture_list_;

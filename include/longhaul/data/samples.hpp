@@ -16,9 +16,10 @@ namespace longhaul::data {
 struct SampleReport {
   Tally tally;
   std::vector<int32_t> stop_tokens;
-  std::string chat_template;  // empty if no chat was kept
-  Loss worst_loss;            // of the entry of the key that lost the greatest share
-  std::string picture_list;   // of the files that were looked for, by which the cache notices a change
+  std::string chat_template;            // empty if no chat was kept
+  Loss worst_loss;                      // of the entry of the key that lost the greatest share
+  std::string picture_list;             // of the files that were looked for, by which the cache notices a change
+  std::vector<int64_t> source_samples;  // how many each entry of the key gave
 };
 
 // Gets each kept sample with its file and line, and returns whether it wants more.

@@ -71,7 +71,22 @@ class CellRow : public RawRow {
   std::vector<std::string> cells_;
 };
 
+class DerivedRow : public RawRow {
+ public:
+  explicit DerivedRow(Json fields) : fields_(std::move(fields)) {}
+
+  Json fields() const override { return fields_; }
+  size_t bytes() const override { return 0; }  // the record that it comes from has been counted
+
+ private:
+  Json fields_;
+};
+
 }  // namespace
+
+RawRecord with_fields(const RawRecord& raw, Json fields) {
+  return {.line = raw.line, .row = std::make_shared<const DerivedRow>(std::move(fields)), .file = raw.file};
+}
 
 size_t RawRecord::bytes() const { return row ? row->bytes() : json.size(); }
 

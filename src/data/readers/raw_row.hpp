@@ -33,6 +33,9 @@ struct Column {
 std::shared_ptr<const RawRow> row_of_cells(std::shared_ptr<const std::vector<Column>> columns,
                                            std::vector<std::string> cells);
 
+// The record from the same place, with other fields.
+RawRecord with_fields(const RawRecord& raw, Json fields);
+
 // Throws BadRecord.
 void require_utf8(std::string_view text);
 

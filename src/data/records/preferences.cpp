@@ -21,24 +21,6 @@ const Names kReasoning{"reasoning_content", "reasoning", "thinking"};
 const Names kOwnFields{"messages", "loss_scale", "input_ids", "labels", "attention_mask",    "system",    "tools",
                        "images",   "image",      "audios",    "videos", "reasoning_content", "reasoning", "thinking"};
 
-class SideRow : public RawRow {
- public:
-  explicit SideRow(Json fields) : fields_(std::move(fields)) {}
-
-  Json fields() const override { return fields_; }
-  size_t bytes() const override { return 0; }  // the whole record has been counted
-
- private:
-  Json fields_;
-};
-
-RawRecord as_raw(const RawRecord& whole, Json side) {
-  RawRecord raw = whole;
-  raw.json.clear();
-  raw.row = std::make_shared<const SideRow>(std::move(side));
-  return raw;
-}
-
 Json without(Json record, Names names) {
   std::vector<JsonMember> kept;
   for (auto& [key, value] : record.get_ref<Json::object_t&>()) {
@@ -168,7 +150,7 @@ Preference split_pair(const RawRecord& raw, const Json& record) {
     }
     second = with_other_answer(std::move(second), *rejected);
   }
-  return {.sides = {as_raw(raw, std::move(first)), as_raw(raw, std::move(second))},
+  return {.sides = {with_fields(raw, std::move(first)), with_fields(raw, std::move(second))},
           .has_given_prompt = chosen != nullptr};
 }
 
@@ -200,7 +182,7 @@ Preference split_preference(const RawRecord& raw, bool takes_ratings) {
   if (records::is_pair(record)) return records::split_pair(raw, record);
   const Json* label = takes_ratings ? records::label_of(record) : nullptr;
   if (label == nullptr) records::reject_unrated(record, takes_ratings);
-  return {.sides = {records::as_raw(raw, records::without(record, {"kto_tag", "label"}))},
+  return {.sides = {with_fields(raw, records::without(record, {"kto_tag", "label"}))},
           .desirable = records::is_desirable(*label)};
 }
 

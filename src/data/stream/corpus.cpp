@@ -13,6 +13,8 @@
 #include "longhaul/io/files.hpp"
 
 #include "base/paths.hpp"
+#include "data/interleaving.hpp"
+#include "data/model_names.hpp"
 #include "data/stream/first_pictures.hpp"
 
 namespace longhaul::data::stream {
@@ -70,6 +72,8 @@ Corpus::Corpus(RunConfig run, ModelFacts facts) : config(std::move(run)), model(
   if (!pictures.empty()) {
     hasher.field(str(config.max_pixels.value_or(0), ' ', config.do_image_splitting.value_or(true)));
   }
+  hash_interleaving(config, hasher);
+  hash_model_names(config, hasher);
   recipe = hasher.field(config.system.value_or("")).hex();
 }
 

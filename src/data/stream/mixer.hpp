@@ -35,6 +35,7 @@ struct FileRecord {
 
 // One pass's records. The sources are dealt to lanes, each of which reads one file at a time, and the lane that is
 // furthest behind gives the next record, so that all end together. Without dataset_shuffle there is one lane.
+// Under interleave_prob each source has a lane, which starts again when it ends, and is behind by its share of records.
 class Mixer {
  public:
   Mixer(const Pass& pass, MixerPosition from);
@@ -57,10 +58,13 @@ class Mixer {
 
   void add_leg(size_t source, Lane& lane) const;
   double progress_of(size_t lane) const;
+  bool has_ended(size_t lane) const;
   std::optional<size_t> furthest_behind() const;
+  std::optional<size_t> next_due() const;
   std::optional<FileRecord> advance(Lane& lane, LanePosition& place);
 
   const Pass& pass_;
+  bool interleaves_;
   std::vector<Lane> lanes_;
   MixerPosition position_;
 };

@@ -18,6 +18,7 @@ Position from_json(const Json& json) {
   MixerPosition mixer{json.at("records")};
   for (const Json& lane : json.at("lanes")) {
     mixer.lanes.push_back({lane.at(0), lane.at(1), {lane.at(2), lane.at(3)}, lane.at(4), lane.at(5)});
+    if (lane.size() > 6) mixer.lanes.back().given = lane.at(6);
   }
   const ShufflePosition window{std::make_shared<MixerPosition>(std::move(mixer)), json.at("given")};
   return {json.at("recipe").get<std::string>(),
@@ -35,6 +36,7 @@ std::string to_text(const Position& position) {
   Json lanes = Json::array();
   for (const LanePosition& lane : rows.window.refill_from->lanes) {
     lanes.push_back({lane.source, lane.file, lane.at.offset, lane.at.line, lane.taken, lane.bytes});
+    if (lane.given > 0) lanes.back().push_back(lane.given);
   }
   return Json{{"format_version", kPositionVersion},
               {"recipe", position.recipe},

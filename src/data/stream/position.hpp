@@ -16,6 +16,7 @@ struct LanePosition {
   ReadPosition at;
   int64_t taken = 0;  // records of this source
   int64_t bytes = 0;  // what all the lane's records have counted for
+  int64_t given = 0;  // under interleave_prob, all its records. It then has one source, and `source` counts its rounds
 };
 
 struct MixerPosition {
