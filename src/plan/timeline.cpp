@@ -13,9 +13,17 @@ namespace longhaul {
 namespace {
 
 constexpr uint64_t kRowOrderStream = 0x726f7773;  // keeps these shuffles apart from the samples'
+constexpr int64_t kStepsPerDecayStep = 10;        // of warmup_stable_decay, by default
 
 int64_t ceil_of_product(double factor, int64_t count) {
   return static_cast<int64_t>(std::min(std::ceil(factor * static_cast<double>(count)), 0x1p53));
+}
+
+// From 1 to 0, as `progress` goes from 0 to 1. The last is Megatron's.
+double decay(const std::string& style, double progress) {
+  if (style == "linear") return 1 - progress;
+  if (style == "cosine") return (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return style == "1-sqrt" ? 1 - std::sqrt(progress) : 2 * std::pow(0.5, progress) - 1;
 }
 
 }  // namespace
@@ -51,7 +59,8 @@ Timeline::Timeline(const RunConfig& run, std::optional<int64_t> rows, int64_t gl
   } else {
     stream_passes_ = std::min(ceil_of_product(run.num_train_epochs, 1), run.max_epochs.value_or(INT64_MAX));
   }
-  warmup_steps_ = run.warmup_steps > 0 ? run.warmup_steps : ceil_of_product(run.warmup_ratio, scheduled_steps_);
+  spanned_steps_ = run.lr_decay_iters.value_or(scheduled_steps_);
+  warmup_steps_ = run.warmup_steps > 0 ? run.warmup_steps : ceil_of_product(run.warmup_ratio, spanned_steps_);
 }
 
 Timeline::Standing Timeline::standing(int64_t steps_done, const DataCursor& cursor) const {
@@ -79,12 +88,32 @@ std::string Timeline::describe() const {
 
 double Timeline::learning_rate(int64_t steps_done) const {
   const auto done = static_cast<double>(steps_done), warmup = static_cast<double>(warmup_steps_);
-  if (done < warmup) return run_.learning_rate * done / warmup;
-  const double progress = (done - warmup) / std::max(1.0, static_cast<double>(scheduled_steps_) - warmup);
-  double factor = 1;
-  if (run_.lr_scheduler_type == "linear") factor = 1 - progress;
-  if (run_.lr_scheduler_type == "cosine") factor = (1 + std::cos(std::numbers::pi * progress)) / 2;
-  return run_.min_lr + (run_.learning_rate - run_.min_lr) * factor;
+  const double peak = run_.learning_rate, share_of_peak = run_.min_lr_ratio * peak;
+  const double lowest = std::max(run_.min_lr, share_of_peak);
+  const auto decayed = [&](const std::string& style, int64_t first, int64_t steps) {
+    const double progress = static_cast<double>(steps_done - first) / static_cast<double>(std::max<int64_t>(1, steps));
+    return lowest + (peak - lowest) * decay(style, std::clamp(progress, 0.0, 1.0));
+  };
+  const std::string& type = run_.lr_scheduler_type;
+  if (type != "warmup_stable_decay") {
+    if (done < warmup) return peak * done / warmup;
+    const bool decays = type == "linear" || type == "cosine";
+    return decays ? decayed(type, warmup_steps_, spanned_steps_ - warmup_steps_) : peak;
+  }
+  // transformers' warm-up is a decay run backwards, from min_lr_ratio. Megatron's starts from 0 whatever min_lr is.
+  if (done < warmup) return share_of_peak + (peak - share_of_peak) * decay(run_.lr_wsd_warmup_style, 1 - done / warmup);
+  const int64_t steps = run_.lr_wsd_decay_iters.value_or(divide_up(spanned_steps_, kStepsPerDecayStep));
+  const int64_t first = run_.lr_wsd_stable_iters ? warmup_steps_ + *run_.lr_wsd_stable_iters : spanned_steps_ - steps;
+  return steps_done >= first + steps ? lowest : decayed(run_.lr_wsd_decay_style, first, steps);
+}
+
+// As in transformers: the shuffled rows are sorted within stretches of up to 50 steps, the longest first.
+void RowOrder::group_by_length() {
+  const int64_t stretch = batch_ * std::clamp<int64_t>(rows_ / (4 * batch_), 1, 50);
+  for (int64_t first = 0; first < rows_; first += stretch) {
+    std::ranges::stable_sort(shuffled_.begin() + first, shuffled_.begin() + std::min(rows_, first + stretch),
+                             std::greater(), tokens_of_);
+  }
 }
 
 std::vector<int64_t> RowOrder::take(DataCursor& cursor) {
@@ -94,6 +123,7 @@ std::vector<int64_t> RowOrder::take(DataCursor& cursor) {
   wrap();  // a stored cursor may be past the end of a dataset that has since been changed
   if (run_.dataset_shuffle && shuffled_epoch_ != cursor.epoch) {
     shuffled_ = random_permutation(random_bits(random_bits(run_.data_seed, kRowOrderStream), cursor.epoch), rows_);
+    if (run_.group_by_length) group_by_length();
     shuffled_epoch_ = cursor.epoch;
   }
   std::vector<int64_t> rows;

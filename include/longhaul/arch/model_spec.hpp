@@ -80,6 +80,7 @@ struct ModelSpec {
   std::string family;
   int64_t vocab_size = 0, hidden_size = 0, max_positions = 0;
   int64_t base_vocab_size = 0;  // the rows of the stored tables, where new_special_tokens lengthens them; else 0
+  std::vector<std::string> new_special_tokens;  // which join those of the tokenizer's files
   EmbeddingSpec embedding;
   std::optional<LayerInputsSpec> layer_inputs;
   std::vector<RopeSpec> ropes;

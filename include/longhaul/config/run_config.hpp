@@ -18,7 +18,7 @@ struct RunConfig {
   bool rope_is_inherited = false;  // not a key: rope_scaling is the one that the adapter was trained with
   std::optional<int64_t> max_model_len;
   std::vector<std::string> new_special_tokens;  // with any file's words in its place
-  std::vector<int64_t> new_token_ids;           // not a key: of those that the model's tokenizer lacks; ascending
+  std::vector<int64_t> new_token_ids;           // not a key: theirs, ascending; see weights::load_model
   int64_t seed{};
   bool share_gpus{};
 

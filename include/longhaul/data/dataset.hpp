@@ -23,6 +23,7 @@ struct ModelFacts {
   std::filesystem::path claimant;  // the output_dir of a run that trains the model, for which the cache keeps the rows
   std::optional<PictureFormat> pictures;  // if it has a tower for them
   std::string lack_of_tower;              // if not, why
+  std::vector<std::string> new_special_tokens;
 };
 
 inline ModelFacts facts_of(const ModelSpec& model, const std::filesystem::path& directory, int64_t max_length) {
@@ -30,7 +31,8 @@ inline ModelFacts facts_of(const ModelSpec& model, const std::filesystem::path& 
           .vocab_size = model.vocab_size,
           .max_length = max_length,
           .pictures = model.pictures(),
-          .lack_of_tower = model.lack_of_tower};
+          .lack_of_tower = model.lack_of_tower,
+          .new_special_tokens = model.new_special_tokens};
 }
 
 enum class Split { training, validation };

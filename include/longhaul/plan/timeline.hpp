@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "longhaul/config/run_config.hpp"
@@ -44,21 +46,29 @@ class Timeline {
 
  private:
   const RunConfig& run_;
-  int64_t steps_per_epoch_ = 0, scheduled_steps_, last_step_, warmup_steps_;
+  int64_t steps_per_epoch_ = 0, scheduled_steps_, last_step_;
+  int64_t spanned_steps_ = 0, warmup_steps_ = 0;  // of the learning rate's curve
   std::optional<int64_t> stream_passes_;
 };
 
 // Which rows a step trains. An epoch's order comes from the seed and the epoch alone.
 class RowOrder {
  public:
-  RowOrder(const RunConfig& run, int64_t rows, int64_t global_batch) : run_(run), rows_(rows), batch_(global_batch) {}
+  using TokensOf = std::function<int64_t(int64_t row)>;
+
+  // `tokens_of` is asked only with group_by_length.
+  RowOrder(const RunConfig& run, int64_t rows, int64_t global_batch, TokensOf tokens_of = {})
+      : run_(run), rows_(rows), batch_(global_batch), tokens_of_(std::move(tokens_of)) {}
 
   // The next step's rows; moves the cursor past them. No step spans two epochs.
   std::vector<int64_t> take(DataCursor& cursor);
 
  private:
+  void group_by_length();
+
   const RunConfig& run_;
   int64_t rows_, batch_;
+  TokensOf tokens_of_;
   int64_t shuffled_epoch_ = -1;
   std::vector<int64_t> shuffled_;
 };

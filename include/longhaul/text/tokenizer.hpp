@@ -23,7 +23,9 @@ struct Encoding {
 class Tokenizer {
  public:
   // Reads the tokenizer files of a model directory. Refuses, by name, any part that it does not implement.
-  explicit Tokenizer(const std::filesystem::path& model_directory);
+  // `new_special_tokens` are added as by transformers' add_special_tokens.
+  explicit Tokenizer(const std::filesystem::path& model_directory,
+                     const std::vector<std::string>& new_special_tokens = {});
   ~Tokenizer();
 
   // As tokenizer(text, add_special_tokens=False). An added token over one of the rising offsets `as_text` stays text.

@@ -30,6 +30,9 @@ struct InitialWeights {
   void drop_flawed_tower(ModelSpec& model) const;
 };
 
+// load_model_spec, for a run that may have new_special_tokens. It first sets their ids in `run`.
+ModelSpec load_model(const std::filesystem::path& directory, RunConfig& run);
+
 // The model's own, as model_init says. Refuses stored weights that do not match the config.
 InitialWeights open_base_weights(const std::filesystem::path& directory, const ModelSpec& model, const RunConfig& run);
 

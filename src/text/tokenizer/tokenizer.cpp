@@ -191,7 +191,7 @@ struct Tokenizer::Parts {
   }
 };
 
-Tokenizer::Tokenizer(const std::filesystem::path& model_directory) {
+Tokenizer::Tokenizer(const std::filesystem::path& model_directory, const std::vector<std::string>& new_special_tokens) {
   const std::filesystem::path file = model_directory / "tokenizer.json";
   if (!std::filesystem::exists(examine_path(file))) {
     refuse(file.string(),
@@ -201,6 +201,9 @@ Tokenizer::Tokenizer(const std::filesystem::path& model_directory) {
   try {
     Description description = read_tokenizer_json(file);
     apply_transformers_rules(model_directory, description);
+    for (const std::string& token : new_special_tokens) {
+      description.added.push_back({.content = token, .special = true, .normalized = false});
+    }
     parts_ = std::make_unique<const Parts>(std::move(description));
   } catch (const InputError& error) {
     refuse(file.string(), ": ", error.what());
