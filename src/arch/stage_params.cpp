@@ -3,6 +3,20 @@
 #include "longhaul/arch/tower_params.hpp"
 
 namespace longhaul {
+namespace {
+
+void take_formats(const WeightFormats& formats, const Tuning& tuning, UnitSpec& unit) {
+  for (ParamSpec& param : unit.params) {
+    for (Part& part : param.parts) {
+      const auto found = formats.find(part.tensor.name);
+      if (param.trains || found == formats.end()) continue;
+      if (found->second.encoding == WeightFormat::Encoding::bfloat16 && tuning.computes_in_bfloat16) continue;
+      part.format = found->second;
+    }
+  }
+}
+
+}  // namespace
 
 StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank tensor, const Tuning& tuning,
                          ExpertRank experts) {
@@ -26,16 +40,14 @@ StageParams::StageParams(const ModelSpec& model, const Stage& stage, TensorRank 
     UnitBuilder unit = new_unit();
     blocks.push_back(model.blocks[layer].declare(unit));
   }
-  if (!stage.is_last) return;
-  norm_unit = units.size();
-  last_norm = new_unit().norm(model.head.norm);
-  if (model.tied_embeddings && stage.is_first) {
-    head_unit = embedding_unit;
-    head_table = embedding_table;
-    return;
+  if (stage.is_last) {
+    norm_unit = units.size();
+    last_norm = new_unit().norm(model.head.norm);
+    const bool has_table = model.tied_embeddings && stage.is_first;
+    head_unit = has_table ? embedding_unit : units.size();
+    head_table = has_table ? embedding_table : new_unit().table(model.head_table(), tables);
   }
-  head_unit = units.size();
-  head_table = new_unit().table(model.head_table(), tables);
+  for (UnitSpec& unit : units) take_formats(model.formats, tuning, unit);
 }
 
 std::vector<Part> model_parts(const ModelSpec& model, const Tuning& tuning) {

@@ -48,6 +48,7 @@ struct KeyArea {
 };
 
 KeyArea tower_keys();
+KeyArea quantization_keys();
 
 const std::vector<KeyArea>& key_areas();
 const Key* find_key(const std::string& name);

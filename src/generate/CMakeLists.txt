@@ -1,1 +1,1 @@
-longhaul_layer(generate ATEN USES data nn weights LINKS nlohmann_json::nlohmann_json)
+longhaul_layer(generate ATEN USES data nn weights shards LINKS nlohmann_json::nlohmann_json)

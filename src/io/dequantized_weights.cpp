@@ -1,7 +1,6 @@
 #include "longhaul/io/dequantized_weights.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <set>
 
@@ -127,7 +126,6 @@ std::vector<uint8_t> read_bytes(const StoredTensor& tensor, int64_t columns, con
 
 // A byte stands for a power of two.
 std::vector<float> read_scales(const ModelWeights& files, const StoredTensor& tensor, int64_t columns, const Box& box) {
-  constexpr int kExponentBias = 127;
   std::vector<float> scales(box.size());
   if (holds_bytes(tensor)) {
     std::ranges::transform(read_bytes(tensor, columns, box), scales.begin(),
@@ -138,17 +136,16 @@ std::vector<float> read_scales(const ModelWeights& files, const StoredTensor& te
   return scales;
 }
 
-// Bit 3 of a code is the sign, and a byte's low half comes first.
-void read_mxfp4_values(const EncodedTensor& tensor, const Box& box, float* out) {
-  constexpr std::array kValues{0.F,  .5F,  1.F,  1.5F,  2.F,  3.F,  4.F,  6.F,
-                               -0.F, -.5F, -1.F, -1.5F, -2.F, -3.F, -4.F, -6.F};
+// Writes meaning(code) for each value. A byte's low half comes first.
+template <class Meaning>
+void read_mxfp4(const EncodedTensor& tensor, const Box& box, const Meaning& meaning, float* out) {
   const int64_t first = box.column / 2, width = divide_up(box.column + box.columns, 2) - first;
   const std::vector<uint8_t> bytes =
       read_bytes(tensor.values(), tensor.info.shape.back() / 2, {box.row, box.rows, first, width});
   for (int64_t row = 0; row < box.rows; ++row) {
     for (int64_t column = box.column; column < box.column + box.columns; ++column) {
       const uint8_t pair = bytes[row * width + column / 2 - first];
-      *out++ = kValues[column % 2 == 0 ? pair & 0xFU : pair >> 4U];
+      *out++ = meaning(column % 2 == 0 ? pair & 0xFU : pair >> 4U);
     }
   }
 }
@@ -215,12 +212,24 @@ void DequantizedWeights::read(const std::string& name, int64_t columns, const Bo
     const Box piece{box.row + done, std::min(piece_rows, box.rows - done), box.column, box.columns};
     float* const values = out + done * box.columns;
     if (own.format == Format::mxfp4) {
-      read_mxfp4_values(own, piece, values);
+      read_mxfp4(own, piece, [](unsigned code) { return kMxfp4Levels[code]; }, values);
     } else {
       files_.read(name, columns, piece, values);
     }
     apply_scales(files_, own, piece, values);
   }
+}
+
+void DequantizedWeights::read_codes(const std::string& name, const Box& box, float* out) const {
+  const EncodedTensor& own = tensor(name);
+  if (own.format == Format::mxfp4)
+    return read_mxfp4(own, box, [](unsigned code) { return static_cast<float>(code); }, out);
+  std::ranges::copy(read_bytes(own.values(), own.info.shape.back(), box), out);
+}
+
+void DequantizedWeights::read_each_scale(const std::string& name, const Box& box, float* out) const {
+  std::fill_n(out, box.size(), 1.0F);
+  apply_scales(files_, tensor(name), box, out);
 }
 
 }  // namespace longhaul::io

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -17,6 +18,11 @@ struct FloatType {
   // For the 16-bit types. The draw for values[i] is that of `key` and first + i.
   void (*round_at_random)(uint64_t key, int64_t first, int64_t count, float* values) = nullptr;
 };
+
+// What MXFP4's codes stand for. Its scale is a byte, which stands for 2 to the power of itself less the bias.
+constexpr std::array kMxfp4Levels{0.F,  .5F,  1.F,  1.5F,  2.F,  3.F,  4.F,  6.F,
+                                  -0.F, -.5F, -1.F, -1.5F, -2.F, -3.F, -4.F, -6.F};
+constexpr int kExponentBias = 127;
 
 // By code or by name; null if there is none.
 const FloatType* find_float_type(std::string_view spelling);

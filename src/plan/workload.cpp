@@ -28,6 +28,7 @@ RowLengths full_rows(int64_t tokens) {
 Tuning Workload::tuning() const {
   Tuning tuning = tuning_of(run, model);
   tuning.trains_nothing = evaluates_only;
+  tuning.computes_in_bfloat16 = bfloat16();
   return tuning;
 }
 

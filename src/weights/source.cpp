@@ -1,19 +1,14 @@
 #include "longhaul/weights/source.hpp"
 
-#include <algorithm>
 #include <cmath>
 
-#include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/random.hpp"
-#include "longhaul/cluster/cluster.hpp"
 
-#include "data/in_parallel.hpp"
+#include "weights/by_rows.hpp"
 
 namespace longhaul::weights {
 namespace {
-
-constexpr int64_t kValuesPerTask = 1 << 16;
 
 // Those of Mamba 2. A state then lasts from about one token to a thousand.
 constexpr double kSlowestRate = 1, kFastestRate = 16, kShortestStep = 0.001, kLongestStep = 0.1;
@@ -21,17 +16,14 @@ constexpr double kSlowestRate = 1, kFastestRate = 16, kShortestStep = 0.001, kLo
 // Fills a box of a tensor with value(its place in the whole tensor), on all threads.
 template <class Value>
 void fill(const TensorInfo& tensor, const Box& box, float* out, const Value& value) {
-  static const int threads = cluster::threads_when_alone();
-  if (box.size() == 0) return;
-  const int64_t width = tensor.whole().columns, task_rows = divide_up(kValuesPerTask, box.columns);
-  data::in_parallel(divide_up(box.rows, task_rows), threads, [&](size_t task) {
-    const int64_t first = static_cast<int64_t>(task) * task_rows;
-    for (int64_t row = first; row < std::min(box.rows, first + task_rows); ++row) {
-      for (int64_t column = 0; column < box.columns; ++column) {
-        out[row * box.columns + column] = static_cast<float>(value((box.row + row) * width + box.column + column));
+  const int64_t width = tensor.whole().columns;
+  by_rows(box, 1, [&](const Box& piece) {
+    float* next = out + (piece.row - box.row) * box.columns;
+    for (int64_t row = piece.row; row < piece.row + piece.rows; ++row) {
+      for (int64_t column = box.column; column < box.column + box.columns; ++column) {
+        *next++ = static_cast<float>(value(row * width + column));
       }
     }
-    return true;
   });
 }
 

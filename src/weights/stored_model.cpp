@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 #include "longhaul/arch/stage_params.hpp"
+#include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
 
@@ -45,6 +47,37 @@ void StoredModel::read(const std::string& name, const Box& box, float* out) cons
   const auto read_stored = [&](const std::string& own, int64_t columns, const Box& part, float* to) {
     files_.read(stored_.at(own)->info.name, columns, part, to);
   };
+  arrange(name, box, read_stored, out);
+}
+
+WeightFormat StoredModel::format_of(const std::string& name) const {
+  const auto arranged = arrangements_.find(name);
+  const bool is_transposed = arranged != arrangements_.end() && arranged->second.is_transposed;
+  WeightFormat format{.encoding = WeightFormat::Encoding::fp8};
+  for (const auto& [info, box] : stored_tensors(wanted_.at(name))) {
+    const io::EncodedTensor& stored = *stored_.at(info.name);
+    if (is_mxfp4(stored)) return kMxfp4Format;
+    if (!stored.is_quantized() || stored.values().code != "F8_E4M3") return {};
+    format.block = std::gcd(format.block, is_transposed ? stored.block_rows : stored.block_columns);
+  }
+  return format;
+}
+
+CodedBox StoredModel::read_coded(const std::string& name, const Box& box) const {
+  const auto read_each = [&](auto read_stored) {
+    std::vector<float> values(box.size());
+    const auto read_own = [&](const std::string& own, int64_t, const Box& part, float* to) {
+      (files_.*read_stored)(stored_.at(own)->info.name, part, to);
+    };
+    arrange(name, box, read_own, values.data());
+    return values;
+  };
+  const std::vector<float> codes = read_each(&io::DequantizedWeights::read_codes);
+  return {.codes = {codes.begin(), codes.end()}, .scales = read_each(&io::DequantizedWeights::read_each_scale)};
+}
+
+void StoredModel::arrange(const std::string& name, const Box& box, const Arrangement::ReadStored& read_stored,
+                          float* out) const {
   const TensorInfo& tensor = wanted_.at(name);
   const auto found = arrangements_.find(name);
   if (found == arrangements_.end()) return read_stored(name, tensor.whole().columns, box, out);
@@ -63,8 +96,10 @@ std::vector<float> StoredModel::sample(const std::string& name) const {
   return middle_row(wanted_.at(name).whole(), [&](const Box& box, float* out) { read(name, box, out); });
 }
 
-bool StoredModel::is_float32(const std::string& name) const {
-  return stored_.at(stored_tensors(wanted_.at(name)).front().info.name)->values().code == "F32";
+std::string StoredModel::code_of(const std::string& name) const {
+  if (!wanted_.contains(name)) return "";
+  const io::EncodedTensor& first = *stored_.at(stored_tensors(wanted_.at(name)).front().info.name);
+  return first.is_quantized() ? "" : first.values().code;
 }
 
 void StoredModel::add(const io::EncodedTensor& tensor, const StoredForm& form) {

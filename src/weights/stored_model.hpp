@@ -7,6 +7,7 @@
 
 #include "longhaul/arch/model_spec.hpp"
 #include "longhaul/io/dequantized_weights.hpp"
+#include "longhaul/weights/packing.hpp"
 
 namespace longhaul::weights {
 
@@ -19,16 +20,23 @@ class StoredModel {
   void read(const std::string& name, const Box& box, float* out) const;  // a copied one too
   const TensorInfo* copied_tensor(const std::string& name) const;        // null if there is none
 
+  // Plain unless the files have all of it in MXFP4, or in the FP8 type E4M3. read_coded is for those.
+  WeightFormat format_of(const std::string& name) const;
+  CodedBox read_coded(const std::string& name, const Box& box) const;
+
   // The middle row of a matrix: enough to tell two trained tensors apart.
   std::vector<float> sample(const std::string& name) const;
 
   std::string dtype() const { return files_.dtype(); }
-  bool is_float32(const std::string& name) const;
+  bool is_float32(const std::string& name) const { return code_of(name) == "F32"; }
+  bool is_bfloat16(const std::string& name) const { return code_of(name) == "BF16"; }
   const std::map<std::string, std::string>& spellings() const { return spellings_; }
   const std::vector<std::string>& copied() const { return copied_; }
   const Arrangements& arrangements() const { return arrangements_; }  // as they are once dequantized
 
  private:
+  std::string code_of(const std::string& name) const;  // empty for one that is quantized, or not the model's
+  void arrange(const std::string& name, const Box& box, const Arrangement::ReadStored& read_stored, float* out) const;
   void add(const io::EncodedTensor& tensor, const StoredForm& form);
   void tie(const std::string& embedding, const std::string& head);
   const Arrangements& choose(const std::vector<Arrangements>& choices) const;

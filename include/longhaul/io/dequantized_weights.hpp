@@ -44,6 +44,10 @@ class DequantizedWeights {
   // Takes the tensor as a matrix of so many columns: for a quantized one, the size of its last dimension.
   void read(const std::string& name, int64_t columns, const Box& box, float* out) const;
 
+  // The same for a tensor in MXFP4 or in an 8-bit type, before it is decoded: each value's code, and its block's scale.
+  void read_codes(const std::string& name, const Box& box, float* out) const;
+  void read_each_scale(const std::string& name, const Box& box, float* out) const;
+
  private:
   ModelWeights files_;
   std::string where_;
