@@ -256,6 +256,19 @@ Outputs products(const Kernels& kernels, Inputs& in) {
   return {fresh, wider, added};
 }
 
+// Uneven groups, with empty ones at both ends and between the others. The matrices lie both ways.
+Outputs grouped_products(const Kernels& kernels, Inputs& in) {
+  if (!in.has_experts) return {};
+  const std::vector<int64_t> rows{0, in.tokens, 1, 9, 0, 0, 3, 0, 2, 5, 0};
+  const int64_t all = in.tokens + 20;
+  const Tensor matrices = in.normal({std::ssize(rows), in.intermediate, in.hidden});
+  const Tensor input = in.normal({all, in.hidden}), grad = in.normal({all, in.intermediate});
+  const Tensor output = grad.clone().fill_(NAN), grad_input = input.clone().fill_(NAN);
+  kernels.multiply_groups(output, input, matrices.mT(), rows);
+  kernels.multiply_groups(grad_input, grad, matrices, rows);
+  return {output, grad_input};
+}
+
 Outputs weight_gradients(const Kernels& kernels, Inputs& in) {
   const Tensor sums = in.wide_normal({in.intermediate, in.hidden}), grad = in.normal({in.tokens, in.intermediate});
   kernels.add_weight_gradient(sums, grad, in.normal({in.tokens, in.hidden}));
@@ -326,6 +339,7 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
                                 {"divergence from a teacher", divergences},
                                 {"embedding gradient", embeddings},
                                 {"matrix product", products},
+                                {"grouped product", grouped_products},
                                 {"weight gradient", weight_gradients},
                                 {"gradient norm", squares},
                                 {"AdamW", updates}};

@@ -1,8 +1,14 @@
 #include "nn/held_experts.hpp"
 
+#include <algorithm>
+
 #include "nn/gate.hpp"
 
 namespace longhaul::nn {
+
+HeldExperts::Stack::Stack(const LinearParams& params) : linear(params) {
+  if (params.adapters.empty() && !params.products.front().bias) plain = params.products.front().weight;
+}
 
 HeldExperts::HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params)
     : gate_up_(params.inputs),
@@ -36,22 +42,35 @@ void HeldExperts::for_each_expert(const Params& params, const ExpertTile& tile,
   }
 }
 
+void HeldExperts::project(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
+                          const Tensor& input, const Tensor& out) const {
+  if (stack.plain) {
+    return context.kernels.multiply_groups(out, input, by_expert(params[*stack.plain]).mT(), tile.expert_rows);
+  }
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    stack.linear.forward(context, own, rows.of(input), {}, rows.of(out));
+  });
+}
+
+void HeldExperts::project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
+                               const Tensor& grad, const Tensor& out) const {
+  if (stack.plain) return context.kernels.multiply_groups(out, grad, by_expert(params[*stack.plain]), tile.expert_rows);
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    stack.linear.input_gradient(context, own, rows.of(grad), {}, rows.of(out));
+  });
+}
+
 Tensor HeldExperts::gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
                             Tensor out) const {
-  if (!out.defined()) out = input.new_empty({tile.incoming, gate_up_.outputs()});
-  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-    gate_up_.forward(context, own, rows.of(input), {}, rows.of(out));
-  });
+  if (!out.defined()) out = input.new_empty({tile.incoming, gate_up_width()});
+  project(context, params, tile, gate_up_, input, out);
   return out;
 }
 
 Tensor HeldExperts::output(const Context& context, const Params& params, const ExpertTile& tile,
                            const Tensor& gate_up) const {
-  const Tensor activation = context.kernels.glu(gate_up, gate_);
-  Tensor out = gate_up.new_empty({tile.incoming, down_.outputs()});
-  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-    down_.forward(context, own, rows.of(activation), {}, rows.of(out));
-  });
+  Tensor out = gate_up.new_empty({tile.incoming, down_.linear.outputs()});
+  project(context, params, tile, down_, context.kernels.glu(gate_up, gate_), out);
   return out;
 }
 
@@ -63,23 +82,27 @@ HeldExperts::Gradients HeldExperts::backward(const Context& context, const Param
   const at::ScalarType wide = weights.scalar_type();
   const Tensor factors = weights.unsqueeze(1), grad_weights = weights.new_zeros({tile.incoming, 1});
   Tensor unweighted = grad.new_empty({tile.incoming, gate_up.size(1) / 2});
-  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-    down_.input_gradient(context, own, rows.of(grad), {}, rows.of(unweighted));
-    if (!down_bias_) return;
-    context.kernels.add_weight_gradient(rows.of(grad_weights), rows.of(grad).t(), own[*down_bias_].value.unsqueeze(1));
-  });
+  project_back(context, params, tile, down_, grad, unweighted);
+  if (down_bias_) {
+    for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+      context.kernels.add_weight_gradient(rows.of(grad_weights), rows.of(grad).t(),
+                                          own[*down_bias_].value.unsqueeze(1));
+    });
+  }
   const Tensor activation = unweighted.mul(factors).to(grad.scalar_type());
   context.kernels.glu_backward(activation, gate_up, gate_);  // only now do they hold the activation and the gradient
   grad_weights.add_(unweighted.to(wide).mul_(activation).sum(1, true));
   unweighted.reset();
 
-  // The weights go to the narrower side of down's product, unless its bias needs them on the other.
-  (down_bias_ ? grad : activation).mul_(factors);
-  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-    down_.add_weight_gradients(context, own, rows.of(grad), rows.of(activation), {});
-    gate_up_.add_weight_gradients(context, own, rows.of(gate_up), rows.of(input), {});
-    gate_up_.input_gradient(context, own, rows.of(gate_up), {}, rows.of(grad));
-  });
+  if (std::ranges::any_of(stacked_, [&](ParamId id) { return params[id].grad.defined(); })) {
+    // The weights go to the narrower side of down's product, unless its bias needs them on the other.
+    (down_bias_ ? grad : activation).mul_(factors);
+    for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+      down_.linear.add_weight_gradients(context, own, rows.of(grad), rows.of(activation), {});
+      gate_up_.linear.add_weight_gradients(context, own, rows.of(gate_up), rows.of(input), {});
+    });
+  }
+  project_back(context, params, tile, gate_up_, gate_up, grad);
   return {.input = grad, .weights = grad_weights.view(-1)};
 }
 

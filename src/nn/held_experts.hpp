@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "longhaul/arch/experts_spec.hpp"
@@ -20,7 +21,7 @@ class HeldExperts {
 
   HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params);
 
-  int64_t gate_up_width() const { return gate_up_.outputs(); }
+  int64_t gate_up_width() const { return gate_up_.linear.outputs(); }
 
   // [R,2*width], written to `out` where that is given.
   Tensor gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
@@ -35,11 +36,27 @@ class HeldExperts {
                      const Tensor& weights, const Tensor& input, const Tensor& gate_up) const;
 
  private:
+  // One matrix of every expert.
+  struct Stack {
+    explicit Stack(const LinearParams& params);
+
+    Linear linear;
+    std::optional<ParamId> plain;  // the weight, where nothing is added to its products, so that they can be grouped
+  };
+
+  // Both overwrite `out`.
+  void project(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
+               const Tensor& input, const Tensor& out) const;
+  void project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
+                    const Tensor& grad, const Tensor& out) const;
+
+  Tensor by_expert(const Param& stacked) const { return stacked.value.unflatten(0, {room_, -1}); }
+
   // `work` gets parameters in which the stacked ones are narrowed to one expert, and that expert's rows.
   void for_each_expert(const Params& params, const ExpertTile& tile,
                        const std::function<void(const Params&, const TokenTile&)>& work) const;
 
-  Linear gate_up_, down_;
+  Stack gate_up_, down_;
   kernels::Gate gate_;
   std::vector<ParamId> stacked_;
   std::optional<ParamId> down_bias_;

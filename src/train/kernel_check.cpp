@@ -38,7 +38,8 @@ void check_at(const SplitLimits::Heads& kind, const kernels::Device& device, con
                                      .heads = kind.heads / tensor / ulysses,
                                      .kv_heads = kv_share_of(kind.kv_heads, 0, tensor).count / ulysses,
                                      .head_size = kind.head_size,
-                                     .longest_row = max_length_of(work.run, work.model)};
+                                     .longest_row = max_length_of(work.run, work.model),
+                                     .has_experts = work.model.split_limits().experts > 0};
   require_passed(compare_kernels(device.kernels(), device.place(), compute_type(work), sizes), device);
   const kernels::WithShortcuts* faster = kernels::shortcuts_of(device.kernels());
   if (faster != nullptr) faster->check_shortcuts(compute_type(work), sizes);

@@ -15,7 +15,8 @@ std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest, int6
                            .shortest_for_cudnn = shortest,
                            .cudnn_version = 92001,
                            .most_query_values = most_query_values,
-                           .score_tile_side = kEmulatedScoreTileSide});
+                           .score_tile_side = kEmulatedScoreTileSide,
+                           .has_grouped_products = true});
 }
 
 const kernels::Kernels& emulated_cuda_kernels() {

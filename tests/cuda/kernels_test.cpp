@@ -15,6 +15,7 @@
 #include "cuda/backend.hpp"
 #include "cuda/emulated.hpp"
 #include "cuda/host/last_blocks.hpp"
+#include "cuda/stand_ins.hpp"
 
 namespace longhaul::kernels {
 namespace {
@@ -209,6 +210,20 @@ TEST_P(CudaKernelsTest, PassTheStartUpComparison) {
         EXPECT_LE(result.error, result.tolerance) << result.kernel << ' ' << type << ' ' << sizes.tokens;
       }
     }
+  }
+}
+
+TEST_P(CudaKernelsTest, MultiplyEachRunOfSmallGroupsInOneCall) {
+  std::vector<int64_t> rows(1100, 1);  // more than a call takes
+  rows.insert(rows.end(), {0, 7, 0, 0, 2, 3});
+  for (const auto& [depth, calls] : {std::pair{16, 3}, {12, 0}}) {  // rows of 24 bytes cannot be grouped
+    const Tensor left = normal({1112, depth}, at::kBFloat16), right = normal({1106, 8, depth}, at::kBFloat16).mT();
+    const Tensor got = normal({1112, 8}, at::kBFloat16), wanted = got.clone();
+    const int64_t before = test::stand_in_calls();
+    kernels->multiply_groups(got, left, right, rows);
+    EXPECT_EQ(test::stand_in_calls() - before, place.is_cpu() ? calls : 0);
+    ReferenceKernels().multiply_groups(wanted, left, right, rows);
+    expect_close({got}, {wanted}, "grouped product");
   }
 }
 

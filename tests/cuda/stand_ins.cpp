@@ -1,6 +1,7 @@
 #include "cuda/stand_ins.hpp"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/native/GroupedMMUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/tensor.h>
@@ -232,6 +233,20 @@ Tensor& addmm_with_type(const Tensor& addend, const Tensor& left, const Tensor& 
   return out.addmm_(left.to(type), right.to(type), beta, alpha);
 }
 
+Tensor grouped_product(const Tensor& left, const Tensor& right, const std::optional<Tensor>& ends,
+                       const std::optional<Tensor>& bias, std::optional<at::ScalarType> type) {
+  ++calls;
+  at::native::_grouped_mm_validate_inputs(left, right, ends, bias, type);
+  TORCH_CHECK(left.dim() == 2 && right.dim() == 3 && !type, "the stand-in lacks that form");
+  TORCH_CHECK(left.scalar_type() == at::kBFloat16 && right.dtype() == left.dtype(), "a GPU would make the host wait");
+  TORCH_CHECK(right.size(0) < 1024 && ends->is_contiguous(), "too many groups, or scattered offsets");
+  TORCH_CHECK(ends->select(0, -1).item<int>() == left.size(0), "a GPU would leave rows unwritten");
+  TORCH_CHECK(ends->diff(1, 0, ends->new_zeros({1})).min().item<int>() > 0, "an empty group may hang a GPU");
+  Tensor out = at::native::create_grouped_gemm_output_tensor(left, right, ends, at::kBFloat16);
+  at::native::_grouped_mm_fallback(left, right, ends, bias, type, out);
+  return out;
+}
+
 }  // namespace
 
 void register_cuda_stand_ins() {
@@ -242,6 +257,7 @@ void register_cuda_stand_ins() {
     library.impl("_scaled_dot_product_cudnn_attention", TORCH_FN(cudnn_forward));
     library.impl("_scaled_dot_product_cudnn_attention_backward", TORCH_FN(cudnn_backward));
     library.impl("addmm.dtype_out", TORCH_FN(addmm_with_type));
+    library.impl("_grouped_mm", TORCH_FN(grouped_product));
     return library;
   }();
 }

@@ -7,8 +7,8 @@
 
 namespace longhaul::test {
 
-// Gives the CPU flash attention, cuDNN's attention and `addmm.dtype_out`, with the conventions and roundings of the
-// CUDA operators. They throw for what those refuse, and also for what those get silently wrong.
+// Gives the CPU flash attention, cuDNN's attention, `_grouped_mm` and `addmm.dtype_out`, with the conventions and
+// roundings of the CUDA operators. They throw for what those refuse, and also for what those get silently wrong.
 void register_cuda_stand_ins();
 
 // How often this thread has called any of them but cuDNN's.

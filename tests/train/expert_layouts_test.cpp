@@ -170,6 +170,24 @@ TEST_F(ExpertLayouts, OnTheCudaKernels) {
   expect_as(alone(run, 1), on_experts(2, with(2, 1, 1, 3, run)), 4, *transport, gpu);
 }
 
+// Every token takes all experts, so that no rounding can change a choice.
+TEST_F(ExpertLayouts, InBfloat16WithGroupedProductsAsInFloat32) {
+  model = with_experts("qwen3_moe", R"("num_hidden_layers": 2, "head_dim": 8, "num_experts": 4,
+      "num_experts_per_tok": 4, "moe_intermediate_size": 8)");
+  const EmulatedGpu gpu;
+  const auto transport = test::open_fake_nccl_transport(test::mpi_cluster(), gpu);
+  RunConfig frozen = lora_config();
+  frozen.modules_to_save.clear();
+  for (RunConfig run : {balancing(), frozen}) {
+    run.global_batch_size = 2;
+    const StepResult wanted = alone(run, 1).steps.front();
+    run.torch_dtype = "bfloat16";
+    const StepResult got = run_trial(on_experts(2, run), model, 1, world, gpu, *transport).steps.front();
+    EXPECT_NEAR(got.loss / wanted.loss, 1, 5e-3);
+    EXPECT_NEAR(got.gradient_norm / wanted.gradient_norm, 1, 2e-2);
+  }
+}
+
 // Scores that are not numbers still choose experts that exist, so the ranks stay in step and all see the fault.
 TEST_F(ExpertLayouts, AStepThatIsNotFiniteEndsOnEveryRank) {
   initial.read = [read = initial.read](const Part& part, checkpoint::Slot slot, const Box& box, float* out) {

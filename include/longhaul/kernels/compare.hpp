@@ -20,6 +20,7 @@ struct Comparison {
 struct ComparedSizes {
   int64_t tokens = 37, hidden = 136, intermediate = 72, vocabulary = 1003, heads = 4, kv_heads = 2, head_size = 16;
   int64_t longest_row = INT32_MAX;  // shortcuts for longer rows than will come need no check
+  bool has_experts = true;          // or else grouped products need none
 };
 
 // Kernels with faster ways that they can do without: cuDNN's attention. They take one only at sizes that have passed.

@@ -44,6 +44,7 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
   void divergence_gradient(const Divergence& divergence, const Tensor& norms, const Tensor& sums, const Tensor& weights,
                            const Tensor& out) const override;
   void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
+  void multiply_groups(const Tensor& out, const Tensor& left, const Tensor& right, at::IntArrayRef rows) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;

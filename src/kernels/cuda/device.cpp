@@ -79,7 +79,8 @@ class CudaDevice : public Device {
                     return c10::cuda::getCurrentCUDAStream(index).stream();
                   },
                   .shortest_for_cudnn = nvidia::shortest_for_cudnn(gpu),
-                  .cudnn_version = at::Context::versionRuntimeCuDNN()}),
+                  .cudnn_version = at::Context::versionRuntimeCuDNN(),
+                  .has_grouped_products = gpu.generation == 9}),
         origin_(std::make_shared<Origin>(Origin{Event(compute_, Event::Timing::on)})) {}
 
   at::Device place() const override { return place_; }
