@@ -11,6 +11,7 @@
 
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/kernels/divergence.hpp"
+#include "longhaul/kernels/packed.hpp"
 #include "longhaul/kernels/reference.hpp"
 
 #include "kernels/compared.hpp"
@@ -344,8 +345,9 @@ std::vector<Comparison> compare_kernels(const Kernels& kernels, at::Device place
                                 {"gradient norm", squares},
                                 {"AdamW", updates}};
   std::vector<Comparison> comparisons;
-  comparisons.reserve(cases.size());
+  comparisons.reserve(cases.size() + 1);
   for (const Case& each : cases) comparisons.push_back(compare(each, kernels, place, type, sizes));
+  comparisons.push_back(compare_expansion(kernels, place, type));
   return comparisons;
 }
 

@@ -44,7 +44,7 @@ Outputs expand_all(const Kernels& kernels, at::Device place, at::ScalarType type
 
 Comparison compare_expansion(const Kernels& kernels, at::Device place, at::ScalarType type) {
   const Outputs got = expand_all(kernels, place, type), wanted = expand_all(ReferenceKernels(), place, type);
-  Comparison comparison = compare_outputs("expand", type, got, wanted);
+  Comparison comparison = compare_outputs("quantized weights", type, got, wanted);
   comparison.tolerance = 0;  // no sum is taken, so every device rounds alike
   return comparison;
 }

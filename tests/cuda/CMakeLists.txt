@@ -17,7 +17,7 @@ target_link_libraries(longhaul_host_cuda PUBLIC longhaul_base PRIVATE longhaul_h
 add_library(longhaul_emulated_cuda STATIC ${product}/cuda_kernels.cpp ${product}/attention.cpp
             ${product}/attention_calls.cpp ${product}/flash_attention.cpp ${product}/cudnn_attention.cpp
             ${product}/product_attention.cpp ${product}/delta_net.cpp ${product}/divergence.cpp
-            ${product}/grouped_product.cpp emulated.cpp stand_ins.cpp)
+            ${product}/grouped_product.cpp ${product}/packed.cpp emulated.cpp stand_ins.cpp)
 target_compile_definitions(longhaul_emulated_cuda PRIVATE nvidia=nvidia_on_host)
 target_include_directories(longhaul_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(longhaul_emulated_cuda PUBLIC longhaul_kernels PRIVATE longhaul_host_cuda)

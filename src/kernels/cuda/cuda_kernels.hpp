@@ -46,6 +46,7 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
   void embedding_backward(const Tensor& grad, const Tensor& rows, const Tensor& grad_table) const override;
   void multiply_groups(const Tensor& out, const Tensor& left, const Tensor& right, at::IntArrayRef rows) const override;
   void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override;
+  void expand(const Packed& packed, const Tensor& out) const override;
   void add_squares(const Tensor& values, const Tensor& total) const override;
   void adamw(const AdamState& state, const AdamStep& step) const override;
   Tensor convolve(const Tensor& qkv, const Convolution& convolution, const DeltaHeads& heads,
