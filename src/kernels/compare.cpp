@@ -141,8 +141,11 @@ Outputs glus(const Kernels& kernels, Inputs& in) {
   const Tensor gate_up = in.normal({in.tokens, 2 * in.intermediate}) * (Kind == Gate::gelu ? 2 : 4),
                grad = in.normal({in.tokens, in.intermediate});
   const Tensor activation = kernels.glu(gate_up, Kind);
+  const Tensor weights = in.wide_normal({in.tokens}), weighted_grad = grad.clone(), weighted_gate_up = gate_up.clone();
+  const Tensor weighted = kernels.weighted_glu(gate_up, Kind, weights);
+  const Tensor grad_weights = kernels.weighted_glu_backward(weighted_grad, weighted_gate_up, Kind, weights);
   kernels.glu_backward(grad, gate_up, Kind);
-  return {activation, grad, gate_up};
+  return {activation, grad, gate_up, weighted, weighted_grad, weighted_gate_up, grad_weights};
 }
 
 Outputs dropouts(const Kernels& kernels, Inputs& in) {

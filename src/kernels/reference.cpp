@@ -151,6 +151,20 @@ void ReferenceKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, G
   grad.copy_(hidden);
 }
 
+Tensor ReferenceKernels::weighted_glu(const Tensor& gate_up, Gate gate, const Tensor& weights) const {
+  return glu(widen(gate_up), gate).mul_(weights.unsqueeze(1)).to(gate_up.scalar_type());
+}
+
+Tensor ReferenceKernels::weighted_glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate,
+                                               const Tensor& weights) const {
+  const Tensor factors = weights.unsqueeze(1), hidden = grad * factors, gates = widen(gate_up);
+  glu_backward(hidden, gates, gate);
+  Tensor grad_weights = (hidden * grad).sum(1);
+  gate_up.copy_(gates);
+  grad.copy_(hidden.mul_(factors));
+  return grad_weights;
+}
+
 Tensor ReferenceKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
   const Tensor keys = dropout.token_keys.cpu(), dropped = keys.new_empty(input.sizes(), at::kBool);
   bool* flag = dropped.data_ptr<bool>();

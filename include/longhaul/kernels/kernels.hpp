@@ -129,6 +129,11 @@ class Kernels {
   // In place, both ways: gate_up becomes its gradient, and grad [T,I] becomes glu(gate_up), which was not kept.
   virtual void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const = 0;
 
+  // The same two with each row of the result times its weight, of weights [T] wide. The second returns their gradient.
+  virtual Tensor weighted_glu(const Tensor& gate_up, Gate gate, const Tensor& weights) const = 0;
+  virtual Tensor weighted_glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate,
+                                       const Tensor& weights) const = 0;
+
   // input [T,C] with the dropped values zeroed, and the rest as they are: the caller scales. It is its own adjoint.
   // Where `sum` [T,C] is defined, that is added to and returned.
   virtual Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const = 0;

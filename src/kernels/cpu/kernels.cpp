@@ -176,6 +176,39 @@ void CpuKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, Gate ga
   for_each_token(gate_up, [&](int64_t token) { loop(width, grads[token], gates[token], gates[token] + width); });
 }
 
+Tensor CpuKernels::weighted_glu(const Tensor& gate_up, Gate gate, const Tensor& weights) const {
+  const Profiled profiled(__func__);
+  if (!is_float(gate_up)) return ReferenceKernels::weighted_glu(gate_up, gate, weights);
+  const int64_t width = gate_up.size(1) / 2;
+  Tensor result = gate_up.new_empty({gate_up.size(0), width});
+  const Rows gates(gate_up), factors(weights), results(result);
+  const auto loop = kGlus.at(static_cast<size_t>(gate));
+  for_each_token(gate_up, [&](int64_t token) {
+    loop(width, gates[token], gates[token] + width, results[token]);
+    loops::rescale(width, *factors[token], results[token]);
+  });
+  return result;
+}
+
+Tensor CpuKernels::weighted_glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate,
+                                         const Tensor& weights) const {
+  const Profiled profiled(__func__);
+  if (!is_float(gate_up)) return ReferenceKernels::weighted_glu_backward(grad, gate_up, gate, weights);
+  Tensor result = weights.new_empty(weights.sizes());
+  const Rows grads(grad), gates(gate_up), factors(weights), results(result);
+  const int64_t width = grad.size(1);
+  const auto loop = kGluBackwards.at(static_cast<size_t>(gate));
+  for_each_token(gate_up, [&](int64_t token) {
+    float *row = grads[token], *given = simd::scratch(width);
+    std::copy_n(row, width, given);
+    loops::rescale(width, *factors[token], row);
+    loop(width, row, gates[token], gates[token] + width);
+    *results[token] = loops::dot(width, given, row);
+    loops::rescale(width, *factors[token], row);
+  });
+  return result;
+}
+
 Tensor CpuKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {
   const Profiled profiled(__func__);
   const at::ScalarType type = input.scalar_type();

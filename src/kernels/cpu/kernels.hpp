@@ -27,6 +27,9 @@ class CpuKernels final : public ReferenceKernels {
                        const Tensor& grad_k_norm) const override;
   Tensor glu(const Tensor& gate_up, Gate gate) const override;
   void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const override;
+  Tensor weighted_glu(const Tensor& gate_up, Gate gate, const Tensor& weights) const override;
+  Tensor weighted_glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate,
+                               const Tensor& weights) const override;
   Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,

@@ -133,6 +133,13 @@ VECTORISED void rotate(int64_t half, const float* values, const float* cos, cons
   }
 }
 
+VECTORISED float dot(int64_t n, const float* a, const float* b) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < n; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
 VECTORISED void add_product(int64_t n, const float* a, const float* b, float* sum) {
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) sum[i] += a[i] * b[i];

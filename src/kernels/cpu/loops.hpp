@@ -30,6 +30,7 @@ void gelu_backward(int64_t n, float* grad, float* values);  // `values` become t
 // Turns pairs (i, i + half) by the angle times `direction`, 1 or -1. `out` may be `values`.
 void rotate(int64_t half, const float* values, const float* cos, const float* sin, float direction, float* out);
 
+float dot(int64_t n, const float* a, const float* b);
 void add_product(int64_t n, const float* a, const float* b, float* sum);
 
 void silu(int64_t n, const float* values, float* out);  // `out` may be `values`
