@@ -52,9 +52,10 @@ template <bool kStreams>
                           _mm256_castsi256_ps(_mm256_slli_epi32(picks, 28)));
 }
 
+// Not a gather: among streamed stores, that took twenty times as long on one CPU.
 [[gnu::target("avx2"), gnu::always_inline]] inline __m256 levels_of_bytes(const uint8_t* codes, const float* levels) {
-  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(codes));
-  return _mm256_i32gather_ps(levels, _mm256_cvtepu8_epi32(bytes), sizeof(float));
+  return _mm256_setr_ps(levels[codes[0]], levels[codes[1]], levels[codes[2]], levels[codes[3]], levels[codes[4]],
+                        levels[codes[5]], levels[codes[6]], levels[codes[7]]);
 }
 
 // Both ends are multiples of kLanes, and so is a group. `packed` is a copy, which no store can be feared to change.
