@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import Json, flags, job, mpirun, output_of, shape, spread
+from launch import descendants, send
 
 MIB = 2**20
 STEPS, HEATS, ROUNDS = 4, 2, 7
@@ -73,9 +74,7 @@ class Runner:
         self.process.communicate()
 
     def send(self, number: signal.Signals) -> None:
-        for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
-            for rank in children.read_text().split():
-                os.kill(int(rank), number)
+        send(descendants(self.process.pid), number)
 
     def lines(self) -> list[str]:
         return self.log.read_text().split("\n")[:-1] if self.log.exists() else []

@@ -1,4 +1,4 @@
-"""Speed and memory of a mixture of experts on two CPU cores. Name some parts, or none for all: about 7 minutes."""
+"""Speed and memory of a mixture of experts on two CPU cores. Name some parts, or none for all: about 4 minutes."""
 
 import argparse
 import tempfile
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import GIB, SHAPES, Json, job, spread, steady, train
-from peers import compare_short_rows
 
 STEPS = 2  # the first warms up
 
@@ -16,10 +15,6 @@ class Sizes:
     model: Json
     row_tokens: int
     rounds: int
-
-
-def peer(folder: Path, sizes: Sizes) -> None:
-    compare_short_rows(folder, sizes.model, sizes.row_tokens, STEPS, sizes.rounds)
 
 
 def ranks(folder: Path, sizes: Sizes) -> None:
@@ -36,7 +31,7 @@ def ranks(folder: Path, sizes: Sizes) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peer, ranks)}
+    parts = {part.__name__: part for part in (ranks,)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rounds", type=int, default=2)

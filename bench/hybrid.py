@@ -1,4 +1,4 @@
-"""Speed and memory of Qwen3.5's hybrid layers on two CPU cores. Name some parts, or none for all: about 7 minutes."""
+"""Speed and memory of Qwen3.5's hybrid layers on two CPU cores. Name some parts, or none for all: about 4 minutes."""
 
 import argparse
 import tempfile
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import SHAPES, Json, job, spread, steady, train
-from peers import compare_short_rows
 
 STEPS = 2  # the first warms up
 
@@ -24,10 +23,6 @@ def sizes_of(model: Json, row_tokens: int, lengths: tuple[int, ...], rounds: int
     around = dict(vocab_size=64, hidden_size=model["hidden_size"] // 4, intermediate_size=16, num_hidden_layers=1)
     heads = {key: model[key] // 2 for key in ("linear_num_key_heads", "linear_num_value_heads")}
     return Sizes(model, row_tokens, model | around | heads | dict(layer_types=["linear_attention"]), lengths, rounds)
-
-
-def peer(folder: Path, sizes: Sizes) -> None:
-    compare_short_rows(folder, sizes.model, sizes.row_tokens, STEPS, sizes.rounds)
 
 
 def length(folder: Path, sizes: Sizes) -> None:
@@ -59,7 +54,7 @@ def ranks(folder: Path, sizes: Sizes) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peer, length, ranks)}
+    parts = {part.__name__: part for part in (length, ranks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--tiny", action="store_true", help="only shows that the benchmark works")

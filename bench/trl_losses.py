@@ -12,7 +12,8 @@ import transformers
 from common import Json, flags, output_of
 from peers import BENCH
 from safetensors.torch import load_file
-from trl_peer import run_trl, write_lines
+from trl_peer import run_trl
+from workloads import write_lines
 
 INPUTS = BENCH.parent / "inputs"
 BATCH = 4

@@ -8,11 +8,6 @@ from common import Json, output_of
 from peers import BENCH, peer_python
 
 
-def write_lines(file: Path, records: list[Json]) -> Path:
-    file.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return file
-
-
 def run_trl(folder: Path, jobs: list[Json], threads: int | None = None) -> list[Json]:
     """The jobs share one process. Their files go to `folder`."""
     placed = [job | dict(arguments=job["arguments"] | dict(output_dir=folder / "trl")) for job in jobs]

@@ -1,79 +1,73 @@
-"""SmolVLM-256M-Instruct against a plain transformers loop, on two CPU cores. Each part takes up to 5 minutes.
+"""Rows of compare.py for SmolVLM. A step is one chat with a JPEG of 2048 x 512 pixels, which makes five tiles."""
 
-A step is one chat with a JPEG of 2048 x 512 pixels, which makes five tiles. Fetch the model first.
-"""
-
-import argparse
-import json
 import random
-import tempfile
+from functools import partial
 from pathlib import Path
 
-from common import GIB, Json, flags, output_of, spread, steady, train
-from peers import BENCH, peer_python
+from common import Json, spread
+from contest import Entrant
 from PIL import Image
+from table import Table
+from trainers import LEARNING_RATE, SWIFT_AT_ITS_BEST
+from workloads import Model, Work, encoded, targets_of, write_lines
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-LEARNING_RATE = 1e-5
-PARTS = {  # longhaul's keys, and the loop's switches
-    "frozen": ({}, []),
-    "training": (dict(freeze_vit=False, freeze_aligner=False), ["--tower-trains"]),
-    "recomputing": (
-        dict(freeze_vit=False, freeze_aligner=False, vit_gradient_checkpointing=True),
-        ["--tower-trains", "--recompute-tower"],
-    ),
-}
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
-def write_chats(folder: Path, count: int) -> Path:
-    rng, lines = random.Random(0), []
+def vision(table: Table) -> None:
+    """SmolVLM-256M with its tower frozen, against transformers and the fastest peer, and the wait for pictures."""
+    compare(table, tower_trains=False)
+
+
+def vision_training(table: Table) -> None:
+    """The same with the tower training."""
+    compare(table, tower_trains=True)
+
+
+def made_up_chats(folder: Path, count: int) -> list[Json]:
+    rng, chats = random.Random(0), []
     for number in range(count):
         file = folder / f"{number}.jpg"
         Image.frombytes("RGB", (64, 16), rng.randbytes(3 * 64 * 16)).resize((2048, 512)).save(file)
         answer = " ".join(rng.choices(["a", "red", "blue", "green", "spot", "lies", "beside", "above", "and"], k=60))
         messages = [dict(role="user", content="Describe the picture."), dict(role="assistant", content=answer)]
-        lines.append(json.dumps(dict(messages=messages, images=[str(file)])) + "\n")
-    (folder / "chats.jsonl").write_text("".join(lines))
-    return folder / "chats.jsonl"
+        chats.append(dict(messages=messages, images=[str(file)]))
+    return chats
 
 
-def compare(folder: Path, part: str, options: argparse.Namespace) -> None:
-    changes, switches = PARTS[part]
-    keys: Json = dict(model=options.model, dataset=write_chats(folder, options.steps), cache_dir=folder / "cache")
-    keys |= dict(output_dir=folder / "run", device="cpu", packing=False, dataset_shuffle=False, global_batch_size=1)
-    keys |= dict(num_train_epochs=1, learning_rate=LEARNING_RATE, lr_scheduler_type="constant", logging_steps=1)
-    keys |= dict(save_only_model=True, report_to="none") | changes
-    keys |= dict(do_image_splitting=False) if options.overview_only else {}
-    (folder / "encoded.jsonl").write_text(output_of(["longhaul", "encode", *flags(keys)]))
-    loop = ["env", "HF_HUB_OFFLINE=1", peer_python(), BENCH / "peer/vision_loop.py", options.model]
-    loop += [keys["dataset"], folder / "encoded.jsonl"]
-    loop += [f"--learning-rate={LEARNING_RATE}", *switches, *["--overview-only"] * options.overview_only]
-    rounds = [(train(keys), list(map(json.loads, output_of(loop).splitlines()))) for _ in range(options.rounds)]
-
-    speed = spread(steady(theirs, "step_seconds") / steady(ours, "step_seconds") for ours, theirs in rounds)
-    memory = spread(ours[-1]["peak_host_bytes"] / theirs[-1]["peak_host_bytes"] for ours, theirs in rounds)
-    waiting = spread(100 * steady(ours, "picture_wait_seconds") / steady(ours, "step_seconds") for ours, _ in rounds)
-    ours, theirs = rounds[-1]
-    print(f"{part}: {speed} times the speed, {memory} of the memory, {waiting}% of a step waiting for pictures")
-    for name, steps in (("longhaul", ours), ("transformers", theirs)):
-        seconds, gib = steady(steps, "step_seconds"), steps[-1]["peak_host_bytes"] / GIB
-        print(f"  {name}: {seconds:.1f} s a step, {gib:.2f} GiB, losses", *(f"{step['loss']:.5f}" for step in steps))
+def flops_of(model: Model, sample: Json, tower_trains: bool) -> float:
+    config = model.config
+    tower, text = config["vision_config"], Model(model.directory, config["text_config"])
+    hidden, side = tower["hidden_size"], tower["image_size"] // tower["patch_size"]
+    patches = sample["input_ids"].count(config["image_token_id"]) * config["scale_factor"] ** 2
+    layer = 4 * hidden + 2 * tower["intermediate_size"] + 2 * side**2
+    ends = tower["num_channels"] * tower["patch_size"] ** 2 + text.config["hidden_size"]
+    in_tower = (6 if tower_trains else 2) * patches * hidden * (tower["num_hidden_layers"] * layer + ends)
+    return float(in_tower + text.flops(len(sample["labels"]), targets_of(sample), lora=False))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--model", default=MODEL, help="another of the family idefics3")
-    parser.add_argument("--steps", type=int, default=2, help="the first warms up")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--overview-only", action="store_true", help="one tile a picture, for a quick look")
-    options = parser.parse_args()
-    if unknown := set(options.names) - PARTS.keys():
-        parser.error(f"no such part: {', '.join(unknown)}")
-    for name in options.names or PARTS:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(Path(folder), name, options)
+def compare(table: Table, tower_trains: bool) -> None:
+    trainers, model, steps = table.trainers, table.model(SMOLVLM), table.steps_for(rivals=2)
+    dataset = write_lines(table.folder / "pictures.jsonl", made_up_chats(table.folder, steps))
+    samples = encoded(model, dataset)
+    lengths = [len(sample["labels"]) for sample in samples]
+    flops = sum(flops_of(model, sample, tower_trains) for sample in samples)
+    given = write_lines(table.folder / "pictures-encoded.jsonl", samples)
+    work = Work(model, dataset, max(lengths), 1, steps, sum(lengths), flops, samples=given)
 
-
-if __name__ == "__main__":
-    main()
+    frozen: Json = dict(freeze_vit=not tower_trains, freeze_aligner=not tower_trains)
+    ours = Entrant("longhaul", partial(trainers.longhaul, work, gradient_checkpointing=False, **frozen))
+    job = dict(model=model.directory, dataset=given, tower_trains=tower_trains, learning_rate=LEARNING_RATE)
+    loop = partial(trainers.script, "vision_loop.py")
+    swift = partial(trainers.swift, work, tuned=True, vit_gradient_checkpointing=False, **frozen, **SWIFT_AT_ITS_BEST)
+    trl = partial(trainers.trl, work, job | dict(trainer="sft"), tuned=True, gradient_checkpointing=False)
+    heat = [
+        Entrant("transformers, tuned", partial(loop, job, tuned=True)),
+        Entrant("transformers, tuned and compiled", partial(loop, job | dict(compiles=True), tuned=True)),
+        Entrant("ms-swift, tuned", swift),
+        Entrant("TRL, tuned", trl),
+    ]
+    table.compare(table.contest(work), ours, [Entrant("transformers", partial(loop, job, tuned=False))], heat)
+    seconds = work.tokens / steps / ours.speed()
+    waiting = spread(100 * step["picture_wait_seconds"] / seconds for step in ours.launches[-1].steps[1:])
+    table.say(f"  longhaul waits for pictures for {waiting}% of a step")

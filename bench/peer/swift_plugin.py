@@ -1,35 +1,26 @@
-"""For `swift sft`: a callback that prints each step as loop.py does, and a template with longhaul's targets."""
+"""For `swift sft` and `swift rlhf`: a callback that prints each step, and templates with longhaul's targets."""
 
 import json
-import resource
-import time
 from typing import Any
 
-import torch
-from swift.callbacks import TrainerCallback, callbacks_map
-from swift.template import register_template
+from peer_parts import Json, PrintSteps, pixels_of
+from swift.callbacks import callbacks_map
+from swift.model import ModelMeta, register_model
+from swift.template import Template, register_template
 from swift.template.templates.utils import ChatmlTemplateMeta
 
 
-class PrintSteps(TrainerCallback):
-    """A step lasts from the end of the one before, so that only the first batch's loading counts as start-up."""
+class GivenTokens(Template):
+    """The answer is a sample as `longhaul encode` writes it, so that any model trains on just the same tokens."""
 
-    start: float | None = None
-
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self.start = self.start or time.perf_counter()
-
-    def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
-        if "loss" not in logs or self.start is None:
-            return
-        now = time.perf_counter()
-        step = dict(loss=float(logs["loss"]), step_seconds=now - self.start)
-        step["peak_host_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        step["peak_device_bytes"] = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
-        print("\n" + json.dumps(step), flush=True)
-        self.start = now
+    def _encode(self, inputs: Any) -> Json:
+        sample = json.loads(inputs.messages[-1]["content"])
+        encoded = dict(input_ids=sample["input_ids"], labels=sample.get("labels", [-100, *sample["input_ids"][1:]]))
+        return encoded | (dict(pixel_values=pixels_of(sample, self.processor)) if "images" in sample else {})
 
 
-callbacks_map["print_steps"] = PrintSteps
+callbacks_map["print_steps"] = lambda *_: PrintSteps()
 # The stock chatml template also trains on the line feed after a turn, so its loss could not be compared.
 register_template(ChatmlTemplateMeta("chatml_to_end_of_turn", suffix=["<|im_end|>"]), exist_ok=True)
+register_template(ChatmlTemplateMeta("given_tokens", template_cls=GivenTokens), exist_ok=True)
+register_model(ModelMeta("qwen3_5_text", []), exist_ok=True)  # it knows Qwen3.5 only with a tower

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -11,54 +10,24 @@ import time
 import pytest
 from harness import command_line, tiny_job
 from launches import PATIENCE_S, SP, assert_same_run, fault_variables, process_file, saved_steps, status, train
-
-IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
-ADDRESSES = dict(alpha="192.0.2.1", beta="192.0.2.2")  # of a range that is set aside for examples
+from two_hosts import ADDRESSES, VARIABLES, NoNamespaces, TwoHosts, ip
 
 
-def ip(*words):
-    return subprocess.run([IP, *words], check=True, capture_output=True, text=True).stdout
-
-
-class Hosts:
+class Hosts(TwoHosts):
     def __init__(self, folder):
-        self.spaces = {name: f"longhaul-{os.getpid()}-{name}" for name in ADDRESSES}
+        super().__init__(folder)
         self.errors, self.held = folder / "errors", folder / "held"
-        self.agent = folder / "agent"  # in place of ssh
-        cases = "".join(f"{ADDRESSES[name]}) name={name} space={space};; " for name, space in self.spaces.items())
-        run = f'{IP} netns exec $space unshare --uts sh -c "hostname $name; $*"'
-        self.agent.write_text(f"#!/bin/sh\ncase $1 in {cases}*) exit 255;; esac\nshift\n{run}\n")
-        self.agent.chmod(0o755)
 
-    def connect(self):
-        first, second = self.spaces.values()
-        ip("link", "add", "wire", "netns", first, "type", "veth", "peer", "name", "wire", "netns", second)
-        for name, space in self.spaces.items():
-            ip("-n", space, "address", "add", f"{ADDRESSES[name]}/24", "dev", "wire")
-            for device in ("lo", "wire"):
-                ip("-n", space, "link", "set", device, "up")
-
-    def start(self, keys, held_at=None):
-        """Two ranks on each host, with the launcher on alpha. The run waits at a step until `held` is removed."""
-        slots = ",".join(f"{address}:2" for address in ADDRESSES.values())
-        launcher, *rest = command_line("train", keys, 4)
-        line = [launcher, "--mca", "plm_rsh_agent", self.agent, "--host", slots, *rest]
-        env = os.environ | dict(OMPI_MCA_btl="self,vader,tcp", OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1")
+    def start(self, keys, held_at=None, ranks=(2, 2)):
+        """The run waits at a step until `held` is removed."""
+        line = self.command(command_line("train", keys, sum(ranks)), ranks)
+        env = os.environ | VARIABLES
         env |= fault_variables(held_at and f"hold={self.held} path=logging.jsonl call=pwrite at={held_at}")
         with self.errors.open("w") as errors:
-            streams = dict(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
-            return subprocess.Popen([self.agent, ADDRESSES["alpha"], "exec", *line], env=env, **streams)
-
-    def pids(self, name):
-        return [int(pid) for pid in ip("netns", "pids", self.spaces[name]).split()]
+            return subprocess.Popen(line, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
 
     def ranks(self, name):
         return [pid for pid in self.pids(name) if process_file(pid, "comm") == "longhaul\n"]
-
-    def power_off(self, name):
-        for pid in self.pids(name):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
 
     def wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE_S
@@ -71,12 +40,10 @@ class Hosts:
 def hosts(tmp_path):
     made = Hosts(tmp_path)
     with contextlib.ExitStack() as stack:
-        for name, space in made.spaces.items():
-            if not IP or subprocess.run([IP, "netns", "add", space], capture_output=True).returncode != 0:
-                pytest.skip("needs iproute2, and the right to make network namespaces")
-            stack.callback(ip, "netns", "delete", space)
-            stack.callback(made.power_off, name)
-        made.connect()
+        try:
+            stack.enter_context(made.connected())
+        except NoNamespaces as error:
+            pytest.skip(str(error))
         yield made
 
 
