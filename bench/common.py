@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import shutil
 import statistics
 import subprocess
@@ -91,6 +92,13 @@ def output_of(command: Sequence[object], threads: int | None = None) -> str:
     if done.returncode != 0:
         sys.exit(f"{command[0]} failed:\n{done.stderr}")
     return done.stdout
+
+
+def cpu_seconds(*command: object) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    output_of(["longhaul", *command], threads=1)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def mpirun(ranks: int) -> list[str]:

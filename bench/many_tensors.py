@@ -4,19 +4,11 @@ python bench/many_tensors.py [LAYERS ...]
 """
 
 import json
-import resource
 import sys
 import tempfile
 from pathlib import Path
 
-from common import flags, job, output_of, shape
-
-
-def cpu_seconds(*command: object) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output_of(["longhaul", *command], threads=1)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+from common import cpu_seconds, flags, job, shape
 
 
 def measure(folder: Path, layers: int) -> None:

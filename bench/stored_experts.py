@@ -1,17 +1,18 @@
 """How the time to load and export grows with the count of stored tensors: split FP8 experts, as DeepSeek-V3 has them.
 
 The matrices are tiny, so the figures are what the tensors cost besides their bytes. It writes below TMPDIR.
+
+python bench/stored_experts.py [ROUNDS]
 """
 
 import json
-import resource
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-from common import Json, flags, job, output_of, shape, spread
+from common import Json, cpu_seconds, flags, job, shape, spread
 
-ROUNDS = 3
 HIDDEN, WIDTH, EXPERTS, LAYERS_A_FILE = 16, 8, 256, 2
 SIZES = {"F32": 4, "F8_E4M3": 1}
 
@@ -57,21 +58,10 @@ def make_job(folder: Path, layers: int) -> tuple[Json, int]:
     return keys | dict(model_init="pretrained", tuner_type="lora", save_steps=1), len(places)
 
 
-def seconds_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def cpu_seconds(*command: object) -> float:
-    before = seconds_of_children()
-    output_of(["longhaul", *command], threads=1)
-    return seconds_of_children() - before
-
-
-def measure(folder: Path) -> None:
+def measure(folder: Path, rounds: int) -> None:
     jobs = [make_job(folder / str(layers), layers) for layers in (16, 66)]
     seconds: list[list[tuple[float, float]]] = [[] for _ in jobs]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for (keys, _count), taken in zip(jobs, seconds, strict=True):
             run = keys["output_dir"]
             training = cpu_seconds("train", *flags(keys))
@@ -86,4 +76,4 @@ def measure(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch))
+        measure(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 3)
