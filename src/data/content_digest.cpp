@@ -9,7 +9,9 @@
 #include <system_error>
 
 #include "longhaul/base/hash.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/data/sources.hpp"
 #include "longhaul/io/files.hpp"
 
 #include "data/cache_directory.hpp"
@@ -82,8 +84,10 @@ std::string content_digest(const std::vector<fs::path>& files, int threads) {
       segments.push_back({.file = &file, .begin = begin, .end = std::min(size, begin + kSegmentBytes)});
     }
   }
+  log::Progress progress("data: taking the digest of the files", log::Progress::kBytes, bytes_of(files));
   in_parallel(segments.size(), threads, [&](size_t at) {
     segments[at].digest = digest_of(segments[at]);
+    progress.add(segments[at].end - segments[at].begin);
     return true;
   });
   for (const Segment& segment : segments) hasher.field(segment.digest);

@@ -21,6 +21,7 @@ struct Item {
 struct Batch {
   std::vector<Item> items;
   std::exception_ptr read_failure;  // what stopped the reading after the items
+  int64_t file_bytes = 0;
 };
 
 // A batch may span files, so that many small ones keep the threads busy too.
@@ -36,7 +37,7 @@ class BatchReader {
       while (file_ < source_.files.size() && !selection_.is_past_last(records_) &&
              (bytes < kBatchBytesPerThread * threads || std::ssize(batch.items) < threads)) {
         cluster::throw_if_stopping();
-        if (!reader_) reader_ = maker_.open(source_.files[file_]);
+        if (!reader_) reader_ = maker_.open(source_.files[file_], {}, [this](int64_t more) { file_bytes_ += more; });
         std::optional<RawRecord> raw = reader_->next();
         if (!raw) {
           reader_.reset();
@@ -50,6 +51,7 @@ class BatchReader {
     } catch (...) {
       batch.read_failure = std::current_exception();
     }
+    batch.file_bytes = std::exchange(file_bytes_, 0);
     return batch;
   }
 
@@ -59,7 +61,7 @@ class BatchReader {
   const SampleMaker& maker_;
   std::unique_ptr<RecordReader> reader_;
   size_t file_ = 0;
-  int64_t records_ = 0;
+  int64_t records_ = 0, file_bytes_ = 0;
 };
 
 void encode_items(std::vector<Item>& items, const SampleMaker& maker, int threads) {
@@ -73,7 +75,7 @@ void encode_items(std::vector<Item>& items, const SampleMaker& maker, int thread
 }  // namespace
 
 bool encode_source(const DataSource& source, const Selection& selection, const SampleMaker& maker, int threads,
-                   const AttemptSink& sink) {
+                   const AttemptSink& sink, log::Progress& progress) {
   BatchReader reader(source, selection, maker);
   const auto read_ahead = [&] { return std::async(std::launch::async, [&] { return reader.read(threads); }); };
   for (std::future<Batch> ahead = read_ahead(); ahead.valid();) {
@@ -84,6 +86,7 @@ bool encode_source(const DataSource& source, const Selection& selection, const S
       const std::string place = item.raw.file->native() + ':' + std::to_string(item.raw.line);
       if (!sink(std::move(item.attempt), place, item.copies)) return false;
     }
+    progress.add(batch.file_bytes);
     if (batch.read_failure) std::rethrow_exception(batch.read_failure);
   }
   return true;

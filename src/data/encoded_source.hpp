@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "longhaul/base/progress.hpp"
 #include "longhaul/data/sample_maker.hpp"
 #include "longhaul/data/sources.hpp"
 
@@ -15,8 +16,8 @@ namespace longhaul::data {
 using AttemptSink = std::function<bool(Attempt&& attempt, const std::string& place, int64_t copies)>;
 
 // Encodes the selected records on `threads` threads while another reads ahead. The sink runs on the caller's, in file
-// order. Returns whether it still wants more.
+// order. Returns whether it still wants more. `progress` gets the bytes of the files.
 bool encode_source(const DataSource& source, const Selection& selection, const SampleMaker& maker, int threads,
-                   const AttemptSink& sink);
+                   const AttemptSink& sink, log::Progress& progress);
 
 }  // namespace longhaul::data

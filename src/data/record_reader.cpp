@@ -24,9 +24,7 @@ void refuse_other_formats(Bytes& bytes, NamedFormat format) {
   }
   if (start.starts_with("BZh") && start.find("1AY&SY") == 4) refuse_as("compressed with bzip2", "use gzip or zstd");
   if (start.starts_with("\xFD\x37zXZ")) refuse_as("compressed with xz", "use gzip or zstd");
-  if (start.starts_with("ARROW1") || start.starts_with("\xFF\xFF\xFF\xFF")) {
-    refuse_as("an Arrow file", "write it with to_parquet or to_json");
-  }
+  if (starts_arrow(start)) refuse_as("an Arrow file, and compressed", "unpack it");
   if (start.starts_with("PAR1\x15")) refuse_as("a compressed Parquet file", "unpack it");
   if (start.starts_with("version https://git-lfs")) refuse_as("a Git LFS pointer", "run git lfs pull");
   const size_t zero = start.find('\0');
@@ -51,8 +49,7 @@ bool opens_json_record(std::string_view start) {
 }
 
 // A table's first column may be called PAR1, but no text goes on with a control character.
-bool is_parquet(const std::filesystem::path& file) {
-  const std::string start = read_input(file, 4);
+bool is_parquet(const std::filesystem::path& file, const std::string& start) {
   return start.starts_with("PAR1") && (start[4] == '\x15' || named_format(file) == NamedFormat::parquet);
 }
 
@@ -81,6 +78,15 @@ std::unique_ptr<RecordReader> read_content(std::unique_ptr<ByteSource> source, c
 
 }  // namespace
 
+bool starts_arrow(std::string_view start) {
+  return start.starts_with(std::string_view("ARROW1\0", 7)) || start.starts_with("\xFF\xFF\xFF\xFF");
+}
+
+bool is_readme_or_licence(const std::filesystem::path& file) {
+  const std::string stem = plain_name(file.stem().string());
+  return stem == "readme" || stem == "license";
+}
+
 NamedFormat named_format(const std::filesystem::path& file) {
   static const std::map<std::string, NamedFormat> formats{
       {".json", NamedFormat::json}, {".jsonl", NamedFormat::json_lines}, {".ndjson", NamedFormat::json_lines},
@@ -97,12 +103,14 @@ NamedFormat named_format(const std::filesystem::path& file) {
 }
 
 std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from,
-                                           const Columns& columns) {
+                                           const Columns& columns, const OnRead& on_read) {
   const auto status = examine_path(file);
   if (std::filesystem::is_directory(status)) refuse(file.string(), " is a directory, not a file");
   if (std::filesystem::is_other(status)) refuse(file.string(), " is a pipe or device; save it to a file");
-  if (is_parquet(file)) return read_parquet(file, from, columns);
-  return read_content(file_source(file), file.string(), from, columns);
+  const std::string start = read_input(file, 8);
+  if (is_parquet(file, start)) return read_parquet(file, from, columns, on_read);
+  if (starts_arrow(start)) return read_arrow(file, from, columns, on_read);
+  return read_content(file_source(file, on_read), file.string(), from, columns);
 }
 
 std::unique_ptr<RecordReader> open_records_in(std::string content, const std::string& name) {

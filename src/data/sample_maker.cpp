@@ -54,8 +54,8 @@ SampleMaker::SampleMaker(const RunConfig& config, const ModelFacts& model, Split
       columns_(config.columns),
       encoder_(config, model, list) {}
 
-std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& file, ReadPosition from) const {
-  return open_records(file, from, columns_);
+std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& file, ReadPosition from, const OnRead& on_read) const {
+  return open_records(file, from, columns_, on_read);
 }
 
 Attempt SampleMaker::encode(const RawRecord& raw) const {

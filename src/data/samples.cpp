@@ -35,18 +35,26 @@ const std::vector<std::string>& entries_of(const RunConfig& config, Split split)
 }
 
 // An entry that finds no file is refused by whatever reads it.
-std::vector<std::filesystem::path> files_named_by(const std::vector<std::string>& entries,
+std::vector<std::filesystem::path> files_named_by(const std::vector<std::string>& entries, const char* key,
                                                   const Exclusions& exclusions) {
   std::vector<std::filesystem::path> files;
   for (const std::string& entry : entries) {
     try {
-      const DataSource source = list_sources({entry}, "val_dataset", exclusions).front();
+      const DataSource source = list_sources({entry}, key, exclusions).front();
       files.insert(files.end(), source.files.begin(), source.files.end());
     } catch (const InputError&) {
       continue;
     }
   }
   return files;
+}
+
+// Whoever gives both keys one dataset expects its own validation split.
+void check_is_held_out(const DataSource& source, const RunConfig& config) {
+  if (!source.lacks_validation) return;
+  if (std::ranges::count(files_named_by(config.dataset, "dataset", {}), source.files.front()) == 0) return;
+  refuse(source.name, " has no validation or test split, and its only split is trained on. Hold records out with ",
+         "split_dataset_ratio, or to evaluate on the training data, name that split, as in @train");
 }
 
 // Hands the samples of one split to the sink, source by source.
@@ -66,10 +74,11 @@ class Collector {
     Loss worst;
     const std::vector<Selection> mixed = interleave();
     std::vector<int64_t> source_samples;
+    log::Progress progress = progress_of("data: tokenizing");
     for (size_t at = 0; at < sources_.size(); ++at) {
       const DataSource& source = sources_[at];
       const int64_t samples = tally.samples, tokens = tally.tokens;
-      if (!collect(source, mixed.empty() ? Selection(source, config_, split_) : mixed[at])) return maker_.report();
+      if (!collect(source, mixed.empty() ? Selection(source, config_, split_) : mixed[at], progress)) return maker_.report();
       source_samples.push_back(tally.samples - samples);
       if (Loss loss = tally.take_loss("in " + source.name); loss.share() > worst.share()) worst = std::move(loss);
       if (sources_.size() == 1) continue;
@@ -94,6 +103,8 @@ class Collector {
     int64_t copies = 0;
   };
 
+  log::Progress progress_of(const char* work) const { return {work, log::Progress::kBytes, bytes_of(files_of(sources_))}; }
+
   // Datasets hold duplicates, so it is not enough to leave out the held-out records themselves.
   void find_held_out() {
     const AttemptSink remember = [&](Attempt&& attempt, const std::string& place, int64_t) {
@@ -103,8 +114,9 @@ class Collector {
         held_out_.insert(digest_of(attempt.encoded.samples.back()));
       return true;
     };
+    log::Progress progress = progress_of("data: finding the held-out records");
     for (const DataSource& source : sources_) {
-      encode_source(source, Selection(source, config_, Split::validation), maker_, threads_, remember);
+      encode_source(source, Selection(source, config_, Split::validation), maker_, threads_, remember, progress);
     }
   }
 
@@ -133,7 +145,7 @@ class Collector {
   }
 
   // Returns whether the sink wants more. Further copies follow in whole passes, and are not encoded again.
-  bool collect(const DataSource& source, const Selection& selection) {
+  bool collect(const DataSource& source, const Selection& selection, log::Progress& progress) {
     Tally& tally = maker_.tally();
     std::vector<Repeated> repeated;
     const AttemptSink take = [&](Attempt&& attempt, const std::string& place, int64_t copies) {
@@ -149,7 +161,7 @@ class Collector {
       }
       return true;
     };
-    if (!encode_source(source, selection, maker_, threads_, take)) return false;
+    if (!encode_source(source, selection, maker_, threads_, take, progress)) return false;
     for (int64_t pass = 2; !repeated.empty(); ++pass) {
       cluster::throw_if_stopping();
       for (const Repeated& again : repeated) {
@@ -187,7 +199,7 @@ std::vector<DataSource> sources_of(const RunConfig& config, Split split) {
   Exclusions exclusions;
   if (!config.output_dir.empty()) exclusions.directories["output_dir"] = config.output_dir;
   if (const auto cache = find_cache_directory(config)) exclusions.directories["cache_dir"] = *cache;
-  if (!reads_val_dataset(config, split)) exclusions.validation_files = files_named_by(config.val_dataset, exclusions);
+  if (!reads_val_dataset(config, split)) exclusions.validation_files = files_named_by(config.val_dataset, "val_dataset", exclusions);
   return list_sources(entries_of(config, split), key_of(config, split), exclusions);
 }
 
@@ -203,7 +215,7 @@ void check_data_keys(const RunConfig& config, const ModelFacts& model, Split spl
   if (config.split_dataset_ratio > 0 && config.streaming) {
     refuse("split_dataset_ratio does not go with streaming, which never counts the records; set val_dataset instead");
   }
-  if (entries_of(config, split).empty()) refuse("dataset is not set; give the path of a file, a directory or a glob");
+  if (entries_of(config, split).empty()) refuse("dataset is not set; give the path of a file, a directory or a glob, or the id of a fetched dataset");
   if (model.max_length < 2) refuse("max_length is ", model.max_length, ", but a target needs at least 2 tokens");
   if (concatenates(config) && (config.truncation_strategy == "left" || config.truncation_strategy == "right")) {
     refuse("truncation_strategy: ", config.truncation_strategy,
@@ -216,6 +228,7 @@ void check_data_keys(const RunConfig& config, const ModelFacts& model, Split spl
   const Columns columns(config.columns);
   for (const DataSource& source : sources_of(config, split)) {
     try {
+      check_is_held_out(source, config);
       for (const std::filesystem::path& file : source.files) {
         cluster::throw_if_stopping();
         open_records(file, {}, columns);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/base/random.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/data/record_reader.hpp"
@@ -17,8 +18,10 @@ constexpr uint64_t kSelectionStream = 0x73656c656374;  // keeps this order apart
 
 int64_t count_records(const DataSource& source, const Columns& columns) {
   int64_t count = 0;
+  log::Progress progress("data: counting the records of " + source.name, log::Progress::kBytes, bytes_of(source.files));
+  const OnRead on_read = [&](int64_t bytes) { progress.add(bytes); };
   for (const std::filesystem::path& file : source.files) {
-    for (const auto reader = open_records(file, {}, columns); reader->next(); ++count) cluster::throw_if_stopping();
+    for (const auto reader = open_records(file, {}, columns, on_read); reader->next(); ++count) cluster::throw_if_stopping();
   }
   return count;
 }

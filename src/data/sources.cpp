@@ -11,6 +11,7 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/data/named_dataset.hpp"
 #include "longhaul/data/record_reader.hpp"
 
 #include "base/paths.hpp"
@@ -37,9 +38,9 @@ bool is_pattern(const std::string& text) { return text.find_first_of("*?[") != s
 bool is_bystander(const fs::path& path) {
   constexpr std::array<std::string_view, 4> kMetadata{"dataset_info.json", "dataset_infos.json", "dataset_dict.json",
                                                       "state.json"};
-  const std::string name = plain_name(path.filename().string()), stem = plain_name(path.stem().string());
+  const std::string name = plain_name(path.filename().string());
   std::error_code error;
-  return stem == "readme" || stem == "license" || std::ranges::find(kMetadata, name) != kMetadata.end() ||
+  return is_readme_or_licence(path) || std::ranges::find(kMetadata, name) != kMetadata.end() ||
          fs::file_size(path, error) == 0;
 }
 
@@ -216,23 +217,12 @@ void refuse_mixed_splits(const fs::path& directory, const Paths& files) {
   }
   if (training == nullptr || held_out == nullptr) return;
   refuse(directory.string(), " holds several splits, such as ", training->string(), " and ", held_out->string(),
-         "; choose files with a glob, or take them all with ", (directory / "**").string());
+         "; choose files with a glob, or a split as in ", directory.string(), "@train, or take them all with ", (directory / "**").string());
 }
 
-DataSource split_count(const std::string& entry) {
-  const size_t mark = entry.rfind('#');
-  if (mark == std::string::npos || is_listed(entry)) return {entry};
-  const std::string name = entry.substr(0, mark);
-  int64_t count = 0;
-  const char* const last = entry.data() + entry.size();
-  const auto [end, error] = std::from_chars(entry.data() + mark + 1, last, count);
-  if (error == std::errc() && end == last && count > 0 && count <= kMaxCount) return {name, {}, count};
-  if (end != last && !is_listed(name)) return {entry};  // the mark is part of the path
-  refuse("in ", entry, ", # must be followed by a positive number of records, as in ", name, "#500");
-}
-
-DataSource list_source(const std::string& entry, const Exclusions& exclusions) {
-  DataSource source = split_count(entry);
+DataSource list_source(const std::string& entry, Purpose purpose, const Exclusions& exclusions) {
+  DataSource source = parse_source(entry);
+  if (find_named_dataset(source, purpose)) return source;
   const bool is_directory = is_folder(source.name);
   if (is_directory || (is_pattern(source.name) && !is_listed(source.name))) {
     Search search(source.name, exclusions);
@@ -256,12 +246,25 @@ DataSource list_source(const std::string& entry, const Exclusions& exclusions) {
 
 }  // namespace
 
+DataSource parse_source(const std::string& entry) {
+  const size_t mark = entry.rfind('#');
+  if (mark == std::string::npos || is_listed(entry)) return {entry};
+  const std::string name = entry.substr(0, mark);
+  int64_t count = 0;
+  const char* const last = entry.data() + entry.size();
+  const auto [end, error] = std::from_chars(entry.data() + mark + 1, last, count);
+  if (error == std::errc() && end == last && count > 0 && count <= kMaxCount) return {name, {}, count};
+  if (end != last && !is_listed(name)) return {entry};  // the mark is part of the path
+  refuse("in ", entry, ", # must be followed by a positive number of records, as in ", name, "#500");
+}
+
 std::vector<DataSource> list_sources(const std::vector<std::string>& entries, std::string_view key,
                                      const Exclusions& exclusions) {
   std::vector<DataSource> sources;
   sources.reserve(entries.size());
+  const Purpose purpose = key == "val_dataset" ? Purpose::validation : Purpose::training;
   try {
-    for (const std::string& entry : entries) sources.push_back(list_source(entry, exclusions));
+    for (const std::string& entry : entries) sources.push_back(list_source(entry, purpose, exclusions));
   } catch (const InputError& error) {
     refuse(key, ": ", error.what());
   }
@@ -274,8 +277,21 @@ std::vector<fs::path> files_of(const std::vector<DataSource>& sources) {
   return files;
 }
 
+int64_t bytes_of(const std::vector<fs::path>& files) {
+  int64_t bytes = 0;
+  for (const fs::path& file : files) {
+    std::error_code error;
+    const uintmax_t size = fs::file_size(file, error);
+    if (!error) bytes += static_cast<int64_t>(size);  // whatever reads the file says what is wrong
+  }
+  return bytes;
+}
+
 void log_passed_over(const std::vector<DataSource>& sources) {
   for (const DataSource& source : sources) {
+    if (!source.origin.empty()) {
+      log::info("data: ", source.name, " gives ", counted(std::ssize(source.files), "file"), ": ", source.origin);
+    }
     if (source.passed_over.empty()) continue;
     log::info("data: ", source.name, " gives ", counted(std::ssize(source.files), "file"), "; passed over");
     for (const std::string& line : source.passed_over) log::info("  ", line);

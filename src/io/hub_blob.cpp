@@ -8,9 +8,11 @@
 #include <array>
 #include <iomanip>
 #include <iostream>
+#include <utility>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/io/files.hpp"
 
@@ -19,19 +21,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A bar on a terminal, and nothing elsewhere.
-class Progress {
+// A bar on a terminal, and a line now and then elsewhere.
+class DownloadProgress {
  public:
-  Progress(int64_t start, int64_t size) : start_(start), size_(size) {}
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
+  DownloadProgress(const HubFile& file, int64_t start)
+      : start_(start), size_(file.size), furthest_(start), lines_("  " + file.name, log::Progress::kBytes, file.size - start) {}
+  DownloadProgress(const DownloadProgress&) = delete;
+  DownloadProgress& operator=(const DownloadProgress&) = delete;
+  ~DownloadProgress() {
     if (on_terminal_) std::cerr << "\033[K";
   }
 
   void show(int64_t done) {
     constexpr int64_t width = 24;
     const double now = watch_.seconds();
+    if (!on_terminal_ && done > furthest_) lines_.add(done - std::exchange(furthest_, done));
     if (!on_terminal_ || now < next_drawing_) return;
     next_drawing_ = now + 0.1;
     start_ = std::min(start_, done - 1);
@@ -43,7 +47,8 @@ class Progress {
   }
 
  private:
-  int64_t start_, size_;
+  int64_t start_, size_, furthest_;
+  log::Progress lines_;
   bool on_terminal_ = isatty(STDERR_FILENO) != 0;
   Stopwatch watch_;
   double next_drawing_ = 0;
@@ -84,7 +89,7 @@ void download_rest(HubClient& hub, const std::string& path, const HubFile& file,
   const int64_t start = content.size();
   if (start >= file.size) return;
   log::info(start > 0 ? "resuming " : "downloading ", file.name, " (", format_bytes(file.size - start), ")");
-  Progress progress(start, file.size);
+  DownloadProgress progress(file, start);
   hub.get(path, start, [&](int64_t offset, std::string_view bytes) {
     const int64_t end = offset + std::ssize(bytes);
     if (end > file.size) fail("the hub sends more of ", file.name, " than the ", file.size, " bytes that it listed");

@@ -33,9 +33,8 @@ bool holds_config(const fs::path& directory) { return fs::is_regular_file(examin
 std::vector<fs::path> cached_places(const std::string& id) {
   std::vector<fs::path> places;
   const fs::path repository = hub_repository(id);
-  if (const fs::path main = repository / "refs/main"; fs::is_regular_file(examine_path(main))) {
-    std::istringstream text(read_input(main));
-    if (std::string commit; text >> commit) places.push_back(repository / "snapshots" / commit);
+  if (const std::string commit = main_commit(repository); !commit.empty()) {
+    places.push_back(repository / "snapshots" / commit);
   }
   // ModelScope's layout has changed several times.
   const fs::path cache = path_setting("MODELSCOPE_CACHE", home() / ".cache/modelscope");
@@ -64,9 +63,29 @@ fs::path hub_home() {
   return path_setting("HF_HOME", path_setting("XDG_CACHE_HOME", home() / ".cache") / "huggingface");
 }
 
-fs::path hub_repository(const std::string& id) {
+fs::path hub_repository(const std::string& id, HubKind kind) {
   return path_setting("HF_HUB_CACHE", path_setting("HUGGINGFACE_HUB_CACHE", hub_home() / "hub")) /
-         ("models--" + replaced(id, '/', "--"));
+         str(name_of(kind), "s--", replaced(id, '/', "--"));
+}
+
+std::string main_commit(const fs::path& repository) {
+  const fs::path main = repository / "refs/main";
+  std::string commit;
+  if (fs::is_regular_file(examine_path(main))) std::istringstream(read_input(main)) >> commit;
+  return commit;
+}
+
+bool is_meant_for_hub(const std::string& name) {
+  const fs::path owner = fs::path(name).parent_path();
+  return is_model_id(name) && !is_present(name) && (owner.empty() || !is_present(owner));
+}
+
+std::string locate_adapter(const std::string& name) {
+  if (!is_model_id(name) || is_present(name)) return name;
+  for (const fs::path& place : cached_places(name)) {
+    if (is_present(place / "adapter_config.json") && !holds_config(place)) return place;
+  }
+  return name;
 }
 
 std::optional<fs::path> look_for_model(const std::string& model, const std::string& revision) {

@@ -13,7 +13,6 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
-#include "longhaul/io/hub_cache.hpp"
 
 #include "io/environment.hpp"
 
@@ -149,8 +148,8 @@ struct HubClient::Transfer {
   }
 };
 
-HubClient::HubClient(std::string model)
-    : model_(std::move(model)),
+HubClient::HubClient(HubKind kind, std::string id)
+    : kind_(kind), id_(std::move(id)),
       endpoint_(read_endpoint()),
       origin_(origin_of(endpoint_) + '/'),
       token_(read_token()),
@@ -214,7 +213,7 @@ void HubClient::follow(std::string url, Transfer& transfer) {
 }
 
 void HubClient::refuse_gated() const {
-  refuse(model_, " is gated: accept its terms at ", endpoint_, '/', model_, ", then ",
+  refuse(id_, " is gated: accept its terms at ", endpoint_, page(), ", then ",
          token_advice("set HF_TOKEN to a token of that account"));
 }
 
@@ -223,9 +222,9 @@ void HubClient::refuse_if_denied(const Transfer& transfer) const {
   if (reason == "GatedRepo") refuse_gated();
   // A 403 that gives no reason comes from a firewall. Without a token the hub answers 401 for an unknown model too.
   if (transfer.status() == 401 || transfer.status() == 404 || (transfer.status() == 403 && !reason.empty())) {
-    refuse(endpoint_, " has no model ", model_, " that you may read (", transfer.problem(),
+    refuse(endpoint_, " has no ", name_of(kind_), ' ', id_, " that you may read (", transfer.problem(),
            "): check the spelling, and ",
-           token_.empty() ? "if the model is private, " + token_advice("set HF_TOKEN")
+           token_.empty() ? "if it is private, " + token_advice("set HF_TOKEN")
                           : "that your token is valid and has access");
   }
 }

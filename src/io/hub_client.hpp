@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "longhaul/io/hub_cache.hpp"
+
 namespace longhaul::io {
 
 // The hub gave no usable answer, which says nothing about the model.
@@ -16,13 +18,15 @@ class HubUnreachable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// HTTP requests about one model, to HF_ENDPOINT and with the user's token.
+// HTTP requests about one model or dataset, to HF_ENDPOINT and with the user's token.
 class HubClient {
  public:
   using Headers = std::map<std::string, std::string>;  // by lower-case name
   using Sink = std::function<void(int64_t offset, std::string_view bytes)>;
 
-  explicit HubClient(std::string model);
+  HubClient(HubKind kind, std::string id);
+
+  std::string page() const { return (kind_ == HubKind::dataset ? "/datasets/" : "/") + id_; }
 
   // Streams the body of `path` from byte `from`, through redirects, and resuming after a broken connection. A server
   // that cannot resume makes the offsets start again at 0.
@@ -37,7 +41,8 @@ class HubClient {
   void follow(std::string url, Transfer& transfer);
   void refuse_if_denied(const Transfer& transfer) const;
 
-  std::string model_, endpoint_, origin_, token_;
+  HubKind kind_;
+  std::string id_, endpoint_, origin_, token_;
   bool has_answered_ = false;
   std::unique_ptr<void, void (*)(void*)> curl_;
 };

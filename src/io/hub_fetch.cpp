@@ -10,8 +10,7 @@
 #include "longhaul/io/hub_cache.hpp"
 
 #include "base/json.hpp"
-#include "io/environment.hpp"
-#include "io/hub_blob.hpp"
+#include "io/hub_repository.hpp"
 
 namespace longhaul::io {
 namespace {
@@ -26,17 +25,10 @@ constexpr std::array small_files{"config.json",           "generation_config.jso
 
 constexpr const char* templates_folder = "additional_chat_templates";
 
-// The top folder of a model's main branch, and its further templates.
-struct Listing {
-  std::string commit;
-  std::map<std::string, HubFile> files;
-};
+constexpr const char *adapter_config = "adapter_config.json", *adapter_weights = "adapter_model.safetensors";
+constexpr const char* recorded_keys = "longhaul.json";  // of an export
 
-// Commits, digests and shard names come from the server and go into paths and URLs.
-bool is_hex(const std::string& text, size_t digits) {
-  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
-}
-
+// Shard names come from the server.
 bool is_plain_name(const std::string& name) {
   const auto is_safe = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '.' || letter == '-' || letter == '_';
@@ -78,54 +70,13 @@ bool has_small_files(const fs::path& snapshot) {
   });
 }
 
-// Also gives the query that asks for the next page, or an empty one.
-Json get_json(HubClient& hub, const std::string& path, std::string& next_page) {
-  constexpr int64_t max_size = 64 << 20;
-  std::string body;
-  const std::string link = hub.get(path, 0, [&](int64_t offset, std::string_view bytes) {
-    if (offset > max_size) throw HubUnreachable("the hub's answer to " + path + " does not end");
-    body.resize(offset);
-    body += bytes;
-  })["link"];
-  const size_t end = link.find(">; rel=\"next\""), query = link.rfind('?', end);
-  next_page = end != std::string::npos && query != std::string::npos ? link.substr(query, end - query) : "";
-  return json_from(body);
-}
-
-// Returns whether the folder holds that of the templates.
-bool list_folder(HubClient& hub, const std::string& id, const std::string& folder, Listing& listing) {
-  bool has_templates = false;
-  std::string page;
-  for (std::set<std::string> seen; seen.insert(page).second;) {  // the last page leads back to the empty query
-    for (const Json& entry : get_json(hub, str("/api/models/", id, "/tree/", listing.commit, folder, page), page)) {
-      has_templates = has_templates || entry.at("path") == templates_folder;
-      if (entry.at("type") != "file") continue;
-      const Json& stored = entry.contains("lfs") ? entry["lfs"] : entry;
-      listing.files[entry.at("path")] = {entry.at("path"), stored.at("oid"), stored.at("size")};
-    }
-  }
-  return has_templates;
-}
-
 bool is_further_template(const fs::path& name) {
   return name.parent_path() == templates_folder && name.extension() == ".jinja" && is_plain_name(name.filename());
 }
 
-Listing list_files(HubClient& hub, const std::string& id) try {
-  Listing listing;
-  std::string page;
-  listing.commit = get_json(hub, "/api/models/" + id + "/revision/main", page).at("sha");
-  if (!is_hex(listing.commit, 40)) fail("the hub gives '", listing.commit, "' as the commit of ", id);
-  if (list_folder(hub, id, "", listing)) list_folder(hub, id, str('/', templates_folder), listing);
-  return listing;
-} catch (const Json::exception& error) {
-  throw HubUnreachable(
-      str("the answer about ", id, " is not the hub's (is a proxy or login page in the way?): ", error.what()));
-}
-
-void require_safetensors(const std::string& id, const Listing& listing) {
-  if (listing.files.contains(single_weights) || listing.files.contains(weights_index)) return;
-  if (listing.files.contains("pytorch_model.bin") || listing.files.contains("pytorch_model.bin.index.json")) {
+void require_safetensors(const std::string& id, const std::map<std::string, HubFile>& files) {
+  if (files.contains(single_weights) || files.contains(weights_index)) return;
+  if (files.contains("pytorch_model.bin") || files.contains("pytorch_model.bin.index.json")) {
     refuse(id, " has only pickled weights, which longhaul does not read; convert them with transformers, ",
            "AutoModelForCausalLM.from_pretrained(\"", id,
            "\").save_pretrained(DIR), save the tokenizer there too, and set model to DIR");
@@ -133,55 +84,55 @@ void require_safetensors(const std::string& id, const Listing& listing) {
   refuse(id, " has neither ", single_weights, " nor ", weights_index, "; choose a model in transformers' format");
 }
 
+void download_weights(const std::string& id, HubRepository& hub) {
+  if (hub.files().contains(single_weights)) return hub.download(single_weights);
+  hub.download(weights_index);
+  for (const std::string& name : shard_names(hub.snapshot() / weights_index)) {
+    if (!hub.files().contains(name)) refuse(id, " lacks ", name, ", which its ", weights_index, " names");
+    hub.download(name);
+  }
+}
+
 fs::path download_model(const std::string& id, bool with_weights, const CheckConfig& check) {
-  if (is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}))
-    throw HubUnreachable(id + " is not wholly in the cache, and HF_HUB_OFFLINE forbids downloading it");
-  HubClient hub(id);
-  const Listing listing = list_files(hub, id);
-  if (!listing.files.contains("config.json")) refuse(id, " has no config.json; choose a model in transformers' format");
-  if (with_weights) require_safetensors(id, listing);
-
-  const fs::path repository = hub_repository(id), snapshot = repository / "snapshots" / listing.commit;
-  const auto download = [&](const std::string& name) {
-    if (!listing.files.contains(name)) refuse(id, " lacks ", name, ", which its ", weights_index, " names");
-    const HubFile& file = listing.files.at(name);
-    if (file.digest.starts_with('*')) hub.refuse_gated();  // hidden from those without access
-    if (!is_hex(file.digest, 40) && !is_hex(file.digest, 64))
-      fail("the hub gives '", file.digest, "' as the digest of ", name);
-    download_blob(hub, str('/', id, "/resolve/", listing.commit, '/', name), file, repository);
-    fs::create_directories((snapshot / name).parent_path());
-    const fs::path link = temporary_beside(snapshot / name);
-    fs::create_symlink(str(is_further_template(name) ? "../" : "", "../../blobs/", file.digest), link);
-    publish(link, snapshot / name);
-  };
-  for (const char* name : small_files) {
-    if (listing.files.contains(name)) download(name);
+  HubRepository hub(HubKind::model, id);
+  if (hub.list("", templates_folder)) hub.list(templates_folder);
+  const std::map<std::string, HubFile>& files = hub.files();
+  const bool is_adapter = !files.contains("config.json");
+  if (is_adapter && !files.contains(adapter_config)) {
+    refuse(id, " has no config.json; choose a model in transformers' format");
   }
-  for (const auto& [name, file] : listing.files) {
+  if (is_adapter && !files.contains(adapter_weights)) {
+    refuse(id, " has no ", adapter_weights, "; load the adapter with PEFT and save it again");
+  }
+  if (with_weights && !is_adapter) require_safetensors(id, files);
+
+  for (const char* name : small_files) {
+    if (files.contains(name)) hub.download(name);
+  }
+  for (const auto& [name, file] : files) {
     const bool is_a_processors = is_plain_name(name) && name.ends_with("processor_config.json");
-    if (is_further_template(name) || is_a_processors) download(name);
+    if (is_further_template(name) || is_a_processors || name == recorded_keys) hub.download(name);
   }
-  if (with_weights) check(snapshot / "config.json");
-  if (with_weights && listing.files.contains(single_weights)) {
-    download(single_weights);
+  if (is_adapter) {
+    hub.download(adapter_weights);
+    hub.download(adapter_config);
   } else if (with_weights) {
-    download(weights_index);
-    for (const std::string& name : shard_names(snapshot / weights_index)) download(name);
+    check(hub.snapshot() / "config.json");
+    download_weights(id, hub);
   }
 
-  fs::create_directories(absences(snapshot));
+  fs::create_directories(absences(hub.snapshot()));
   for (const char* name : small_files) {
-    if (!listing.files.contains(name)) write_file(absences(snapshot) / name, "");
+    if (!files.contains(name)) write_file(absences(hub.snapshot()) / name, "");
   }
-  // Last, since this is what makes the snapshot visible.
-  fs::create_directories(repository / "refs");
-  write_file_atomically(repository / "refs/main", listing.commit);
-  return snapshot;
+  hub.publish_as_main();  // last, since this is what makes the snapshot visible
+  return hub.snapshot();
 }
 
 }  // namespace
 
 fs::path fetch_model(const std::string& model, bool with_weights, const CheckConfig& check) {
+  if (fs::path adapter = locate_adapter(model); fs::exists(adapter / adapter_weights)) return adapter;
   if (!is_model_id(model) || fs::exists(fs::path(model) / "config.json")) return find_model(model);
   const std::optional<fs::path> cached = look_for_model(model);
   const bool usable = cached && (!with_weights || has_weights(*cached));

@@ -4,6 +4,7 @@
 
 #include "longhaul/base/box.hpp"
 #include "longhaul/base/hash.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/terminal.hpp"
 #include "longhaul/base/text.hpp"
@@ -129,6 +130,17 @@ TEST(Random, NormalsHaveUnitVariance) {
   }
   EXPECT_NEAR(sum / 100000, 0, 0.01);
   EXPECT_NEAR(squares / 100000, 1, 0.02);
+}
+
+TEST(Progress, SaysLittleAndEverLess) {
+  log::Progress progress("work", log::Progress::kBytes, 7200 << 10);
+  std::vector<int> times;
+  for (int second = 1; second <= 200; ++second) {
+    if (!progress.line_at(second, second << 10).empty()) times.push_back(second);
+  }
+  EXPECT_EQ(times, (std::vector{2, 4, 8, 16, 32, 64, 124, 184}));
+  EXPECT_EQ(progress.line_at(1800, 1800 << 10), "work: 25% of 7.0 MiB in 30m 00s, about 1h 30m 00s left");
+  EXPECT_EQ(log::Progress("work", "row").line_at(3, 1234), "work: 1,234 rows in 3s");
 }
 
 TEST(Box, Intersects) {

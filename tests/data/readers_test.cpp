@@ -111,7 +111,7 @@ TEST(RecordReader, RefusesWhatItCannotRead) {
            {"\x1F\x8B\x08", "cannot unpack"},
            {"PK\x03\x04", "a zip archive or a spreadsheet"},
            {"BZh91AY&SY", "bzip2"},
-           {"ARROW1", "an Arrow file"},
+           {gzip(std::string("ARROW1\0\0", 8)), "an Arrow file, and compressed"},
            {std::string("\xFF\xFE\0\0[\0\0\0", 8), "UTF-32"},
            {std::string("\xFF\xFE[\0]", 5), "ends inside a character"},
            {gzip("a" + std::string(256, '\0') + "ustar"), "a tar archive"},

@@ -334,7 +334,7 @@ def test_a_terminal_gets_a_progress_bar():
 def test_models_that_cannot_be_had_are_bad_input(hub):
     assert "check the spelling" in fetch(model="acme/unknown", code=2).stderr
     assert "not a model id" in fetch(model="a/b/c", code=2).stderr
-    assert "usage" in fetch("--revision", "v2", code=2).stderr
+    assert "unknown key revision" in fetch("--revision", "v2", code=2).stderr
     hub.faults["config.json"] = [answer(401, X_Error_Code="GatedRepo")]
     assert "accept its terms" in fetch(code=2).stderr
     del hub.files["model.safetensors"]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <sstream>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/data/record.hpp"
@@ -13,6 +14,8 @@
 #include "data/pictures/decode.hpp"
 #include "data/pictures/header.hpp"
 #include "data/pictures/resize.hpp"
+#include "data/repository/choice.hpp"
+#include "data/repository/splits.hpp"
 #include "support/scratch.hpp"
 #include "text/chat/forms.hpp"
 #include "text/chat/proof.hpp"
@@ -84,6 +87,25 @@ void read_records(const std::string& input, const std::string& name) {
   }
 }
 
+// A dataset's card, then a line with an entry of `dataset`, and a line for each file of the repository.
+void choose_data_files(const std::string& input) {
+  namespace repository = data::repository;
+  const auto [card, rest] = parts_of(input);
+  std::istringstream lines(rest);
+  std::string entry;
+  std::getline(lines, entry);
+  std::vector<std::string> files;
+  for (std::string file; std::getline(lines, file);) files.push_back(file);
+  const repository::Choice choice = repository::choose_files(
+      repository::parse_name(entry, [](const std::string&) { return false; }), data::Purpose::validation,
+      repository::parse_subsets(repository::front_matter(card), "README.md"),
+      [&](const repository::Subset& subset) { return files_by_split(subset, files); });
+  for (const std::string& file : choice.files) {
+    if (std::ranges::count(files, file) == 0) fail("the card leads out of the repository, to ", file);
+  }
+  repository::lacks_shards(choice.files);
+}
+
 // A header may announce far more pixels than a fuzzer has time for.
 void decode_picture(const std::string& input) {
   namespace pictures = data::pictures;
@@ -103,6 +125,7 @@ const std::map<std::string, Target>& targets() {
       {"tokenizer", tokenize},
       {"safetensors", read_weights},
       {"picture", decode_picture},
+      {"card", choose_data_files},
       {"csv", [](const std::string& input) { read_records(input, "data.csv"); }},
       {"json", [](const std::string& input) { read_records(input, "data.jsonl"); }}};
   return all;

@@ -10,13 +10,18 @@
 
 namespace longhaul::data {
 
-// One entry of `dataset` or `val_dataset`: a file, a directory or a glob.
+// One entry of `dataset` or `val_dataset`: a file, a directory, a glob, or a dataset with splits.
 struct DataSource {
   std::string name;                          // as given, less any #N
   std::vector<std::filesystem::path> files;  // at least one, in the order of their paths' bytes
   std::optional<int64_t> count;              // N, which is positive
   std::vector<std::string> passed_over;      // for the log: a line for each reason why files were left out
+  std::string origin;                        // for the log: which split was taken, if it has splits
+  bool lacks_validation = false;             // it is for validation, but has no such split, and gives its only one
 };
+
+// Only the name and the count.
+DataSource parse_source(const std::string& entry);
 
 // What a directory or a glob never picks up.
 struct Exclusions {
@@ -30,6 +35,9 @@ std::vector<DataSource> list_sources(const std::vector<std::string>& entries, st
 
 std::vector<std::filesystem::path> files_of(const std::vector<DataSource>& sources);
 
+int64_t bytes_of(const std::vector<std::filesystem::path>& files);
+
+// Also the origins.
 void log_passed_over(const std::vector<DataSource>& sources);
 
 }  // namespace longhaul::data

@@ -25,7 +25,7 @@ using Source = std::unique_ptr<ByteSource>;
 
 class FileSource : public ByteSource {
  public:
-  explicit FileSource(const std::filesystem::path& file) : name_(file.string()), in_(file, std::ios::binary) {
+  FileSource(const std::filesystem::path& file, OnRead on_read) : name_(file.string()), in_(file, std::ios::binary), on_read_(std::move(on_read)) {
     if (!in_) refuse_file(errno, "cannot read ", name_, ": ", std::strerror(errno));
   }
 
@@ -34,6 +34,7 @@ class FileSource : public ByteSource {
     in_.read(piece.data(), kPieceBytes);
     if (in_.bad()) fail("cannot read ", name_, ": ", std::strerror(errno));
     piece.resize(in_.gcount());
+    on_read_(in_.gcount());
   }
 
   bool seek(int64_t offset) override {
@@ -45,6 +46,7 @@ class FileSource : public ByteSource {
  private:
   std::string name_;
   std::ifstream in_;
+  OnRead on_read_;
 };
 
 // Some bytes, and then those of another source, if there is one.
@@ -224,7 +226,7 @@ bool is_zstd(std::string_view start) {
 
 }  // namespace
 
-Source file_source(const std::filesystem::path& file) { return std::make_unique<FileSource>(file); }
+Source file_source(const std::filesystem::path& file, const OnRead& on_read) { return std::make_unique<FileSource>(file, on_read); }
 
 Source memory_source(std::string content) { return std::make_unique<Prefixed>(std::move(content), nullptr); }
 

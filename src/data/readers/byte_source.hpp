@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "longhaul/data/record_reader.hpp"
+
 namespace longhaul::data {
 
 // A file's content, a piece at a time. Damage is refused, naming the file.
@@ -21,7 +23,7 @@ class ByteSource {
   virtual bool seek(int64_t /*offset*/) { return false; }
 };
 
-std::unique_ptr<ByteSource> file_source(const std::filesystem::path& file);
+std::unique_ptr<ByteSource> file_source(const std::filesystem::path& file, const OnRead& on_read);
 std::unique_ptr<ByteSource> memory_source(std::string content);
 
 // Undoes gzip or zstd and then UTF-16, where the first bytes show them.

@@ -34,6 +34,7 @@ Corpus::File survey(const std::filesystem::path& path, int64_t most_blocks, Hash
     cluster::throw_if_stopping();
     file.read(last * index / (blocks - 1), block.data(), std::ssize(block));
     hasher.field(block);
+    found.is_arrow |= index == 0 && starts_arrow(block);
     for (const std::string_view magic : {"\x1F\x8B", "\x28\xB5\x2F\xFD", "PAR1"}) {
       found.is_packed |= index == 0 && block.starts_with(magic);
     }

@@ -18,6 +18,7 @@ struct Corpus {
     std::filesystem::path path;
     int64_t size = 0;
     bool is_packed = false;  // compressed or Parquet, so that its records take more room than it does
+    bool is_arrow = false;
 
     void check_unchanged() const;
   };

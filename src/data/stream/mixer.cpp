@@ -137,7 +137,7 @@ std::optional<FileRecord> Mixer::advance(Lane& lane, LanePosition& place) {
   }
 
   const ReadPosition before = std::exchange(place.at, lane.reader->position());
-  const int64_t bytes = file.is_packed ? unpacked_bytes(*raw) : place.at.offset - before.offset;
+  const int64_t bytes = file.is_packed || file.is_arrow ? unpacked_bytes(*raw) : place.at.offset - before.offset;
   place.bytes += std::max(bytes, leg.least_record_bytes);
   ++place.taken;
   if (interleaves_) ++place.given;

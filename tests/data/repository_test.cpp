@@ -1,0 +1,106 @@
+#include <gmock/gmock.h>
+
+#include <iterator>
+#include <sstream>
+
+#include "longhaul/data/sources.hpp"
+
+#include "data/repository/name.hpp"
+#include "data/repository/splits.hpp"
+#include "support/refusal.hpp"
+#include "support/scratch.hpp"
+
+namespace longhaul::data::repository {
+namespace {
+
+using testing::HasSubstr;
+using Cases = std::vector<std::pair<std::string, std::string>>;
+
+std::vector<std::string> words_of(const std::string& text) {
+  std::istringstream in(text);
+  return {std::istream_iterator<std::string>(in), {}};
+}
+
+TEST(Repository, ANameHasSubsetsAndASplit) {
+  for (const auto& [text, parts] : Cases{{"o/n", "o/n||"},
+                                         {"hf::o/n:a/ b @test", "o/n|a+b|test"},
+                                         {"o/n@train_sft", "o/n||train_sft"},
+                                         {"/home/a@b/d:x", "/home/a@b/d|x|"},
+                                         {"odd:dir@test", "odd:dir||test"},
+                                         {"o/n:", "o/n:||"}}) {
+    const Name name = parse_name(text, [](const std::string& path) { return path == "odd:dir"; });
+    EXPECT_EQ(str(name.place, '|', join(name.subsets, "+"), '|', name.split), parts);
+  }
+}
+
+TEST(Repository, NamesOfFilesGiveTheSplits) {
+  for (const auto& [files, wanted] : Cases{
+           {"data/train_sft-00000-of-00001-ab.parquet data/test-00000-of-00001.parquet train.csv",
+            "test: data/test-00000-of-00001.parquet; train_sft: data/train_sft-00000-of-00001-ab.parquet"},
+           {"a/training/test.json a/my_dev/0.json testament/x.json",
+            "train: a/training/test.json; validation: a/my_dev/0.json"},
+           {"train1.jsonl.gz x-train.jsonl pretrain.jsonl my.eval.jsonl",
+            "test: my.eval.jsonl; train: train1.jsonl.gz x-train.jsonl"},
+           {"a.json b/c.jsonl stats.csv dataset_infos.json .x/a.json __pycache__/a.json load.py",
+            "train: a.json b/c.jsonl"},
+           {"a.parquet a.jsonl LICENSE.txt requirements.txt", "train: a.parquet"},
+           {"load.py train.zip", ""}}) {
+    std::vector<std::string> splits;
+    for (const auto& [split, names] : files_by_split({}, words_of(files))) splits.push_back(split + ": " + join(names, " "));
+    EXPECT_EQ(join(splits, "; "), wanted);
+  }
+  EXPECT_TRUE(lacks_shards({"a-00000-of-00002.parquet", "b-00001-of-00002.parquet"}));
+  EXPECT_FALSE(lacks_shards({"a-00000-of-00002-x.parquet", "a-00001-of-00002-y.parquet", "one-of-us.json"}));
+}
+
+TEST(Repository, TheCardGivesSubsetsAndSplits) {
+  const test::Scratch scratch;
+  for (const std::string& name : words_of("no/a.json no/b.json no/t.json v/train.csv v/dev.csv v/test.csv all.txt")) {
+    scratch.write("d/" + name, "x");
+  }
+  scratch.write("d/README.md", "\xEF\xBB\xBF---\r\nconfigs:\r\n- config_name: no\r\n  data_files:\r\n"
+                               "  - {split: train, path: ['./no/[ab].*']}\r\n  - {split: test, path: no/t.json}\r\n"
+                               "  - {split: extra, path: [no/a.json, no/gone.json]}\r\n"
+                               "- {config_name: 1.0, data_dir: v, default: true}\r\n"
+                               "- {config_name: plain, data_files: '*.txt'}\r\n---\r\nconfigs: prose");
+  const auto listed = [&](const std::string& ending, const char* key) {
+    std::vector<std::string> names;
+    const std::string refusal = test::refusal([&] {
+      for (const auto& file : files_of(list_sources({(scratch.path() / "d").string() + ending}, key))) {
+        names.push_back(file.lexically_relative(scratch.path() / "d"));
+      }
+    });
+    return names.empty() ? refusal : join(names, " ");
+  };
+  for (const auto& [ending, wanted] : Cases{{":no#3", "no/a.json no/b.json"},
+                                            {":no@test", "no/t.json"},
+                                            {":1.0/plain", "all.txt v/train.csv"},
+                                            {":all", "all.txt no/a.json no/b.json v/train.csv"},
+                                            {":validation", "v/dev.csv"},
+                                            {"@train", "v/train.csv"}}) {
+    EXPECT_EQ(listed(ending, "dataset"), wanted);
+  }
+  EXPECT_EQ(listed(":no/1.0", "val_dataset"), "no/t.json v/dev.csv");
+  for (const auto& [ending, message] : Cases{{":other", "has no subset other; its subsets are no, 1.0, plain"},
+                                             {":plan", "did you mean plain?"},
+                                             {":no@dev", "d:no@NAME, with one of extra, test, train"},
+                                             {":no@extra", "lacks a file that the card names"},
+                                             {"", "holds several splits"}}) {
+    EXPECT_THAT(listed(ending, "dataset"), HasSubstr(message));
+  }
+}
+
+TEST(Repository, ABadCardIsRefused) {
+  std::string bomb = "p: &p [" + join(std::vector(300, "x")) + "]\nf: &f [";
+  bomb += join(std::vector(300, "{split: s, path: *p}")) + "]\nconfigs: [";
+  bomb += join(std::vector(300, "{config_name: c, data_files: *f}")) + "]";
+  for (const auto& [yaml, message] : Cases{{"a: 1\nconfigs: [", "card line 2 is not valid YAML"},
+                                           {"configs: {a: b}", "configs must be a list"},
+                                           {"configs: [{data_files: x}]", "config_name must be text"},
+                                           {bomb, "with its aliases written out"}}) {
+    EXPECT_THAT(test::refusal([&, &text = yaml] { parse_subsets(text, "card"); }), HasSubstr(message));
+  }
+}
+
+}  // namespace
+}  // namespace longhaul::data::repository
