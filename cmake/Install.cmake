@@ -15,6 +15,12 @@ endforeach()
 list(REMOVE_DUPLICATES private_trees)
 set(LONGHAUL_BUNDLE_FROM "${private_trees}" CACHE STRING "Directories whose libraries are copied into the install")
 
+# A file of each package whose headers or static libraries become part of the programs, for the licence notices.
+set(compiled_in ${nlohmann_json_CONFIG} ${LONGHAUL_TORCH_LIBRARY})
+if(LONGHAUL_CUDA)
+  list(APPEND compiled_in ${CUDA_cudart_LIBRARY})
+endif()
+
 set(installed_programs longhaul)
 set(program_folder bin)
 set(left_on_the_machine "")

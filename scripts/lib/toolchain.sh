@@ -93,6 +93,17 @@ install_pinned() {
   printf '%s\n' "$wanted" >"$prefix.pins"
 }
 
+# conda leaves a package's licence texts in its cache, which may be cleaned before scripts/install needs them.
+keep_licences() {
+  local record info kept
+  for record in "$1"/conda-meta/*.json; do
+    info=$(sed -n '/"extracted_package_dir"/ { s/.*: *"\(.*\)".*/\1/p; q }' "$record" 2>/dev/null)/info
+    kept=$1/share/package-info/$(basename "$record" .json)
+    [[ -f $info/about.json && ! -d $kept ]] || continue
+    mkdir -p "$kept" && find "$info" -maxdepth 1 \( -name about.json -o -iname 'license*' \) -exec cp -RL -t "$kept" {} + || return
+  done
+}
+
 conda_install() {
   local wanted=$1 prefix=$2 conda verb=create
   local -a packages
@@ -101,7 +112,8 @@ conda_install() {
   if [[ -d $prefix/conda-meta ]]; then verb=install; fi
   # The solver wants a driver, which login nodes lack.
   if (($(gpu_count) == 0)); then export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-13.0}; fi
-  "$conda" "$verb" --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" && return
+  "$conda" "$verb" --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" &&
+    keep_licences "$prefix" && return
   if [[ $prefix == */cuda ]]; then say "the pinned CUDA 13 needs driver 580 or later; INSTALL.md says what to do with less"; fi
   return 1
 }

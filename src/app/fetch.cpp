@@ -42,7 +42,8 @@ class Fetcher {
 
   void base_of(const fs::path& adapter, bool weights) {
     if (fs::exists(adapter / "config.json")) return;
-    const Json base = read_json_if_present(adapter / checkpoint::kAdapterConfigName).value("base_model_name_or_path", Json());
+    const Json base =
+        read_json_if_present(adapter / checkpoint::kAdapterConfigName).value("base_model_name_or_path", Json());
     if (base.is_string()) model_of_key("the adapter's base model", base, weights, false);
   }
 
@@ -75,8 +76,8 @@ bool is_config(const fs::path& word) {
 // The other values of the key are a file, a built-in name or Jinja.
 bool names_a_model(const std::string& chat_template) {
   const fs::path extension = fs::path(chat_template).extension();
-  return chat_template.find('/') != std::string::npos && io::is_meant_for_hub(chat_template) &&
-         extension != ".jinja" && extension != ".j2" && extension != ".jinja2" && extension != ".txt";
+  return chat_template.find('/') != std::string::npos && io::is_meant_for_hub(chat_template) && extension != ".jinja" &&
+         extension != ".j2" && extension != ".jinja2" && extension != ".txt";
 }
 
 }  // namespace

@@ -2,8 +2,10 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/rundir/refusal.hpp"
 #include "longhaul/train/run.hpp"
@@ -25,6 +27,15 @@ std::string output_dir_named_by(const CommandLine& line) try {
   return "";
 } catch (const std::exception&) {
   return "";
+}
+
+// Whoever names a tracker would wait in vain for its page to fill.
+void note_trackers(const RunConfig& config) {
+  std::vector<std::string> trackers = config.report_to;
+  std::erase_if(trackers, [](const std::string& name) { return name == "tensorboard" || name == "none"; });
+  if (trackers.empty()) return;
+  log::info("note: report_to: nothing goes to ", join(trackers), " from here; send the run from a login node with ",
+            "jobs/sync-tracker.py, or import the event files in runs/ (docs/watching.md)");
 }
 
 // `config` is null if that is what could not be read.
@@ -53,6 +64,7 @@ ExitCode train(CommandLine line, const cluster::Cluster& cluster) {
   } catch (const cluster::Agreed& agreed) {
     end_before_training(agreed, line, nullptr, cluster);
   }
+  note_trackers(config);
   try {
     const ExitCode code = longhaul::train::run(config, cluster);
     if (cluster.world().is_root()) rundir::clear_refusal(config.output_dir);

@@ -65,7 +65,10 @@ Choice choose_in_directory(const Name& name, Purpose purpose) {
 }
 
 std::string how_to_fetch(const std::string& entry) {
-  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || std::string_view("/:@._-").find(static_cast<char>(letter)) != std::string_view::npos; };
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("/:@._-").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
   return str("run `longhaul fetch ", std::ranges::all_of(entry, is_plain) ? "--dataset " + entry : "CONFIG",
              "` on a machine with internet access");
 }
@@ -103,7 +106,8 @@ bool find_named_dataset(DataSource& source, Purpose purpose) {
     const std::optional<io::DatasetFolder> folder = io::look_for_dataset(name.place);
     if (!folder) {
       refuse("there is no file or directory ", name.place, ", and no such dataset in the Hugging Face cache (",
-             io::hub_repository(name.place).parent_path().string(), "). If it is the hub's, ", how_to_fetch(source.name));
+             io::hub_repository(name.place).parent_path().string(), "). If it is the hub's, ",
+             how_to_fetch(source.name));
     }
     directory = folder->directory;
     choice = choose_in_cache(*folder, name, purpose, source.name);

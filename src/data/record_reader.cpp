@@ -102,8 +102,8 @@ NamedFormat named_format(const std::filesystem::path& file) {
   return known == formats.end() ? NamedFormat::none : known->second;
 }
 
-std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from,
-                                           const Columns& columns, const OnRead& on_read) {
+std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from, const Columns& columns,
+                                           const OnRead& on_read) {
   const auto status = examine_path(file);
   if (std::filesystem::is_directory(status)) refuse(file.string(), " is a directory, not a file");
   if (std::filesystem::is_other(status)) refuse(file.string(), " is a pipe or device; save it to a file");

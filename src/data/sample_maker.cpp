@@ -54,7 +54,8 @@ SampleMaker::SampleMaker(const RunConfig& config, const ModelFacts& model, Split
       columns_(config.columns),
       encoder_(config, model, list) {}
 
-std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& file, ReadPosition from, const OnRead& on_read) const {
+std::unique_ptr<RecordReader> SampleMaker::open(const std::filesystem::path& file, ReadPosition from,
+                                                const OnRead& on_read) const {
   return open_records(file, from, columns_, on_read);
 }
 

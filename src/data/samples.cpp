@@ -78,7 +78,8 @@ class Collector {
     for (size_t at = 0; at < sources_.size(); ++at) {
       const DataSource& source = sources_[at];
       const int64_t samples = tally.samples, tokens = tally.tokens;
-      if (!collect(source, mixed.empty() ? Selection(source, config_, split_) : mixed[at], progress)) return maker_.report();
+      if (!collect(source, mixed.empty() ? Selection(source, config_, split_) : mixed[at], progress))
+        return maker_.report();
       source_samples.push_back(tally.samples - samples);
       if (Loss loss = tally.take_loss("in " + source.name); loss.share() > worst.share()) worst = std::move(loss);
       if (sources_.size() == 1) continue;
@@ -103,7 +104,9 @@ class Collector {
     int64_t copies = 0;
   };
 
-  log::Progress progress_of(const char* work) const { return {work, log::Progress::kBytes, bytes_of(files_of(sources_))}; }
+  log::Progress progress_of(const char* work) const {
+    return {work, log::Progress::kBytes, bytes_of(files_of(sources_))};
+  }
 
   // Datasets hold duplicates, so it is not enough to leave out the held-out records themselves.
   void find_held_out() {
@@ -199,7 +202,8 @@ std::vector<DataSource> sources_of(const RunConfig& config, Split split) {
   Exclusions exclusions;
   if (!config.output_dir.empty()) exclusions.directories["output_dir"] = config.output_dir;
   if (const auto cache = find_cache_directory(config)) exclusions.directories["cache_dir"] = *cache;
-  if (!reads_val_dataset(config, split)) exclusions.validation_files = files_named_by(config.val_dataset, "val_dataset", exclusions);
+  if (!reads_val_dataset(config, split))
+    exclusions.validation_files = files_named_by(config.val_dataset, "val_dataset", exclusions);
   return list_sources(entries_of(config, split), key_of(config, split), exclusions);
 }
 
@@ -215,7 +219,8 @@ void check_data_keys(const RunConfig& config, const ModelFacts& model, Split spl
   if (config.split_dataset_ratio > 0 && config.streaming) {
     refuse("split_dataset_ratio does not go with streaming, which never counts the records; set val_dataset instead");
   }
-  if (entries_of(config, split).empty()) refuse("dataset is not set; give the path of a file, a directory or a glob, or the id of a fetched dataset");
+  if (entries_of(config, split).empty())
+    refuse("dataset is not set; give the path of a file, a directory or a glob, or the id of a fetched dataset");
   if (model.max_length < 2) refuse("max_length is ", model.max_length, ", but a target needs at least 2 tokens");
   if (concatenates(config) && (config.truncation_strategy == "left" || config.truncation_strategy == "right")) {
     refuse("truncation_strategy: ", config.truncation_strategy,

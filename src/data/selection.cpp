@@ -21,7 +21,8 @@ int64_t count_records(const DataSource& source, const Columns& columns) {
   log::Progress progress("data: counting the records of " + source.name, log::Progress::kBytes, bytes_of(source.files));
   const OnRead on_read = [&](int64_t bytes) { progress.add(bytes); };
   for (const std::filesystem::path& file : source.files) {
-    for (const auto reader = open_records(file, {}, columns, on_read); reader->next(); ++count) cluster::throw_if_stopping();
+    for (const auto reader = open_records(file, {}, columns, on_read); reader->next(); ++count)
+      cluster::throw_if_stopping();
   }
   return count;
 }

@@ -217,7 +217,8 @@ void refuse_mixed_splits(const fs::path& directory, const Paths& files) {
   }
   if (training == nullptr || held_out == nullptr) return;
   refuse(directory.string(), " holds several splits, such as ", training->string(), " and ", held_out->string(),
-         "; choose files with a glob, or a split as in ", directory.string(), "@train, or take them all with ", (directory / "**").string());
+         "; choose files with a glob, or a split as in ", directory.string(), "@train, or take them all with ",
+         (directory / "**").string());
 }
 
 DataSource list_source(const std::string& entry, Purpose purpose, const Exclusions& exclusions) {

@@ -25,7 +25,10 @@ namespace fs = std::filesystem;
 class DownloadProgress {
  public:
   DownloadProgress(const HubFile& file, int64_t start)
-      : start_(start), size_(file.size), furthest_(start), lines_("  " + file.name, log::Progress::kBytes, file.size - start) {}
+      : start_(start),
+        size_(file.size),
+        furthest_(start),
+        lines_("  " + file.name, log::Progress::kBytes, file.size - start) {}
   DownloadProgress(const DownloadProgress&) = delete;
   DownloadProgress& operator=(const DownloadProgress&) = delete;
   ~DownloadProgress() {

@@ -149,7 +149,8 @@ struct HubClient::Transfer {
 };
 
 HubClient::HubClient(HubKind kind, std::string id)
-    : kind_(kind), id_(std::move(id)),
+    : kind_(kind),
+      id_(std::move(id)),
       endpoint_(read_endpoint()),
       origin_(origin_of(endpoint_) + '/'),
       token_(read_token()),

@@ -53,8 +53,9 @@ bool has_card(const DatasetFolder& folder) {
 }
 
 bool has_chosen(const DatasetFolder& folder, const ChooseFiles& choose) {
-  return has_card(folder) &&
-         std::ranges::all_of(choose(folder), [&](const std::string& name) { return fs::exists(folder.directory / name); });
+  return has_card(folder) && std::ranges::all_of(choose(folder), [&](const std::string& name) {
+           return fs::exists(folder.directory / name);
+         });
 }
 
 fs::path download_dataset(const std::string& id, const std::string& commit, const ChooseFiles& choose) {

@@ -46,8 +46,8 @@ std::string percent_encoded(const std::string& path) {
   for (const char letter : path) {
     const auto byte = static_cast<unsigned char>(letter);
     const bool is_plain = std::isalnum(byte) != 0 || std::string_view("/._-~").find(letter) != std::string_view::npos;
-    encoded += is_plain ? std::string(1, letter)
-                        : str('%', std::hex, std::uppercase, std::setfill('0'), std::setw(2), +byte);
+    encoded +=
+        is_plain ? std::string(1, letter) : str('%', std::hex, std::uppercase, std::setfill('0'), std::setw(2), +byte);
   }
   return encoded;
 }
@@ -59,7 +59,11 @@ bool is_hex(const std::string& text, size_t digits) {
 }
 
 HubRepository::HubRepository(HubKind kind, std::string id, std::string commit)
-    : kind_(kind), id_(std::move(id)), commit_(std::move(commit)), folder_(hub_repository(id_, kind)), client_(kind, id_) {
+    : kind_(kind),
+      id_(std::move(id)),
+      commit_(std::move(commit)),
+      folder_(hub_repository(id_, kind)),
+      client_(kind, id_) {
   if (is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})) {
     throw HubUnreachable(id_ + " is not wholly in the cache, and HF_HUB_OFFLINE forbids downloading it");
   }

@@ -73,7 +73,8 @@ Numbers distinct(const Numbers& numbers) {
 void expect_even_mix(const Numbers& numbers, const std::vector<double>& shares) {
   for (auto end = numbers.begin(); end != numbers.end(); ++end) {
     const Counts counts = counts_of({numbers.begin(), end});
-    for (size_t at = 0; at < 3; ++at) EXPECT_NEAR(counts[at], shares[at] * static_cast<double>(end - numbers.begin()), 1.5);
+    for (size_t at = 0; at < 3; ++at)
+      EXPECT_NEAR(counts[at], shares[at] * static_cast<double>(end - numbers.begin()), 1.5);
   }
 }
 

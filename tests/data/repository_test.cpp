@@ -34,19 +34,20 @@ TEST(Repository, ANameHasSubsetsAndASplit) {
 }
 
 TEST(Repository, NamesOfFilesGiveTheSplits) {
-  for (const auto& [files, wanted] : Cases{
-           {"data/train_sft-00000-of-00001-ab.parquet data/test-00000-of-00001.parquet train.csv",
-            "test: data/test-00000-of-00001.parquet; train_sft: data/train_sft-00000-of-00001-ab.parquet"},
-           {"a/training/test.json a/my_dev/0.json testament/x.json",
-            "train: a/training/test.json; validation: a/my_dev/0.json"},
-           {"train1.jsonl.gz x-train.jsonl pretrain.jsonl my.eval.jsonl",
-            "test: my.eval.jsonl; train: train1.jsonl.gz x-train.jsonl"},
-           {"a.json b/c.jsonl stats.csv dataset_infos.json .x/a.json __pycache__/a.json load.py",
-            "train: a.json b/c.jsonl"},
-           {"a.parquet a.jsonl LICENSE.txt requirements.txt", "train: a.parquet"},
-           {"load.py train.zip", ""}}) {
+  for (const auto& [files, wanted] :
+       Cases{{"data/train_sft-00000-of-00001-ab.parquet data/test-00000-of-00001.parquet train.csv",
+              "test: data/test-00000-of-00001.parquet; train_sft: data/train_sft-00000-of-00001-ab.parquet"},
+             {"a/training/test.json a/my_dev/0.json testament/x.json",
+              "train: a/training/test.json; validation: a/my_dev/0.json"},
+             {"train1.jsonl.gz x-train.jsonl pretrain.jsonl my.eval.jsonl",
+              "test: my.eval.jsonl; train: train1.jsonl.gz x-train.jsonl"},
+             {"a.json b/c.jsonl stats.csv dataset_infos.json .x/a.json __pycache__/a.json load.py",
+              "train: a.json b/c.jsonl"},
+             {"a.parquet a.jsonl LICENSE.txt requirements.txt", "train: a.parquet"},
+             {"load.py train.zip", ""}}) {
     std::vector<std::string> splits;
-    for (const auto& [split, names] : files_by_split({}, words_of(files))) splits.push_back(split + ": " + join(names, " "));
+    for (const auto& [split, names] : files_by_split({}, words_of(files)))
+      splits.push_back(split + ": " + join(names, " "));
     EXPECT_EQ(join(splits, "; "), wanted);
   }
   EXPECT_TRUE(lacks_shards({"a-00000-of-00002.parquet", "b-00001-of-00002.parquet"}));
@@ -58,11 +59,12 @@ TEST(Repository, TheCardGivesSubsetsAndSplits) {
   for (const std::string& name : words_of("no/a.json no/b.json no/t.json v/train.csv v/dev.csv v/test.csv all.txt")) {
     scratch.write("d/" + name, "x");
   }
-  scratch.write("d/README.md", "\xEF\xBB\xBF---\r\nconfigs:\r\n- config_name: no\r\n  data_files:\r\n"
-                               "  - {split: train, path: ['./no/[ab].*']}\r\n  - {split: test, path: no/t.json}\r\n"
-                               "  - {split: extra, path: [no/a.json, no/gone.json]}\r\n"
-                               "- {config_name: 1.0, data_dir: v, default: true}\r\n"
-                               "- {config_name: plain, data_files: '*.txt'}\r\n---\r\nconfigs: prose");
+  scratch.write("d/README.md",
+                "\xEF\xBB\xBF---\r\nconfigs:\r\n- config_name: no\r\n  data_files:\r\n"
+                "  - {split: train, path: ['./no/[ab].*']}\r\n  - {split: test, path: no/t.json}\r\n"
+                "  - {split: extra, path: [no/a.json, no/gone.json]}\r\n"
+                "- {config_name: 1.0, data_dir: v, default: true}\r\n"
+                "- {config_name: plain, data_files: '*.txt'}\r\n---\r\nconfigs: prose");
   const auto listed = [&](const std::string& ending, const char* key) {
     std::vector<std::string> names;
     const std::string refusal = test::refusal([&] {

@@ -172,6 +172,22 @@ def test_the_man_page_and_the_completion_know_every_command(prefix, home):
     assert "--prompt" in completed("generate", "--p") and not completed("train", "mi")
 
 
+def test_every_bundled_library_has_its_licence(prefix):
+    folder = prefix / "share/doc/longhaul/licenses"
+    rows = [line.split(" | ") for line in (folder / "README.md").read_text().splitlines() if line.startswith("| ")][1:]
+    named = {name for row in rows for name in row[-1].removesuffix(" |").split(", ")}
+    for file in (prefix / "lib/longhaul/lib").glob("*.so*"):
+        assert "no_fabric" in file.name or any(
+            name.startswith(file.resolve().name.split(".so")[0][:6]) for name in named
+        )
+    texts = {name.name: [file for file in name.rglob("*") if file.is_file()] for name in folder.iterdir()}
+    for package, words in (("json", "MIT"), ("torch", "Redistribution")):
+        assert any(
+            words in file.read_text(errors="replace") for name in texts if package in name for file in texts[name]
+        )
+    assert all(file.stat().st_mode & 0o004 for files in texts.values() for file in files)
+
+
 def test_the_version_names_the_commit_and_the_libraries():
     lines = longhaul("--version", {}).stdout.splitlines()
     facts = dict(line.split(": ") for line in lines[1:])

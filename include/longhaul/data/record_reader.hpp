@@ -51,8 +51,9 @@ using OnRead = std::function<void(int64_t bytes)>;
 
 // Refuses a missing file, and a format or encoding that is not read. The records come with `columns` applied.
 // `from` is a position() in the same file. Plain and Parquet files seek there; others are unpacked but not parsed.
-std::unique_ptr<RecordReader> open_records(const std::filesystem::path& file, ReadPosition from = {},
-                                           const Columns& columns = {}, const OnRead& on_read = [](int64_t) {});
+std::unique_ptr<RecordReader> open_records(
+    const std::filesystem::path& file, ReadPosition from = {}, const Columns& columns = {},
+    const OnRead& on_read = [](int64_t) {});
 
 // The same for the content of a text file of this name, for tests and fuzzers.
 std::unique_ptr<RecordReader> open_records_in(std::string content, const std::string& name);

@@ -28,7 +28,8 @@ class SampleMaker {
               pictures::FileList* list = nullptr);  // see RecordEncoder
 
   // open_records with the key `columns`.
-  std::unique_ptr<RecordReader> open(const std::filesystem::path& file, ReadPosition from = {}, const OnRead& on_read = [](int64_t) {}) const;
+  std::unique_ptr<RecordReader> open(
+      const std::filesystem::path& file, ReadPosition from = {}, const OnRead& on_read = [](int64_t) {}) const;
 
   // The costly step. Any number of threads may take it at once, also beside keep(). It does not throw.
   Attempt encode(const RawRecord& raw) const;

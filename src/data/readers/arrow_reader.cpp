@@ -23,7 +23,8 @@
 namespace longhaul::data {
 namespace {
 
-// Arrow's stream, which `datasets` writes, or its file format. A batch at a time; those before the position are read too.
+// Arrow's stream, which `datasets` writes, or its file format. A batch at a time; those before the position are read
+// too.
 class ArrowReader : public RecordReader {
  public:
   ArrowReader(const std::filesystem::path& file, ReadPosition from, const Columns& columns, OnRead on_read)
@@ -62,7 +63,8 @@ class ArrowReader : public RecordReader {
 
  private:
   [[noreturn]] void reject(std::string_view why) const {
-    refuse("cannot read the Arrow file ", name_, ", which may be damaged or cut short: ", why.substr(0, why.find('\n')));
+    refuse("cannot read the Arrow file ", name_,
+           ", which may be damaged or cut short: ", why.substr(0, why.find('\n')));
   }
 
   void check(const arrow::Status& status) const {
@@ -97,7 +99,8 @@ class ArrowReader : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_arrow(const std::filesystem::path& file, ReadPosition from, const Columns& columns, const OnRead& on_read) {
+std::unique_ptr<RecordReader> read_arrow(const std::filesystem::path& file, ReadPosition from, const Columns& columns,
+                                         const OnRead& on_read) {
   return std::make_unique<ArrowReader>(file, from, columns, on_read);
 }
 
@@ -109,7 +112,8 @@ namespace longhaul::data {
 
 std::unique_ptr<RecordReader> read_arrow(const std::filesystem::path& file, ReadPosition /*from*/,
                                          const Columns& /*columns*/, const OnRead& /*on_read*/) {
-  refuse(file.string(), " is an Arrow file, and this longhaul was built without Arrow; write the dataset with to_json, ",
+  refuse(file.string(),
+         " is an Arrow file, and this longhaul was built without Arrow; write the dataset with to_json, ",
          "or build where CMake finds Arrow's Parquet library");
 }
 

@@ -25,7 +25,8 @@ using Source = std::unique_ptr<ByteSource>;
 
 class FileSource : public ByteSource {
  public:
-  FileSource(const std::filesystem::path& file, OnRead on_read) : name_(file.string()), in_(file, std::ios::binary), on_read_(std::move(on_read)) {
+  FileSource(const std::filesystem::path& file, OnRead on_read)
+      : name_(file.string()), in_(file, std::ios::binary), on_read_(std::move(on_read)) {
     if (!in_) refuse_file(errno, "cannot read ", name_, ": ", std::strerror(errno));
   }
 
@@ -226,7 +227,9 @@ bool is_zstd(std::string_view start) {
 
 }  // namespace
 
-Source file_source(const std::filesystem::path& file, const OnRead& on_read) { return std::make_unique<FileSource>(file, on_read); }
+Source file_source(const std::filesystem::path& file, const OnRead& on_read) {
+  return std::make_unique<FileSource>(file, on_read);
+}
 
 Source memory_source(std::string content) { return std::make_unique<Prefixed>(std::move(content), nullptr); }
 

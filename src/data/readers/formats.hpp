@@ -24,8 +24,9 @@ std::unique_ptr<RecordReader> read_table(Bytes bytes, char usual_separator, Read
 bool starts_table(std::string_view start, const Columns& columns);
 
 // These two refuse the file in a build without Arrow.
-std::unique_ptr<RecordReader> read_arrow(const std::filesystem::path& file, ReadPosition from, const Columns& columns, const OnRead& on_read);
-std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from,
-const Columns& columns, const OnRead& on_read);
+std::unique_ptr<RecordReader> read_arrow(const std::filesystem::path& file, ReadPosition from, const Columns& columns,
+                                         const OnRead& on_read);
+std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from, const Columns& columns,
+                                           const OnRead& on_read);
 
 }  // namespace longhaul::data

@@ -41,7 +41,8 @@ class ParquetReader : public RecordReader {
     fields_ = columns.rename(fields_);
     const std::shared_ptr<parquet::FileMetaData> metadata = file_->parquet_reader()->metadata();
     groups_ = metadata->num_row_groups();
-    row_bytes_ = static_cast<double>(std::filesystem::file_size(file)) / static_cast<double>(std::max<int64_t>(1, metadata->num_rows()));
+    row_bytes_ = static_cast<double>(std::filesystem::file_size(file)) /
+                 static_cast<double>(std::max<int64_t>(1, metadata->num_rows()));
     for (at_ = row_; group_ < groups_ && at_ >= metadata->RowGroup(group_)->num_rows(); ++group_) {
       at_ -= metadata->RowGroup(group_)->num_rows();
     }
@@ -118,8 +119,8 @@ class ParquetReader : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from,
-                                           const Columns& columns, const OnRead& on_read) {
+std::unique_ptr<RecordReader> read_parquet(const std::filesystem::path& file, ReadPosition from, const Columns& columns,
+                                           const OnRead& on_read) {
   return std::make_unique<ParquetReader>(file, from, columns, on_read);
 }
 

@@ -79,7 +79,8 @@ class Chooser {
     const SplitLists splits = splits_of_(subset);
     const std::string whole = subsets_.size() > 1 ? str(name_.place, ':', subset.name) : name_.place;
     if (splits.empty()) {
-      refuse(whole, " has no JSON, CSV, text, Parquet or Arrow file. If a script or an archive holds its data, load it ",
+      refuse(whole,
+             " has no JSON, CSV, text, Parquet or Arrow file. If a script or an archive holds its data, load it ",
              "with the datasets library and save it with save_to_disk");
     }
     if (split.empty() && purpose_ != Purpose::all_splits) split = usual_split(splits);
@@ -88,7 +89,8 @@ class Chooser {
       names.push_back(known);
       if (!split.empty() && known != split) continue;
       if (files.empty() && !split.empty()) {
-        refuse("the split ", split, " of ", whole, " lacks a file that the card names, or has no JSON, CSV, text, Parquet or ", "Arrow file");
+        refuse("the split ", split, " of ", whole,
+               " lacks a file that the card names, or has no JSON, CSV, text, Parquet or ", "Arrow file");
       }
       files_.insert(files.begin(), files.end());
       choice_.splits.push_back(subsets_.size() > 1 ? str(known, " of ", subset.name) : known);

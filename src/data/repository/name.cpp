@@ -7,8 +7,9 @@ namespace longhaul::data::repository {
 
 Name parse_name(std::string text, bool (*is_directory)(const std::string&)) {
   Name name;
-  for (const auto& [prefix, hub] : {std::pair("hf::", Name::Hub::hugging_face), std::pair("HF::", Name::Hub::hugging_face),
-                                    std::pair("ms::", Name::Hub::model_scope), std::pair("MS::", Name::Hub::model_scope)}) {
+  for (const auto& [prefix, hub] :
+       {std::pair("hf::", Name::Hub::hugging_face), std::pair("HF::", Name::Hub::hugging_face),
+        std::pair("ms::", Name::Hub::model_scope), std::pair("MS::", Name::Hub::model_scope)}) {
     if (name.hub != Name::Hub::unsaid || !text.starts_with(prefix)) continue;
     name.hub = hub;
     text.erase(0, 4);

@@ -8,7 +8,8 @@
 // Which files of a repository make up each split, by the rules of the `datasets` library.
 namespace longhaul::data::repository {
 
-// The data files of each split, in order. A split of the card is empty if it has none, or lacks one that the card names.
+// The data files of each split, in order. A split of the card is empty if it has none, or lacks one that the card
+// names.
 SplitLists files_by_split(const Subset& subset, const std::vector<std::string>& files);
 
 // Whether it is a Parquet or an Arrow file, which holds its own pictures.
