@@ -23,7 +23,7 @@ from pathlib import Path
 import checks
 import speed
 from commands import Commands, Failure, Record
-from shapes import SPEED
+from shapes import FORMATS, SPEED
 
 FORMAT_VERSION = 1
 TELLING_PACKAGES = ("torch", "transformers", "peft", "nvidia")
@@ -58,7 +58,9 @@ PARTS = {
     "selftest-1": Part(partial(checks.selftest, ranks=1), limit_s=120),
     "selftest-4": Part(partial(checks.selftest, ranks=4), limit_s=240),
     "job": Part(checks.job, limit_s=120),
-} | {name: Part(partial(speed.measure, name=name), limit_s=180) for name in SPEED}
+}
+PARTS |= {name: Part(partial(speed.measure, name=name), limit_s=180) for name in SPEED}
+PARTS |= {name: Part(partial(speed.measure_format, name=name), limit_s=240) for name in FORMATS}
 
 
 def run_part(part: Part, options: argparse.Namespace) -> Record:

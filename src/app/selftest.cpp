@@ -3,6 +3,7 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <iterator>
 #include <numeric>
 #include <set>
 
@@ -11,6 +12,7 @@
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/comm/check.hpp"
 #include "longhaul/kernels/compare.hpp"
+#include "longhaul/kernels/compare_products.hpp"
 #include "longhaul/kernels/delta_net.hpp"
 #include "longhaul/train/hardware.hpp"
 #include "longhaul/train/trial.hpp"
@@ -34,6 +36,7 @@ class SelfTest {
     for (const char* type : {"float32", "bfloat16"}) {
       check_kernels(type);
       check_delta_net(type);
+      check_products(type);
     }
     if (hardware_.is_gpu()) check_large_heads();
     check_shortcuts();
@@ -89,6 +92,18 @@ class SelfTest {
                                                             type == "float32" ? at::kFloat : at::kBFloat16, heads, 4)) {
       report_worst(str(own.kernel, ", ", type), own);
     }
+  }
+
+  // The ranks' GPUs may differ, and all must report the same checks.
+  void check_products(const std::string& name) {
+    const at::ScalarType type = name == "float32" ? at::kFloat : at::kBFloat16;
+    std::vector comparisons{compare_adapters(device_.kernels(), device_.place(), type, {})};
+    std::array lacks_fp8{device_.kernels().multiplies_fp8() ? 0.0 : 1.0};
+    world_.max("comparing the devices", lacks_fp8);
+    if (lacks_fp8[0] == 0) {
+      std::ranges::copy(compare_fp8(device_.kernels(), device_.place(), type, {}), std::back_inserter(comparisons));
+    }
+    for (const kernels::Comparison& own : comparisons) report_worst(str(own.kernel, ", ", name), own);
   }
 
   // Gemma's, at a length that takes several tiles of scores.

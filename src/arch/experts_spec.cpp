@@ -48,7 +48,10 @@ ExpertsSpec::Params ExpertsSpec::declare(UnitBuilder& unit) const {
                 .output = unit.experts(down(), count, chosen),
                 .held = unit.own_experts(count)};
   if (shared) params.shared = shared->declare(unit);
-  if (shared_gate) params.shared_gate = unit.whole(*shared_gate);
+  if (shared_gate) {
+    params.shared_gate = unit.whole(*shared_gate);
+    params.shared_gate->allows_fp8 = false;
+  }
   return params;
 }
 

@@ -92,9 +92,11 @@ void UnitBuilder::adapt(const LinearSpec& linear, const std::vector<Part>& weigh
                   .sharing = params.is_partial ? kEveryTensorRank : part.sharing,
                   .init = Init::zeros});
   }
+  const ParamId downs = params.adapters.empty() ? add({down}, params.inputs) : params.adapters.front().down;
+  if (!params.adapters.empty()) unit_.params[downs].parts.push_back(down);
   params.adapters.push_back({.first_output = first_output,
                              .outputs = params.outputs - first_output,
-                             .down = add({down}, params.inputs),
+                             .down = downs,
                              .up = add(std::move(up), rank),
                              .scale = tuning_.scale(),
                              .dropout = tuning_.dropout,
@@ -180,6 +182,7 @@ LinearParams UnitBuilder::whole(const LinearSpec& linear) {
 LinearParams UnitBuilder::router(const LinearSpec& linear) {
   LinearParams params = whole(linear);
   unit_.params[params.products.front().weight].parts.front().role = TensorRole::router;
+  params.allows_fp8 = false;
   return params;
 }
 

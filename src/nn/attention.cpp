@@ -54,7 +54,7 @@ class Attention final : public Op {
     tape.offer(kValues, core.qkv.v, Keep::everything);
     tape.offer(kAttended, attended, Keep::everything);
     tape.offer(kGate, gate, Keep::everything);
-    return output_.forward(context, params, gated(attended, gate), context.batch.dropout_keys);
+    return output_.forward(context, params, gated(attended, gate), context.batch.dropout_keys, tape);
   }
 
   Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
@@ -67,8 +67,7 @@ class Attention final : public Op {
     if (spec_.shared_keys) settle_shared_gradients(context.carried, grads);
     Tensor grad_projected = unproject(context, params, std::exchange(grads, {}), tape);
     if (spec_.is_gated) grad_projected = at::cat({std::exchange(grad_gate, {}), grad_projected}, 1);
-    inputs_.add_weight_gradients(context, params, grad_projected, input, keys);
-    return inputs_.input_gradient(context, params, grad_projected, keys);
+    return inputs_.backward(context, params, grad_projected, input, keys, tape);
   }
 
  private:
@@ -120,7 +119,7 @@ class Attention final : public Op {
   std::pair<Qkv, Tensor> project(const Context& context, const Params& params, const Tensor& input, Tape& tape) const {
     const int64_t gates = spec_.is_gated ? heads_ * spec_.head_size : 0;
     Tensor fused = input.new_empty({input.size(0), gates + (heads_ + 2 * kv_heads_) * spec_.head_size}), gate;
-    inputs_.forward(context, params, input, context.batch.dropout_keys, fused.narrow(1, 0, inputs_.outputs()));
+    inputs_.forward(context, params, input, context.batch.dropout_keys, tape, fused.narrow(1, 0, inputs_.outputs()));
     if (spec_.is_gated) {
       gate = sigmoid_of(fused.narrow(1, 0, gates)).to(fused.scalar_type());
       fused = copy_of(fused.slice(1, gates));
@@ -143,9 +142,10 @@ class Attention final : public Op {
     const Tensor& keys = context.batch.dropout_keys;
     const Tensor gate = tape.take(kGate);
     Tensor product = gated(tape.take(kAttended), gate);
-    output_.add_weight_gradients(context, params, grad, product, keys);
+    const Inner inner{.values = output_.take_inner(tape), .grad = output_.inner_gradient(context, params, grad, keys)};
+    output_.add_weight_gradients(context, params, grad, product, keys, inner);
     if (!gate.defined()) product.reset();
-    const Tensor grad_product = output_.input_gradient(context, params, grad, keys);
+    const Tensor grad_product = output_.input_gradient(context, params, grad, keys, {}, inner.grad);
     if (!gate.defined()) return {grad_product, {}};
     product.mul_(grad_product);
     grad_product.mul_(gate);

@@ -35,7 +35,7 @@ class DeltaNet final : public Op {
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& tape) const override {
     const DeltaNetLayer layer = layer_of(params);
     Tensor kept = room_for_projections(input);
-    Tensor projected = inputs_.forward(context, params, input, context.batch.dropout_keys, projections_in(kept));
+    Tensor projected = inputs_.forward(context, params, input, context.batch.dropout_keys, tape, projections_in(kept));
     DeltaTokens placed = context.delta_net.place(layer, {qkv_in(projected), gates_of(params, projected)});
     if (!placed.qkv.is_alias_of(projected)) {
       kept = projected = projected.slice(1, heads_.channels()).clone(at::MemoryFormat::Contiguous);
@@ -54,7 +54,7 @@ class DeltaNet final : public Op {
       tape.offer(kTransitions, links.transitions, Keep::attention);
     }
     placed = {};
-    return output_.forward(context, params, gated(context, params, out, projected), context.batch.dropout_keys);
+    return output_.forward(context, params, gated(context, params, out, projected), context.batch.dropout_keys, tape);
   }
 
   // The projections become their gradient in place.
@@ -63,8 +63,10 @@ class DeltaNet final : public Op {
     const Tensor& keys = context.batch.dropout_keys;
     const bool moved = tape.read(kMovedQkv).defined();
     Tensor projected = moved ? tape.take(kProjected) : projections_in(tape.take(kProjected));
-    output_.add_weight_gradients(context, params, grad, gated(context, params, tape.read(kOut), projected), keys);
-    Tensor grad_out = output_.input_gradient(context, params, grad, keys);
+    const Inner inner{.values = output_.take_inner(tape), .grad = output_.inner_gradient(context, params, grad, keys)};
+    output_.add_weight_gradients(context, params, grad, gated(context, params, tape.read(kOut), projected), keys,
+                                 inner);
+    Tensor grad_out = output_.input_gradient(context, params, grad, keys, {}, inner.grad);
     context.kernels.gated_norm_backward(grad_out, tape.take(kOut), z_in(projected), params[norm_].value, norm_options_,
                                         params[norm_].grad);
 
@@ -82,8 +84,7 @@ class DeltaNet final : public Op {
       whole.slice(1, heads_.channels()).copy_(projected);
       projected = whole;
     }
-    inputs_.add_weight_gradients(context, params, projected, input, keys);
-    return inputs_.input_gradient(context, params, projected, keys);
+    return inputs_.backward(context, params, projected, input, keys, tape);
   }
 
  private:

@@ -45,9 +45,7 @@ class SharedExpert {
     grad_gate.mul_(output.mul_(grad).sum(1, true, open.scalar_type()));
     output.copy_(grad).mul_(open);  // its gradient takes its place
     sums.add_(mlp_->backward(context, params, std::exchange(output, {}), input, was_kept ? tape : remade));
-    const Tensor rounded = grad_gate.to(grad.scalar_type()), &keys = context.batch.dropout_keys;
-    gate_->add_weight_gradients(context, params, rounded, input, keys);
-    sums.add_(gate_->input_gradient(context, params, rounded, keys));
+    sums.add_(gate_->backward(context, params, grad_gate.to(grad.scalar_type()), input, context.batch.dropout_keys));
   }
 
  private:

@@ -44,7 +44,7 @@ void HeldExperts::for_each_expert(const Params& params, const ExpertTile& tile,
 
 void HeldExperts::project(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
                           const Tensor& input, const Tensor& out) const {
-  if (stack.plain) {
+  if (stack.is_grouped(context)) {
     return context.kernels.multiply_groups(out, input, by_expert(params[*stack.plain]).mT(), tile.expert_rows);
   }
   for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
@@ -52,12 +52,19 @@ void HeldExperts::project(const Context& context, const Params& params, const Ex
   });
 }
 
-void HeldExperts::project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
-                               const Tensor& grad, const Tensor& out) const {
-  if (stack.plain) return context.kernels.multiply_groups(out, grad, by_expert(params[*stack.plain]), tile.expert_rows);
+HeldExperts::InnerGradients HeldExperts::project_back(const Context& context, const Params& params,
+                                                      const ExpertTile& tile, const Stack& stack, const Tensor& grad,
+                                                      const Tensor& out) const {
+  if (stack.is_grouped(context)) {
+    context.kernels.multiply_groups(out, grad, by_expert(params[*stack.plain]), tile.expert_rows);
+    return {};
+  }
+  InnerGradients inner;
   for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-    stack.linear.input_gradient(context, own, rows.of(grad), {}, rows.of(out));
+    inner[rows.first] = stack.linear.inner_gradient(context, own, rows.of(grad), {});
+    stack.linear.input_gradient(context, own, rows.of(grad), {}, rows.of(out), inner[rows.first]);
   });
+  return inner;
 }
 
 Tensor HeldExperts::gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
@@ -82,7 +89,7 @@ HeldExperts::Gradients HeldExperts::backward(const Context& context, const Param
   const at::ScalarType wide = weights.scalar_type();
   const Tensor factors = weights.unsqueeze(1), grad_weights = weights.new_zeros({tile.incoming, 1});
   Tensor unweighted = grad.new_empty({tile.incoming, gate_up.size(1) / 2});
-  project_back(context, params, tile, down_, grad, unweighted);
+  InnerGradients inner = project_back(context, params, tile, down_, grad, unweighted);
   if (down_bias_) {
     for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
       context.kernels.add_weight_gradient(rows.of(grad_weights), rows.of(grad).t(),
@@ -94,15 +101,23 @@ HeldExperts::Gradients HeldExperts::backward(const Context& context, const Param
   grad_weights.add_(unweighted.to(wide).mul_(activation).sum(1, true));
   unweighted.reset();
 
-  if (std::ranges::any_of(stacked_, [&](ParamId id) { return params[id].grad.defined(); })) {
+  const bool trains = std::ranges::any_of(stacked_, [&](ParamId id) { return params[id].grad.defined(); });
+  if (trains) {
     // The weights go to the narrower side of down's product, unless its bias needs them on the other.
     (down_bias_ ? grad : activation).mul_(factors);
     for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-      down_.linear.add_weight_gradients(context, own, rows.of(grad), rows.of(activation), {});
-      gate_up_.linear.add_weight_gradients(context, own, rows.of(gate_up), rows.of(input), {});
+      const Tensor& grad_inner = inner[rows.first];
+      if (down_bias_ && grad_inner.defined()) grad_inner.mul_(rows.of(factors));
+      down_.linear.add_weight_gradients(context, own, rows.of(grad), rows.of(activation), {}, {.grad = grad_inner});
     });
   }
-  project_back(context, params, tile, gate_up_, gate_up, grad);
+  inner = project_back(context, params, tile, gate_up_, gate_up, grad);
+  if (trains) {
+    for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+      gate_up_.linear.add_weight_gradients(context, own, rows.of(gate_up), rows.of(input), {},
+                                           {.grad = inner[rows.first]});
+    });
+  }
   return {.input = grad, .weights = grad_weights.view(-1)};
 }
 

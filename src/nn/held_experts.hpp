@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -40,15 +41,20 @@ class HeldExperts {
   struct Stack {
     explicit Stack(const LinearParams& params);
 
+    bool is_grouped(const Context& context) const { return plain && !context.fp8_gradients; }
+
     Linear linear;
     std::optional<ParamId> plain;  // the weight, where nothing is added to its products, so that they can be grouped
   };
 
+  // Of the adapters' inner values, by each expert's first row. Undefined without adapters.
+  using InnerGradients = std::map<int64_t, Tensor>;
+
   // Both overwrite `out`.
   void project(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
                const Tensor& input, const Tensor& out) const;
-  void project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
-                    const Tensor& grad, const Tensor& out) const;
+  InnerGradients project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
+                              const Tensor& grad, const Tensor& out) const;
 
   Tensor by_expert(const Param& stacked) const { return stacked.value.unflatten(0, {room_, -1}); }
 

@@ -41,7 +41,8 @@ class LatentAttention final : public Op {
     tape.offer(kKeys, core.qkv.k, Keep::everything);
     tape.offer(kValues, core.qkv.v, Keep::everything);
     tape.offer(kAttended, attended, Keep::everything);
-    return output_.forward(context, params, values_in(attended).contiguous().flatten(1), context.batch.dropout_keys);
+    return output_.forward(context, params, values_in(attended).contiguous().flatten(1), context.batch.dropout_keys,
+                           tape);
   }
 
   Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
@@ -103,11 +104,11 @@ class LatentAttention final : public Op {
     const Tensor& keys = context.batch.dropout_keys;
     Tensor source = input;
     if (query_latent_) {
-      source = query_latent_->projection.forward(context, params, input, keys);
+      source = query_latent_->projection.forward(context, params, input, keys, tape);
       tape.offer(kQueryLatent, source, Keep::everything);
       source = query_latent_->norm.forward(context, params, source).normed;
     }
-    const auto [plain, turned] = parts_of(queries_.forward(context, params, source, keys));
+    const auto [plain, turned] = parts_of(queries_.forward(context, params, source, keys, tape));
     plain_in(qkv.q).copy_(plain);
     turned_in(qkv.q).copy_(pairs_of(turned));
   }
@@ -115,33 +116,32 @@ class LatentAttention final : public Op {
   void project_keys_and_values(const Context& context, const Params& params, const Tensor& input, const Qkv& qkv,
                                Tape& tape) const {
     const Tensor& keys = context.batch.dropout_keys;
-    const Tensor projected = key_latent_.projection.forward(context, params, input, keys);
+    const Tensor projected = key_latent_.projection.forward(context, params, input, keys, tape);
     const Tensor latent = projected.slice(1, 0, -spec_.turned_size).clone(at::MemoryFormat::Contiguous);
     tape.offer(kKeyLatent, latent, Keep::everything);
     turned_in(qkv.k).copy_(pairs_of(projected.slice(1, -spec_.turned_size)).unsqueeze(1));
-    const auto [plain, values] = parts_of(
-        keys_and_values_.forward(context, params, key_latent_.norm.forward(context, params, latent).normed, keys));
+    const auto [plain, values] = parts_of(keys_and_values_.forward(
+        context, params, key_latent_.norm.forward(context, params, latent).normed, keys, tape));
     plain_in(qkv.k).copy_(plain);
     values_in(qkv.v).copy_(values);
   }
 
   // Adds to a projection's weight gradients, and returns its input's.
   static Tensor linear_backward(const Context& context, const Params& params, const Linear& linear, const Tensor& grad,
-                                const Tensor& input) {
-    linear.add_weight_gradients(context, params, grad, input, context.batch.dropout_keys);
-    return linear.input_gradient(context, params, grad, context.batch.dropout_keys);
+                                const Tensor& input, Tape& tape) {
+    return linear.backward(context, params, grad, input, context.batch.dropout_keys, tape);
   }
 
   // The same through the norm before it.
   static Tensor expansion_backward(const Context& context, const Params& params, const Norm& norm, const Linear& linear,
-                                   const Tensor& grad, const Tensor& latent) {
+                                   const Tensor& grad, const Tensor& latent, Tape& tape) {
     const Tensor normed = norm.forward(context, params, latent).normed;
-    return norm.backward(context, params, linear_backward(context, params, linear, grad, normed), latent);
+    return norm.backward(context, params, linear_backward(context, params, linear, grad, normed, tape), latent);
   }
 
   Tensor output_backward(const Context& context, const Params& params, const Tensor& grad, Tape& tape) const {
     const Tensor grad_values =
-        linear_backward(context, params, output_, grad, values_in(tape.take(kAttended)).contiguous().flatten(1));
+        linear_backward(context, params, output_, grad, values_in(tape.take(kAttended)).contiguous().flatten(1), tape);
     Tensor padded = grad.new_zeros({grad.size(0), heads_, spec_.padded_size()});
     values_in(padded).copy_(grad_values.unflatten(1, {heads_, spec_.value_size}));
     return padded;
@@ -153,10 +153,10 @@ class LatentAttention final : public Op {
     const auto [plain, turned] = parts_of(grad);
     plain.copy_(plain_in(grads.q));
     pairs_of(turned).copy_(turned_in(grads.q));
-    if (!query_latent_) return linear_backward(context, params, queries_, grad, input);
+    if (!query_latent_) return linear_backward(context, params, queries_, grad, input, tape);
     const Tensor grad_latent =
-        expansion_backward(context, params, query_latent_->norm, queries_, grad, tape.take(kQueryLatent));
-    return linear_backward(context, params, query_latent_->projection, grad_latent, input);
+        expansion_backward(context, params, query_latent_->norm, queries_, grad, tape.take(kQueryLatent), tape);
+    return linear_backward(context, params, query_latent_->projection, grad_latent, input, tape);
   }
 
   Tensor keys_and_values_backward(const Context& context, const Params& params, const Qkv& grads, const Tensor& input,
@@ -168,8 +168,9 @@ class LatentAttention final : public Op {
     const Tensor grad_turned = input.new_empty({input.size(0), spec_.turned_size});
     pairs_of(grad_turned).copy_(turned_in(grads.k).sum(1, false, kernels::wide(input.scalar_type())));
     const Tensor grad_latent =
-        expansion_backward(context, params, key_latent_.norm, keys_and_values_, grad, tape.take(kKeyLatent));
-    return linear_backward(context, params, key_latent_.projection, at::cat({grad_latent, grad_turned}, 1), input);
+        expansion_backward(context, params, key_latent_.norm, keys_and_values_, grad, tape.take(kKeyLatent), tape);
+    return linear_backward(context, params, key_latent_.projection, at::cat({grad_latent, grad_turned}, 1), input,
+                           tape);
   }
 
   LatentAttentionSpec spec_;

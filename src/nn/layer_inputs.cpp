@@ -26,28 +26,29 @@ class LayerInputGate final : public Op {
       : gate_(params.gate), output_(params.output), kind_(gate_of(spec.activation)), layer_(spec.layer) {}
 
   Tensor forward(const Context& context, const Params& params, const Tensor& input, Tape& /*tape*/) const override {
-    return output_.forward(context, params, context.kernels.glu(gate_up(context, params, input), kind_),
+    return output_.forward(context, params, context.kernels.glu(gate_up(context, params, input, {}), kind_),
                            own_keys(context));
   }
 
   Tensor backward(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
                   Tape& /*tape*/) const override {
-    const Tensor keys = own_keys(context), both = gate_up(context, params, input);
-    const Tensor activation = output_.input_gradient(context, params, grad, keys);
+    const Tensor keys = own_keys(context), inner = gate_.room_for_inner(params, input);
+    const Tensor both = gate_up(context, params, input, inner);
+    const Tensor grad_inner = output_.inner_gradient(context, params, grad, keys);
+    const Tensor activation = output_.input_gradient(context, params, grad, keys, {}, grad_inner);
     context.kernels.glu_backward(activation, both, kind_);  // only now do they hold the activation and the gradients
-    output_.add_weight_gradients(context, params, grad, activation, keys);
+    output_.add_weight_gradients(context, params, grad, activation, keys, {.grad = grad_inner});
     const std::vector<Tensor> grads = both.chunk(2, 1);
     context.carried.layer_input_gradients()[layer_].copy_(grads[1]);
-    gate_.add_weight_gradients(context, params, grads[0], input, keys);
-    return gate_.input_gradient(context, params, grads[0], keys);
+    return gate_.backward(context, params, grads[0], input, keys, inner);
   }
 
  private:
-  Tensor gate_up(const Context& context, const Params& params, const Tensor& input) const {
+  Tensor gate_up(const Context& context, const Params& params, const Tensor& input, const Tensor& inner) const {
     const Tensor own = context.carried.layer_inputs[layer_];
     Tensor both = input.new_empty({input.size(0), 2 * own.size(1)});
     const std::vector<Tensor> halves = both.chunk(2, 1);
-    gate_.forward(context, params, input, own_keys(context), halves[0]);
+    gate_.forward(context, params, input, own_keys(context), halves[0], inner);
     halves[1].copy_(own);
     return both;
   }
@@ -86,8 +87,7 @@ Tensor LayerInputs::backward(const Context& context, const Params& params, const
   embedding_.backward(context, params, grad);
   grad = norm_.backward(context, params, grad.view({-1, size_}), project(context, params, embedded)).view(grad.sizes());
   grad.mul_(projection_scale_);
-  projection_.add_weight_gradients(context, params, grad, embedded, own_keys(context));
-  return projection_.input_gradient(context, params, grad, own_keys(context));
+  return projection_.backward(context, params, grad, embedded, own_keys(context));
 }
 
 }  // namespace longhaul::nn

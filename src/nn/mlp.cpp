@@ -52,9 +52,13 @@ Tensor Mlp::forward(const Context& context, const Params& params, const Tensor& 
   const Tensor gate_up =
       tape.keeps(Keep::everything) ? inputs.new_empty({inputs.size(0), gate_up_.outputs()}) : Tensor();
   tape.offer(kGateUp, gate_up, Keep::everything);
+  const Tensor gate_up_inner = gate_up_.keep_inner(params, inputs, tape),
+               down_inner = down_.keep_inner(params, inputs, tape);
   for (const TokenTile& tile : token_tiles(inputs.size(0), context.mlp_tile_tokens)) {
-    const Tensor gates = gate_up_.forward(context, params, tile.of(inputs), tile.of(keys), tile.of(gate_up));
-    down_.forward(context, params, context.kernels.glu(gates, gate_), tile.of(keys), tile.of(output));
+    const Tensor gates =
+        gate_up_.forward(context, params, tile.of(inputs), tile.of(keys), tile.of(gate_up), tile.of(gate_up_inner));
+    down_.forward(context, params, context.kernels.glu(gates, gate_), tile.of(keys), tile.of(output),
+                  tile.of(down_inner));
   }
   return wanted.among_all(output);
 }
@@ -65,16 +69,19 @@ Tensor Mlp::backward(const Context& context, const Params& params, const Tensor&
   const Tensor inputs = wanted.from(input), grads = wanted.from(grad),
                all_keys = wanted.from(context.batch.dropout_keys);
   const Tensor grad_input = inputs.new_empty(inputs.sizes()), gate_up = tape.take(kGateUp);
+  const Tensor gate_up_inner = gate_up_.take_inner(tape), down_inner = down_.take_inner(tape);
   for (const TokenTile& tile : token_tiles(inputs.size(0), context.mlp_tile_tokens)) {
     const Tensor keys = tile.of(all_keys);
+    const Tensor inner = gate_up.defined() ? tile.of(gate_up_inner) : gate_up_.room_for_inner(params, tile.of(inputs));
     const Tensor gates =
-        gate_up.defined() ? tile.of(gate_up) : gate_up_.forward(context, params, tile.of(inputs), keys);
-    const Tensor activation = down_.input_gradient(context, params, tile.of(grads), keys);
+        gate_up.defined() ? tile.of(gate_up) : gate_up_.forward(context, params, tile.of(inputs), keys, {}, inner);
+    const Inner of_down{.values = tile.of(down_inner),
+                        .grad = down_.inner_gradient(context, params, tile.of(grads), keys)};
+    const Tensor activation = down_.input_gradient(context, params, tile.of(grads), keys, {}, of_down.grad);
     context.kernels.glu_backward(activation, gates,
                                  gate_);  // only now do they hold the activation and the gates' gradient
-    down_.add_weight_gradients(context, params, tile.of(grads), activation, keys);
-    gate_up_.add_weight_gradients(context, params, gates, tile.of(inputs), keys);
-    gate_up_.input_gradient(context, params, gates, keys, tile.of(grad_input));
+    down_.add_weight_gradients(context, params, tile.of(grads), activation, keys, of_down);
+    gate_up_.backward(context, params, gates, tile.of(inputs), keys, inner, tile.of(grad_input));
   }
   return wanted.among_all(grad_input);
 }

@@ -45,9 +45,10 @@ Tensor Router::logits(const Context& context, const Params& params, const Tensor
   Tensor logits = normed.new_zeros({normed.size(0), product.outputs}, kernels::wide(normed.scalar_type()));
   context.kernels.add_weight_gradient(logits, normed.t(), params[product.weight].value.t());
   if (product.bias) logits.add_(params[*product.bias].value);
-  for (const LinearParams::Adapter& adapter : held_.logits.adapters) {
-    const Tensor change = normed.new_zeros(logits.sizes());
-    Lora(adapter).add_output(context, params, normed, context.batch.dropout_keys, change);
+  if (!held_.logits.adapters.empty()) {
+    const Lora lora(context, params, held_.logits, context.batch.dropout_keys);
+    const Tensor change = normed.new_empty(logits.sizes());
+    lora.output(lora.inner(normed), change, false);
     logits.add_(change);
   }
   return held_.norm ? logits.mul_(logit_scale()) : logits;
@@ -141,9 +142,7 @@ Tensor Router::backward(const Context& context, const Params& params, const Tens
     is_softmax() ? grad.addcmul_(all, grad.sum(1, true), -1) : grad.mul_(1 - all);
   }
   grad = grad.mul_(logit_scale()).to(input.scalar_type());
-  const Linear linear(held_.logits);
-  linear.add_weight_gradients(context, params, grad, read, context.batch.dropout_keys);
-  grad = linear.input_gradient(context, params, grad, context.batch.dropout_keys);
+  grad = Linear(held_.logits).backward(context, params, grad, read, context.batch.dropout_keys);
   return held_.norm ? Norm(*held_.norm).backward(context, params, grad, input) : grad;
 }
 

@@ -38,10 +38,11 @@ class LayerNorm {
 
 // down(GELU(raised)), backward. Returns the gradient of `raised`, which it spoils.
 Tensor gelu_and_product_backward(const Context& context, const Params& params, const Linear& down, Gelu gelu,
-                                 const Tensor& grad, const Tensor& raised, const Tensor& keys) {
-  Tensor grad_raised = down.input_gradient(context, params, grad, keys);
+                                 const Tensor& grad, const Tensor& raised, const Tensor& keys, Tape& tape) {
+  const Inner inner{.values = down.take_inner(tape), .grad = down.inner_gradient(context, params, grad, keys)};
+  Tensor grad_raised = down.input_gradient(context, params, grad, keys, {}, inner.grad);
   context.kernels.gelu_backward(grad_raised, raised, gelu);
-  down.add_weight_gradients(context, params, grad, raised, keys);
+  down.add_weight_gradients(context, params, grad, raised, keys, inner);
   return grad_raised;
 }
 
@@ -103,7 +104,7 @@ class EncoderBlock final : public TowerStep {
     tape.offer(kInput, flow.hidden, Keep::input);
     const auto [middle, raised] = raise(context, params, flow.batch, std::exchange(flow.hidden, {}), tape);
     flow.hidden =
-        down_.forward(context, params, context.kernels.gelu(raised, gelu_), flow.batch.patch_keys).add_(middle);
+        down_.forward(context, params, context.kernels.gelu(raised, gelu_), flow.batch.patch_keys, tape).add_(middle);
     if (aligner_) flow.ends[*aligner_] = flow.hidden;
   }
 
@@ -117,10 +118,14 @@ class EncoderBlock final : public TowerStep {
     if (aligner_) grad.add_(std::exchange(flow.ends[*aligner_], {}));
     // Through a norm and the projection after it, and around both.
     const auto leave = [&](const LayerNorm& norm, const Linear& linear, const Tensor& grad_out, const Tensor& stream) {
-      linear.add_weight_gradients(context, params, grad_out, norm.forward(context, params, stream).normed, keys);
-      grad = norm.backward(context, params, linear.input_gradient(context, params, grad_out, keys), stream, grad);
+      const Inner inner{.values = linear.take_inner(tape),
+                        .grad = linear.inner_gradient(context, params, grad_out, keys)};
+      linear.add_weight_gradients(context, params, grad_out, norm.forward(context, params, stream).normed, keys, inner);
+      grad = norm.backward(context, params, linear.input_gradient(context, params, grad_out, keys, {}, inner.grad),
+                           stream, grad);
     };
-    leave(mlp_norm_, up_, gelu_and_product_backward(context, params, down_, gelu_, grad, tape.take(kRaised), keys),
+    leave(mlp_norm_, up_,
+          gelu_and_product_backward(context, params, down_, gelu_, grad, tape.take(kRaised), keys, tape),
           tape.take(kMiddle));
     leave(attention_norm_, inputs_, attention_backward(context, params, flow.batch, grad, tape), input);
   }
@@ -149,9 +154,9 @@ class EncoderBlock final : public TowerStep {
   std::pair<Tensor, Tensor> raise(const Context& context, const Params& params, const TileBatch& batch,
                                   const Tensor& input, Tape& tape) const {
     const Tensor branch =
-        output_.forward(context, params, attend(context, params, batch, input, tape), batch.patch_keys);
+        output_.forward(context, params, attend(context, params, batch, input, tape), batch.patch_keys, tape);
     const kernels::Normed middle = mlp_norm_.forward(context, params, input, branch);
-    const Tensor raised = up_.forward(context, params, middle.normed, batch.patch_keys);
+    const Tensor raised = up_.forward(context, params, middle.normed, batch.patch_keys, tape);
     tape.offer(kMiddle, middle.sum, Keep::everything);
     tape.offer(kRaised, raised, Keep::everything);
     return {middle.sum, raised};
@@ -159,8 +164,8 @@ class EncoderBlock final : public TowerStep {
 
   Tensor attend(const Context& context, const Params& params, const TileBatch& batch, const Tensor& input,
                 Tape& tape) const {
-    const Tensor qkv =
-        inputs_.forward(context, params, attention_norm_.forward(context, params, input).normed, batch.patch_keys);
+    const Tensor qkv = inputs_.forward(context, params, attention_norm_.forward(context, params, input).normed,
+                                       batch.patch_keys, tape);
     if (batch.cos.size(1) > 0) context.kernels.rope(qkv, rope_of(batch));
     tape.offer(kQkv, qkv, Keep::everything);
     if (const Tensor kept = tape.read(kAttended); kept.defined()) return kept.flatten(1);
@@ -174,8 +179,8 @@ class EncoderBlock final : public TowerStep {
   Tensor attention_backward(const Context& context, const Params& params, const TileBatch& batch, const Tensor& grad,
                             Tape& tape) const {
     const kernels::Attended attended{.out = tape.take(kAttended), .lse = tape.take(kLogSums)};
-    output_.add_weight_gradients(context, params, grad, attended.out.flatten(1), batch.patch_keys);
-    const Tensor grad_out = output_.input_gradient(context, params, grad, batch.patch_keys).view_as(attended.out);
+    const Tensor grad_out =
+        output_.backward(context, params, grad, attended.out.flatten(1), batch.patch_keys, tape).view_as(attended.out);
     const kernels::Qkv grads =
         context.kernels.attention_backward(grad_out, heads_in(tape.take(kQkv)), attended, mask_of(batch));
     return context.kernels.rope_backward(grads, rope_of(batch), {}, {}, {});
@@ -221,21 +226,23 @@ class Aligner final : public TowerStep {
     tape.offer(kInput, input, Keep::input);
     Tensor hidden = joined(context, params, input);
     if (inner_) {
-      hidden = inner_->forward(context, params, hidden, keys);
+      hidden = inner_->forward(context, params, hidden, keys, tape);
       tape.offer(kRaised, hidden, Keep::input);
       hidden = context.kernels.gelu(hidden, Gelu::exact);
     }
-    flow.ends[index_] = output_.forward(context, params, hidden, keys);
+    flow.ends[index_] = output_.forward(context, params, hidden, keys, tape);
   }
 
   void backward(const Context& context, const Params& params, TowerFlow& flow, Tape& tape) const override {
     const Tensor input = tape.take(kInput), &keys = flow.batch.token_keys;
     Tensor grad = std::exchange(flow.ends[index_], {});
-    if (inner_) grad = gelu_and_product_backward(context, params, output_, Gelu::exact, grad, tape.take(kRaised), keys);
+    if (inner_)
+      grad = gelu_and_product_backward(context, params, output_, Gelu::exact, grad, tape.take(kRaised), keys, tape);
     const Linear& first = inner_ ? *inner_ : output_;
-    first.add_weight_gradients(context, params, grad, joined(context, params, input), keys);
+    const Inner inner{.values = first.take_inner(tape), .grad = first.inner_gradient(context, params, grad, keys)};
+    first.add_weight_gradients(context, params, grad, joined(context, params, input), keys, inner);
     if (!norm_ && !encoder_trains_) return;
-    grad = first.input_gradient(context, params, grad, keys);
+    grad = first.input_gradient(context, params, grad, keys, {}, inner.grad);
     if (norm_) grad = norm_->backward(context, params, grad.view({-1, norm_->size()}), input.view({-1, norm_->size()}));
     if (encoder_trains_) input_of(flow) = grad.view_as(input);
   }

@@ -39,7 +39,7 @@ constexpr Rates with_memory_rate(Rates rates, double memory) {
 }
 
 constexpr std::array kGpuModels{
-    GpuModel{.name = "a100", .memory = 79.1 * kGiB, .rates = kAmpere},
+    GpuModel{.name = "a100", .memory = 79.1 * kGiB, .rates = kAmpere, .has_fp8 = false},
     GpuModel{.name = "h100", .memory = 79.1 * kGiB, .rates = kHopper},
     GpuModel{.name = "h200", .memory = 139.7 * kGiB, .rates = with_memory_rate(kHopper, 4.2e12)},
     GpuModel{.name = "b200", .memory = 178.3 * kGiB, .rates = kBlackwell}};

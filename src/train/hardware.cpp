@@ -7,6 +7,8 @@
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/train/gpu_choice.hpp"
 
+#include "train/product_check.hpp"
+
 namespace longhaul::train {
 namespace {
 
@@ -65,6 +67,7 @@ Hardware::Hardware(const RunConfig& config, const cluster::Cluster& cluster) {
   const GpuChoice choice = choose_gpu(survey, config.share_gpus, cluster.world(), cluster.node());
   cluster::agree(cluster.world(), "opening the device", [&] {
     device = kernels::open_device({.kind = config.device, .gpu = choice.gpu, .threads = cluster.compute_threads()});
+    require_fp8(config, *device);
   });
   std::array sharers{static_cast<double>(choice.sharers)};
   cluster.world().max("comparing the devices", sharers);

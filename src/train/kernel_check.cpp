@@ -6,6 +6,8 @@
 #include "longhaul/plan/tower_costs.hpp"
 #include "longhaul/train/stage_runner.hpp"
 
+#include "train/product_check.hpp"
+
 namespace longhaul::train {
 namespace {
 
@@ -51,6 +53,7 @@ void check_kernels(const kernels::Device& device, const Workload& work, const Me
   const SplitLimits limits = work.model.split_limits();
   for (const SplitLimits::Heads& kind : limits.attention) check_at(kind, device, work, mesh);
   check_delta_net(device, work);
+  require_passed(compare_products(device, work), device);
   if (may_have_pictures(work)) {  // no mesh splits a tower's heads
     const TowerSpec& tower = *work.model.tower;
     check_at({.heads = tower.heads, .kv_heads = tower.heads, .head_size = tower.head_size()}, device, work, {});

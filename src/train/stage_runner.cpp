@@ -178,6 +178,9 @@ nn::Context StageRunner::context_of(InFlight& micro, std::optional<size_t> layer
   context.totals = micro.totals;
   context.experts = &experts_;
   if (micro.router_tally) context.router_tally = &*micro.router_tally;
+  if (const std::string& format = work_.run.fp8_format; layer && format != "none") {
+    context.fp8_gradients = format == "hybrid" ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn;
+  }
   context.only_labelled =
       layer && decoder_.stage.first_layer + static_cast<int64_t>(*layer) == work_.model.layers() - 1;
   return context;

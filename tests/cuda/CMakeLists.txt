@@ -17,7 +17,8 @@ target_link_libraries(longhaul_host_cuda PUBLIC longhaul_base PRIVATE longhaul_h
 add_library(longhaul_emulated_cuda STATIC ${product}/cuda_kernels.cpp ${product}/attention.cpp
             ${product}/attention_calls.cpp ${product}/flash_attention.cpp ${product}/cudnn_attention.cpp
             ${product}/product_attention.cpp ${product}/delta_net.cpp ${product}/divergence.cpp
-            ${product}/grouped_product.cpp ${product}/packed.cpp emulated.cpp stand_ins.cpp)
+            ${product}/grouped_product.cpp ${product}/packed.cpp ${product}/fp8.cpp ${product}/lora.cpp
+            emulated.cpp scaled_mm.cpp stand_ins.cpp)
 target_compile_definitions(longhaul_emulated_cuda PRIVATE nvidia=nvidia_on_host)
 target_include_directories(longhaul_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(longhaul_emulated_cuda PUBLIC longhaul_kernels PRIVATE longhaul_host_cuda)
@@ -25,6 +26,7 @@ longhaul_use_aten(longhaul_emulated_cuda)
 
 longhaul_test(cuda_host SOURCES grid_test.cpp census_test.cpp pinned_pool_test.cpp
               LINKS longhaul_host_cuda longhaul_host_cuda_options)
-longhaul_test(cuda_kernels ATEN SOURCES kernels_test.cpp attention_test.cpp device_test.cpp backend.cpp
+longhaul_test(cuda_kernels ATEN SOURCES kernels_test.cpp attention_test.cpp device_test.cpp products_test.cpp backend.cpp
               LINKS longhaul_emulated_cuda)
 target_compile_definitions(cuda_kernels_test PRIVATE nvidia=nvidia_on_host)
+longhaul_test(cuda_launches ATEN SOURCES launches_test.cpp LINKS longhaul_nn longhaul_emulated_cuda)

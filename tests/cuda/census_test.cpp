@@ -74,6 +74,14 @@ TEST(Census, UsesCudnnFromHopperUnlessToldNotTo) {
   EXPECT_EQ(shortest(kB200), 4096);
 }
 
+TEST(Census, FindsFp8FromAdaOn) {
+  const auto has_fp8 = [](int major, int minor) {
+    return census_of({.gpus = {{"GPU", major, minor, 100, 48}}}).usable.at(0).has_fp8;
+  };
+  EXPECT_FALSE(has_fp8(8, 0) || has_fp8(8, 6));
+  EXPECT_TRUE(has_fp8(8, 9) && has_fp8(9, 0) && has_fp8(12, 0));
+}
+
 TEST(Census, KnowsModelsByWholeWords) {
   EXPECT_EQ(peak_rates(kA100.name).bfloat16, 312e12);
   EXPECT_EQ(peak_rates("NVIDIA A100 80GB PCIe").float32, 19.5e12);

@@ -1,5 +1,6 @@
 #include "cuda/emulated.hpp"
 
+#include "cuda/scaled_mm.hpp"
 #include "cuda/stand_ins.hpp"
 #include "kernels/cuda/cuda_kernels.hpp"
 
@@ -7,6 +8,7 @@ namespace longhaul::test {
 
 std::unique_ptr<kernels::Kernels> emulated_hopper_kernels(int64_t shortest, int64_t most_query_values) {
   register_cuda_stand_ins();
+  register_scaled_mm_stand_in();
   // So few multiprocessors that even small inputs take blocks round their loops.
   return std::make_unique<kernels::nvidia::CudaKernels>(
       kernels::nvidia::Gpu{.place = at::kCPU,

@@ -31,11 +31,32 @@ def program(file, script):
 
 def test_every_part_passes_and_is_compared_with_transformers(tmp_path):
     table, parts = acceptance(tmp_path / "out", "--patience", "5")
-    assert "8 passed, 0 failed" in table
+    assert "12 passed, 0 failed" in table
     assert len(parts["job"]["figures"]["transformers"]) == len(parts["job"]["figures"]["resumed"]) == 8
-    for name in ("speed-1.5b-8k", "speed-1.5b-64k", "speed-8b-lora"):
+    for name in ("speed-1.5b-8k", "speed-1.5b-64k", "speed-8b-lora", "speed-hybrid", "speed-experts"):
         figures = parts[name]["figures"]
         assert figures["longhaul"]["kernels"] and figures["transformers"]["tokens_per_second"] > 0
+    for label in ("fp8", "qlora"):
+        figures = parts[f"speed-{label}"]["figures"][label]
+        assert figures["speed_ratio"] > 0 and 0 < figures["loss_error"] < 0.01 and "aims" not in figures
+
+
+@pytest.mark.parametrize("card", ["H100", "A100"])
+def test_an_h100_is_held_to_the_aims_and_a_card_without_fp8_fails_nothing(tmp_path, card):
+    step = '{"loss": 5, "step_seconds": %s, "mfu": 0.61, "peak_device_bytes": 1}\\n'
+    script = f"""echo 'layout: data 1 on 1 node, NVIDIA {card}, nccl'
+    case "{card} $*" in
+      A100*fp8_format*) echo 'error: fp8_format needs a GPU of compute capability 8.9 or later'; exit 2;;
+      *fp8_format*) run=fp8 seconds=1;;
+      *) run=longhaul seconds=1.1;;
+    esac
+    mkdir $run; for _ in 1 2 3 4 5; do printf '{step}' $seconds; done >$run/logging.jsonl"""
+    program(tmp_path / "bin/mpirun", script)
+    table, _ = acceptance(tmp_path / "out", "--only", "speed-fp8", "--device", "cuda", first_on_path=tmp_path / "bin")
+    if card == "H100":
+        assert "meets the aim of 60%" in table and "1.10 times the speed; MISSES the aim of 1.15" in table
+    else:
+        assert "not measured: this GPU has no FP8 products" in table and " aim " not in table
 
 
 def test_a_part_that_fails_or_hangs_is_told_and_stops_no_other(tmp_path):

@@ -9,3 +9,4 @@ longhaul_test(pair_layouts ATEN RANKS 4 SOURCES pair_layouts_test.cpp
               LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
 longhaul_test(tower_layouts ATEN RANKS 4 SOURCES tower_layouts_test.cpp
               LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
+longhaul_test(fp8_layouts ATEN RANKS 4 SOURCES fp8_test.cpp LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)

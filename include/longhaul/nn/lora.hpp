@@ -1,33 +1,43 @@
 #pragma once
 
+#include <vector>
+
 #include "longhaul/arch/modules.hpp"
 #include "longhaul/nn/context.hpp"
 #include "longhaul/nn/param.hpp"
 
 namespace longhaul::nn {
 
-// A low-rank adapter beside one projection.
+// The low-rank adapters of one input, of which there is at least one. Their inner values, scale * dropout(input) times
+// the down matrices, lie side by side in [T,adapters*rank], and so does the scaled gradient of those.
 //
-// `keys` are the tokens' dropout keys, or undefined. `output` and `grad` are the projection's columns. Nothing is kept
-// from the forward pass: the mask and the thin product are cheap to redo.
+// `keys` are the tokens' dropout keys, or undefined. `output` and `grad` have the columns of all the projections.
 class Lora {
  public:
-  explicit Lora(const LinearParams::Adapter& params) : held_(params) {}
+  Lora(const Context& context, const Params& params, const LinearParams& linear, const Tensor& keys);
 
-  void add_output(const Context& context, const Params& params, const Tensor& input, const Tensor& keys,
-                  const Tensor& output) const;
-  void add_input_gradient(const Context& context, const Params& params, const Tensor& grad, const Tensor& keys,
-                          const Tensor& grad_input) const;
-  void add_weight_gradients(const Context& context, const Params& params, const Tensor& grad, const Tensor& input,
-                            const Tensor& keys) const;
+  // Written to `out` where that is given.
+  Tensor inner(const Tensor& input, Tensor out = {}) const;
+  Tensor inner_gradient(const Tensor& grad) const;
+
+  // Each overwrites, or with `add` adds to, its last tensor. Columns that have no adapter are left as they are.
+  void output(const Tensor& inner, const Tensor& output, bool add) const;
+  void input_gradient(const Tensor& grad_inner, const Tensor& grad_input, bool add) const;
+
+  void add_up_gradients(const Tensor& grad, const Tensor& inner) const;
+  void add_down_gradients(const Tensor& grad_inner, const Tensor& input) const;
 
  private:
-  Tensor dropped(const Context& context, const Tensor& values, const Tensor& keys, const Tensor& sum = {}) const;
+  // Calls visit(up, its columns of `outer`, its columns of `inner`).
+  template <class Visit>
+  void for_each_up(const Tensor& outer, const Tensor& inner, Visit visit) const;
 
-  // The scaled product of [T,N] and [N,rank].
-  Tensor thin(const Context& context, const Tensor& left, const Tensor& right, const Tensor& keys) const;
-
-  LinearParams::Adapter held_;
+  const kernels::Kernels& kernels_;
+  const Params& params_;
+  const std::vector<LinearParams::Adapter>& adapters_;
+  const Param& down_;
+  std::vector<kernels::Dropout> masks_;
+  double scale_;
 };
 
 }  // namespace longhaul::nn

@@ -22,6 +22,7 @@ struct GpuModel {
   std::string_view name;  // "h100"
   double memory = 0;      // bytes
   Rates rates;            // with one network card for each GPU
+  bool has_fp8 = true;
 };
 
 std::span<const GpuModel> gpu_models();

@@ -128,6 +128,9 @@ Machine::Machine(const MachineFlags& flags, const RunConfig& run, const std::str
     const GpuModel* named = flags.gpu != nullptr ? flags.gpu : find_gpu_model(last_device);
     gpu_ = named != nullptr ? named : &usual_gpu_model();
     gpu_memory_ = flags.gpu_memory.value_or(named != nullptr ? named->memory : kUsualGpuBytes);
+    if (run.fp8_format != "none" && !gpu_->has_fp8) {
+      refuse("fp8_format: an ", gpu_->name, " has no FP8 products; remove the key, or plan for another --gpu");
+    }
   }
   if (run.device_memory && !flags.gpu_memory) device_memory_ = static_cast<double>(*run.device_memory);
 

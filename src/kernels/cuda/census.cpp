@@ -98,7 +98,8 @@ Census count_gpus(bool were_allocated) {
                                .multiprocessors = gpu.multiProcessorCount,
                                .bytes = gpu.totalGlobalMem,
                                .generation = gpu.major,
-                               .uuid = uuid_of(gpu)});
+                               .uuid = uuid_of(gpu),
+                               .has_fp8 = gpu.major > 8 || gpu.minor >= 9});
     } else {
       census.has_unusable = true;
       census.obstacle = str("the ", gpu.name, " has compute capability ", gpu.major, '.', gpu.minor,

@@ -12,8 +12,9 @@ struct GpuFacts {
   std::string name;
   int multiprocessors = 0;
   size_t bytes = 0;
-  int generation = 0;  // the compute capability's major number
-  std::string uuid;    // in hexadecimal; the same in every process
+  int generation = 0;    // the compute capability's major number
+  std::string uuid;      // in hexadecimal; the same in every process
+  bool has_fp8 = false;  // from compute capability 8.9
 };
 
 // The span from which attention goes to cuDNN. 0, for never, before Hopper and where the environment says so.

@@ -33,6 +33,15 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
   Tensor glu(const Tensor& gate_up, Gate gate) const override;
   void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const override;
   Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
+  void lora_inner(const Tensor& inner, const Tensor& input, const Tensor& down, const std::vector<Dropout>& masks,
+                  double scale) const override;
+  void lora_input_gradient(const Tensor& grad_input, const Tensor& grad_inner, const Tensor& down,
+                           const std::vector<Dropout>& masks, bool add) const override;
+  void add_lora_down_gradient(const Tensor& grad_down, const Tensor& grad_inner, const Tensor& input,
+                              const std::vector<Dropout>& masks) const override;
+  Fp8Rows to_fp8(const Tensor& matrix, at::ScalarType type, int64_t rows) const override;
+  void multiply_fp8(const Fp8Product& product) const override;
+  bool multiplies_fp8() const override { return gpu_.has_fp8; }
   Attended attention(const Qkv& qkv, const AttentionMask& mask) const override;
   Qkv attention_backward(const Tensor& grad_out, const Qkv& qkv, const Attended& result,
                          const AttentionMask& mask) const override;

@@ -80,7 +80,8 @@ class CudaDevice : public Device {
                   },
                   .shortest_for_cudnn = nvidia::shortest_for_cudnn(gpu),
                   .cudnn_version = at::Context::versionRuntimeCuDNN(),
-                  .has_grouped_products = gpu.generation == 9}),
+                  .has_grouped_products = gpu.generation == 9,
+                  .has_fp8 = gpu.has_fp8}),
         origin_(std::make_shared<Origin>(Origin{Event(compute_, Event::Timing::on)})) {}
 
   at::Device place() const override { return place_; }

@@ -16,6 +16,7 @@ struct Gpu {
   int64_t most_query_values = INT32_MAX;  // in one call of flash attention
   int64_t score_tile_side = 4096;         // in rows and in keys, where attention is made of matrix products
   bool has_grouped_products = false;      // _grouped_mm is one kernel here, and does not make the host wait
+  bool has_fp8 = true;
 };
 
 }  // namespace longhaul::kernels::nvidia

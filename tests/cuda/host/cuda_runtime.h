@@ -45,6 +45,7 @@ V __shfl_xor_sync(unsigned mask, V value, int lane_bits, std::source_location wh
 }
 
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
+inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdividef(float a, float b) { return std::abs(b) > 0x1p126F ? 0.0F * a : a / b; }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
