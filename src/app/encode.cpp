@@ -135,7 +135,8 @@ ExitCode encode(CommandLine line) {
   const RunConfig config = load_resolved_config(line);
   const data::ModelFacts model = read_model_facts(config);
   std::optional<text::Tokenizer> tokenizer;
-  if (show && std::filesystem::exists(model.directory / "tokenizer.json")) tokenizer.emplace(model.directory);
+  if (show && std::filesystem::exists(model.directory / "tokenizer.json"))
+    tokenizer.emplace(model.directory, model.new_special_tokens);
 
   const auto print = [&](data::Sample&& sample, const std::string& place) {
     std::cout << (show ? sides_as_readable(sample, place, tokenizer) : as_json(sample));

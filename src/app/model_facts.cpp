@@ -13,7 +13,8 @@ RunConfig load_resolved_config(const CommandLine& line) { return weights::resolv
 data::ModelFacts read_model_facts(const RunConfig& config) {
   const rundir::BegunModel begun = rundir::begun_model(config);
   const std::filesystem::path directory = train::model_directory(config.model, begun);
-  const ModelSpec model = load_model_spec(directory, config);
+  RunConfig numbered = config;
+  const ModelSpec model = weights::load_model(directory, numbered);
   return data::facts_of(model, directory, train::longest_sample(config, model, train::Teacher::find(config, begun)));
 }
 

@@ -1,1 +1,1 @@
-longhaul_layer(arch USES config LINKS nlohmann_json::nlohmann_json)
+longhaul_layer(arch USES config LINKS PkgConfig::pcre2 nlohmann_json::nlohmann_json)

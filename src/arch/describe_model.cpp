@@ -8,6 +8,7 @@
 
 #include "arch/families/family.hpp"
 #include "arch/rope_config.hpp"
+#include "arch/target_regex.hpp"
 #include "arch/tower_tuning.hpp"
 
 namespace longhaul {
@@ -186,6 +187,21 @@ void apply_rope_scaling(Json& text, const Json& full, const Family& family, cons
     text[kOriginalLength] = section[kOriginalLength];
 }
 
+// To exactly the tokenizer's length, which is what PEFT resizes a base model to. Returns the rows before, or 0 if the
+// tables had room.
+int64_t grow_vocabulary(Json& outer, Json& text, const Json& full, const std::string& where, const RunConfig& run) {
+  const Fields config(full, where);
+  const int64_t rows = config.whole("vocab_size", 1), needed = run.new_token_ids.back() + 1;
+  if (needed <= rows) return 0;
+  if (config.whole("hidden_size_per_layer_input", 0, 0) > 0) {
+    refuse("new_special_tokens: this model has a second embedding, for each layer, which cannot grow; give tokens ",
+           "that its tokenizer has to spare, such as <unused0>");
+  }
+  text["vocab_size"] = needed;
+  if (outer.contains("vocab_size")) outer["vocab_size"] = needed;
+  return rows;
+}
+
 // A tower that cannot be run stands in the way of pictures only.
 void describe_tower(const Family::Towers* towers, const Fields& outer, const Fields& text, ModelSpec& model) {
   if (towers == nullptr) {
@@ -213,6 +229,9 @@ ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
     where += " with the key rope_scaling";
   }
 
+  const int64_t base_vocab_size =
+      run.new_token_ids.empty() ? 0 : grow_vocabulary(json, stated, with_defaults(stated, defaults), where, run);
+
   Json text = with_defaults(stated, defaults);
   const bool has_towers = family.towers && !leaves_out_towers(outer, family);
   if (family.towers) {
@@ -230,6 +249,8 @@ ModelSpec describe(Json json, const std::string& file, const RunConfig& run) {
   ModelSpec model = std::move(build.model);
   if (has_towers) families::add_towers(*family.towers, model.stored);
   model.family = family.type;
+  model.base_vocab_size = base_vocab_size;
+  model.new_special_tokens = run.new_special_tokens;
   describe_tower(has_towers ? &*family.towers : nullptr, outer, config, model);
   model.dtype = outer.word("dtype", outer.word("torch_dtype", config.word("dtype", "float32")));
   model.json = json.dump(2);
@@ -246,8 +267,16 @@ ModelSpec describe_model(const std::string& config, const std::string& where) {
 
 ModelSpec load_model_spec(const std::filesystem::path& directory, const RunConfig& run) {
   const std::string file = directory / "config.json";
+  if (run.new_token_ids.size() != run.new_special_tokens.size()) fail("new_special_tokens have not been numbered");
   ModelSpec model = describe(read_json_object(file), file, run);
+  if (run.rope_scaling.empty() && run.max_model_len > model.max_positions) {
+    RunConfig extended = run;
+    extended.rope_scaling = "{}";  // of the model's own type
+    model = describe(read_json_object(file), file, extended);
+  }
+  model.max_positions = run.max_model_len.value_or(model.max_positions);
   apply_tower_keys(run, model);
+  if (run.tuner_type == "lora" && !run.target_regex.empty()) check_target_regex(run, model);
   if (unties_embeddings(tuning_of(run, model), model)) model.tied_embeddings = false;
   return model;
 }

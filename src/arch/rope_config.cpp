@@ -144,6 +144,23 @@ void check_extends(const OwnScaling& own, const Fields& wanted, const std::strin
          "}; for no more than it takes, leave the key out");
 }
 
+// Llama 3.1 takes twice its original length times its factor, and Llama 3.2 half. Either grows with the factor.
+double length_per_factor(const OwnScaling& own, const std::string& type, int64_t original) {
+  const bool is_relative = type == "llama3" && own.type == type && original == own.original;
+  return is_relative ? static_cast<double>(own.limit) / own.factor : static_cast<double>(original);
+}
+
+// Of a scaling that names none. For max_model_len, ms-swift takes the least whole number that reaches it.
+double implied_factor(const OwnScaling& own, const std::string& type, int64_t original, const RunConfig& run) {
+  if (type == "default") return 1;
+  if (run.max_model_len) {
+    const double unit = std::min(static_cast<double>(original), length_per_factor(own, type, original));
+    return std::ceil(static_cast<double>(*run.max_model_len) / unit);
+  }
+  if (type != own.type) refuse("rope_scaling: ", type, " needs a factor; give one in a mapping, or set max_model_len");
+  return own.factor;
+}
+
 // What transformers 4 takes for rope_scaling.
 Json older_scaling(Json section) {
   const std::string type = rope_type(Fields(section, "rope_parameters"));
@@ -253,17 +270,21 @@ void override_rope(Json& config, const std::string& where, const RunConfig& run,
   const Fields old(before, where);
   const OwnScaling own = own_scaling(model, max_positions);
   const bool is_trained = run.has_begun || run.rope_is_inherited;
-  const std::string type = wanted.word("rope_type", wanted.word("type", wanted.has("factor") ? own.type : "default"));
+  const bool scales = wanted.has("factor") || run.max_model_len;
+  const std::string type = wanted.word("rope_type", wanted.word("type", scales ? own.type : "default"));
   const bool keeps_type = type == own.type;
-  const double factor = wanted.positive("factor", keeps_type          ? std::optional(own.factor)
-                                                  : type == "default" ? 1
-                                                                      : std::optional<double>());
   const int64_t original = wanted.whole(kOriginalLength, 1, own.original);
+  const double factor = wanted.has("factor") ? wanted.positive("factor") : implied_factor(own, type, original, run);
   const double theta = wanted.positive("rope_theta", old.positive("rope_theta", 10000));
-  // Llama 3.1 takes twice its original length times its factor, and Llama 3.2 half. Either grows with the factor.
-  const bool is_relative = keeps_type && type == "llama3" && original == own.original;
-  const int64_t limit = whole_length(
-      factor * (is_relative ? static_cast<double>(own.limit) / own.factor : static_cast<double>(original)));
+  int64_t limit = whole_length(factor * length_per_factor(own, type, original));
+  if (run.max_model_len > limit) {
+    if (type != "default" || scaling.empty()) {
+      refuse("max_model_len is ", with_commas(*run.max_model_len), ", past the ", with_commas(limit),
+             " positions that the model takes; ",
+             type == "default" ? "set rope_scaling: yarn" : "raise the factor of rope_scaling, or leave it out");
+    }
+    limit = *run.max_model_len;  // as with a higher rope_theta
+  }
   if (!is_trained) check_extends(own, wanted, type, limit);
 
   Json section = keeps_type ? before : Json::object();

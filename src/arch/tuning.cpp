@@ -7,6 +7,7 @@
 #include "longhaul/arch/stage_params.hpp"
 #include "longhaul/base/error.hpp"
 
+#include "arch/target_regex.hpp"
 #include "arch/tower_tuning.hpp"
 
 namespace longhaul {
@@ -28,8 +29,6 @@ bool is_among_targets(const std::string& name, const std::vector<std::string>& e
 bool is_in_saved_module(const std::string& module, const Tuning& tuning) {
   return std::ranges::any_of(tuning.modules_to_save, [&](const auto& entry) { return is_saved(module + ".", entry); });
 }
-
-std::string last_word(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
 // The last words of the modules whose weights have this role.
 std::set<std::string> short_names(const ModelSpec& model, TensorRole role) {
@@ -106,6 +105,27 @@ void check_names_in_experts(const Tuning& tuning, const ExpertsSpec& experts) {
       refuse("modules_to_save: ", entry, " takes in ", router.correction, ", which never trains and so is in no ",
              "adapter; for an adapter on the routers, give target_parameters: ", weight);
     }
+  }
+}
+
+decltype(Tuning::trained_tokens) with_new_tokens(const RunConfig& run, const ModelSpec& model) {
+  auto tokens = run.trained_tokens;
+  if (run.new_token_ids.empty()) return tokens;
+  for (const std::string& table : {model.embedding.table.module, model.head_table().module}) {
+    std::set<int64_t> all(run.new_token_ids.begin(), run.new_token_ids.end());
+    all.insert(tokens[table].begin(), tokens[table].end());
+    tokens[table].assign(all.begin(), all.end());
+  }
+  return tokens;
+}
+
+void check_new_tokens_train(const Tuning& tuning, const ModelSpec& model) {
+  if (model.new_special_tokens.empty()) return;
+  for (const TableSpec* table : {&model.embedding.table, &model.head_table()}) {
+    const std::string name = table->weight().name;
+    if (tuning.trains(name) || !tuning.tokens_of(name).empty()) continue;
+    refuse("new_special_tokens need their rows of ", table->module, " trained, but ",
+           tuning.is_in_frozen_part(name) ? "freeze_llm" : "freeze_parameters", " freezes it");
   }
 }
 
@@ -205,9 +225,10 @@ Tuning tuning_of(const RunConfig& run, const ModelSpec& model) {
           .alpha = run.lora_alpha,
           .dropout = run.lora_dropout,
           .rslora = run.use_rslora,
-          .target_modules = spelled_out(run.target_modules, model),
+          .target_modules = run.target_regex.empty() ? spelled_out(run.target_modules, model)
+                                                     : modules_matching(run.target_regex, model),
           .modules_to_save = spelled_out(run.modules_to_save, model),
-          .trained_tokens = run.trained_tokens,
+          .trained_tokens = with_new_tokens(run, model),
           .target_parameters = run.target_parameters,
           .frozen_parts = frozen_parts_of(run, model)};
 }
@@ -246,6 +267,7 @@ void check_tuning(const Tuning& tuning, const ModelSpec& model) {
                                     : str("; give prefixes such as ", embedding, " or ", model.stored.layers, "0."));
   }
   check_tower_trains(tuning, model, parts);
+  check_new_tokens_train(tuning, model);
   if (tuning.rank > 0 && !some([](const Part& part) { return is_lora_tensor(part.tensor.name); })) {
     refuse("target_modules leaves no module with an adapter");
   }

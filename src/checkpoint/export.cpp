@@ -50,9 +50,11 @@ class ShareWriter {
     if (share != 0) return digest_;
     if (is_adapter()) write_adapter(directory);
     ModelFiles files = exported_model_files(source_, is_untied());
+    const std::vector<std::string> new_tokens = new_tokens_of(manifest_.defining_keys);
+    add_new_tokens(files, source_, new_tokens);
     set_image_splitting(files, manifest_.defining_keys);
     if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
-    if (is_adapter()) make_adapter_files(files, source_, adapter_config());
+    if (is_adapter()) make_adapter_files(files, source_, adapter_config(), new_tokens);
     if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
       files[kRecordedKeysName] = std::move(keys);
     }

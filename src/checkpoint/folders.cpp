@@ -80,8 +80,8 @@ void settle_replacement(const fs::path& folder) {
 bool is_left_by_a_launch(const fs::path& temporary) {
   fs::path name = temporary.stem().string().substr(1);
   if (name.extension() == replaced_suffix) name = name.stem().string().substr(1);
-  return !fs::is_directory(temporary) || name == final_name || name == room_name || checkpoint_step(name) ||
-         folder_version(name);
+  return !fs::is_directory(temporary) || name == final_name || name == merged_name || name == room_name ||
+         checkpoint_step(name) || folder_version(name);
 }
 
 }  // namespace

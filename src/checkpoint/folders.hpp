@@ -10,6 +10,7 @@
 // The folders of checkpoints and models, and how they come and go without a moment at which a crash leaves half of one.
 namespace longhaul::checkpoint {
 
+constexpr std::string_view merged_name = "final-merged";  // see the key merge_lora
 constexpr std::string_view log_name = "logging.jsonl", final_name = "final", kept_name = "kept", room_name = "room";
 
 // Empty if there is no such directory.

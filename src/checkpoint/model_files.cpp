@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
@@ -126,19 +127,20 @@ void set_chat_templates(ModelFiles& files, const std::string& trained) {
 }
 
 // Calls, and answers before the last, may end with other tokens.
-std::vector<int32_t> usual_stop_token(const ModelSource& source) {
+std::vector<int32_t> usual_stop_token(const ModelSource& source, const std::vector<std::string>& new_tokens) {
   if (source.stop_tokens.size() < 2 || source.chat_template.empty()) return source.stop_tokens;
-  const text::Tokenizer tokenizer(source.directory);
+  const text::Tokenizer tokenizer(source.directory, new_tokens);
   const text::ChatEncoder encoder(tokenizer, source.chat_template, text::read_special_tokens(source.directory));
   const std::vector<int32_t> stops = encoder.stop_tokens();
   return stops.empty() ? source.stop_tokens : std::vector{stops.front()};
 }
 
 // The text of the trained stop token that the template spells out; empty if there is none.
-std::string end_of_turn(const ModelFiles& files, const ModelSource& source) {
+std::string end_of_turn(const ModelFiles& files, const ModelSource& source,
+                        const std::vector<std::string>& new_tokens) {
   const Json tokenizer = parsed(files, "tokenizer.json");
   if (!tokenizer.contains("added_tokens")) return "";
-  const std::vector<int32_t> stops = usual_stop_token(source);
+  const std::vector<int32_t> stops = usual_stop_token(source, new_tokens);
   for (const Json& token : tokenizer["added_tokens"]) {
     std::string text = token.value("content", "");
     const bool is_trained = std::ranges::count(stops, token.value("id", -1)) > 0;
@@ -149,8 +151,8 @@ std::string end_of_turn(const ModelFiles& files, const ModelSource& source) {
 
 // PEFT takes the generation config from the base model, and only the tokenizer from the adapter. So the tokenizer's
 // EOS becomes the trained end of turn. A template that uses the EOS is told the one that it was trained with.
-void stop_at_end_of_turn(ModelFiles& files, const ModelSource& source) {
-  const std::string end = end_of_turn(files, source);
+void stop_at_end_of_turn(ModelFiles& files, const ModelSource& source, const std::vector<std::string>& new_tokens) {
+  const std::string end = end_of_turn(files, source, new_tokens);
   if (end.empty()) return;
   const std::string eos = text::read_special_tokens(source.directory).eos;
   if (end == eos) return;
@@ -179,6 +181,22 @@ void state_tokenizer_class(ModelFiles& files) {
   if (!settings.contains("model_input_names")) {
     set_tokenizer_field(files, "model_input_names", Json::array({"input_ids", "attention_mask"}));
   }
+}
+
+Json added_token(std::string_view content, bool is_special) {
+  return {{"content", content}, {"single_word", false},      {"lstrip", false},
+          {"rstrip", false},    {"normalized", !is_special}, {"special", is_special}};
+}
+
+// `list` may hold texts or whole tokens.
+Json with_tokens(Json list, const std::vector<std::string>& tokens) {
+  if (!list.is_array()) list = Json::array();
+  std::set<Json> listed;
+  for (const Json& token : list) listed.insert(token.is_object() ? token.value("content", Json()) : token);
+  for (const std::string& token : tokens) {
+    if (!listed.contains(Json(token))) list.push_back(token);
+  }
+  return list;
 }
 
 }  // namespace
@@ -218,11 +236,50 @@ ModelFiles exported_model_files(const ModelSource& source, bool untied) {
   return files;
 }
 
-void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config) {
+void add_new_tokens(ModelFiles& files, const ModelSource& source, const std::vector<std::string>& new_tokens) {
+  if (new_tokens.empty()) return;
+  constexpr const char *kDecoder = "added_tokens_decoder", *kOlderList = "additional_special_tokens";
+  const text::Tokenizer tokenizer(source.directory, new_tokens);
+  Json main = parsed(files, "tokenizer.json"), numbers = parsed(files, "added_tokens.json");
+  Json settings = parsed(files, tokenizer_config_name);
+  if (settings.is_null()) settings = Json::object();
+  std::map<int32_t, Json> entries;
+  for (const Json& entry : main["added_tokens"])
+    entries[tokenizer.id_of(entry.value("content", "")).value_or(-1)] = entry;
+  // Added tokens are numbered as they come, so those that only the other files have must keep their places.
+  Json decoder = settings.value(kDecoder, Json::object());
+  for (const int32_t id : tokenizer.added_ids()) {
+    const Json own = decoder.value(str(id), added_token(tokenizer.token(id).value(), tokenizer.is_special(id)));
+    if (!decoder.contains(str(id)) && !entries.contains(id)) decoder[str(id)] = own;
+    entries.try_emplace(id, own);
+  }
+  for (const std::string& token : new_tokens) {
+    const int32_t id = tokenizer.id_of(token).value();
+    entries[id] = decoder[str(id)] = added_token(token, true);
+    if (numbers.is_object()) numbers[token] = id;
+  }
+  main["added_tokens"] = Json::array();
+  for (auto& [id, entry] : entries) {
+    entry["id"] = id;
+    if (id >= 0) main["added_tokens"].push_back(entry);
+  }
+  files["tokenizer.json"] = pretty(main);
+  if (numbers.is_object()) files["added_tokens.json"] = pretty(numbers);
+  if (settings.contains(kDecoder)) set_tokenizer_field(files, kDecoder, decoder);
+  const char* list = settings.value("extra_special_tokens", Json()).is_array() ? "extra_special_tokens" : kOlderList;
+  set_tokenizer_field(files, list, with_tokens(settings.value(list, Json()), new_tokens));
+  if (Json map = parsed(files, token_map_name); map.contains(kOlderList)) {
+    map[kOlderList] = with_tokens(map[kOlderList], new_tokens);
+    files[token_map_name] = pretty(map);
+  }
+}
+
+void make_adapter_files(ModelFiles& files, const ModelSource& source, const std::string& adapter_config,
+                        const std::vector<std::string>& new_tokens) {
   state_tokenizer_class(files);
   files.erase("config.json");  // with it, transformers would take this for the base model
   files[kAdapterConfigName] = adapter_config;
-  stop_at_end_of_turn(files, source);
+  stop_at_end_of_turn(files, source, new_tokens);
 }
 
 void set_image_splitting(ModelFiles& files, const Definition& run) {

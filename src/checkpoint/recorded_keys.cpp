@@ -12,9 +12,11 @@ namespace longhaul::checkpoint {
 namespace {
 
 constexpr int64_t kFormat = 1;
-constexpr std::string_view kRope = "rope_scaling", kUsesTemplate = "use_chat_template";
+constexpr std::string_view kRope = "rope_scaling", kLength = "max_model_len", kUsesTemplate = "use_chat_template";
+constexpr const char* kNewTokens = "new_special_tokens";
 constexpr std::array kRecorded{"rope_scaling",      "system",     "chat_template_kwargs",
-                               "use_chat_template", "max_pixels", "do_image_splitting"};
+                               "use_chat_template", "max_pixels", "do_image_splitting",
+                               "max_model_len",     kNewTokens};
 
 }  // namespace
 
@@ -22,7 +24,8 @@ std::string recorded_keys_text(const Definition& run, bool is_adapter) {
   Json json{{"format_version", kFormat}};
   for (const char* name : kRecorded) {
     const auto found = run.find(name);
-    if (found == run.end() || found->second == "null" || (name == kRope && !is_adapter)) continue;
+    if (found == run.end() || found->second == "null" || found->second == "[]") continue;
+    if ((name == kRope || name == kLength) && !is_adapter) continue;
     if (name == kUsesTemplate && found->second == "true") continue;
     json[name] = Json::parse(found->second);
   }
@@ -50,6 +53,17 @@ RunConfig with_recorded_keys(RunConfig run, const std::filesystem::path& directo
     if (name == kRope) run.rope_is_inherited = true;
   }
   return run;
+}
+
+std::vector<std::string> new_tokens_of(const Definition& run) {
+  const auto found = run.find(kNewTokens);
+  return found != run.end() ? Json::parse(found->second).get<std::vector<std::string>>() : std::vector<std::string>();
+}
+
+std::vector<std::string> recorded_new_tokens(const std::filesystem::path& directory) {
+  RunConfig run;
+  find_key(kNewTokens)->binding.set(run, read_json_if_present(directory / kRecordedKeysName).value(kNewTokens, Json()));
+  return run.new_special_tokens;
 }
 
 }  // namespace longhaul::checkpoint

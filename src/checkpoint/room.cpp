@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cmath>
 #include <memory>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/export.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/cadence.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
 
@@ -58,13 +60,13 @@ int64_t all_copied_bytes(const Manifest& manifest, const fs::path& directory) {
 
 }  // namespace
 
-double exported_bytes(const Manifest& manifest, const fs::path& directory) {
+double finished_bytes(const RunConfig& run, const Manifest& manifest, const fs::path& directory) {
   int64_t bytes = 0;
   const auto add = [&](const TensorInfo& tensor) {
     bytes += tensor.whole().size() * io::dtype_bytes(exported_dtype(manifest.source, tensor.name));
   };
   std::ranges::for_each(manifest.tensors, add);
-  if (manifest.adapter_config.empty()) {
+  if (manifest.adapter_config.empty() || run.merge_lora) {
     std::ranges::for_each(manifest.base.tensors, add);
     bytes += all_copied_bytes(manifest, directory);
   }
@@ -101,7 +103,10 @@ std::optional<std::string> try_room(const fs::path& directory, int64_t own_bytes
 }
 
 void warn_of_later_saves(const RunConfig& run, const fs::path& directory, const LaterSaves& later) {
-  const int64_t saves = run.save_steps > 0 ? (later.steps - 1) / run.save_steps + 1 : 1;
+  const Cadence cadence = saving_cadence(run);
+  int64_t saves = cadence.interval > 0 ? (later.steps - 1) / cadence.interval + 1 : 1;
+  if (cadence.by_epoch)
+    saves = std::llround(std::min(std::ceil(run.num_train_epochs), static_cast<double>(later.steps)));
   const int64_t present = run.add_version ? 0 : later.present;
   const int64_t kept = std::min(saves, std::max<int64_t>(0, run.save_total_limit - present));
   const double passing = saves > kept ? later.checkpoint_bytes : 0;  // written before one is pruned

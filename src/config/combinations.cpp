@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "longhaul/config/cadence.hpp"
+
 #include "config/keys.hpp"
 
 namespace longhaul {
@@ -12,21 +14,7 @@ class Checker {
   Checker(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints)
       : config_(config), settings_(settings), complaints_(complaints) {}
 
-  void check_schedule() const {
-    if (config_.warmup_steps > 0 && config_.warmup_ratio > 0) {
-      complaints_.add(written("warmup_ratio"), "give ", written("warmup_steps"), " or ", written("warmup_ratio"),
-                      ", not both");
-    }
-    if (config_.min_lr > config_.learning_rate) {
-      blame("min_lr", " (", config_.min_lr, ") must not be above learning_rate (", config_.learning_rate, ")");
-    }
-    if (config_.min_lr > 0 && config_.lr_scheduler_type.starts_with("constant")) {
-      blame("min_lr", " has no effect with a constant lr_scheduler_type; remove it, or choose cosine or linear");
-    }
-    if (config_.lr_scheduler_type == "constant" && (config_.warmup_steps > 0 || config_.warmup_ratio > 0)) {
-      blame(config_.warmup_steps > 0 ? "warmup_steps" : "warmup_ratio",
-            " has no effect with lr_scheduler_type: constant; set it to 0, or choose constant_with_warmup");
-    }
+  void check_length() const {
     if (config_.max_steps && written("max_steps") == "train_iters" && config_.given.contains("num_train_epochs") &&
         !config_.streaming) {
       blame("max_steps", " wins over num_train_epochs here, but loses to it in `megatron sft`; give only one");
@@ -44,7 +32,7 @@ class Checker {
     // args.json has every key, tuner_type included. A config without that one may well have meant LoRA.
     const bool means_full = config_.given.contains("tuner_type") || !config_.adapters.empty();
     const RunConfig defaults = default_config();
-    for (const char* key : {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules",
+    for (const char* key : {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "target_regex",
                             "target_parameters", "modules_to_save"}) {
       const Binding& binding = find_key(key)->binding;
       if (!config_.given.contains(key) || (means_full && binding.get(config_) == binding.get(defaults))) continue;
@@ -61,6 +49,26 @@ class Checker {
     }
     if (config_.packing || config_.packing_strategy != "concat") return;
     blame("packing_strategy", ": concat has no effect with packing: false; set it to binpack, or turn packing on");
+  }
+
+  void check_order() const {
+    if (!config_.group_by_length || (config_.dataset_shuffle && !config_.streaming)) return;
+    blame("group_by_length", " sorts an epoch's shuffled rows, so it cannot go with ",
+          config_.streaming ? "streaming: true" : "dataset_shuffle: false");
+  }
+
+  void check_balancing() const {
+    if (config_.moe_aux_loss_coeff == 0 || config_.router_aux_loss_coef == 0) return;
+    blame("moe_aux_loss_coeff", " is router_aux_loss_coef on Megatron's scale; give only one");
+  }
+
+  void check_evaluating() const {
+    if (evaluates(config_)) return;
+    const char* cause = config_.eval_strategy == "no" ? "eval_strategy" : "save_strategy";
+    if (config_.early_stop_interval || config_.load_best_model_at_end.value_or(false)) {
+      blame(config_.early_stop_interval ? "early_stop_interval" : "load_best_model_at_end",
+            " needs evaluations, which ", cause, ": no turns off; set eval_strategy to steps or epoch");
+    }
   }
 
   void check_reporting() const {
@@ -85,10 +93,7 @@ class Checker {
   }
 
  private:
-  std::string written(const std::string& key) const {
-    const auto last = std::ranges::find(settings_.rbegin(), settings_.rend(), key, &Setting::name);
-    return last != settings_.rend() ? last->written_name() : key;
-  }
+  std::string written(const std::string& key) const { return written_name(settings_, key); }
 
   template <class... Parts>
   void blame(const std::string& key, const Parts&... parts) const {
@@ -104,9 +109,12 @@ class Checker {
 
 void check_combinations(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints) {
   const Checker checker(config, settings, complaints);
-  checker.check_schedule();
+  checker.check_length();
   checker.check_tuning();
   checker.check_packing();
+  checker.check_order();
+  checker.check_balancing();
+  checker.check_evaluating();
   checker.check_reporting();
   checker.check_resuming();
 }

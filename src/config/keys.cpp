@@ -6,6 +6,7 @@
 #include "config/bindings.hpp"
 #include "config/dataset_keys.hpp"
 #include "config/objective_keys.hpp"
+#include "config/schedule_keys.hpp"
 
 namespace longhaul {
 namespace {
@@ -22,18 +23,34 @@ std::string implied_packing_length(const Definition& stored) {
   return packing != stored.end() && packing->second == "true" && length != stored.end() ? length->second : "null";
 }
 
+// A word stands for the mapping of that type, as in ms-swift.
+Binding rope_scaling() {
+  Binding binding = object(&C::rope_scaling);
+  binding.accepts = "a mapping, yarn or linear";
+  binding.set = [set = binding.set](RunConfig& config, const Json& value) {
+    const std::string word = value.is_string() ? lowered(value) : "";
+    return set(config, word == "yarn" || word == "linear" ? Json{{"rope_type", word}} : value);
+  };
+  return binding;
+}
+
 KeyArea model_keys() {
-  return {"Model",
-          {{"model", "", text(&C::model), kFree, "A directory, or an id in the Hugging Face or ModelScope cache"},
-           {"model_init", "pretrained", choice(&C::model_init, {"pretrained", "random"}), kDefining,
-            "`random` needs only config.json"},
-           {"device", "auto", choice(&C::device, {"auto", "cpu", "cuda"}), kFree, "`auto` takes a GPU if there is one"},
-           {"torch_dtype", "auto", choice(&C::torch_dtype, {"auto", "float32", "bfloat16"}), kDefining,
-            "The compute type; `auto` is bfloat16 on CUDA and float32 on a CPU. Master weights are always float32"},
-           {"rope_scaling", "none", object(&C::rope_scaling), kDefining,
-            "Extends the model's length limit, as in `{rope_type: yarn, factor: 4}`, or raises the factor of its own"},
-           {"seed", "42", whole(&C::seed, 0, INT64_MAX), kDefining,
-            "Of random weights, new adapters, dropout and sampling"}}};
+  return {
+      "Model",
+      {{"model", "", text(&C::model), kFree, "A directory, or an id in the Hugging Face or ModelScope cache"},
+       {"model_init", "pretrained", choice(&C::model_init, {"pretrained", "random"}), kDefining,
+        "`random` needs only config.json"},
+       {"device", "auto", choice(&C::device, {"auto", "cpu", "cuda"}), kFree, "`auto` takes a GPU if there is one"},
+       {"torch_dtype", "auto", choice(&C::torch_dtype, {"auto", "float32", "bfloat16"}), kDefining,
+        "The compute type; `auto` is bfloat16 on CUDA and float32 on a CPU. Master weights are always float32"},
+       {"rope_scaling", "none", rope_scaling(), kDefining,
+        "Extends the model's length limit, as in `{rope_type: yarn, factor: 4}`, or raises the factor of its own"},
+       {"max_model_len", "auto", whole(&C::max_model_len, 2), kDefining,
+        "The model's length limit; a `rope_scaling` without a factor gets the one that reaches it"},
+       unset_is_default({"new_special_tokens", "", list(&C::new_special_tokens), kDefining,
+                         "Tokens, or .txt files of them, that join the tokenizer; their rows train, with LoRA too"}),
+       {"seed", "42", whole(&C::seed, 0, INT64_MAX), kDefining,
+        "Of random weights, new adapters, dropout and sampling"}}};
 }
 
 KeyArea data_keys() {
@@ -62,6 +79,9 @@ KeyArea data_keys() {
         "A new run is refused if more of a dataset's records are dropped"},
        {"dataset_shuffle", "true", boolean(&C::dataset_shuffle), kDefining,
         "Shuffles samples before packing, and rows each epoch"},
+       unset_is_default(
+           {"group_by_length", "false", boolean(&C::group_by_length), kDefining,
+            "Gives a step rows of like length, as in transformers; nothing is padded, so it saves no work"}),
        {"data_seed", "42", whole(&C::data_seed, 0, INT64_MAX), kDefining, "Of those shuffles"},
        {"streaming", "false", boolean(&C::streaming), kDefining, "Tokenizes and packs while training, with no cache"},
        {"shuffle_buffer_size", "1000", whole(&C::shuffle_buffer_size, 1), kDefining,
@@ -105,14 +125,8 @@ KeyArea optimizer_keys() {
         "Multiplies each token's loss by its probability"},
        {"router_aux_loss_coef", "0", real(&C::router_aux_loss_coef, kFromZero), kDefining,
         "The weight of the loss that evens out the experts' loads"},
-       {"learning_rate", "1e-5", real(&C::learning_rate, kFromZero), kDefining,
-        "The schedule's peak; by default 1e-4 with LoRA"},
-       {"lr_scheduler_type", "cosine",
-        choice(&C::lr_scheduler_type, {"cosine", "linear", "constant", "constant_with_warmup"}), kDefining,
-        "As in transformers"},
-       {"min_lr", "0", real(&C::min_lr, kFromZero), kDefining, "Where the decay ends"},
-       {"warmup_steps", "0", whole(&C::warmup_steps, 0), kDefining, "Steps of linear warm-up"},
-       {"warmup_ratio", "0", real(&C::warmup_ratio, kFraction), kDefining, "The same, as a share of all steps"},
+       unset_is_default({"moe_aux_loss_coeff", "0", real(&C::moe_aux_loss_coeff, kFromZero), kDefining,
+                         "The same on Megatron's scale, which sums over the layers and divides by a token's experts"}),
        {"adam_beta1", "0.9", real(&C::adam_beta1, kBelowOne), kDefining, "Decay of AdamW's first moment"},
        {"adam_beta2", "0.95", real(&C::adam_beta2, kBelowOne), kDefining, "Decay of its second moment"},
        {"adam_epsilon", "1e-8", real(&C::adam_epsilon, kPositive), kDefining, "Added to the denominator"},
@@ -135,12 +149,16 @@ KeyArea tuning_keys() {
         "Scales by alpha over the rank's square root instead"},
        {"target_modules", "all-linear", list(&C::target_modules), kDefining,
         "The linear modules that get an adapter, as in `[q_proj, v_proj]`"},
+       unset_is_default({"target_regex", "", text(&C::target_regex), kDefining,
+                         "Takes the place of `target_modules`: a regular expression for the modules' whole names"}),
        {"target_parameters", "", list(&C::target_parameters), kDefining,
         "Routed experts and routers that get adapters, as in `[gate_up_proj, down_proj]`"},
        {"modules_to_save", "", list(&C::modules_to_save), kDefining,
         "Modules that train whole beside the adapters, as in `[embed_tokens, lm_head]`"},
        {"train_unseen_tokens", "true", boolean(&C::train_unseen_tokens), kFree,
         "A new LoRA run also trains the chat template's tokens, if the model never learned its stop token"},
+       unset_is_default({"merge_lora", "false", boolean(&C::merge_lora), kFree,
+                         "A LoRA run also writes the whole model, to `final-merged/`"}),
        {"adapters", "", list(&C::adapters), kFree, "A PEFT directory to start from, to evaluate or to generate with"},
        {"freeze_parameters", "", list(&C::freeze_parameters), kDefining,
         "Prefixes of tensors that full tuning leaves alone, as in `model.layers.0.`"}}};
@@ -184,6 +202,8 @@ KeyArea run_keys() {
        {"resume_from_checkpoint", "auto", text(&C::resume_from_checkpoint), kFree, "`auto`, `never` or a checkpoint"},
        {"resume_allow_changes", "", list(&C::resume_allow_changes), kFree,
         "Keys marked † whose change is meant; `dataset` and `model` for their content, `max_steps` for a shorter run"},
+       unset_is_default({"save_strategy", "steps", choice(&C::save_strategy, {"steps", "epoch", "no"}), kFree,
+                         "Saves by `save_steps`, after each epoch, or by neither; `save_minutes` holds with all"}),
        {"save_steps", "500", whole(&C::save_steps, 0), kFree, "Saves after every so many steps; 0 never does"},
        {"save_minutes", "30", real(&C::save_minutes, kFromZero), kFree, "Saves this long after the last; 0 never does"},
        {"save_total_limit", "2", whole(&C::save_total_limit, 1), kFree, "Checkpoints to keep"},
@@ -197,9 +217,13 @@ KeyArea run_keys() {
         "Saves and stops within this time of the launch"},
        {"collective_timeout_s", "1800", real(&C::collective_timeout_s, kPositive), kFree,
         "Ends the job when a rank has waited this long for others"},
+       unset_is_default({"logging_strategy", "steps", choice(&C::logging_strategy, {"steps", "epoch", "no"}), kFree,
+                         "Logs by `logging_steps`, after each epoch, or only the first and last step"}),
        {"logging_steps", "5", whole(&C::logging_steps, 1), kFree, "Logs every so many steps, and the first and last"},
        {"report_to", "tensorboard", list(&C::report_to), kFree,
         "`tensorboard`, or a tracker such as `wandb` to sync to later, writes event files to `runs/`; `none` does not"},
+       unset_is_default({"eval_strategy", "auto", choice(&C::eval_strategy, {"auto", "steps", "epoch", "no"}), kFree,
+                         "Evaluates by `eval_steps`, after each epoch, or never; `auto` is `save_strategy`"}),
        {"eval_steps", "auto", whole(&C::eval_steps, 0), kFree,
         "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
        {"metric_for_best_model", "loss",
@@ -213,10 +237,19 @@ KeyArea run_keys() {
 
 }  // namespace
 
+Key unset_is_default(Key key) {
+  key.binding.set = [set = key.binding.set, usual = key.default_value](RunConfig& config, const Json& value) {
+    const Json& only = value.is_array() && value.size() == 1 ? value.front() : value;
+    const bool is_unset = only.is_string() ? lowered(only) == "none" || lowered(only) == "null" : only.empty();
+    return set(config, is_unset ? Json(usual) : value);
+  };
+  return key;
+}
+
 const std::vector<KeyArea>& key_areas() {
-  static const std::vector<KeyArea> areas{model_keys(),     data_keys(),      dataset_keys(), batch_keys(),
-                                          optimizer_keys(), objective_keys(), tuning_keys(),  tower_keys(),
-                                          layout_keys(),    run_keys()};
+  static const std::vector<KeyArea> areas{model_keys(),    data_keys(),      dataset_keys(),   batch_keys(),
+                                          schedule_keys(), optimizer_keys(), objective_keys(), tuning_keys(),
+                                          tower_keys(),    layout_keys(),    run_keys()};
   return areas;
 }
 

@@ -47,6 +47,9 @@ struct KeyArea {
   std::vector<Key> keys;
 };
 
+// ms-swift writes None for a key that it does not use.
+Key unset_is_default(Key key);
+
 KeyArea tower_keys();
 KeyArea quantization_keys();
 

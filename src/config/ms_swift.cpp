@@ -1,5 +1,8 @@
 #include "config/ms_swift.hpp"
 
+#include <algorithm>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "longhaul/base/error.hpp"
@@ -35,13 +38,26 @@ void expand_deepspeed(const Setting& preset, std::vector<Setting>& out, Complain
 }
 
 void expand_scheduler(const Setting& arguments, std::vector<Setting>& out, Complaints& complaints) {
+  static const std::map<std::string, std::string> keys{{"min_lr", "min_lr"},
+                                                       {"min_lr_rate", "min_lr_ratio"},
+                                                       {"min_lr_ratio", "min_lr_ratio"},
+                                                       {"num_decay_steps", "lr_wsd_decay_iters"},
+                                                       {"num_stable_steps", "lr_wsd_stable_iters"},
+                                                       {"warmup_type", "lr_wsd_warmup_style"},
+                                                       {"decay_type", "lr_wsd_decay_style"}};
   Json value = arguments.value;
   if (value.is_string()) value = parse_yaml_value(value, arguments.name);  // ms-swift also takes JSON in quotes
-  if (!value.is_object() || value.size() != 1 || !value.contains("min_lr") || value.at("min_lr").is_structured()) {
-    return complaints.add(arguments.name, arguments.origin, ": ", arguments.name, " may hold only min_lr");
+  if (!value.is_object())
+    return complaints.add(arguments.name, arguments.origin, ": ", arguments.name, " must be a mapping");
+  for (const auto& [name, given] : value.items()) {
+    if (given.is_null() || (name == "num_cycles" && given == 0.5)) continue;
+    if (!keys.contains(name) || given.is_structured()) {
+      return complaints.add(arguments.name, arguments.origin, ": ", arguments.name, " may hold only ",
+                            join(keys | std::views::keys), " and num_cycles: 0.5");
+    }
+    out.push_back({keys.at(name), given.is_string() ? given : Json(given.dump()), arguments.origin,
+                   str(arguments.name, '.', name)});
   }
-  const Json& floor = value.at("min_lr");
-  out.push_back({"min_lr", floor.is_string() ? floor : Json(floor.dump()), arguments.origin, arguments.name});
 }
 
 // False if the value is none of the spelling's words.
@@ -146,6 +162,7 @@ void note_ignored(const std::vector<Setting>& settings) {
 
 std::set<std::string> own_keys(const std::vector<Setting>& settings) {
   std::set<std::string> names;
+  if (std::ranges::any_of(settings, is_only_megatrons, &Setting::written_name)) return names;
   for (const Setting& setting : settings) {
     if (find_key(setting.name) == nullptr && setting.name != "hub_token") names.insert(setting.name);  // fetch has that
   }

@@ -18,7 +18,7 @@ void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, 
 
 void note_ignored(const std::vector<Setting>& settings);
 
-// The keys which show that the settings were written for ms-swift.
+// The keys which show that the settings were written for `swift sft`. None if they were for `megatron sft`.
 std::set<std::string> own_keys(const std::vector<Setting>& settings);
 
 // Refuses a new run whose config was written for ms-swift and leaves out tuner_type, whose default differs there.

@@ -29,10 +29,6 @@ std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_be
 std::string has_no_dropout(const RunConfig& run) { return word_for(run.tuner_type != "lora" || run.lora_dropout == 0); }
 std::string first_adapter(const RunConfig& run) { return bind::lowered(join(run.adapters)); }
 
-std::string never_evaluates(const RunConfig& run) {
-  return run.val_dataset.empty() && run.split_dataset_ratio == 0 ? "no" : "";
-}
-
 }  // namespace
 
 const std::vector<Spelling>& spellings() {
@@ -48,7 +44,10 @@ const std::vector<Spelling>& spellings() {
       {"lr_warmup_fraction", "warmup_ratio"},
       {"lr_decay_style",
        "lr_scheduler_type",
-       {{"cosine", "cosine"}, {"linear", "linear"}, {"constant", "constant_with_warmup"}}},
+       {{"cosine", "cosine"},
+        {"linear", "linear"},
+        {"constant", "constant_with_warmup"},
+        {"wsd", "warmup_stable_decay"}}},
       {"bf16", "torch_dtype", {{"true", "bfloat16"}, {"false", "float32"}}},
       {"recompute_granularity", "gradient_checkpointing", {{"full", "true"}, {"selective", "auto"}, {"none", "false"}}},
       {"optimizer_cpu_offload", "offload_optimizer"},
@@ -59,6 +58,7 @@ const std::vector<Spelling>& spellings() {
       {"log_interval", "logging_steps"},
       {"eval_interval", "eval_steps"},
       {"lr_scheduler_type", "lr_scheduler_type", {{"cosine_with_min_lr", "cosine"}}},
+      {"lr_wsd_decay_style", "lr_wsd_decay_style", {{"minus_sqrt", "1-sqrt"}}},
       {"save_total_limit", "save_total_limit", {{"-1", all}, {"none", all}}},
       {"metric_for_best_model",
        "metric_for_best_model",
@@ -94,7 +94,7 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "decoder_last_pipeline_num_layers", "account_for_*", "gradient_checkpointing_kwargs", "recompute_method",
         "recompute_num_layers", "recompute_modules", "optimizer_offload_fraction", "use_cpu_initialization",
         "expert_tensor_parallel_size", "moe_token_dispatcher_type", "moe_enable_deepep", "moe_shared_expert_overlap",
-        "moe_layer_recompute"}},
+        "moe_layer_recompute", "fsdp", "fsdp_config", "use_megatron_fsdp"}},
       {"Where a reference or a teacher is kept",
        {"precompute_ref_log_probs", "precompute_ref_batch_size", "offload_teacher_model", "teacher_deepspeed"}},
       {"Hubs, file formats and logs",
@@ -102,6 +102,7 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "safe_serialization", "no_save_rng", "no_load_rng", "ckpt_format", "use_flash_ckpt", "save_on_each_node",
         "logging_first_step", "logging_dir", "log_level", "log_throughput", "disable_tqdm", "run_name", "tensorboard_*",
         "wandb_*", "swanlab_*"}},
+      {"Which of its classes loads the model; here `config.json` decides", {"model_type"}},
       {"Details of towers and pictures",
        {"vit_attn_impl", "vit_gradient_checkpointing_kwargs", "norm_bbox"}}};
   // clang-format on
@@ -113,19 +114,17 @@ const std::vector<FixedKeys>& fixed_keys() {
   static const std::vector<FixedKeys> table{
       {{"task_type"}, {"causal_lm"}, "Only causal language models are trained"},
       {{"num_labels", "problem_type", "label_names", "mtp_*"}, {}, "Only next-token prediction is trained"},
-      {{"model_type", "model_kwargs", "init_strategy", "new_special_tokens"}, {},
-       "The model is as its `config.json` and tokenizer describe it"},
+      {{"model_kwargs", "init_strategy"}, {}, "The model is as its `config.json` and tokenizer describe it"},
       {{"model_revision"}, {"main", "master"}, "Give that revision's directory as `model`"},
       {{"load", "mcore_model", "mcore_adapter"}, {}, "Give Hugging Face weights as `model` or `adapters`"},
-      {{"max_model_len"}, {}, "Give `rope_scaling` as a mapping with its `factor`"},
       {{"fp16"}, {"false"}, "Set `torch_dtype` to bfloat16 or float32"},
       {{"quant_*", "bnb_4bit_*", "hqq_axis", "fp8_*", "fp4_*", "lora_dtype"}, {},
        "There is no quantization; all computing is in `torch_dtype`"},
       {{"attention_dropout", "hidden_dropout", "neftune_noise_alpha", "label_smoothing_factor"}, {"0"},
        "The only noise is `lora_dropout`"},
 
-      {{"template", "response_prefix", "add_non_thinking_prefix"}, {},
-       "The model's Jinja template, or `chat_template`, writes every chat"},
+      {{"template", "response_prefix"}, {}, "The model's Jinja template, or `chat_template`, writes every chat"},
+      {{"add_non_thinking_prefix"}, {"true"}, "An answer without reasoning gets the empty block that the template writes"},
       {{"template_backend"}, {"jinja"}, "Every template is a Jinja template"},
       {{"disable_ignore_empty_think"}, {"true"}, "A record's own empty reasoning is masked only where `loss_scale` says so"},
       {{"is_binary_loss_scale"}, {"false"}, "A message's `loss_scale` always counts in full"},
@@ -133,7 +132,7 @@ const std::vector<FixedKeys>& fixed_keys() {
        "Give files as `dataset` and `val_dataset`; `longhaul prepare` caches them"},
       {{"disable_auto_column_mapping"}, {"false"}, "Rename fields with `columns`"},
       {{"train_dataloader_shuffle"}, {}, "It must equal `dataset_shuffle`", shuffles},
-      {{"dataloader_drop_last", "group_by_length", "data_sharding"}, {"false"},
+      {{"dataloader_drop_last", "data_sharding"}, {"false"},
        "An epoch trains every row, in an order that `data_seed` alone decides"},
 
       {{"ref_adapters"}, {}, "The reference has the run's own starting `adapters`; merge others into a `ref_model`",
@@ -157,14 +156,11 @@ const std::vector<FixedKeys>& fixed_keys() {
        "The optimizer is AdamW, with one learning rate"},
       {{"main_grads_dtype", "main_params_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"}, {"fp32"},
        "The optimizer's state is float32; `zero_stage` and `offload_optimizer` save memory"},
-      {{"lr_decay_iters", "lr_wsd_*"}, {}, "The schedule spans the run"},
       {{"lr_warmup_init"}, {"0"}, "Warm-up starts from 0"},
       {{"weight_decay_incr_style"}, {"constant"}, "`weight_decay` is constant"},
 
-      {{"moe_aux_loss_coeff"}, {"0"},
-       "Set `router_aux_loss_coef`, which is on transformers' scale and not on Megatron's"},
       {{"moe_router_load_balancing_type"}, {"aux_loss", "seq_aux_loss"},
-       "The balancing loss is that of `router_aux_loss_coef`"},
+       "The balancing loss is taken for each layer and document"},
       {{"moe_z_loss_coeff", "moe_input_jitter_eps"}, {"0"}, "Routers have no z-loss and no noise"},
       {{"moe_expert_capacity_factor"}, {}, "No token is dropped"},
       {{"moe_pad_expert_input_to_capacity"}, {"false"}, "Experts have no capacity"},
@@ -177,27 +173,21 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"use_dora", "use_galore", "use_swift_lora"}, {"false"}, "The methods are full tuning and plain LoRA"},
       {{"lora_ga_*", "adalora_*", "llamapro_*", "reft_*", "vera_*", "boft_*", "fourier_*", "lisa_*"}, {},
        "The methods are full tuning and plain LoRA"},
-      {{"target_regex"}, {}, "List the modules in `target_modules`"},
       {{"freeze_parameters_ratio"}, {"0"}, "List prefixes in `freeze_parameters`"},
       {{"freeze_parameters_regex", "trainable_parameters", "trainable_parameters_regex"}, {},
        "List prefixes in `freeze_parameters`, or modules in `modules_to_save`"},
-      {{"merge_lora"}, {"false"}, "Run `longhaul export CHECKPOINT --to DIR --merge_lora true` afterwards"},
 
-      {{"fsdp", "fsdp_config", "device_map", "max_memory", "deepspeed_autotp_size"}, {},
+      {{"device_map", "max_memory", "deepspeed_autotp_size"}, {},
        "Share the model among ranks with `zero_stage` or `tensor_model_parallel_size`"},
-      {{"use_megatron_fsdp"}, {"false"}, "Set `zero_stage: 3`"},
       {{"ENV"}, {}, "Export the variables in the job script"},
       {{"external_plugins", "custom_register_path", "callbacks", "megatron_extra_kwargs"}, {},
        "No Python runs; stopping on a signal and resuming on other ranks are built in"},
 
-      {{"save_strategy", "logging_strategy"}, {"steps"}, "Count in steps; `longhaul plan` tells how many an epoch has"},
       {{"finetune"}, {"true"}, "A run resumes from its own `output_dir`, or from `resume_from_checkpoint`"},
       {{"resume_only_model", "no_load_optim", "ignore_data_skip", "load_args", "load_data_args"}, {"false"},
        "A run resumes whole; for the weights alone, export them and give that as `model`"},
       {{"create_checkpoint_symlink", "push_to_hub"}, {"false"},
        "The model is in `final/`; `longhaul export` makes one from any checkpoint"},
-      {{"eval_strategy"}, {"steps"}, "Validation data is evaluated every `eval_steps`; `no` is accepted without it",
-       never_evaluates},
       {{"eval_iters"}, {"-1"}, "All validation data is evaluated; `path#N` takes part of it"},
       {{"greater_is_better"}, {}, "It must be what `metric_for_best_model` implies", seeks_most},
       {{"acc_strategy"}, {"token"}, "Accuracy is counted by token"},
@@ -219,12 +209,17 @@ const Spelling* find_spelling(const std::string& name) {
 const IgnoredKeys* find_ignored(const std::string& name) { return find_row(ignored_keys(), name); }
 const FixedKeys* find_fixed(const std::string& name) { return find_row(fixed_keys(), name); }
 
+bool is_only_megatrons(const std::string& name) {
+  return is_among({"finetune", "train_iters", "lr_warmup_fraction", "lr_warmup_iters", "lr_decay_style", "recompute_*",
+                   "no_save_optim", "no_save_rng", "attention_backend", "cross_entropy_loss_fusion"},
+                  name);
+}
+
 bool takes_a_list(const std::string& name) {
-  return is_among(
-      {"cached_*", "custom_*", "external_plugins", "callbacks", "eval_dataset", "label_names", "new_special_tokens",
-       "trainable_parameters", "galore_target_modules", "reft_layers", "recompute_modules", "moe_aux_loss_coeff",
-       "moe_router_load_balancing_type", "ref_adapters", "teacher_adapters", "loss_weights", "reward_*"},
-      name);
+  return is_among({"cached_*", "custom_*", "external_plugins", "callbacks", "eval_dataset", "label_names",
+                   "trainable_parameters", "galore_target_modules", "reft_layers", "recompute_modules",
+                   "moe_router_load_balancing_type", "ref_adapters", "teacher_adapters", "loss_weights", "reward_*"},
+                  name);
 }
 
 }  // namespace longhaul::ms_swift

@@ -42,6 +42,9 @@ const Spelling* find_spelling(const std::string& name);
 const IgnoredKeys* find_ignored(const std::string& name);
 const FixedKeys* find_fixed(const std::string& name);
 
+// Whether `swift sft` would refuse the key. `megatron sft` trains all the weights by default, as longhaul does.
+bool is_only_megatrons(const std::string& name);
+
 // Whether the flag of an ignored or fixed key takes several words.
 bool takes_a_list(const std::string& name);
 

@@ -19,18 +19,6 @@ const Words kDpoLosses{"sigmoid", "hinge", "ipo", "robust"};
 
 bool is_among(const Words& words, const std::string& word) { return std::ranges::count(words, word) > 0; }
 
-bool is_unset(const Json& value) {
-  return value.is_string() ? is_among({"none", "null"}, lowered(value)) : value.empty();
-}
-
-// ms-swift writes None for these keys where it does not use them.
-Key unset_is_default(Key key) {
-  key.binding.set = [set = key.binding.set, usual = key.default_value](RunConfig& config, const Json& value) {
-    return set(config, is_unset(value) ? Json(usual) : value);
-  };
-  return key;
-}
-
 // Takes any word, or a list of them, so that check_objective can say why one will not do.
 Binding word(Member<std::string> member, const Words& listed, Arity arity) {
   const auto set = [=](RunConfig& config, const Json& value) {

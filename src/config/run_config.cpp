@@ -13,7 +13,9 @@
 #include "config/keys.hpp"
 #include "config/ms_swift.hpp"
 #include "config/ms_swift_keys.hpp"
+#include "config/new_tokens.hpp"
 #include "config/objective_keys.hpp"
+#include "config/schedule_keys.hpp"
 #include "config/settings.hpp"
 
 namespace longhaul {
@@ -129,8 +131,10 @@ RunConfig load_config(const CommandLine& line) {
   settle_objective(config);
   expand_paths(config);
   read_system_file(config, complaints);
+  read_new_tokens(config, complaints);
 
   ms_swift::check_fixed(settings, config, complaints);
+  settle_schedule(settings, config, complaints);
   check_combinations(config, settings, complaints);
   check_objective(config, complaints);
   complaints.refuse_if_any();

@@ -43,6 +43,11 @@ std::string Setting::written_value() const {
   return text.size() > most_bytes ? "this long value" : text;
 }
 
+std::string written_name(const std::vector<Setting>& settings, const std::string& key) {
+  const auto last = std::ranges::find(settings.rbegin(), settings.rend(), key, &Setting::name);
+  return last != settings.rend() ? last->written_name() : key;
+}
+
 std::vector<Setting> read_settings(const std::string& yaml_file) {
   return parse_yaml_settings(read_config_text(yaml_file), yaml_file);
 }

@@ -20,6 +20,9 @@ struct Setting {
   std::string written_value() const;  // for messages
 };
 
+// The name under which the user last set a key, or else its own.
+std::string written_name(const std::vector<Setting>& settings, const std::string& key);
+
 std::vector<Setting> read_settings(const std::string& yaml_file);
 std::vector<Setting> flag_settings(const CommandLine& line);
 

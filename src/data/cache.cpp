@@ -371,6 +371,7 @@ void hash_tokenizer_and_template(const RunConfig& config, const ModelFacts& mode
   for (const char* name : kTextFiles) {
     if (fs::is_regular_file(model.directory / name)) hash_content(model.directory / name, hasher.field(name));
   }
+  for (const std::string& token : model.new_special_tokens) hasher.field(token);
   const Json model_config = read_json_if_present(model.directory / "config.json");
   for (const char* field : {"model_type", "tokenizer_class"}) hasher.field(model_config.value(field, Json()).dump());
 }

@@ -100,7 +100,7 @@ std::optional<std::string> given_chat_template(const RunConfig& config) {
 }
 
 RecordEncoder::TextParts::TextParts(const ModelFacts& model)
-    : tokenizer(model.directory), special(text::read_special_tokens(model.directory)) {
+    : tokenizer(model.directory, model.new_special_tokens), special(text::read_special_tokens(model.directory)) {
   if (model.pictures) pictures::add_picture_tokens(*model.pictures, tokenizer, special);
   if (!special.eos.empty()) eos = tokenizer.id_of(special.eos);
 }

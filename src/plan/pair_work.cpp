@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "longhaul/arch/balancing.hpp"
 #include "longhaul/config/objective.hpp"
 
 namespace longhaul {
@@ -35,7 +36,7 @@ void append(std::vector<Value>& list, const std::vector<Value>& from, int64_t fi
 Sides trained_sides(const RunConfig& run) { return rates_answers(run) ? Sides::first : Sides::both; }
 
 bool shares_prompts(const Workload& work) {
-  if (!trains_pairs(work.run) || !work.run.share_prompts || work.run.router_aux_loss_coef > 0) return false;
+  if (!trains_pairs(work.run) || !work.run.share_prompts || balancing_weight(work.run, work.model) > 0) return false;
   return std::ranges::all_of(models_of(work),
                              [](const ModelSpec* model) { return model->split_limits().recurrent.empty(); });
 }

@@ -105,7 +105,7 @@ class Keeper {
              ", which it did not write; move that away, or use another output_dir");
     }
     const auto check_outlives_run = [&](const char* key, const std::string& input) {
-      if (!is_same(input, path_ / final_name)) return;
+      if (!is_same(input, path_ / final_name) && !is_same(input, path_ / checkpoint::merged_name)) return;
       refuse(key, ": ", input, " is what this run would replace; use another output_dir");
     };
     check_outlives_run("model", config.model);
@@ -267,7 +267,9 @@ class Keeper {
       if (leaves || checkpoint::condition_of(checkpoint) != checkpoint::Condition::weights_only)
         stale.push_back(checkpoint);
     }
-    if (leaves && fs::exists(path_ / final_name)) stale.push_back(path_ / final_name);
+    for (const std::string_view model : {checkpoint::merged_name, final_name}) {
+      if (leaves && fs::exists(path_ / model)) stale.push_back(path_ / model);
+    }
     const bool has_log = fs::exists(path_ / log_name) && !fs::is_empty(path_ / log_name);
     if (!stale.empty() || (leaves && has_log && !launch_.continues)) set_aside(stale, leaves);
     cut_log(path_ / log_name, launch_.continues ? step : 0);

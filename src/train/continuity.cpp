@@ -67,7 +67,7 @@ std::map<std::string, std::string> run_definition(const Workload& work, const Ti
     run.freeze_vit = run.freeze_aligner = true;
     run.vit_lr = run.aligner_lr = std::nullopt;
   }
-  if (work.model.split_limits().experts == 0) run.router_aux_loss_coef = 0;  // likewise
+  if (work.model.split_limits().experts == 0) run.router_aux_loss_coef = run.moe_aux_loss_coeff = 0;  // likewise
   std::map<std::string, std::string> keys = defining_keys(run);
   keys["model"] = model_fingerprint;
   keys[kDeviceRows] = device_rows(work.run);

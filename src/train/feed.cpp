@@ -28,7 +28,8 @@ class PreparedFeed : public Feed {
   }
 
   void start(const checkpoint::Progress& progress, int64_t global_batch) override {
-    order_ = std::make_unique<RowOrder>(run_, dataset_->rows(), global_batch);
+    order_ = std::make_unique<RowOrder>(run_, dataset_->rows(), global_batch,
+                                        [this](int64_t row) { return dataset_->size_of(row).tokens; });
     cursor_ = {progress.epoch, progress.next_row};
   }
 

@@ -36,7 +36,7 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
   directory = model_directory(run.model, begun);
   const bool is_purged = directory == begun.copy;
   revision = is_purged ? begun.revision : io::revision_of(run.model, directory);
-  work.model = load_model_spec(directory, run);
+  work.model = weights::load_model(directory, run);
   teacher = Teacher::find(run, begun);
   if (teacher) {
     teacher->open_weights();

@@ -20,15 +20,16 @@ namespace {
 constexpr const char *kKey = "ref_model", *kIdentityKey = "reference_identity";
 constexpr const char* kRole = "reference";
 
-// ref_model as its files have it, which may be an adapter's. Of the run's keys only rope_scaling applies to it.
+// ref_model as its files have it, which may be an adapter's. Of the run's keys only the length's apply to it.
 struct NamedModel {
   NamedModel(const RunConfig& trained, const std::string& revision) {
     run.model = trained.ref_model;
     run = weights::resolve_adapter_base(run);
     if (!trained.rope_scaling.empty()) run.rope_scaling = trained.rope_scaling;
+    if (trained.max_model_len) run.max_model_len = trained.max_model_len;
     run.rope_is_inherited = true;  // the trained model's has been checked
     directory = io::find_model(run.model, revision);
-    model = load_model_spec(directory, run);
+    model = weights::load_model(directory, run);
   }
 
   RunConfig run = default_config();

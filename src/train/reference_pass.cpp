@@ -40,7 +40,8 @@ std::vector<int64_t> rows_to_come(const ReferencePass& pass) {
   const checkpoint::Progress progress =
       pass.resumed != nullptr ? pass.resumed->manifest().progress : checkpoint::Progress{};
   const int64_t count = pass.training->dataset().rows();
-  RowOrder order(pass.work.run, count, pass.work.global_batch);
+  RowOrder order(pass.work.run, count, pass.work.global_batch,
+                 [&](int64_t row) { return pass.training->dataset().size_of(row).tokens; });
   DataCursor cursor{.epoch = progress.epoch, .next_row = progress.next_row};
   std::vector<bool> is_taken(count);
   std::vector<int64_t> rows;

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <span>
 
+#include "longhaul/arch/balancing.hpp"
 #include "longhaul/nn/context.hpp"
 
 namespace longhaul::train {
@@ -42,7 +43,7 @@ RouterTotals::RouterTotals(const Workload& work, const Mesh& mesh, int rank, int
 std::optional<nn::RouterTally> RouterTotals::tally(const TokenShard& shard) const {
   if (mesh_.index(rank_, Axis::tensor) > 0) return std::nullopt;
   nn::RouterTally tally{.loads = values_.slice(0, 1).view({work_.model.layers(), -1}),
-                        .coefficient = work_.run.router_aux_loss_coef,
+                        .coefficient = balancing_weight(work_.run, work_.model),
                         .token_weight = token_weight_,
                         .loss = values_[0],
                         .padding = std::ssize(shard.spans)};

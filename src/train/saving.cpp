@@ -5,6 +5,7 @@
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/room.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/cadence.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -34,7 +35,7 @@ void Saving::check_room() {
   const std::filesystem::path& directory = launch_.directory.path();
   std::array bytes{static_cast<double>(own_bytes), 0.0};
   cluster::agree_patiently(world, "sizing the model", [&] {
-    if (world.is_root()) bytes[1] = checkpoint::exported_bytes(manifest_, directory);
+    if (world.is_root()) bytes[1] = checkpoint::finished_bytes(run, manifest_, directory);
   });
   world.sum("sizing the checkpoint", bytes);
   const double model = bytes[1];
@@ -44,7 +45,7 @@ void Saving::check_room() {
   const std::string problem =
       str("cannot write a checkpoint of ", format_bytes(bytes[0]), " to ", directory.string(), ": ", *obstacle);
   const bool holds_model = !checkpoint::try_room(directory, static_cast<int64_t>(model) / world.size(), world);
-  if (holds_model && run.save_steps == 0 && run.save_minutes == 0) {
+  if (holds_model && !saving_cadence(run).is_ever_due() && run.save_minutes == 0) {
     return log::warn(problem, ". There is room for the model, but a stop would lose this launch's steps");
   }
   throw cluster::Agreed(ExitCode::failed,
@@ -64,8 +65,9 @@ void Saving::warn_of_later_saves(double checkpoint_bytes, double final_bytes) co
 bool Saving::is_due() {
   const RunConfig& run = launch_.work.run;
   const checkpoint::Progress& progress = manifest_.progress;
-  if (run.save_steps > 0 && progress.step % run.save_steps == 0) return true;
-  if (progress.step == progress.best.step && (run.save_steps > 0 || launch_.validation.exports_best())) return true;
+  const Cadence cadence = saving_cadence(run);
+  if (cadence.is_due(progress.step, progress.next_row)) return true;
+  if (progress.step == progress.best.step && (cadence.is_ever_due() || launch_.validation.exports_best())) return true;
   if (run.save_minutes == 0 && failures_in_a_row_ == 0) return false;
   std::array elapsed{since_save_.seconds()};
   launch_.cluster.world().max("agreeing on save_minutes", elapsed);

@@ -22,9 +22,10 @@ void check_same_tokens(const ModelInRole& second, const ModelInRole& first) {
               "'s ids are taken to be the ", first.role, "'s");
     return;
   }
-  const text::Tokenizer own(first.directory);
-  if (const std::optional<std::string> difference = text::tokenizer_difference(
-          text::Tokenizer(second.directory), own, str("the ", second.role), str("the ", first.role))) {
+  const text::Tokenizer own(first.directory, first.model.new_special_tokens);
+  if (const std::optional<std::string> difference =
+          text::tokenizer_difference(text::Tokenizer(second.directory, second.model.new_special_tokens), own,
+                                     str("the ", second.role), str("the ", first.role))) {
     refuse("its tokenizer is not the ", first.role, "'s: ", *difference, ". Choose a ", second.role, " with the ",
            first.role, "'s tokenizer");
   }

@@ -87,7 +87,7 @@ std::set<int32_t> listed_stop_tokens(const std::filesystem::path& directory) {
 }
 
 std::vector<int32_t> find_unseen_tokens(const Inputs& inputs, const checkpoint::ModelSource& data) {
-  const text::Tokenizer tokenizer(inputs.directory);
+  const text::Tokenizer tokenizer(inputs.directory, inputs.work.model.new_special_tokens);
   const std::vector<int32_t> added = tokenizer.added_ids();
   const HeadSample head(inputs, added, listed_stop_tokens(inputs.directory));
   const auto is_unseen = [&](int32_t token) { return head.is_unseen(token); };
@@ -118,7 +118,7 @@ void train_unseen_tokens(Inputs& inputs, const checkpoint::ModelSource& data, co
   const Tuning tuning = work.tuning();
   const TableSpec &embedding = work.model.embedding.table, &head = work.model.head_table();
   if (tuning.rank == 0 || !work.run.train_unseen_tokens || work.run.freeze_llm || data.stop_tokens.empty()) return;
-  if (tuning.trains(head.weight().name) || !tuning.trained_tokens.empty()) return;
+  if (tuning.trains(head.weight().name) || !work.run.trained_tokens.empty()) return;
 
   constexpr std::string_view operation = "looking for tokens that the model never learned";
   std::string found;

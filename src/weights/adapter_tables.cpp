@@ -25,7 +25,9 @@ void check_copy(const TensorInfo& copy, const TensorInfo& table, const std::stri
   }
   if (copy.shape[0] <= table.shape[0]) return;
   refuse("adapters: in ", where, ", ", copy.name, " has ", copy.shape[0], " tokens, and this model has ",
-         table.shape[0], ". Give as the model a copy of the base that has the adapter's tokenizer and was saved after ",
+         table.shape[0],
+         ". Give the tokens that were added as new_special_tokens, or as the model a copy of the base that has the "
+         "adapter's tokenizer and was saved after ",
          "resize_token_embeddings(", copy.shape[0], ")");
 }
 
@@ -41,7 +43,8 @@ AdapterTables::AdapterTables(std::shared_ptr<const checkpoint::Adapter> adapter,
   RunConfig plain = default_config();
   plain.model_init = run.model_init;
   plain.seed = run.seed;
-  const ModelSpec model = load_model_spec(directory, plain);
+  plain.new_special_tokens = run.new_special_tokens;
+  const ModelSpec model = load_model(directory, plain);
   base_ = open_base_weights(directory, model, plain).source;
   const Tuning& tuning = adapter_->config().tuning;
   is_tied_ = model.tied_embeddings && !unties_embeddings(tuning, model);

@@ -8,6 +8,7 @@
 #include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/weights/initial.hpp"
 
+#include "weights/new_tokens.hpp"
 #include "weights/stored_model.hpp"
 #include "weights/stored_tower.hpp"
 
@@ -19,7 +20,7 @@ std::string exportable(const std::string& dtype) {
 }
 
 InitialWeights open_stored_weights(const std::filesystem::path& directory, const ModelSpec& model) {
-  const auto stored = std::make_shared<const StoredModel>(directory, model);
+  const auto stored = std::make_shared<const StoredModel>(directory, before_growing(model));
   Hasher hasher;
   for (const TensorInfo& tensor : model.telling_tensors()) {
     const std::vector<float> sample = stored->sample(tensor.name);
@@ -36,7 +37,7 @@ InitialWeights open_stored_weights(const std::filesystem::path& directory, const
   }
   const std::string flaw = model.tower ? flaw_of_tower(*stored, *model.tower) : "";
   if (!flaw.empty() && model.tower->trains()) refuse(directory.string(), ": ", flaw);
-  return {.source = {.read = read},
+  return {.source = with_grown_tables({.read = read}, model),
           .dtype = exportable(stored->dtype()),
           .fingerprint = str(model.signature(), ", weights ", hasher.hex().substr(0, 8)),
           .spellings = stored->spellings(),

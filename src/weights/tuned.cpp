@@ -60,6 +60,21 @@ void take_frozen_parts(const checkpoint::Adapter& adapter, const std::string& wh
        [&](const std::string& name) { return !tower.encoder.has(name) && !tower.aligner.has(name); });
 }
 
+// As where new_special_tokens adds to those that an adapter has trained.
+bool gains_token_rows(const TensorInfo& stored, const std::vector<int64_t>& wanted) {
+  return stored.name.ends_with(kTokenRows) && stored.shape.size() == 2 && stored.shape[0] < wanted[0] &&
+         stored.shape[1] == wanted[1];
+}
+
+// Tokens are numbered in their order, so the adapter's must come first.
+void check_keeps_new_tokens(const RunConfig& run, const std::string& where) {
+  if (!run.given.contains("new_special_tokens")) return;
+  const std::vector<std::string> trained = checkpoint::recorded_new_tokens(where);
+  if (std::ranges::mismatch(trained, run.new_special_tokens).in1 == trained.end()) return;
+  refuse("new_special_tokens must begin with those of the adapter in ", where, ", which ",
+         checkpoint::kRecordedKeysName, " there lists; leave the key out to keep just those");
+}
+
 // The run may save modules that the adapter does not have; those start from the model's weights.
 void check_adapter(const checkpoint::Adapter& adapter, const std::string& where, const Tuning& tuning,
                    const std::vector<TensorInfo>& wanted, const AdapterTables* tables) {
@@ -73,7 +88,7 @@ void check_adapter(const checkpoint::Adapter& adapter, const std::string& where,
              "model, and leave "
              "those keys out");
     }
-    if (found->second != tensor.shape) {
+    if (found->second != tensor.shape && !gains_token_rows(tensor, found->second)) {
       refuse("adapters: in ", where, ", ", tensor.name, " has shape [", join(tensor.shape),
              "], but this model calls for [", join(found->second), "]; is it the adapter's base?");
     }
@@ -130,13 +145,21 @@ void save_changed_tables(const std::shared_ptr<const checkpoint::Adapter>& adapt
   }
 }
 
-// New token rows start as the model's.
-void read_token_rows(const Source& base, const Tuning& tuning, const Part& part, const Box& box, float* out) {
+// Those that a starting adapter lacks start as the model's.
+void read_token_rows(const Source& base, const checkpoint::Adapter* adapter, const Tuning& tuning, const Part& part,
+                     const Box& box, float* out) {
   const TensorInfo table{module_of(part.tensor.name) + ".weight", part.tensor.shape};
   const std::vector<int64_t> tokens = tuning.tokens_of(table.name);
-  for (int64_t row = 0; row < box.rows; ++row) {
-    base.read({.tensor = table}, checkpoint::Slot::weight, {tokens.at(box.row + row), 1, box.column, box.columns},
-              out + row * box.columns);
+  const bool has_some = adapter != nullptr && adapter->has(part.tensor.name);
+  const std::vector<int64_t> trained =
+      has_some ? adapter->config().tuning.trained_tokens.at(module_of(table.name)) : std::vector<int64_t>();
+  for (int64_t row = 0; row < box.rows; ++row, out += box.columns) {
+    const int64_t token = tokens.at(box.row + row);
+    if (const auto own = std::ranges::lower_bound(trained, token); own != trained.end() && *own == token) {
+      adapter->read(part.tensor.name, {own - trained.begin(), 1, box.column, box.columns}, out);
+    } else {
+      base.read({.tensor = table}, checkpoint::Slot::weight, {token, 1, box.column, box.columns}, out);
+    }
   }
 }
 
@@ -164,8 +187,8 @@ InitialWeights open_initial_weights(const fs::path& directory, const ModelSpec& 
     const std::string& name = part.tensor.name;
     if (!tuning.trains(name)) return base.read(part, slot, box, out);
     if (tables && tables->is_table(name)) return tables->read(name, box, out);
+    if (name.ends_with(kTokenRows)) return read_token_rows(base, adapter.get(), tuning, part, box, out);
     if (adapter && adapter->has(name)) return adapter->read(name, box, out);
-    if (name.ends_with(kTokenRows)) return read_token_rows(base, tuning, part, box, out);
     (is_lora_tensor(name) ? fresh : base).read(part, slot, box, out);
   };
   return weights;
@@ -227,8 +250,9 @@ RunConfig resolve_adapter_base(RunConfig run) {
   run.tuner_type = "lora";
   run.trained_tokens = tuning.trained_tokens;
   check_names(*adapter, where, model);
-  save_changed_tables(adapter, model, run);
   run = checkpoint::with_recorded_keys(run, where);
+  check_keeps_new_tokens(run, where);
+  save_changed_tables(adapter, model, run);
   take_adapter_template(run);
   return run;
 }
@@ -257,7 +281,8 @@ checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const
   if (manifest.defining_keys.at("model_init") == "\"random\"") run.model_init = "random";
   run.seed = std::stoll(manifest.defining_keys.at("seed"));
   const fs::path directory = io::find_model(model.value_or(manifest.base.model));
-  ModelSpec config = load_model_spec(directory, run);
+  run.new_special_tokens = checkpoint::new_tokens_of(manifest.defining_keys);
+  ModelSpec config = load_model(directory, run);
   hold_stored_tower(manifest, config);
   const Source source = open_base_weights(directory, config, run).source;
 

@@ -61,7 +61,7 @@ TEST(MsSwift, FindsTheFloorOfTheSchedule) {
     EXPECT_EQ(config.min_lr, 1e-6);
     EXPECT_EQ(config.lr_scheduler_type, "cosine");
   }
-  EXPECT_THAT(refusal_of("lr_scheduler_kwargs: {min_lr: 0, num_cycles: 2}"), HasSubstr("may hold only min_lr"));
+  EXPECT_THAT(refusal_of("lr_scheduler_kwargs: {min_lr: 0, num_cycles: 2}"), HasSubstr("may hold only"));
 }
 
 TEST(MsSwift, WarmsUpMegatronsConstantSchedule) {
@@ -87,14 +87,14 @@ TEST(MsSwift, AsksWhetherANewRunMeansLora) {
     EXPECT_EQ(verdict(load(theirs, {"--train_type", "full"})), "accepted");
     EXPECT_EQ(verdict(keep_begun_values(load(theirs), {})), "accepted");
   }
+  EXPECT_EQ(verdict(load("attn_impl: sdpa\nlr_warmup_fraction: 0.1")), "accepted");  // `megatron sft` tunes in full too
   EXPECT_EQ(verdict(load("learning_rate: 1e-4\ndeepspeed: zero2\nhub_token: x")), "accepted");
 }
 
 TEST(MsSwift, SomeValuesDependOnOtherKeys) {
   const std::vector<std::array<std::string, 3>> cases{
       {"train_dataloader_shuffle: false\n", "dataset_shuffle: false", ""},
-      {"greater_is_better: true\n", "metric_for_best_model: eval_token_acc", ""},
-      {"eval_strategy: 'no'\n", "", "split_dataset_ratio: 0.1"}};
+      {"greater_is_better: true\n", "metric_for_best_model: eval_token_acc", ""}};
   for (const auto& [key, fitting, other] : cases) {
     EXPECT_EQ(refusal_of(key + fitting), "accepted");
     EXPECT_THAT(refusal_of(key + other), HasSubstr(key.substr(0, key.find(':')) + " cannot be"));
@@ -106,8 +106,10 @@ TEST(MsSwift, OneErrorListsEveryKeyToDelete) {
   const std::string sound = "train_type: lora\nlora_bias: none\nattn_impl: sdpa\noptim: adamw_torch\n";
   EXPECT_EQ(refusal_of(sound), "accepted");
   EXPECT_THAT(
-      refusal_of(sound + "use_dora: true\nlr: fast\nlr_decay_style: WSD\nno_such_thing: 1\nreport_to: abacus\n",
-                 words_of("--label_names Two Words --fp16 true")),
+      refusal_of(
+          sound +
+              "use_dora: true\nlr: fast\nlr_decay_style: inverse-square-root\nno_such_thing: 1\nreport_to: abacus\n",
+          words_of("--label_names Two Words --fp16 true")),
       AllOf(HasSubstr("line 5: use_dora cannot be \"true\""), HasSubstr("line 6: lr must be a number"),
             HasSubstr("command line: label_names is not supported"),
             EndsWith("Correct or delete: lr_decay_style, lr, no_such_thing, use_dora, fp16, label_names, report_to")));
@@ -131,8 +133,11 @@ TEST(MsSwift, EveryRowOfTheTablesWorks) {
               0)
         << "only a spelling and its key are checked for agreement";
     for (const auto& [theirs, ours] : spelling.words) {
-      EXPECT_EQ(to_json(load(str("tuner_type: lora\nrlhf_type: dpo\n", spelling.name, ": ", theirs))),
-                to_json(load(str("tuner_type: lora\nrlhf_type: dpo\n", spelling.key, ": ", ours))));
+      std::string others = "tuner_type: lora\nrlhf_type: dpo\n";
+      if (spelling.key == "lr_wsd_decay_style") others += "lr_decay_style: WSD\n";
+      if (theirs == "wsd") others += "lr_wsd_decay_style: linear\n";  // whose default differs
+      EXPECT_EQ(to_json(load(str(others, spelling.name, ": ", theirs))),
+                to_json(load(str(others, spelling.key, ": ", ours))));
     }
   }
   std::string all_ignored;

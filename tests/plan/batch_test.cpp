@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
+#include <set>
 
 #include "longhaul/plan/elasticity.hpp"
 #include "longhaul/plan/straggler.hpp"
@@ -141,6 +143,35 @@ TEST(Timeline, WarmsUpAndDecaysToTheFloor) {
   EXPECT_DOUBLE_EQ(timeline.learning_rate(8), 0.4);
   run.lr_scheduler_type = "constant_with_warmup";
   EXPECT_DOUBLE_EQ(timeline.learning_rate(8), 1);
+}
+
+TEST(Timeline, HasMegatronsStableScheduleAndKeepsItsLastRate) {
+  const RunConfig run = flags({"--lr=1", "--min_lr=0.2", "--train_iters=20", "--lr_decay_style=WSD",
+                               "--lr_decay_iters=10", "--lr_warmup_fraction=0.2", "--lr_wsd_decay_iters=4"});
+  const Timeline timeline(run, 1, 1);
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(1), 0.5);
+  EXPECT_DOUBLE_EQ(timeline.learning_rate(6), 1);
+  EXPECT_NEAR(timeline.learning_rate(8), 0.2 + 0.8 * 0.41421356, 1e-8);
+  for (const int64_t step : {10, 19}) EXPECT_DOUBLE_EQ(timeline.learning_rate(step), 0.2);
+  const RunConfig cosine = flags({"--lr=1", "--max_steps=20", "--lr_decay_iters=10", "--min_lr_ratio=0.5"});
+  EXPECT_DOUBLE_EQ(Timeline(cosine, 1, 1).learning_rate(5), 0.75);
+  EXPECT_DOUBLE_EQ(Timeline(cosine, 1, 1).learning_rate(17), 0.5);
+}
+
+TEST(RowOrder, SortsStretchesByLengthAndResumesWithinThem) {
+  const RunConfig run = flags({"--group_by_length=true"});
+  const auto own_number = [](int64_t row) { return row; };
+  RowOrder order(run, 23, 2, own_number);  // stretches of two steps
+  std::vector<int64_t> rows;
+  for (DataCursor cursor; cursor.epoch == 0;) {
+    DataCursor resumed = cursor;
+    const std::vector<int64_t> step = order.take(cursor);
+    EXPECT_EQ(RowOrder(run, 23, 2, own_number).take(resumed), step);
+    rows.insert(rows.end(), step.begin(), step.end());
+  }
+  EXPECT_EQ(std::set(rows.begin(), rows.end()).size(), 23U);
+  for (size_t at = 0; at + 1 < rows.size(); ++at) EXPECT_TRUE(at % 4 == 3 || rows[at] > rows[at + 1]) << at;
+  EXPECT_FALSE(std::ranges::is_sorted(rows, std::greater()));
 }
 
 std::vector<int64_t> epoch_order(const RunConfig& run, int64_t epoch, int64_t batch) {

@@ -17,8 +17,8 @@ namespace longhaul::checkpoint {
 std::optional<std::string> try_room(const std::filesystem::path& directory, int64_t own_bytes,
                                     const cluster::Communicator& ranks);
 
-// Of the weights in final/, for the run in `directory`.
-double exported_bytes(const Manifest& manifest, const std::filesystem::path& directory);
+// Of the weights in final/ and any final-merged/, for the run in `directory`.
+double finished_bytes(const RunConfig& run, const Manifest& manifest, const std::filesystem::path& directory);
 
 // What the rest of a run writes.
 struct LaterSaves {

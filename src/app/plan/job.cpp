@@ -28,10 +28,11 @@ Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
   const rundir::BegunModel begun = rundir::begun_model(run);
   directory = train::model_directory(run.model, begun);
   std::optional<train::Teacher> teacher = train::Teacher::find(run, begun);
-  run.max_length = train::longest_sample(run, load_model_spec(directory, as_if_begun(run)), teacher);
+  RunConfig lenient = as_if_begun(run);
+  run.max_length = train::longest_sample(run, weights::load_model(directory, lenient), teacher);
   past = rundir::read_past(run);
   run = rundir::as_continued(run);
-  work.model = load_model_spec(directory, run);
+  work.model = weights::load_model(directory, run);
   if (teacher) {
     teacher->match(work.model, directory);
     work.frozen = teacher->beside(work.model);
@@ -79,7 +80,7 @@ double Job::check_weights() const {
   } catch (const InputError& error) {
     log::warn("planning without the weights: ", error.what());
   }
-  return checkpoint::exported_bytes(manifest, work.run.output_dir);
+  return checkpoint::finished_bytes(work.run, manifest, work.run.output_dir);
 }
 
 Workload Job::on(const Allocation& allocation) const {
