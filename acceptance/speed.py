@@ -99,7 +99,7 @@ def measure(commands: Commands, name: str) -> str:
 
 
 def measure_format(commands: Commands, name: str) -> str:
-    """The learning rate is so low that the two runs' losses differ by the format, and not by where each has wandered."""
+    """The learning rate is so low that the runs' losses differ by the format, not by where each has wandered."""
     form, label = FORMATS[name], name.removeprefix("speed-")
     work = form.cuda if commands.on_gpu else form.cpu
     plain, first_line = measure_plainly(commands, work, learning_rate=GENTLE_RATE)

@@ -52,6 +52,7 @@ HeldParams::HeldParams(const Workload& work, int tensor_ranks, int expert_ranks)
                            {.size = expert_ranks});
   for (size_t unit = params.first_layer_unit; unit < params.norm_unit; ++unit) {
     layers.push_back(held_in(params.units[unit]));
+    products.emplace_back(work, work.model.blocks[products.size()], params.units[unit], tensor_ranks, expert_ranks);
     Held &routed = experts.emplace_back(), &passed = active.emplace_back();
     for (const ParamSpec& param : params.units[unit].params) {
       const bool is_routed = param.owners == Owners::experts;

@@ -8,6 +8,8 @@
 #include "longhaul/plan/tower_costs.hpp"
 #include "longhaul/plan/workload.hpp"
 
+#include "plan/product_costs.hpp"
+
 // What a model declares, for one rank. The estimates of memory and time know no more of it than this.
 namespace longhaul {
 
@@ -36,6 +38,7 @@ struct HeldParams {
   std::vector<Held> layers;
   std::vector<Held> experts;  // the part of each layer's that is routed experts'
   std::vector<Held> active;   // that the rank multiplies by, for each token of its own, if the routing is even
+  std::vector<ProductCosts> products;
   Held embedding, layer_inputs, norm, head;
   Held tower, tower_unit;  // all that the model holds of it, and the largest unit
   bool is_tied = false;

@@ -189,6 +189,9 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
   const double ways = is_one_way ? 1 : 2, sent_scale = scale * ways / 2;  // the declared traffic is of both ways
   const double mixing_rate = product_rate_ * kMixingEfficiency * ring_efficiency(extent.ring_ranks);
 
+  Extent own_extent = extent;
+  own_extent.tokens = micro.tokens;
+
   StepTime time{.compute = layers * kLayerSeconds};
   double mixing_seconds = 0, within = 0, in_ring = 0, offloaded = 0;
   double expert_seconds = 0, to_experts = 0, expert_layers = 0, waiting_for_experts = 0;
@@ -202,11 +205,14 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     const double merging = stops * kRingTouches * scale * (cost.kept.attention - cost.kept.input) / rates_.memory;
     const double row_seconds = work.mixing_flops / mixing_rate + work.wide_flops / rates_.float32;
     const double mixing = (rows * row_seconds / extent.tensor_ranks + merging) * (is_one_way ? kMixingForwardShare : 1);
+    const ProductCosts::Seconds fp8 = costs.held.products[layer].fp8_seconds(own_extent, rates_);
+    const double forward = product + fp8.forward;
+    time.compute += fp8.forward + (is_one_way ? 0 : fp8.backward);
     time.compute += products(held) * product + mixing + (is_one_way ? kForwardTouches : kTouches) * touch;
     if (rates_answers(work_.run)) {  // KTO's mismatched sequences, which are about as long, run forward
-      time.compute += product + (is_one_way ? 1 : kMixingForwardShare) * mixing + kForwardTouches * touch;
+      time.compute += forward + (is_one_way ? 1 : kMixingForwardShare) * mixing + kForwardTouches * touch;
     }
-    if (keep != Keep::everything) time.recomputation += kRecomputedShare * product + kForwardTouches * touch;
+    if (keep != Keep::everything) time.recomputation += kRecomputedShare * forward + kForwardTouches * touch;
     if (keep == Keep::input) time.recomputation += kMixingForwardShare * mixing;
     mixing_seconds += mixing;
     if (work.experts > 0) {

@@ -6,6 +6,7 @@
 #include <set>
 #include <string_view>
 
+#include "longhaul/base/text.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
 #include "longhaul/nn/decoder.hpp"
 #include "longhaul/nn/delta_net_core.hpp"
