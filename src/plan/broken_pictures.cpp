@@ -5,13 +5,13 @@
 
 namespace longhaul {
 
-std::vector<bool> documents_with(const Row& row, const std::function<bool(const Picture&)>& is_broken) {
+std::vector<bool> documents_with(const Row& row, const std::function<bool(const Picture&, size_t holder)>& is_broken) {
   std::vector<bool> found(row.document_lengths.size());
   size_t document = 0;
   int64_t first = 0;
   for (const Picture& picture : row.pictures) {
     while (picture.begin >= first + row.document_lengths[document]) first += row.document_lengths[document++];
-    if (!is_broken(picture)) continue;
+    if (!is_broken(picture, document)) continue;
     found[document] = true;
     if (!row.pairs.empty()) found[document ^ 1U] = true;
   }

@@ -35,6 +35,10 @@ void append(std::vector<Value>& list, const std::vector<Value>& from, int64_t fi
 
 Sides trained_sides(const RunConfig& run) { return rates_answers(run) ? Sides::first : Sides::both; }
 
+bool is_own_reference(const Workload& work) {
+  return work.frozen && needs_reference(work.run) && work.run.ref_model.empty();
+}
+
 bool shares_prompts(const Workload& work) {
   if (!trains_pairs(work.run) || !work.run.share_prompts || balancing_weight(work.run, work.model) > 0) return false;
   return std::ranges::all_of(models_of(work),
@@ -93,11 +97,7 @@ RowSize computed_size(const Workload& work, const RowSize& whole, Sides sides) {
     }
     size.tokens -= std::max<int64_t>(0, whole.shared_tokens - doubtful);
     size.squared_lengths -= whole.squared_shared;
-  } else {
-    return size;
   }
-  size.patches /= 2;  // pictures stand in the prompt, which both sides have
-  size.squared_patches /= 2;
   return size;
 }
 

@@ -19,7 +19,13 @@ RowSize size_of(const Row& row) {
     size.squared_shared += shared * shared;
     first += chosen + second;
   }
+  size_t document = 0;
+  int64_t start = 0;
   for (const Picture& picture : row.pictures) {
+    while (size.pairs > 0 && picture.begin >= start + row.document_lengths[document]) {
+      start += row.document_lengths[document++];
+    }
+    if (document % 2 == 1 && picture.end() <= start + row.pairs[document / 2].shared) continue;  // it is encoded once
     size.patches += picture.patches();
     size.squared_patches += picture.squared_patches();
   }

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "longhaul/config/objective.hpp"
+#include "longhaul/plan/pair_work.hpp"
 
 namespace longhaul {
 namespace {
@@ -43,7 +44,7 @@ class StageMemory {
     if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
     add_state(held.all(stage), held.shard(stage, layout.mesh));
     if (stage.is_first) state_.weights += costs.training.tower.resident;
-    if (frozen != nullptr) state_.weights += frozen->state_.weights;
+    if (frozen != nullptr && !is_own_reference(work)) state_.weights += frozen->state_.weights;
     inputs_ = inputs(costs.training);
     if (costs.validation != nullptr) evaluation_ = evaluating(*costs.validation);
   }
@@ -83,6 +84,7 @@ class StageMemory {
   void add_state(const Held& all, const Held& shard) {
     const auto held = [&](int64_t sharded_from) { return layout_.zero_stage >= sharded_from ? shard : all; };
     state_.weights = held(3).all * costs_.training.extent.element;
+    if (is_own_reference(work_)) state_.weights += held(3).trained * costs_.training.extent.element;
     state_.gradients = held(2).trained * 4;
     state_.optimizer = held(1).trained * (work_.bfloat16() || layout_.offload_optimizer ? 12 : 8);
     state_.snapshot = shard.trained * 12;

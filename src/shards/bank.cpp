@@ -45,6 +45,17 @@ void Bank::publish_frozen() {
   if (stage_ < 3 && replicas_.shards->size() > 1) gather(frozen_);
 }
 
+void Bank::publish_starting() {
+  if (stage_ < 3 && replicas_.shards->size() > 1) gather(*starting_);
+}
+
+void Bank::keep_starting_weights(const Tensor& shard) {
+  Weights& kept = starting_.emplace(Weights{.layout = layout()});
+  if (stage_ < 3) kept.whole = trained_.own.new_empty({layout().size()});
+  kept.own = stage_ < 3 ? shard_range().of(kept.whole) : trained_.own.new_empty(shard.sizes());
+  layout().restore_float32(shard_range(), shard, kept.own.copy_(shard));
+}
+
 void Bank::zero_gradients() { (stage_ >= 2 ? own_grads_ : grads_).zero_(); }
 
 void Bank::gather(Weights& weights) const {
@@ -99,6 +110,7 @@ void Bank::settle() {
   add_reduction();
   trained_.gathering.wait();
   frozen_.gathering.wait();
+  if (starting_) starting_->gathering.wait();
   reducing_.wait();
 }
 

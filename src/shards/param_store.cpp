@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace longhaul::shards {
 
@@ -53,6 +54,10 @@ void ParamStore::publish_all() {
     bank.publish();
     bank.publish_frozen();
   }
+}
+
+void ParamStore::swap_starting_weights() {
+  for (Bank& bank : banks_) std::swap(bank.trained_, bank.starting_.value());
 }
 
 void ParamStore::settle() {

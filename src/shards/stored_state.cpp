@@ -24,6 +24,14 @@ void read_piece(const Source& source, const Piece& piece, Slot slot, const Tenso
   if (!values.is_same(place)) place.copy_(values);
 }
 
+// Adds to `digest` what this rank answers for of all that is read.
+Source digested(const Source& source, const ParamStore& store, checkpoint::WeightsDigest& digest) {
+  return {false, [&](const Part& part, Slot slot, const Box& box, float* out) {
+            source.read(part, slot, box, out);
+            if (store.answers_for(part)) digest.add(part.tensor, box, out);
+          }};
+}
+
 std::shared_ptr<const float> host_values(const Tensor& view) {
   const auto owner = std::make_shared<Tensor>(view.to(at::kCPU).contiguous());
   return {owner, owner->data_ptr<float>()};
@@ -49,10 +57,7 @@ void load_state(const Source& source, const ParamStore& store, const AdamW& opti
 
 uint64_t load_frozen(const Source& source, const ParamStore& store) {
   checkpoint::WeightsDigest digest;
-  const Source digesting{false, [&](const Part& part, Slot slot, const Box& box, float* out) {
-                           source.read(part, slot, box, out);
-                           if (store.answers_for(part)) digest.add(part.tensor, box, out);
-                         }};
+  const Source digesting = digested(source, store, digest);
   for (const Bank& bank : store.banks()) {
     cluster::throw_if_stopping();
     const Tensor& target = bank.frozen_weights();
@@ -62,6 +67,19 @@ uint64_t load_frozen(const Source& source, const ParamStore& store) {
       read_piece(digesting, piece, Slot::weight, host);
     target.copy_(host);
     bank.frozen_layout().restore_float32(bank.frozen_range(), host, target);
+  }
+  return digest.sum;
+}
+
+uint64_t load_starting(const Source& source, ParamStore& store) {
+  checkpoint::WeightsDigest digest;
+  const Source digesting = digested(source, store, digest);
+  for (Bank& bank : store.banks()) {
+    cluster::throw_if_stopping();
+    const Tensor host = at::zeros({bank.shard_range().count}, at::kFloat);
+    for (const Piece& piece : bank.layout().pieces(bank.shard_range()))
+      read_piece(digesting, piece, Slot::weight, host);
+    bank.keep_starting_weights(host);
   }
   return digest.sum;
 }

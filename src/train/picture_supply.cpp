@@ -59,13 +59,16 @@ PictureSupply::Faults PictureSupply::share(const Faults& own) const {
   return all;
 }
 
+void PictureSupply::name(const Picture& picture, const std::string& fault) {
+  const std::string message = printable_line(str(picture.record, ": ", fault));
+  if (named_.insert(message).second) log::warn(message, "; the record's targets are masked");
+}
+
 StepRows PictureSupply::without(const StepRows& rows, const Faults& faults) {
   const auto is_broken = [&](const Picture& picture) {
     const auto fault = faults.find(data::identity_of(picture));
-    if (fault == faults.end()) return false;
-    const std::string message = printable_line(str(picture.record, ": ", fault->second));
-    if (named_.insert(message).second) log::warn(message, "; the record's targets are masked");
-    return true;
+    if (fault != faults.end()) name(picture, fault->second);
+    return fault != faults.end();
   };
   StepRows sound = rows;
   sound.reference.clear();
@@ -75,7 +78,11 @@ StepRows PictureSupply::without(const StepRows& rows, const Faults& faults) {
     std::vector<bool> mask(2 * rows.sizes[index].pairs);
     if (rows.sizes[index].patches > 0) {
       const Row row = rows.read(index);
-      mask = documents_with(row, is_broken);
+      mask = documents_with(row, [&](const Picture& picture, size_t holder) {
+        if (rows.reference.empty() || rows.reference[document + holder] != kUnscored) return is_broken(picture);
+        name(picture, "the reference found a picture broken, and so has no score for it");
+        return true;
+      });
       if (std::ranges::count(mask, true) > 0) sound.sizes[index] = size_of(masked(row, masks[index] = mask));
     }
     for (size_t at = 0; !rows.reference.empty() && at < mask.size(); ++at, ++document) {
@@ -89,8 +96,7 @@ StepRows PictureSupply::without(const StepRows& rows, const Faults& faults) {
   return sound;
 }
 
-double PictureSupply::run(const StepRows& rows, const Plan& plan, const Work& work, Broken broken) {
-  const bool masks = broken == Broken::masked;
+double PictureSupply::run(const StepRows& rows, const Plan& plan, const Work& work) {
   StepRows sound = rows;
   sound.patches = [this](const Picture& picture) {
     std::shared_ptr<const Patches> patches = loader_.take(picture);
@@ -103,13 +109,13 @@ double PictureSupply::run(const StepRows& rows, const Plan& plan, const Work& wo
     return 0;
   }
   double waited = 0;
-  for (Faults faults = masks ? share(loader_.broken(true)) : Faults();; faults = share(loader_.broken(false))) {
-    if (!faults.empty()) {
+  for (Faults faults = share(loader_.broken(true));; faults = share(loader_.broken(false))) {
+    if (!faults.empty() || std::ranges::count(sound.reference, kUnscored) > 0) {
       sound = without(sound, faults);
       begin(sound, plan);
     }
     if (!work(sound)) return waited;
-    const bool has_met_broken = masks && !loader_.broken(false).empty();
+    const bool has_met_broken = !loader_.broken(false).empty();
     std::array outcome{loader_.waited_seconds(), loader_.failure() ? 1.0 : 0.0, has_met_broken ? 1.0 : 0.0};
     ranks_.max(kOperation, outcome);
     waited += outcome[0];

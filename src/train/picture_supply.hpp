@@ -17,7 +17,7 @@ namespace longhaul::train {
 // A broken picture shows only on the ranks that decode it, and perhaps only in the middle of the pass, when its
 // record's targets have long been counted. So the ranks tell each other before the pass and after it, and in the second
 // case do it again. Either way the result is that of the rows with the record masked, whatever the layout and the
-// timing.
+// timing. A pair whose reference is kUnscored is masked too, even if its pictures are sound by now.
 class PictureSupply {
  public:
   // Lists the pictures that this rank will take for one micro-batch.
@@ -25,13 +25,11 @@ class PictureSupply {
   using Plan = std::function<std::vector<Wanted>(const StepRows& rows)>;
   using Work = std::function<bool(const StepRows& rows)>;  // false if it was given up
 
-  enum class Broken { masked, black };
-
   PictureSupply(const Workload& work, const data::ModelFacts& model, cluster::Communicator ranks);
 
   // Collective. Returns the longest time that a rank waited for pictures.
   // Trouble that is not a picture's own, such as a file system's, is thrown as cluster::Agreed.
-  double run(const StepRows& rows, const Plan& plan, const Work& work, Broken broken);
+  double run(const StepRows& rows, const Plan& plan, const Work& work);
 
  private:
   using Faults = std::map<uint64_t, std::string>;  // by data::identity_of
@@ -39,6 +37,7 @@ class PictureSupply {
   void begin(const StepRows& rows, const Plan& plan);
   void read_ahead();
   Faults share(const Faults& own) const;
+  void name(const Picture& picture, const std::string& fault);
   StepRows without(const StepRows& rows, const Faults& faults);
 
   data::PictureLoader loader_;

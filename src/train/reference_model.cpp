@@ -18,6 +18,7 @@ namespace {
 
 // Among the keys that define a run. The first is a fingerprint that is quick to take.
 constexpr const char *kKey = "ref_model", *kIdentityKey = "reference_identity";
+constexpr const char* kStartingKey = "starting_identity";
 constexpr const char* kRole = "reference";
 
 // ref_model as its files have it, which may be an adapter's. Of the run's keys only the length's apply to it.
@@ -100,7 +101,13 @@ void ReferenceModel::describe(const checkpoint::Checkpoint* resumed, checkpoint:
     if (!revision_.empty()) keys[kReferenceRevisionKey] = revision_;
   }
   const bool is_same = keys[kKey] == begun && (is_named() || keys.at("model") == stored_value(resumed, "model"));
-  if (is_same) identity_ = keys[kIdentityKey] = stored_value(resumed, kIdentityKey);
+  if (!is_same) return;
+  const auto keep = [&](std::string& identity, const char* key) {
+    identity = stored_value(resumed, key);
+    if (!identity.empty()) keys[key] = identity;
+  };
+  keep(identity_, kIdentityKey);
+  keep(starting_identity_, kStartingKey);
 }
 
 FrozenSpec ReferenceModel::spec() const {
@@ -117,16 +124,17 @@ void ReferenceModel::require_files(const cluster::Communicator& ranks) const {
   });
 }
 
-void ReferenceModel::take_digest(const std::string& digest, const cluster::Communicator& ranks) {
+void ReferenceModel::take_digest(const std::string& digest, std::string& identity, const char* stored_as,
+                                 const cluster::Communicator& ranks) {
   const std::string found = str(weights().fingerprint, ", all weights ", digest, weights().tower_fingerprint);
   const char* key = is_named() ? kKey : "model";
   cluster::agree(ranks, "comparing the reference's weights", [&] {
-    if (identity_.empty() || identity_ == found || may_change(inputs_.work.run, key)) return;
+    if (identity.empty() || identity == found || may_change(inputs_.work.run, key)) return;
     refuse(key, ": its weights are not those of the reference that the run began with. Restore them, use another ",
            "output_dir, or if it is meant, set resume_allow_changes: [", key, "]");
   });
-  identity_ = found;
-  if (manifest_ != nullptr) manifest_->defining_keys[kIdentityKey] = found;
+  identity = found;
+  if (manifest_ != nullptr) manifest_->defining_keys[stored_as] = found;
 }
 
 void ReferenceModel::join(Workload& work, const cluster::Communicator& ranks) const {
@@ -137,7 +145,9 @@ void ReferenceModel::join(Workload& work, const cluster::Communicator& ranks) co
 
 void ReferenceModel::load_joined(Trainer& trainer, const cluster::Communicator& ranks) {
   const RunConfig& run = inputs_.work.run;
-  if (needs_reference(run) && run.streaming) take_digest(trainer.load_frozen_model(weights().source), ranks);
+  if (!needs_reference(run) || !run.streaming) return;
+  const std::string digest = trainer.load_frozen_model(weights().source);
+  take_digest(digest, is_named() ? identity_ : starting_identity_, is_named() ? kIdentityKey : kStartingKey, ranks);
 }
 
 std::unique_ptr<Scorer> ReferenceModel::load_alone(const Workload& work, const Layout& layout, const Hardware& hardware,
@@ -159,7 +169,7 @@ std::unique_ptr<Scorer> ReferenceModel::load_alone(const Workload& work, const L
   }
   auto scorer = std::make_unique<Scorer>(std::move(own), std::move(taken), hardware, cluster.world());
   scorer->trainer.read_pictures_for(inputs_.facts());
-  take_digest(scorer->trainer.load(weights().source, weights().source), cluster.world());
+  take_digest(scorer->trainer.load(weights().source, weights().source), identity_, kIdentityKey, cluster.world());
   return scorer;
 }
 

@@ -55,12 +55,15 @@ class ReferenceModel {
   FrozenSpec spec() const;
   void open(const std::string& revision);
   void require_files(const cluster::Communicator& ranks) const;
-  void take_digest(const std::string& digest, const cluster::Communicator& ranks);
+  // Sets one of the two identities, which the manifest has as `stored_as`.
+  void take_digest(const std::string& digest, std::string& identity, const char* stored_as,
+                   const cluster::Communicator& ranks);
 
   const Inputs& inputs_;
   std::optional<ModelSpec> named_model_;
   weights::InitialWeights named_weights_;
   std::string revision_, lack_of_files_, identity_;
+  std::string starting_identity_;  // the same of a stream's starting weights that train; the checkpoint has the others'
   checkpoint::Manifest* manifest_ = nullptr;
 };
 

@@ -138,17 +138,19 @@ class Job {
     for (Task& task : tasks_) {
       const std::vector<int64_t> rows = task.missing();
       for (auto first = rows.begin(); first != rows.end();) {
-        const auto end = first + std::min<int64_t>(pass_.work.global_batch, rows.end() - first);
-        score(task, {first, end});
+        const auto after = [&](auto row) { return row + std::min<int64_t>(pass_.work.global_batch, rows.end() - row); };
+        const auto end = after(first);
+        score(task, {first, end}, {end, after(end)});
         first = end;
       }
     }
     scorer_->trainer.settle();
   }
 
-  void score(Task& task, const std::vector<int64_t>& rows) {
+  void score(Task& task, const std::vector<int64_t>& rows, const std::vector<int64_t>& next_rows) {
     const Stopwatch watch;
-    const StepRows step = rows_of(task.scores.dataset(), rows, nullptr);
+    StepRows step = rows_of(task.scores.dataset(), rows, nullptr);
+    step.upcoming = std::make_shared<const StepRows>(rows_of(task.scores.dataset(), next_rows, nullptr));
     const auto stages = scorer_->layout.mesh.size(Axis::pipeline);
     const Interruption voting{.interval = micro_batches_between_votes(
                                   stages, row_seconds_ * static_cast<double>(scorer_->layout.batch.micro)),
@@ -156,7 +158,7 @@ class Job {
     const std::optional<std::vector<double>> scores =
         vote(batch_seconds_) ? std::nullopt : scorer_->trainer.score(step, voting);
     if (!scores) stop();
-    if (!std::ranges::all_of(*scores, [](double value) { return std::isfinite(value); })) {
+    if (!std::ranges::all_of(*scores, [](double value) { return std::isfinite(value) || value == kUnscored; })) {
       scorer_->trainer.settle();
       throw cluster::Agreed(ExitCode::failed,
                             "the reference gives an answer a score that is not finite; check its weights");

@@ -40,7 +40,7 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
       timers_(device),
       runner_(work, layout, decoder_, store_, groups_, device, timers_) {
   if (work.rows.most_patches + work.most_validation_patches > 0) require_towers(work);
-  if (work.frozen) frozen_.emplace(work, layout, groups_, device, timers_);
+  if (work.frozen && !is_own_reference(work)) frozen_.emplace(work, layout, groups_, device, timers_);
   if (distils(work.run)) runner_.learn_from(frozen_->runner());
 }
 
@@ -56,7 +56,15 @@ std::string Trainer::load(const weights::Source& trained, const weights::Source&
   return digest.over(ranks_).hex();
 }
 
-std::string Trainer::load_frozen_model(const weights::Source& source) { return frozen_->load(source, ranks_); }
+std::string Trainer::load_frozen_model(const weights::Source& source) {
+  if (frozen_) return frozen_->load(source, ranks_);
+  checkpoint::WeightsDigest digest;
+  cluster::agree_patiently(ranks_, "loading the starting weights",
+                           [&] { digest.sum = shards::load_starting(source, store_); });
+  for (shards::Bank& bank : store_.banks()) bank.publish_starting();
+  settle();
+  return digest.over(ranks_).hex();
+}
 
 std::optional<StepResult> Trainer::compute_gradient(const StepRows& rows, const Interruption& interruption) {
   const auto compute = [&] {
@@ -183,8 +191,11 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
     if (pass == Pass::training) {
       runner_.run(plan_schedule(stage, stages, from, std::max(from, done)), batches);
     } else {
-      StageRunner& runner = pass == Pass::frozen ? frozen_->runner() : runner_;
+      const bool is_as_begun = pass == Pass::frozen && !frozen_;
+      StageRunner& runner = pass == Pass::frozen && frozen_ ? frozen_->runner() : runner_;
+      if (is_as_begun) store_.swap_starting_weights();
       runner.evaluate(plan_forward_schedule(stage, stages, from, std::max(from, done)), batches);
+      if (is_as_begun) store_.swap_starting_weights();
     }
     if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) {
       store_.settle();  // a reduction in flight would otherwise land in the next gradient

@@ -39,8 +39,8 @@ std::optional<at::Tensor> Trainer::score_on_device(const Course& course, const S
   return scoring.terms();
 }
 
-std::optional<std::vector<double>> Trainer::score(const StepRows& rows, const Interruption& interruption) {
-  const std::optional<at::Tensor> scores = score_with_pictures(rows, interruption);
+std::optional<std::vector<double>> Trainer::score_sound(const StepRows& rows, const Interruption& interruption) {
+  const std::optional<at::Tensor> scores = score_on_device({.pass = Pass::evaluation}, rows, interruption);
   if (!scores) return std::nullopt;
   const at::Tensor host = device_.host_buffer(scores->sizes(), at::kDouble);
   device_.copy(host, *scores).wait();
@@ -70,7 +70,7 @@ std::vector<Sides> Trainer::courses_of(const StepRows& rows) const {
 std::optional<StepResult> Trainer::run_pairs(Pass pass, const StepRows& rows, const Interruption& interruption) {
   const RunConfig& config = work_.run;
   const bool scores = scores_reference(rows), rates = rates_answers(config);
-  if (scores && !frozen_) fail("these rows lack the reference's scores");
+  if (scores && !work_.frozen) fail("these rows lack the reference's scores");
   const double main_cost = pass == Pass::training ? kTrainingCost : 1;
   Portions portions(interruption, main_cost + (scores ? 1 : 0) + (rates ? 1 : 0));
   const auto score_first = [&](const Course& course, at::Tensor& into) {

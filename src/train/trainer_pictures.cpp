@@ -1,6 +1,8 @@
 // The trainer's part in reading pictures ahead: it knows which of them each rank will take.
+#include <numeric>
 #include <utility>
 
+#include "longhaul/objective/scoring.hpp"
 #include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/plan/picture_shard.hpp"
 #include "longhaul/train/trainer.hpp"
@@ -38,24 +40,28 @@ std::optional<StepResult> Trainer::with_pictures(const StepRows& rows, const Com
   std::optional<StepResult> result;
   const double waited = pictures_->run(
       rows, [&](const StepRows& step) { return pictures_to_take(step, courses); },
-      [&](const StepRows& sound) { return (result = compute(sound)).has_value(); }, PictureSupply::Broken::masked);
+      [&](const StepRows& sound) { return (result = compute(sound)).has_value(); });
   if (result) result->picture_wait_seconds = waited;
   return result;
 }
 
-// A score is kept for each document. That of one with a broken picture is never used, since training leaves it out.
-std::optional<at::Tensor> Trainer::score_with_pictures(const StepRows& rows, const Interruption& interruption) {
-  std::optional<at::Tensor> scores;
-  const auto score = [&](const StepRows& step) {
-    return (scores = score_on_device({.pass = Pass::evaluation}, step, interruption)).has_value();
+// StepRows::reference loses the entries of the pairs that are left out, so numbers put there say which remain.
+std::optional<std::vector<double>> Trainer::score(const StepRows& rows, const Interruption& interruption) {
+  if (!pictures_) return score_sound(rows, interruption);
+  StepRows numbered = rows;
+  numbered.reference.resize(2 * objective::PairNumbers(rows.sizes).count());
+  std::iota(numbered.reference.begin(), numbered.reference.end(), 0.0);
+  std::optional<std::vector<double>> all;
+  const auto score = [&](const StepRows& sound) {
+    all.reset();
+    const std::optional<std::vector<double>> scores = score_sound(sound, interruption);
+    if (!scores) return false;
+    all.emplace(numbered.reference.size(), kUnscored);
+    for (size_t at = 0; at < scores->size(); ++at) (*all)[static_cast<size_t>(sound.reference[at])] = (*scores)[at];
+    return true;
   };
-  if (pictures_) {
-    const auto plan = [&](const StepRows& step) { return pictures_to_take(step, {Sides::both}); };
-    pictures_->run(rows, plan, score, PictureSupply::Broken::black);
-  } else {
-    score(rows);
-  }
-  return scores;
+  pictures_->run(numbered, [&](const StepRows& step) { return pictures_to_take(step, {Sides::both}); }, score);
+  return all;
 }
 
 }  // namespace longhaul::train

@@ -299,6 +299,9 @@ TEST(PairRows, TheFileKeepsPicturesAndNoticesDamage) {
   EXPECT_EQ(row, assemble_row(samples, packing.row(1)));
   EXPECT_EQ(row.pictures.at(1).begin, 7);
   EXPECT_EQ(size_of(row).patches, 6);
+  EXPECT_EQ(
+      size_of(assemble_row(std::vector{samples[0], make_pair_sample(shown_one, shown_one)}, packing.row(1))).patches,
+      3);
   EXPECT_THAT(stream::from_bytes(stream::to_bytes({.rows = {row, {}}})).rows, ElementsAre(row, Row()));
   file.verify();
 

@@ -243,6 +243,22 @@ def test_a_pair_with_a_broken_picture_leaves_the_step(tmp_path):
     assert curve(keys) == pytest.approx([*curve(expected), 0, 0], rel=1e-4)
 
 
+def test_a_pair_that_the_reference_could_not_see_stays_out_and_spoils_no_other(tmp_path):
+    records = [chat("<image>Q", image=name, rejected_response="No.") for name in ("large.png", "0.jpg", "1.jpg")]
+    objective = dict(rlhf_type="dpo", lr_scheduler_type="constant", max_steps=2, micro_batch_size=3)
+    keys = picture_job(tmp_path, "mended", records) | objective
+    expected = picture_job(tmp_path, "sound", records[1:]) | objective
+    file = tmp_path / "large.png"
+    Image.fromarray(noise(160, 160)).save(file)
+    sound = file.read_bytes()
+    file.write_bytes(sound[:30000] + bytes(100) + sound[30100:])  # where its stamp does not look
+    assert "mended.jsonl:1: a picture is broken" in longhaul("train", keys | dict(exit_interval=1), code=75).stderr
+    file.write_bytes(sound)
+    assert "mended.jsonl:1: the reference found a picture broken" in longhaul("train", keys).stderr
+    longhaul("train", expected)
+    assert curve(keys) == pytest.approx(curve(expected), rel=1e-4)
+
+
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_changed_picture_is_noticed_on_resume(tmp_path, streaming):
     records = [chat("<image>Q", image=f"{number}.jpg") for number in range(6)]

@@ -136,6 +136,17 @@ def test_a_run_from_a_checkpoint_takes_over_its_scores_and_needs_no_ref_model(wh
     assert_same_model(branch / "final", whole["output_dir"] / "final")
 
 
+@pytest.mark.parametrize(
+    ("changes", "share"), [({}, 1 / 3), (dict(tuner_type="lora", lora_rank=1), 1 / 2), (dict(rlhf_type="kto"), 1 / 2)]
+)
+def test_the_plan_counts_the_references_pass_over_one_epoch(keys, changes, share):
+    planned = json.loads(
+        longhaul("plan --ranks 1 --json", keys | changes | dict(global_batch_size=11, max_steps=5)).stdout
+    )
+    epoch = 2 if changes.get("rlhf_type") else 1  # KTO makes two examples of a pair
+    assert planned["seconds_left"] / planned["step_seconds"] - 5 == pytest.approx(epoch * share, rel=0.1)
+
+
 def test_only_rows_that_will_be_trained_are_scored(keys, run):
     assert "scoring 7 rows" in train(keys | dict(max_steps=1))
     assert "scoring 4 rows; 3 more were kept" in train(keys | dict(max_steps=2))
@@ -184,6 +195,8 @@ def test_a_stream_equals_prepared_rows_and_the_reference_has_the_starting_adapte
     assert got == pytest.approx(wanted, rel=1e-4)
 
     asked = {key: keys[key] for key in ("rlhf_type", "val_dataset", "cache_dir")} | dict(model=run / "final")
+    assert json.loads(longhaul("eval", asked).stdout)["eval_loss"] == pytest.approx(got[-1], rel=1e-4)
+    asked |= dict(model=shutil.copytree(run / "final", run.parent / "moved"))
     assert "ref_model is not set" in longhaul("eval", asked, code=2).stderr
     again = json.loads(longhaul("eval", asked | dict(ref_model=run.parent / "first/final")).stdout)
     assert again["eval_loss"] == pytest.approx(got[-1], rel=1e-4)

@@ -263,7 +263,8 @@ TEST(BrokenPictures, MaskTheirDocumentsAndRemoveTheirPairs) {
           .document_lengths = {2, 2, 2, 2},
           .pictures = {numbered(0, 0), numbered(1, 2), numbered(0, 6)}};
   const auto without_second = [&] {
-    return masked(row, documents_with(row, [](const Picture& picture) { return picture.stamp == 1; }));
+    return masked(row,
+                  documents_with(row, [](const Picture& picture, size_t /*holder*/) { return picture.stamp == 1; }));
   };
   Row wanted = row;
   wanted.labels[3] = kNoLabel;

@@ -52,6 +52,30 @@ TEST(FrozenModel, ItsForwardPassTakesAThirdOfTheTimeOfTrainingIt) {
               0.03);
 }
 
+TEST(FrozenModel, AStreamHoldsAgainOnlyWhatTrainsUnlessItsReferenceIsNamed) {
+  const auto more_weights = [](const std::vector<std::string>& words) {
+    Workload work = test::workload(4096, words);
+    const double alone = chosen(work, gpus(1, 400e9)).memory.weights;
+    work.frozen = {.role = "reference", .model = work.model};
+    return chosen(work, gpus(1, 400e9)).memory.weights / alone - 1;
+  };
+  EXPECT_DOUBLE_EQ(more_weights({"--rlhf_type=dpo"}), 1);
+  EXPECT_NEAR(more_weights({"--rlhf_type=dpo", "--tuner_type=lora"}), 0.0026, 0.0002);  // 21M of 8,030M
+  EXPECT_NEAR(more_weights({"--rlhf_type=dpo", "--tuner_type=lora", "--ref_model=other"}), 1, 0.003);
+}
+
+TEST(FrozenModel, KtosBaselineAndAStreamsReferenceEachTakeAForwardPass) {
+  const auto seconds = [](const std::string& type, bool with_reference) {
+    Workload work = test::workload(4096, {"--rlhf_type=" + type, "--global_batch_size=256", "--micro_batch_size=1"});
+    if (with_reference) work.frozen = {.role = "reference", .model = work.model};
+    return chosen(work, gpus(1, 400e9)).time.compute;
+  };
+  const double pairs = seconds("dpo", false);
+  EXPECT_NEAR(seconds("dpo", true) / pairs, 4.0 / 3, 0.04);
+  EXPECT_NEAR(seconds("kto", false) / pairs, 4.0 / 3, 0.04);
+  EXPECT_NEAR(seconds("kto", true) / pairs, 2, 0.08);  // the reference scores both sequences
+}
+
 TEST(FrozenModel, ALargeTeacherIsDividedUntilItFits) {
   const ModelSpec student = llama(2048, 16, 32, 8), teacher = llama(8192, 80, 64, 8);
   EXPECT_EQ(chosen(test::workload(4096, {}, student), gpus(8)).layout.describe(), "data 8, ZeRO 1");

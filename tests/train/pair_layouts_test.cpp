@@ -55,7 +55,8 @@ TEST_F(PairLayouts, DpoWithEveryFeature) { check_features(under("dpo"), *nccl); 
 
 TEST_F(PairLayouts, KtoWithEveryFeature) {
   model = trial_model(R"({"num_key_value_heads": 4, "num_hidden_layers": 2})");
-  const RunConfig run = under("kto");
+  RunConfig run = under("kto");
+  run.ref_model = "a second model";  // the other tests' reference is the starting weights
   EXPECT_GT(whole(run, 1).steps[0].metrics.at("kl").value(), 1);
   check_features(run, *mpi);
 }

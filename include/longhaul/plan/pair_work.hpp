@@ -13,6 +13,9 @@ enum class Sides { both, first, second };
 
 Sides trained_sides(const RunConfig& run);
 
+// Whether Workload::frozen is the trained model as the run began. Only its weights that train are then held again.
+bool is_own_reference(const Workload& work);
+
 // A recurrent layer's state cannot be handed to two answers, and a balancing loss is one of whole documents.
 bool shares_prompts(const Workload& work);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "longhaul/comm/group.hpp"
 #include "longhaul/shards/flat_layout.hpp"
@@ -45,6 +46,10 @@ class Bank {
   const Tensor& frozen_weights() const { return frozen_.own; }
   void publish_frozen();
 
+  // Keeps other values of the weights that train, held as frozen ones are. Takes shard_range() of them, wide.
+  void keep_starting_weights(const Tensor& shard);
+  void publish_starting();
+
  private:
   friend class ParamStore;  // which orders the calls below
 
@@ -68,6 +73,7 @@ class Bank {
   Replicas replicas_;
   int64_t stage_;
   Weights trained_, frozen_;
+  std::optional<Weights> starting_;
   Range own_;
   Tensor grads_, own_grads_;
   Tensor reduced_;  // from stage 2: this rank's shard of a use's gradients, until it is added

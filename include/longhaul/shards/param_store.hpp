@@ -41,6 +41,9 @@ class ParamStore {
   // Starts sharing all weights, trained and frozen, once they are loaded.
   void publish_all();
 
+  // Until the next such call, the banks' starting weights are lent in place of those that train. Nothing is copied.
+  void swap_starting_weights();
+
   // Waits for everything in flight.
   void settle();
 

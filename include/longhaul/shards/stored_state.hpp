@@ -15,6 +15,9 @@ void load_state(const weights::Source& source, const ParamStore& store, const Ad
 // The same for the frozen weights. Returns this rank's term of their checkpoint::WeightsDigest.
 uint64_t load_frozen(const weights::Source& source, const ParamStore& store);
 
+// The same for Bank::keep_starting_weights. Call publish_starting afterwards.
+uint64_t load_starting(const weights::Source& source, ParamStore& store);
+
 // This rank's share of a checkpoint, in the coordinates of the whole model.
 class SavedShare {
  public:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -18,6 +19,9 @@ struct ModelFacts;
 namespace longhaul::train {
 
 class PictureSupply;
+
+// In place of both scores of a pair that had a broken picture when it was scored. Training leaves such a pair out.
+constexpr double kUnscored = std::numeric_limits<double>::infinity();
 
 // A step's global batch. Every rank gets the same, and reads only the rows dealt to it.
 struct StepRows {
@@ -57,7 +61,7 @@ class Trainer {
 
   // Failures, and a request to stop, are thrown as cluster::Agreed. Returns the frozen weights' digest.
   std::string load(const weights::Source& trained, const weights::Source& frozen);
-  std::string load_frozen_model(const weights::Source& source);  // the same for Workload::frozen
+  std::string load_frozen_model(const weights::Source& source);  // the same for Workload::frozen; see is_own_reference
 
   // From now on the rows' pictures are decoded as this model takes them; see PictureSupply.
   void read_pictures_for(const data::ModelFacts& model);
@@ -69,7 +73,8 @@ class Trainer {
   // The loss and the count of correct targets over any number of rows, without dropout. It changes no state.
   std::optional<StepResult> evaluate(const StepRows& rows, const Interruption& interruption = {});
 
-  // For rows of pairs: each document's score (see objective/scoring.hpp), row after row. It changes no state.
+  // For rows of pairs: each document's score (see objective/scoring.hpp) or kUnscored, row after row. It changes no
+  // state.
   std::optional<std::vector<double>> score(const StepRows& rows, const Interruption& interruption = {});
 
   // Clips that gradient and applies it. `update` counts from 1; the last argument is Progress's, this update counted.
@@ -108,7 +113,7 @@ class Trainer {
                                                                       const std::vector<Sides>& courses) const;
   using Computation = std::function<std::optional<StepResult>(const StepRows& rows)>;
   std::optional<StepResult> with_pictures(const StepRows& rows, const Computation& compute);
-  std::optional<at::Tensor> score_with_pictures(const StepRows& rows, const Interruption& interruption);
+  std::optional<std::vector<double>> score_sound(const StepRows& rows, const Interruption& interruption);
 
   // Under the run's objective, or the one given.
   std::optional<StepResult> run(Pass pass, const StepRows& rows, const Interruption& interruption);

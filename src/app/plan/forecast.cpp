@@ -6,6 +6,9 @@
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/error.hpp"
 #include "longhaul/config/objective.hpp"
+#include "longhaul/plan/trained_share.hpp"
+
+#include "train/reference_model.hpp"
 
 namespace longhaul::app {
 namespace {
@@ -40,6 +43,20 @@ Duration step_of(const Forecast& forecast, const Candidate& candidate) {
   return step;
 }
 
+// The time in which the reference scores a step's rows, in steps. Under KTO it takes each example's second sequence
+// too, as does the step.
+double reference_share(const Workload& work, const StepTime& step) {
+  const ModelSpec reference = train::reference_spec(work).model;
+  const TrainedShare trained = trained_share(work.model, work.tuning());
+  const double mismatches = rates_answers(work.run) ? 1 : 0;
+  double scoring = 0, training = 0;
+  for (const RowSize& size : work.rows.sample) {
+    scoring += (1 + mismatches) * kForwardShare * model_flops(reference, size);
+    training += tuned_flops(work.model, trained, size) + mismatches * kForwardShare * model_flops(work.model, size);
+  }
+  return scoring / training * (1 - step.recomputation / step.total());
+}
+
 }  // namespace
 
 Forecast::Forecast(const Job& of, const Machine& on, int ranks)
@@ -69,7 +86,8 @@ Duration Forecast::duration(const Candidate& candidate, double time_limit) const
   if (!steps) return whole;
   auto left = static_cast<double>(std::max<int64_t>(0, *steps - job.past.steps_done));
   if (needs_reference(work.run) && job.rows && job.past.steps_done == 0) {  // it scores each row that will train
-    left += kForwardShare * std::min(left, static_cast<double>(divide_up(*job.rows, work.global_batch)));
+    left += reference_share(work, candidate.time) *
+            std::min(left, static_cast<double>(divide_up(*job.rows, work.global_batch)));
   }
   whole.seconds_left = left * whole.step_seconds;
   const double steps_each = std::floor((time_limit - std::min(kWarningSeconds, time_limit / 2)) / whole.step_seconds);

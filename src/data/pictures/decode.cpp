@@ -1,14 +1,17 @@
 #include "data/pictures/decode.hpp"
 
-#include <jerror.h>  // after jpeglib.h
+// The order matters: jpeglib.h needs FILE, and jerror.h numbers its messages by the version that jpeglib.h gives.
+// clang-format off
+#include <cstdio>
 #include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
 #include <png.h>
 #include <webp/demux.h>
 
 #include <algorithm>
 #include <array>
 #include <csetjmp>
-#include <cstdio>  // jpeglib.h needs FILE
 #include <functional>
 #include <memory>
 #include <new>
