@@ -34,7 +34,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (ranks,)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tiny", action="store_true", help="only shows that the benchmark works")
     options = parser.parse_args()
     if unknown := set(options.names) - parts.keys():

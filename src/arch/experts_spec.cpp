@@ -11,14 +11,13 @@ namespace {
 
 // The most that a rank's tiles hold at once, in the backward pass. A row on its way is the input and the output's
 // gradient, and comes back as the input's gradient. Between ranks each of those is held at both ends, and for two
-// tiles. The tile at work also has gate and up, the activation's gradient, and the activation, each once more in
-// float32.
+// tiles. The tile at work also has gate and up, the activation, and a grouped product's result before it is copied.
 double tile_bytes(const ExpertsSpec& spec, const Extent& extent) {
   const double most_rows = extent.tokens * extent.expert_ranks * static_cast<double>(spec.chosen);
   const double rows = std::min(most_rows, extent.tile_tokens * ExpertsSpec::kTileRowsPerToken);
   const auto travelling = static_cast<double>((extent.expert_ranks > 1 ? 12 : 3) * spec.hidden_size);
   const auto width = static_cast<double>(spec.width);
-  return rows * ((travelling + 4 * width) * extent.element + 2 * width * sizeof(float));
+  return rows * (travelling + 5 * width) * extent.element;
 }
 
 }  // namespace

@@ -123,7 +123,7 @@ Tensor Experts::forward(const Context& context, const Params& params, const Tens
     tape.offer(kWeights, routing.weights, Keep::input);
     tape.offer(kPull, routing.pull, Keep::input);
   }
-  const Tensor choices = tape.read(kChoices), weights = tape.read(kWeights).view({-1, 1});
+  const Tensor choices = tape.read(kChoices), weights = tape.read(kWeights);
   const Dispatch dispatch(context, choices, count_, held_, tape.counts());
   if (tape.keeps(Keep::everything)) {
     const int64_t rows = rows_to_keep(context, dispatch, choices);
@@ -131,13 +131,15 @@ Tensor Experts::forward(const Context& context, const Params& params, const Tens
   }
   KeptRows kept(tape.read(kGateUp));
   const Tensor read = normed(context, params, input), sums = wide_zeros(input);
-  const auto take = [&](const Dispatch::Origin& origin) { return std::vector{read.index_select(0, origin.tokens)}; };
+  const auto take = [&](const Dispatch::Origin& origin) {
+    return std::vector{read.index_select(0, origin.tokens), weights.take(origin.choices)};
+  };
   const auto compute = [&](const ExpertTile& tile, const std::vector<Tensor>& rows) {
     const Tensor gate_up = experts_.gate_up(context, params, tile, rows[0], kept.next(tile));
-    return std::vector{experts_.output(context, params, tile, gate_up)};
+    return std::vector{experts_.output(context, params, tile, gate_up, rows[1])};
   };
   const auto put = [&](const Dispatch::Origin& origin, const std::vector<Tensor>& rows) {
-    context.kernels.embedding_backward(rows[0].mul_(weights.index_select(0, origin.choices)), origin.tokens, sums);
+    context.kernels.embedding_backward(rows[0], origin.tokens, sums);
   };
   const auto meanwhile = [&] {
     if (shared_) shared_->add_output(context, params, read, tape, sums);

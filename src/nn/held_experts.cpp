@@ -5,6 +5,14 @@
 #include "nn/gate.hpp"
 
 namespace longhaul::nn {
+namespace {
+
+LinearParams without_bias(LinearParams linear) {
+  linear.products.front().bias.reset();
+  return linear;
+}
+
+}  // namespace
 
 HeldExperts::Stack::Stack(const LinearParams& params) : linear(params) {
   if (params.adapters.empty() && !params.products.front().bias) plain = params.products.front().weight;
@@ -12,7 +20,7 @@ HeldExperts::Stack::Stack(const LinearParams& params) : linear(params) {
 
 HeldExperts::HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params)
     : gate_up_(params.inputs),
-      down_(params.output),
+      down_(without_bias(params.output)),
       gate_(gate_of(spec.activation)),
       down_bias_(params.output.products.front().bias),
       room_(params.held.padded) {
@@ -74,11 +82,27 @@ Tensor HeldExperts::gate_up(const Context& context, const Params& params, const 
   return out;
 }
 
-Tensor HeldExperts::output(const Context& context, const Params& params, const ExpertTile& tile,
-                           const Tensor& gate_up) const {
+// The weights go to the narrower side of down's product, and so must meet its bias apart.
+Tensor HeldExperts::output(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& gate_up,
+                           const Tensor& weights) const {
   Tensor out = gate_up.new_empty({tile.incoming, down_.linear.outputs()});
-  project(context, params, tile, down_, context.kernels.glu(gate_up, gate_), out);
+  project(context, params, tile, down_, context.kernels.weighted_glu(gate_up, gate_, weights), out);
+  if (!down_bias_) return out;
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    rows.of(out).addcmul_(rows.of(weights).unsqueeze(1), own[*down_bias_].value);
+  });
   return out;
+}
+
+void HeldExperts::down_bias_backward(const Context& context, const Params& params, const ExpertTile& tile,
+                                     const Tensor& grad, const Tensor& weights, const Tensor& grad_weights) const {
+  const Tensor factors = weights.unsqueeze(1).to(grad.scalar_type());
+  for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
+    const Param& bias = own[*down_bias_];
+    context.kernels.add_weight_gradient(rows.of(grad_weights).unsqueeze(1), rows.of(grad).t(), bias.value.unsqueeze(1));
+    if (bias.grad.defined())
+      context.kernels.add_weight_gradient(bias.grad.unsqueeze(0), rows.of(factors), rows.of(grad));
+  });
 }
 
 // A weight's gradient is <grad, output>. That equals <grad through down, activation> + <grad, down's bias>, so the
@@ -86,39 +110,23 @@ Tensor HeldExperts::output(const Context& context, const Params& params, const E
 HeldExperts::Gradients HeldExperts::backward(const Context& context, const Params& params, const ExpertTile& tile,
                                              const Tensor& grad, const Tensor& weights, const Tensor& input,
                                              const Tensor& gate_up) const {
-  const at::ScalarType wide = weights.scalar_type();
-  const Tensor factors = weights.unsqueeze(1), grad_weights = weights.new_zeros({tile.incoming, 1});
-  Tensor unweighted = grad.new_empty({tile.incoming, gate_up.size(1) / 2});
-  InnerGradients inner = project_back(context, params, tile, down_, grad, unweighted);
-  if (down_bias_) {
-    for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-      context.kernels.add_weight_gradient(rows.of(grad_weights), rows.of(grad).t(),
-                                          own[*down_bias_].value.unsqueeze(1));
-    });
-  }
-  const Tensor activation = unweighted.mul(factors).to(grad.scalar_type());
-  context.kernels.glu_backward(activation, gate_up, gate_);  // only now do they hold the activation and the gradient
-  grad_weights.add_(unweighted.to(wide).mul_(activation).sum(1, true));
-  unweighted.reset();
-
   const bool trains = std::ranges::any_of(stacked_, [&](ParamId id) { return params[id].grad.defined(); });
-  if (trains) {
-    // The weights go to the narrower side of down's product, unless its bias needs them on the other.
-    (down_bias_ ? grad : activation).mul_(factors);
+  const auto add_weight_gradients = [&](const Stack& stack, const Tensor& grad_out, const Tensor& in,
+                                        InnerGradients& inner) {
+    if (!trains) return;
     for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-      const Tensor& grad_inner = inner[rows.first];
-      if (down_bias_ && grad_inner.defined()) grad_inner.mul_(rows.of(factors));
-      down_.linear.add_weight_gradients(context, own, rows.of(grad), rows.of(activation), {}, {.grad = grad_inner});
+      stack.linear.add_weight_gradients(context, own, rows.of(grad_out), rows.of(in), {}, {.grad = inner[rows.first]});
     });
-  }
+  };
+  const Tensor activation = grad.new_empty({tile.incoming, gate_up.size(1) / 2});
+  InnerGradients inner = project_back(context, params, tile, down_, grad, activation);
+  // Only after this do the two hold the activation and the gates' gradient.
+  const Tensor grad_weights = context.kernels.weighted_glu_backward(activation, gate_up, gate_, weights);
+  if (down_bias_) down_bias_backward(context, params, tile, grad, weights, grad_weights);
+  add_weight_gradients(down_, grad, activation, inner);
   inner = project_back(context, params, tile, gate_up_, gate_up, grad);
-  if (trains) {
-    for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-      gate_up_.linear.add_weight_gradients(context, own, rows.of(gate_up), rows.of(input), {},
-                                           {.grad = inner[rows.first]});
-    });
-  }
-  return {.input = grad, .weights = grad_weights.view(-1)};
+  add_weight_gradients(gate_up_, gate_up, input, inner);
+  return {.input = grad, .weights = grad_weights};
 }
 
 }  // namespace longhaul::nn

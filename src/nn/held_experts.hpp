@@ -28,11 +28,12 @@ class HeldExperts {
   Tensor gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
                  Tensor out = {}) const;
 
-  // [R,C], not yet weighted.
-  Tensor output(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& gate_up) const;
+  // [R,C], times `weights` [R] wide.
+  Tensor output(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& gate_up,
+                const Tensor& weights) const;
 
-  // `grad` [R,C] is that of the outputs times `weights` [R]. Adds to the parameters' gradients. Spoils `gate_up`, and
-  // returns the input's gradient in the place of `grad`.
+  // `grad` [R,C] is that of the output. Adds to the parameters' gradients. Spoils `gate_up`, and returns the input's
+  // gradient in the place of `grad`.
   Gradients backward(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& grad,
                      const Tensor& weights, const Tensor& input, const Tensor& gate_up) const;
 
@@ -56,13 +57,17 @@ class HeldExperts {
   InnerGradients project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
                               const Tensor& grad, const Tensor& out) const;
 
+  // Adds to the bias's gradient and to `grad_weights`.
+  void down_bias_backward(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& grad,
+                          const Tensor& weights, const Tensor& grad_weights) const;
+
   Tensor by_expert(const Param& stacked) const { return stacked.value.unflatten(0, {room_, -1}); }
 
   // `work` gets parameters in which the stacked ones are narrowed to one expert, and that expert's rows.
   void for_each_expert(const Params& params, const ExpertTile& tile,
                        const std::function<void(const Params&, const TokenTile&)>& work) const;
 
-  Stack gate_up_, down_;
+  Stack gate_up_, down_;  // the second without its bias
   kernels::Gate gate_;
   std::vector<ParamId> stacked_;
   std::optional<ParamId> down_bias_;

@@ -110,11 +110,13 @@ class CudaKernelsTest : public test::OnEachBackend {
 
   Case glu(at::ScalarType type, int64_t tokens, int64_t width, Gate gate) const {
     return {c10::str("glu of ", width),
-            {normal({tokens, width}, type), normal({tokens, 2 * width}, type) * 4},
+            {normal({tokens, width}, type), normal({tokens, 2 * width}, type) * 4, floats({tokens})},
             [gate](const Kernels& k, const Tensors& in) -> Tensors {
-              const Tensor hidden = k.glu(in[1], gate);
+              const Tensor hidden = k.glu(in[1], gate), grad = in[0].clone(), gate_up = in[1].clone();
+              const Tensor weighted = k.weighted_glu(in[1], gate, in[2]);
+              const Tensor grad_weights = k.weighted_glu_backward(grad, gate_up, gate, in[2]);
               k.glu_backward(in[0], in[1], gate);
-              return {hidden};
+              return {hidden, weighted, grad, gate_up, grad_weights};
             }};
   }
 

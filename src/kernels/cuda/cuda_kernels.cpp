@@ -67,7 +67,8 @@ Rotation value_norm(const Call& call, const Tensor& from, const Tensor& to, doub
           .to = call.heads(to, to.sizes())};
 }
 
-Glu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, Gate gate, bool backward) {
+Glu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, Gate gate, bool backward,
+           const Tensor& weights = {}, const Tensor& grad_weights = {}) {
   return {.element = call.element(),
           .tokens = hidden.size(0),
           .width = hidden.size(1),
@@ -75,7 +76,9 @@ Glu gating(const Call& call, const Tensor& gate_up, const Tensor& hidden, Gate g
           .hidden = call.values(hidden, hidden.numel()),
           .gelu = gate == Gate::gelu,
           .clamped = gate == Gate::clamped,
-          .backward = backward};
+          .backward = backward,
+          .weights = call.typed<float>(weights, hidden.size(0)),
+          .grad_weights = call.typed<float>(grad_weights, hidden.size(0))};
 }
 
 Logits logits_of(const Call& call, const Tensor& logits, const Tensor& targets, int64_t first_token, double cap) {
@@ -167,6 +170,23 @@ void CudaKernels::glu_backward(const Tensor& grad, const Tensor& gate_up, Gate g
   if (!fuses(gate_up)) return ReferenceKernels::glu_backward(grad, gate_up, gate);
   const Call call(gpu_, "glu_backward", gate_up);
   call.run(gating(call, gate_up, grad, gate, true));
+}
+
+Tensor CudaKernels::weighted_glu(const Tensor& gate_up, Gate gate, const Tensor& weights) const {
+  if (!fuses(gate_up)) return ReferenceKernels::weighted_glu(gate_up, gate, weights);
+  const Call call(gpu_, "weighted_glu", gate_up);
+  Tensor hidden = call.empty({gate_up.size(0), gate_up.size(1) / 2});
+  call.run(gating(call, gate_up, hidden, gate, false, weights));
+  return hidden;
+}
+
+Tensor CudaKernels::weighted_glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate,
+                                          const Tensor& weights) const {
+  if (!fuses(gate_up)) return ReferenceKernels::weighted_glu_backward(grad, gate_up, gate, weights);
+  const Call call(gpu_, "weighted_glu_backward", gate_up);
+  Tensor grad_weights = call.empty_floats(weights.sizes());
+  call.run(gating(call, gate_up, grad, gate, true, weights, grad_weights));
+  return grad_weights;
 }
 
 Tensor CudaKernels::dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const {

@@ -32,6 +32,9 @@ class CudaKernels : public ReferenceKernels, public WithShortcuts {
                        const Tensor& grad_k_norm) const override;
   Tensor glu(const Tensor& gate_up, Gate gate) const override;
   void glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate) const override;
+  Tensor weighted_glu(const Tensor& gate_up, Gate gate, const Tensor& weights) const override;
+  Tensor weighted_glu_backward(const Tensor& grad, const Tensor& gate_up, Gate gate,
+                               const Tensor& weights) const override;
   Tensor dropout(const Tensor& input, const Dropout& dropout, const Tensor& sum) const override;
   void lora_inner(const Tensor& inner, const Tensor& input, const Tensor& down, const std::vector<Dropout>& masks,
                   double scale) const override;

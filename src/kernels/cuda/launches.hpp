@@ -134,6 +134,8 @@ struct Glu {
   void *gate_up, *hidden;  // [tokens,2*width] and [tokens,width]
   bool gelu, clamped;      // if neither, SiLU
   bool backward;           // hidden holds its gradient on entry, and gate_up receives its own
+  const float* weights;    // [tokens], of the rows of hidden; null for none
+  float* grad_weights;     // [tokens], going backward with weights
 };
 void enqueue(const Queue& queue, const Glu& job);
 
