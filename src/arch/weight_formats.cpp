@@ -76,8 +76,12 @@ WeightFormats formats_of(const RunConfig& run, const ModelSpec& model) {
 }
 
 void check_quantized_training(const RunConfig& run) {
-  if (run.quant_bits != 4 || run.tuner_type == "lora") return;
-  refuse("quant_bits: weights of 4 bits cannot train; set tuner_type: lora, or leave the key out");
+  if (run.quant_bits == 4 && run.tuner_type != "lora") {
+    refuse("quant_bits: weights of 4 bits cannot train; set tuner_type: lora, or leave the key out");
+  }
+  if (run.quant_bits || (run.bnb_4bit_quant_type == "nf4" && run.bnb_4bit_use_double_quant)) return;
+  refuse(run.bnb_4bit_use_double_quant ? "bnb_4bit_quant_type" : "bnb_4bit_use_double_quant",
+         " has no effect without quant_bits; set quant_bits: 4, or leave the key out");
 }
 
 RunConfig quantized_like(const RunConfig& run, RunConfig other) {

@@ -39,6 +39,13 @@ RunConfig keep_begun_values(RunConfig config, const Definition& stored) {
   return config;
 }
 
+RunConfig with_stored_values(RunConfig config, const Definition& stored, std::span<const char* const> names) {
+  for (const char* name : names) {
+    if (stored.contains(name)) set_from_json(*find_key(name), stored.at(name), config);
+  }
+  return config;
+}
+
 RunConfig as_if_begun(RunConfig config) {
   config.has_begun = true;
   return config;

@@ -9,6 +9,10 @@ namespace longhaul::nn {
 Params read_params(const UnitSpec& unit, const ReadPart& read, at::Device place, at::ScalarType type) {
   Params params;
   for (const ParamSpec& param : unit.params) {
+    if (param.is_packed()) {
+      params.emplace_back();
+      continue;
+    }
     const Tensor values = at::empty(param.shape(), at::kFloat);
     auto* next = values.data_ptr<float>();
     for (const Part& part : param.parts) {

@@ -2,19 +2,24 @@
 
 #include <variant>
 
+#include "longhaul/arch/packed_layout.hpp"
 #include "longhaul/plan/pair_work.hpp"
 
 namespace longhaul {
 namespace {
 
-Held held_in(const ParamSpec& param) {
+// `element` is the compute type's size.
+Held held_in(const ParamSpec& param, int64_t element) {
   const auto size = static_cast<double>(param.size());
-  return {.all = size, .trained = param.trains ? size : 0};
+  if (!param.is_packed()) return {.all = size, .trained = param.trains ? size : 0, .room = size};
+  return {.all = size,
+          .packed = size,
+          .room = static_cast<double>(packed_bytes(param, element)) / static_cast<double>(element)};
 }
 
-Held held_in(const UnitSpec& unit) {
+Held held_in(const UnitSpec& unit, int64_t element) {
   Held held;
-  for (const ParamSpec& param : unit.params) held += held_in(param);
+  for (const ParamSpec& param : unit.params) held += held_in(param, element);
   return held;
 }
 
@@ -50,25 +55,28 @@ double shared_prompt_bytes(const ModelSpec& model, const Extent& extent) {
 HeldParams::HeldParams(const Workload& work, int tensor_ranks, int expert_ranks) : is_tied(work.model.tied_embeddings) {
   const StageParams params(work.model, whole_model(work.model), {.size = tensor_ranks}, work.tuning(),
                            {.size = expert_ranks});
+  const int64_t element = work.bfloat16() ? 2 : 4;
+  const auto held_in_unit = [&](size_t unit) { return held_in(params.units[unit], element); };
   for (size_t unit = params.first_layer_unit; unit < params.norm_unit; ++unit) {
-    layers.push_back(held_in(params.units[unit]));
+    layers.push_back(held_in_unit(unit));
     products.emplace_back(work, work.model.blocks[products.size()], params.units[unit], tensor_ranks, expert_ranks);
     Held &routed = experts.emplace_back(), &passed = active.emplace_back();
     for (const ParamSpec& param : params.units[unit].params) {
       const bool is_routed = param.owners == Owners::experts;
-      if (is_routed) routed += held_in(param);
-      passed += held_in(param) * (param.active_share * (is_routed ? expert_ranks : 1));  // they serve all those ranks
+      if (is_routed) routed += held_in(param, element);
+      passed += held_in(param, element) *
+                (param.active_share * (is_routed ? expert_ranks : 1));  // they serve all those ranks
     }
   }
   for (size_t unit = 0; unit < params.tower_units; ++unit) {
-    const Held own = held_in(params.units[unit]);
+    const Held own = held_in_unit(unit);
     tower += own;
     if (own.all > tower_unit.all) tower_unit = own;
   }
-  embedding = held_in(params.units[params.embedding_unit]);
-  if (params.layer_inputs) layer_inputs = held_in(params.units[params.layer_inputs_unit]);
-  norm = held_in(params.units[params.norm_unit]);
-  head = held_in(params.units[params.head_unit]);
+  embedding = held_in_unit(params.embedding_unit);
+  if (params.layer_inputs) layer_inputs = held_in_unit(params.layer_inputs_unit);
+  norm = held_in_unit(params.norm_unit);
+  head = held_in_unit(params.head_unit);
   head_rows = static_cast<double>(params.head_table.rows.padded);
 }
 

@@ -16,10 +16,14 @@ namespace longhaul {
 // Counts of parameters.
 struct Held {
   double all = 0, trained = 0;
+  double packed = 0;  // of all: expanded for each use
+  double room = 0;    // that all take between uses, in values of the compute type
 
-  Held& operator+=(const Held& more) { return *this = {all + more.all, trained + more.trained}; }
-  Held operator-(const Held& part) const { return {all - part.all, trained - part.trained}; }
-  Held operator*(double factor) const { return {all * factor, trained * factor}; }
+  Held& operator+=(const Held& more) {
+    return *this = {all + more.all, trained + more.trained, packed + more.packed, room + more.room};
+  }
+  Held operator-(const Held& part) const { return (part * -1) += *this; }
+  Held operator*(double factor) const { return {all * factor, trained * factor, packed * factor, room * factor}; }
 };
 
 // Of one rank, by unit.

@@ -26,6 +26,8 @@ std::string memory_advice(const Workload& work, const Layout& layout) {
   if (work.on_gpu && run.offload_optimizer == false) advice.emplace_back("offload_optimizer: auto");
   if (work.on_gpu && run.offload_activations == false) advice.emplace_back("offload_activations: auto");
   if (run.tuner_type == "full" && !work.evaluates_only) advice.emplace_back("tuner_type: lora");
+  if (work.model.formats.empty() && (run.tuner_type == "lora" || work.evaluates_only))
+    advice.emplace_back("quant_bits: 4");
   if (work.rows.most_patches > 0) advice.emplace_back("a smaller max_pixels");
   advice.insert(advice.end(), {"a smaller max_length", "more ranks"});
   return str("Try ", join(advice, ", or "), '.');

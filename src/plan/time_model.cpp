@@ -139,7 +139,9 @@ double TimeModel::exposed(double transfer, double compute) const {
 
 TimeModel::Traffic TimeModel::among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage,
                                              const Links& links, const Held& bytes_each, double rounds) {
-  const auto bytes_of = [&](const Held& part) { return bytes_each.all * part.all + bytes_each.trained * part.trained; };
+  const auto bytes_of = [&](const Held& part) {
+    return bytes_each.all * part.room + bytes_each.trained * part.trained;
+  };
   const Held apart = mesh.experts > 1 ? held.all_experts(stage) : Held();  // else they travel with the rest
   const double dense = bytes_of(held.all(stage) - apart), experts = bytes_of(apart);
   const double to_shards = dense * sent_share(mesh.shard_size());
@@ -236,9 +238,10 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     time.compute += tower.computed / (product_rate_ * kMixingEfficiency);
     time.recomputation += tower.recomputed / (product_rate_ * kMixingEfficiency);
   }
-  // However few the tokens, the weights are read each way, and their gradient is read and written.
+  // However few the tokens, the weights are read each way, and their gradient is read and written. Packed
+  // ones are also written and read once more.
   const Held held = costs.held.all(stage);
-  time.compute += (ways * extent.element * held.all + 2 * 4 * held.trained) / rates_.memory;
+  time.compute += (ways * extent.element * (held.room + 2 * held.packed) + 2 * 4 * held.trained) / rates_.memory;
   const double busy = time.compute + time.recomputation;
 
   // An end of the model crosses the tensor split once each way.

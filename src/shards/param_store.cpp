@@ -8,20 +8,28 @@
 namespace longhaul::shards {
 
 ParamStore::ParamStore(const std::vector<UnitSpec>& specs, const StoreGroups& groups, int64_t zero_stage,
-                       const at::TensorOptions& options)
-    : groups_(groups) {
+                       const at::TensorOptions& options, const kernels::Kernels& kernels)
+    : groups_(groups), kernels_(kernels) {
   const auto is_shared_out = [&](const ParamSpec& param) {
     return groups.experts.shards != nullptr && param.owners == Owners::experts;
   };
   banks_.reserve(2 * specs.size());  // so that the units' spans stay valid
+  packed_banks_.reserve(2 * specs.size());
   for (const UnitSpec& unit : specs) {
     const auto spec = std::make_shared<const UnitSpec>(unit);
-    const size_t first = banks_.size();
-    banks_.emplace_back(units(), spec, std::not_fn(is_shared_out), groups.dense, zero_stage, options);
-    if (std::ranges::any_of(unit.params, is_shared_out)) {
-      banks_.emplace_back(units(), spec, is_shared_out, groups.experts, zero_stage, options);
-    }
-    units_.push_back({.banks = banks().subspan(first), .params = unit.params.size()});
+    const size_t first = banks_.size(), first_packed = packed_banks_.size();
+    const auto add_banks = [&](const FlatLayout::Holds& holds, const Replicas& replicas) {
+      const auto holds_plainly = [&](const ParamSpec& param) { return holds(param) && !param.is_packed(); };
+      banks_.emplace_back(units(), spec, holds_plainly, replicas, zero_stage, options);
+      if (PackedUnit packed(unit, holds, options); packed.bytes() > 0) {
+        packed_banks_.emplace_back(units(), std::move(packed), replicas, zero_stage, options.device());
+      }
+    };
+    add_banks(std::not_fn(is_shared_out), groups.dense);
+    if (std::ranges::any_of(unit.params, is_shared_out)) add_banks(is_shared_out, groups.experts);
+    units_.push_back({.banks = banks().subspan(first),
+                      .packed_banks = packed_banks().subspan(first_packed),
+                      .params = unit.params.size()});
   }
 }
 
@@ -33,23 +41,28 @@ void ParamStore::zero_gradients() {
 
 void ParamStore::prefetch(size_t unit) {
   for (Bank& bank : units_[unit].banks) bank.prefetch();
+  for (PackedBank& bank : units_[unit].packed_banks) bank.prefetch();
 }
 
 nn::Params ParamStore::acquire(size_t unit, Use use) {
   if (use != Use::gradients) prefetch(unit);
   nn::Params params(units_[unit].params);
   for (Bank& bank : units_[unit].banks) bank.acquire(use != Use::gradients, use != Use::weights, params);
+  if (use == Use::gradients) return params;
+  for (PackedBank& bank : units_[unit].packed_banks) bank.acquire(kernels_, params);
   return params;
 }
 
 void ParamStore::release(size_t unit, bool gradients_complete) {
   for (Bank& bank : units_[unit].banks) bank.free_weights();
+  for (PackedBank& bank : units_[unit].packed_banks) bank.release();
   for (Bank& bank : reducing_) bank.add_reduction();  // it has had one unit's time, and holds a whole gradient
   reducing_ = units_[unit].banks;
   for (Bank& bank : reducing_) bank.start_reduction(gradients_complete);
 }
 
 void ParamStore::publish_all() {
+  for (PackedBank& bank : packed_banks_) bank.publish();
   for (Bank& bank : banks_) {
     bank.publish();
     bank.publish_frozen();
@@ -62,6 +75,7 @@ void ParamStore::swap_starting_weights() {
 
 void ParamStore::settle() {
   for (Bank& bank : banks_) bank.settle();
+  for (PackedBank& bank : packed_banks_) bank.settle();
 }
 
 void ParamStore::finish_gradients() {

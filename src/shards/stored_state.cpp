@@ -55,7 +55,7 @@ void load_state(const Source& source, const ParamStore& store, const AdamW& opti
   }
 }
 
-uint64_t load_frozen(const Source& source, const ParamStore& store) {
+uint64_t load_frozen(const Source& source, ParamStore& store) {
   checkpoint::WeightsDigest digest;
   const Source digesting = digested(source, store, digest);
   for (const Bank& bank : store.banks()) {
@@ -67,6 +67,9 @@ uint64_t load_frozen(const Source& source, const ParamStore& store) {
       read_piece(digesting, piece, Slot::weight, host);
     target.copy_(host);
     bank.frozen_layout().restore_float32(bank.frozen_range(), host, target);
+  }
+  for (PackedBank& bank : store.packed_banks()) {
+    digest.sum += bank.load(source, std::bind_front(&ParamStore::answers_for, &store));
   }
   return digest.sum;
 }

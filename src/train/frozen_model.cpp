@@ -14,7 +14,7 @@ FrozenModel::FrozenModel(const Workload& work, const Layout& layout, const Group
                {groups.tensor->rank(), groups.tensor->size()}, work_.tuning(),
                {.rank = groups.experts->rank(), .size = groups.experts->size()}),
       store_(decoder_.params.units, groups.for_store(), layout_.zero_stage,
-             at::device(device.place()).dtype(compute_type(work_))),
+             at::device(device.place()).dtype(compute_type(work_)), device.kernels()),
       runner_(work_, layout_, decoder_, store_, groups, device, timers) {}
 
 std::string FrozenModel::load(const weights::Source& source, const cluster::Communicator& ranks) {

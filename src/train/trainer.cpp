@@ -34,7 +34,7 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
                {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning(),
                {.rank = groups_.experts->rank(), .size = groups_.experts->size()}),
       store_(decoder_.params.units, groups_.for_store(), layout.zero_stage,
-             at::device(device.place()).dtype(compute_type(work))),
+             at::device(device.place()).dtype(compute_type(work)), device.kernels()),
       optimizer_(store_, device, layout.offload_optimizer, work.offload_piece_values),
       share_(store_, optimizer_, device),
       timers_(device),

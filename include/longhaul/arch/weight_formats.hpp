@@ -18,7 +18,7 @@ std::vector<Part> quantizable_parts(const ModelSpec& model);
 // What quant_bits asks for, and for the rest what config.json says of the files, which have the last word.
 WeightFormats formats_of(const RunConfig& run, const ModelSpec& model);
 
-// Refuses training that leaves quant_bits nothing frozen to quantize.
+// Refuses quant_bits without LoRA, and its details without it.
 void check_quantized_training(const RunConfig& run);
 
 // `other` with the run's quant_bits and bnb_4bit_* keys, which apply to its teacher and its reference too.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <map>
+#include <span>
 #include <string>
 
 #include "longhaul/config/run_config.hpp"
@@ -17,6 +19,12 @@ Definition with_implied_keys(Definition stored);
 // The config for continuing a run that began with `stored`. A key whose value the first launch settles takes that
 // run's, unless it is given or resume_allow_changes names it.
 RunConfig keep_begun_values(RunConfig config, const Definition& stored);
+
+// The keys that say how a run's base is quantized.
+constexpr std::array kQuantizationKeys{"quant_bits", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant"};
+
+// `config` with the values that these keys have in `stored`, as far as it has them.
+RunConfig with_stored_values(RunConfig config, const Definition& stored, std::span<const char* const> names);
 
 // For a first reading of the model, whose limit is needed to tell whether the run has begun. That reading then refuses
 // nothing that a begun run may keep.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "longhaul/shards/bank.hpp"
+#include "longhaul/shards/packed_bank.hpp"
 
 namespace longhaul::shards {
 
@@ -17,13 +18,14 @@ struct StoreGroups {
 enum class Use { weights, gradients, both };
 
 // A stage's working weights and gradients. Each unit has one bank, and another for the experts that it shares out.
+// Its packed parameters lie in packed banks, likewise, and acquire expands them.
 //
 // A step: zero_gradients; then for each use of a unit, prefetch (optional), acquire, release; then finish_gradients;
 // then for each bank, change own_weights and publish. From stage 2, all shard ranks make the same uses.
 class ParamStore {
  public:
   ParamStore(const std::vector<UnitSpec>& specs, const StoreGroups& groups, int64_t zero_stage,
-             const at::TensorOptions& options);
+             const at::TensorOptions& options, const kernels::Kernels& kernels);
 
   void zero_gradients();
   void prefetch(size_t unit);
@@ -54,19 +56,24 @@ class ParamStore {
   std::span<Bank> banks() { return banks_; }
   std::span<const Bank> banks() const { return banks_; }
 
+  std::span<PackedBank> packed_banks() { return packed_banks_; }
+
   // Whether this rank is the first among those with which it shares the part.
   bool answers_for(const Part& part) const;
 
  private:
   struct Unit {
     std::span<Bank> banks;
+    std::span<PackedBank> packed_banks;
     size_t params = 0;
   };
 
   void sum_shared_gradients(Sharing sharing, comm::Group& holders);
 
   StoreGroups groups_;
+  const kernels::Kernels& kernels_;
   std::vector<Bank> banks_;
+  std::vector<PackedBank> packed_banks_;
   std::vector<Unit> units_;
   std::span<Bank> reducing_;  // of the unit that was released last
 };

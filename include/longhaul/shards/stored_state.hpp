@@ -13,7 +13,7 @@ namespace longhaul::shards {
 void load_state(const weights::Source& source, const ParamStore& store, const AdamW& optimizer);
 
 // The same for the frozen weights. Returns this rank's term of their checkpoint::WeightsDigest.
-uint64_t load_frozen(const weights::Source& source, const ParamStore& store);
+uint64_t load_frozen(const weights::Source& source, ParamStore& store);
 
 // The same for Bank::keep_starting_weights. Call publish_starting afterwards.
 uint64_t load_starting(const weights::Source& source, ParamStore& store);
