@@ -24,10 +24,16 @@ struct InitialWeights {
   std::vector<std::string> copied;               // see checkpoint::FrozenBase
   std::string tower_flaw;                        // why the files cannot give the frozen tower, if they cannot
   std::string tower_fingerprint;                 // else this, if they have one
-  WeightFormats formats;                         // in which the source can give them: for ModelSpec::formats
+  WeightFormats formats;                         // in which the source can give frozen tensors
 
   // Takes such a tower from the model, so that only pictures are refused.
   void drop_flawed_tower(ModelSpec& model) const;
+
+  // That, and gives the model those formats.
+  void apply_to(ModelSpec& model) const {
+    drop_flawed_tower(model);
+    model.formats = formats;
+  }
 };
 
 // load_model_spec, for a run that may have new_special_tokens. It first sets their ids in `run`.
