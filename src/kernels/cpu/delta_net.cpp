@@ -91,13 +91,27 @@ class TokenSteps {
     }
   }
 
+  // Every published model has four taps. Away from a span's ends they take one pass.
+  bool fits_four_taps(int64_t span, int64_t first) const {
+    return past_ == 3 && first >= offsets_[span] && first + past_ < offsets_[span + 1];
+  }
+  static loops::FourRows four_of(const Rows& rows, int64_t first, int64_t step) {
+    return {rows[first], rows[first + step], rows[first + 2 * step], rows[first + 3 * step]};
+  }
+
   void convolve(int64_t token, float* sum) const {
+    if (fits_four_taps(span_of_[token], token - past_)) {
+      return loops::sum_four_products(channels_, four_of(taps_, 0, 1), four_of(tokens_, token - past_, 1), sum);
+    }
     std::memset(sum, 0, channels_ * sizeof(float));
     for_each_seen(token, [&](int64_t tap, const float* seen) { loops::add_product(channels_, taps_[tap], seen, sum); });
   }
 
   void gather(int64_t span, int64_t token, const Rows& grads) const {
     float* sum = input(span, token);
+    if (fits_four_taps(span, token)) {
+      return loops::sum_four_products(channels_, four_of(taps_, past_, -1), four_of(grads, token, 1), sum);
+    }
     std::memset(sum, 0, channels_ * sizeof(float));
     const int64_t end = std::min(token + past_ + 1, offsets_[span + 1]);
     for (int64_t reader = std::max(token, offsets_[span]); reader < end; ++reader) {

@@ -140,6 +140,12 @@ VECTORISED float dot(int64_t n, const float* a, const float* b) {
   return sum;
 }
 
+VECTORISED void sum_four_products(int64_t n, const FourRows& a, const FourRows& b, float* out) {
+  const float *a0 = a[0], *a1 = a[1], *a2 = a[2], *a3 = a[3], *b0 = b[0], *b1 = b[1], *b2 = b[2], *b3 = b[3];
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) out[i] = a0[i] * b0[i] + a1[i] * b1[i] + a2[i] * b2[i] + a3[i] * b3[i];
+}
+
 VECTORISED void add_product(int64_t n, const float* a, const float* b, float* sum) {
 #pragma omp simd
   for (int64_t i = 0; i < n; ++i) sum[i] += a[i] * b[i];

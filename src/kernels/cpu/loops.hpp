@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 
@@ -32,6 +33,10 @@ void rotate(int64_t half, const float* values, const float* cos, const float* si
 
 float dot(int64_t n, const float* a, const float* b);
 void add_product(int64_t n, const float* a, const float* b, float* sum);
+
+// out = the sum of a[i] * b[i] over four pairs of rows, in one pass.
+using FourRows = std::array<const float*, 4>;
+void sum_four_products(int64_t n, const FourRows& a, const FourRows& b, float* out);
 
 void silu(int64_t n, const float* values, float* out);  // `out` may be `values`
 void silu_backward(int64_t n, const float* values, float* grad);
