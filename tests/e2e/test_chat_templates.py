@@ -348,12 +348,29 @@ def test_targets_without_a_header(model):
         assert (reply["text"], targets(reply)) == (text, [text[begin:end] for begin, end in spans])
 
 
-def test_smollm2(tmp_path):
+def fetch_tokenizer(model_id, cache):
     try:
         names = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
-        directory = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names, cache_dir=tmp_path)
+        return snapshot_download(model_id, allow_patterns=names, cache_dir=cache)
     except OSError as error:
         pytest.skip(f"the hub cannot be reached: {error}")
+
+
+def test_granite(tmp_path):
+    directory = fetch_tokenizer("ibm-granite/granite-3.1-1b-a400m-instruct", tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(directory)
+    cases = [(None, chat, None) for chat in PLAIN_CHATS] + [(None, [ASK, ANSWER], TOOLS)]
+    assert differences(directory, tokenizer, cases) == []
+    [encoded] = census.encode_all(directory, [tokenizer.chat_template], list(census.RECORDS.values()))
+    for (kind, record), samples in zip(census.RECORDS.items(), encoded, strict=True):
+        if "tools" in record:  # its template has no place for calls
+            assert isinstance(samples, str), kind
+        else:
+            assert census.fault_of(record, samples, (tokenizer.eos_token,)) is None, kind
+
+
+def test_smollm2(tmp_path):
+    directory = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)
     tokenizer = AutoTokenizer.from_pretrained(directory)
     cases = [(None, chat, None) for chat in [*PLAIN_CHATS[:-1], [ANSWER, ASK, ANSWER]]]
     assert differences(directory, tokenizer, cases) == []
