@@ -88,6 +88,8 @@ Workload without_layout_keys(Workload work) {
   RunConfig& run = work.run;
   run = without_sizes(std::move(run));
   run.zero_stage.reset();
+  run.between_nodes = "auto";
+  run.pipeline_overlap.reset();
   run.gradient_checkpointing = run.offload_activations = run.offload_optimizer = std::nullopt;
   run.vit_gradient_checkpointing.reset();
   if (!run.gradient_accumulation_steps) run.micro_batch_size.reset();  // with that key, it makes the batch

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "longhaul/arch/packed_layout.hpp"
+#include "longhaul/plan/head_groups.hpp"
 #include "longhaul/plan/pair_work.hpp"
 
 namespace longhaul {
@@ -48,6 +49,19 @@ double shared_prompt_bytes(const ModelSpec& model, const Extent& extent) {
     keys = std::max(keys, extent.bytes(kv_share_of(kind.kv_heads, 0, extent.tensor_ranks).count * kind.head_size));
   }
   return 2 * keys * (2 + 1 + sizeof(float) / extent.element);
+}
+
+// Of G groups of heads, only the first one's way in and the last one's way out have no attention beside them.
+ByKeep overlapped_by_ulysses(const BlockSpec& block, const Extent& ringless, const HeadGroups& head_groups) {
+  const auto* attention = block.find<AttentionSpec>();
+  const int ranks = ringless.ulysses_ranks;
+  if (attention == nullptr || ranks == 1) return {};
+  const int64_t groups =
+      head_groups.count(static_cast<int64_t>(ringless.tokens) * ranks, attention->heads / ringless.tensor_ranks / ranks,
+                        kv_share_of(attention->kv_heads, 0, ringless.tensor_ranks).count / ranks);
+  const double share = 1 - 1 / static_cast<double>(groups);
+  const ByKeep sent = attention->cost(ringless).sent;
+  return {.input = share * sent.input, .attention = share * sent.attention, .everything = share * sent.everything};
 }
 
 }  // namespace
@@ -120,6 +134,7 @@ LayerCosts::LayerCosts(const Workload& work, const Mesh& mesh, int64_t tokens)
     offloaded.push_back(offloaded_by(block, cost, extent));
     sent_without_ring.push_back(extent.ring_ranks > 1 ? block.cost(ringless).sent : cost.sent);
     sent_to_neighbours.push_back(mesh.experts > 1 ? block.cost(neighbours).sent : sent_without_ring.back());
+    sent_beside_attention.push_back(overlapped_by_ulysses(block, ringless, HeadGroups(work, mesh)));
   }
   if (const auto& inputs = work.model.layer_inputs) {
     layer_inputs = extent.bytes(inputs->projection.outputs) / extent.tensor_ranks;

@@ -56,10 +56,11 @@ struct LayerCosts {
   Extent extent;
   TowerMemory tower;
   std::vector<Cost> blocks;
-  std::vector<ByKeep> offloaded;           // what goes to the host, if activations do
-  std::vector<ByKeep> sent_to_neighbours;  // the part of Cost::sent that is the tensor split's and Ulysses'
-  std::vector<ByKeep> sent_without_ring;   // that, and the expert ranks' part
-  double layer_inputs = 0;                 // bytes, for all layers
+  std::vector<ByKeep> offloaded;              // what goes to the host, if activations do
+  std::vector<ByKeep> sent_to_neighbours;     // the part of Cost::sent that is the tensor split's and Ulysses'
+  std::vector<ByKeep> sent_without_ring;      // that, and the expert ranks' part
+  std::vector<ByKeep> sent_beside_attention;  // the part of Ulysses' that its groups of heads overlap
+  double layer_inputs = 0;                    // bytes, for all layers
 };
 
 }  // namespace longhaul

@@ -1,8 +1,10 @@
 #include "longhaul/plan/layout.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "longhaul/base/text.hpp"
+#include "longhaul/plan/nodes.hpp"
 
 namespace longhaul {
 
@@ -24,18 +26,28 @@ std::string Layout::describe() const {
   if (offload_optimizer) offloaded.emplace_back("optimizer");
   if (offload_activations) offloaded.emplace_back("activations");
   return str(mesh.describe(), ", ZeRO ", zero_stage,
-             offloaded.empty() ? "" : str(", ", join(offloaded, " and "), " offloaded"));
+             offloaded.empty() ? "" : str(", ", join(offloaded, " and "), " offloaded"), describe_traffic(*this));
 }
 
 std::vector<std::pair<std::string, std::string>> Layout::keys() const {
-  return {{"sequence_parallel_size", str(mesh.sequence_size())},
-          {"context_parallel_size", str(mesh.size(Axis::ring))},
-          {"tensor_model_parallel_size", str(mesh.size(Axis::tensor))},
-          {"pipeline_model_parallel_size", str(mesh.size(Axis::pipeline))},
-          {"expert_model_parallel_size", str(mesh.experts)},
-          {"zero_stage", str(zero_stage)},
-          {"offload_activations", offload_activations ? "true" : "false"},
-          {"offload_optimizer", offload_optimizer ? "true" : "false"}};
+  std::vector<std::pair<std::string, std::string>> keys{
+      {"sequence_parallel_size", str(mesh.sequence_size())},
+      {"context_parallel_size", str(mesh.size(Axis::ring))},
+      {"tensor_model_parallel_size", str(mesh.size(Axis::tensor))},
+      {"pipeline_model_parallel_size", str(mesh.size(Axis::pipeline))},
+      {"expert_model_parallel_size", str(mesh.experts)},
+      {"zero_stage", str(zero_stage)},
+      {"offload_activations", offload_activations ? "true" : "false"},
+      {"offload_optimizer", offload_optimizer ? "true" : "false"}};
+  if (nodes.dense.nodes > 1) keys.emplace_back("between_nodes", str('"', name_of(nodes.crossing), '"'));
+  if (mesh.size(Axis::pipeline) > 1) keys.emplace_back("pipeline_overlap", overlaps_pipeline ? "true" : "false");
+  return keys;
+}
+
+std::string describe_traffic(const Layout& layout) {
+  const char* crossing =
+      std::array{"", ", summed by node", ", crossing nodes once a step"}[static_cast<size_t>(layout.nodes.crossing)];
+  return str(crossing, layout.overlaps_pipeline ? ", stages overlapped" : "");
 }
 
 RunConfig with_layout(RunConfig run, const Layout& layout) {
@@ -47,6 +59,8 @@ RunConfig with_layout(RunConfig run, const Layout& layout) {
   if (layout.mesh.shard_size() > 1) run.zero_stage = layout.zero_stage;  // else any stage comes to the same
   run.offload_activations = layout.offload_activations;
   run.offload_optimizer = layout.offload_optimizer;
+  if (layout.nodes.dense.nodes > 1) run.between_nodes = name_of(layout.nodes.crossing);
+  if (layout.mesh.size(Axis::pipeline) > 1) run.pipeline_overlap = layout.overlaps_pipeline;
   if (!layout.batch.joined) run.micro_batch_size = layout.batch.micro;
   return run;
 }

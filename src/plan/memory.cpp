@@ -23,6 +23,9 @@ std::string memory_advice(const Workload& work, const Layout& layout) {
   }
   if (layout.mesh.ranks() > 1 && gives_sizes(run)) advice.emplace_back("removing the layout's sizes");
   if (layout.mesh.shard_size() > 1 && run.zero_stage.value_or(3) < 3) advice.emplace_back("zero_stage: auto");
+  if (layout.nodes.crossing == Crossing::once_a_step && run.between_nodes != "auto")
+    advice.emplace_back("between_nodes: auto");
+  if (layout.overlaps_pipeline && run.pipeline_overlap == true) advice.emplace_back("pipeline_overlap: auto");
   if (work.on_gpu && run.offload_optimizer == false) advice.emplace_back("offload_optimizer: auto");
   if (work.on_gpu && run.offload_activations == false) advice.emplace_back("offload_activations: auto");
   if (run.tuner_type == "full" && !work.evaluates_only) advice.emplace_back("tuner_type: lora");

@@ -75,6 +75,34 @@ std::vector<Action> plan_schedule(int stage, int stages, int64_t begin, int64_t 
   return actions;
 }
 
+// All stages go through the same slots: even ones for forward passes, beside which gradients travel, and odd ones for
+// backward passes, beside which outputs do. A transfer's two ends are in the same slot, so no order of waits can block.
+std::vector<Action> plan_overlapped_schedule(int stage, int stages, int64_t begin, int64_t end) {
+  const int64_t first_forward = 2 * stage, first_backward = 4 * (stages - 1) - 2 * stage + 1;
+  std::vector<Action> actions;
+  for (int64_t slot = first_forward - 1; slot < first_backward + 2 * (end - begin); ++slot) {
+    const auto turn = [&](int64_t first_slot) {
+      const int64_t since = slot - first_slot, micro = begin + since / 2;
+      return since >= 0 && since % 2 == 0 && micro < end ? std::optional(micro) : std::nullopt;
+    };
+    Action& action = actions.emplace_back(
+        Action{.forward = turn(first_forward), .backward = turn(first_backward), .overlaps = true});
+    if (stage > 0) {
+      action.receive_input = turn(first_forward - 1);
+      action.send_gradient = turn(first_backward + 1);
+    }
+    if (stage < stages - 1) {
+      action.send_output = turn(first_forward + 1);
+      action.receive_gradient = turn(first_backward - 1);
+    }
+  }
+  return actions;
+}
+
+int64_t most_in_flight(int stage, int stages, bool overlapped) {
+  return 1 + (overlapped ? 2 : 1) * (stages - 1 - stage);
+}
+
 std::vector<Action> plan_forward_schedule(int stage, int stages, int64_t begin, int64_t end) {
   std::vector<Action> actions(end - begin + 1);
   for (int64_t micro = begin; micro < end; ++micro) {

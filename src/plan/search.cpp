@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "longhaul/plan/micro_batches.hpp"
+#include "longhaul/plan/nodes.hpp"
 #include "longhaul/plan/pipeline.hpp"
 
 namespace longhaul {
@@ -37,6 +38,29 @@ std::vector<bool> offload_options(std::optional<bool> given, const Workload& wor
 std::vector<int64_t> zero_options(std::optional<int64_t> given, const Mesh& mesh) {
   if (mesh.shard_size() == 1) return {0};
   return given ? std::vector{*given} : std::vector<int64_t>{1, 2, 3};
+}
+
+// In the order of preference. NCCL's own collectives also pool a node's cards, and round nothing, so on GPUs another
+// way must gain. Over MPI every rank would send to every other.
+std::vector<Crossing> crossing_options(const Workload& work, const Layout& layout) {
+  if (layout.nodes.dense.nodes == 1) return {Crossing::direct};
+  const bool has_repeats = layout.zero_stage >= 2;  // else nothing crosses more than once a step anyway
+  const std::string& given = work.run.between_nodes;
+  if (given == name_of(Crossing::direct)) return {Crossing::direct};
+  if (given != "auto") {
+    return {has_repeats && given == name_of(Crossing::once_a_step) ? Crossing::once_a_step : Crossing::by_node};
+  }
+  std::vector options{Crossing::by_node};
+  if (has_repeats) options.insert(options.begin(), Crossing::once_a_step);
+  options.insert(work.on_gpu ? options.begin() : options.end(), Crossing::direct);
+  return options;
+}
+
+// A CPU's cores do the copying themselves, so overlapping gains nothing there.
+std::vector<bool> overlap_options(const Workload& work, const Mesh& mesh) {
+  if (mesh.size(Axis::pipeline) == 1 || work.evaluates_only) return {false};
+  if (work.run.pipeline_overlap) return {*work.run.pipeline_overlap};
+  return work.on_gpu ? std::vector{false, true} : std::vector{false};
 }
 
 }  // namespace
@@ -76,6 +100,7 @@ Search::Search(WorkloadFacts& facts, const Allocation& allocation, const MemoryC
       ranks_(allocation.ranks()),
       neighbours_(allocation.neighbours()),
       ranks_per_node_(allocation.most_ranks_on_a_node()),
+      node_of_rank_(std::make_shared<const std::vector<int>>(allocation.node_of_rank)),
       whole_(limits_of(work_, allocation, {})),
       limits_(limits_of(work_, allocation, ceiling)),
       frozen_(facts.frozen ? std::make_unique<Search>(*facts.frozen, allocation, ceiling) : nullptr),
@@ -107,6 +132,27 @@ std::vector<Layout> Search::ways_to_hold(const Mesh& mesh, const BatchSize& batc
                         .offload_activations = activations,
                         .offload_optimizer = optimizer});
       }
+    }
+  }
+  return ways;
+}
+
+// The same layout with each way for its traffic to go.
+std::vector<Layout> Search::ways_to_send(Layout layout) {
+  const Mesh& mesh = layout.mesh;
+  const auto [entry, is_new] = node_plans_.try_emplace({mesh.shard_size(), mesh.size(Axis::tensor), mesh.experts});
+  if (is_new) {
+    entry->second = {.dense = spread_of(mesh, *node_of_rank_, Owners::dense),
+                     .experts = spread_of(mesh, *node_of_rank_, Owners::experts),
+                     .node_of_rank = node_of_rank_};
+  }
+  layout.nodes = entry->second;
+  std::vector<Layout> ways;
+  for (const bool overlaps : overlap_options(work_, mesh)) {
+    for (const Crossing crossing : crossing_options(work_, layout)) {
+      layout.overlaps_pipeline = overlaps;
+      layout.nodes.crossing = crossing;
+      ways.push_back(layout);
     }
   }
   return ways;
@@ -154,7 +200,11 @@ double Search::least_seconds(Layout layout, const RankCosts& costs) {
   for (const Stage& stage : facts_.stages(layout.mesh.size(Axis::pipeline))) {
     layout.stages.push_back({.stage = stage, .keep = std::vector(stage.layers(), Keep::everything)});
   }
-  return rank_seconds(layout.mesh, time_.step(layout, costs));
+  double least = kUnlimited;
+  for (const Layout& way : ways_to_send(std::move(layout))) {
+    least = std::min(least, rank_seconds(way.mesh, time_.step(way, costs)));
+  }
+  return least;
 }
 
 Found Search::evaluate(Layout layout, const RankCosts& costs) {
@@ -173,6 +223,15 @@ Found Search::evaluate(Layout layout, const RankCosts& costs) {
   return found;
 }
 
+Found Search::best_way_to_send(const Layout& layout, const RankCosts& costs) {
+  std::optional<Found> best;
+  for (Layout& way : ways_to_send(layout)) {
+    Found found = evaluate(std::move(way), costs);
+    if (!best || found.is_better_than(*best, kWorthwhile)) best = std::move(found);
+  }
+  return std::move(*best);
+}
+
 // Micro-batches that could not beat `rival` are not tried.
 Found Search::best_on(const Mesh& mesh, const Found* rival) {
   std::optional<Found> best;
@@ -187,7 +246,7 @@ Found Search::best_on(const Mesh& mesh, const Found* rival) {
     }
     bool any_is_under = false;
     for (const Layout& way : ways) {
-      Found found = evaluate(way, declared);
+      Found found = best_way_to_send(way, declared);
       any_is_under = any_is_under || found.is_under_ceiling();
       // The later ways only save memory, of which this has enough.
       const bool is_ideal =
@@ -229,12 +288,14 @@ bool Search::finds_a_fit() {
     const BatchSize batch = batches(mesh).front();
     const RankCosts declared = costs(mesh, batch);
     const std::vector<Stage>& stages = facts_.stages(mesh.size(Axis::pipeline));
-    for (const Layout& way : ways_to_hold(mesh, batch)) {
+    const auto fits = [&](const Layout& way) {
       int index = 0;
-      const auto fits = [&](const Stage& stage) {
+      return std::ranges::all_of(stages, [&](const Stage& stage) {
         return limits_.load(plan_stage(work_, way, declared, stage, index++, limits_).memory) <= 1;
-      };
-      if (std::ranges::all_of(stages, fits)) return true;
+      });
+    };
+    for (const Layout& way : ways_to_hold(mesh, batch)) {
+      if (std::ranges::any_of(ways_to_send(way), fits)) return true;
     }
   }
   return false;

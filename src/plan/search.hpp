@@ -64,20 +64,24 @@ class Search {
  private:
   std::vector<BatchSize> batches(const Mesh& mesh);
   std::vector<Layout> ways_to_hold(const Mesh& mesh, const BatchSize& batch) const;
+  std::vector<Layout> ways_to_send(Layout layout);
   const LayerCosts& layer_costs(const Mesh& mesh, int64_t tokens);
   RankCosts costs(const Mesh& mesh, const BatchSize& batch);
   double plan_stages_of(Layout& layout, const RankCosts& costs);
   double rank_seconds(const Mesh& mesh, const StepTime& time);
   double least_seconds(Layout layout, const RankCosts& costs);
   Found evaluate(Layout layout, const RankCosts& costs);
+  Found best_way_to_send(const Layout& layout, const RankCosts& costs);
 
   WorkloadFacts& facts_;
   const Workload& work_;
   int ranks_, neighbours_, ranks_per_node_;
+  std::shared_ptr<const std::vector<int>> node_of_rank_;
   MemoryLimits whole_, limits_;
   std::unique_ptr<Search> frozen_;  // for its costs and its time alone
   TimeModel time_;
   std::map<std::tuple<int, int, int, int, int64_t>, LayerCosts> layer_costs_;
+  std::map<std::tuple<int, int, int>, NodePlan> node_plans_;  // by the shard, tensor and expert sizes
 };
 
 }  // namespace longhaul

@@ -4,7 +4,9 @@
 #include <functional>
 
 #include "longhaul/config/objective.hpp"
+#include "longhaul/plan/nodes.hpp"
 #include "longhaul/plan/pair_work.hpp"
+#include "longhaul/plan/pipeline.hpp"
 
 namespace longhaul {
 namespace {
@@ -43,6 +45,7 @@ class StageMemory {
     if (stage.is_last) table_ = largest(table_, held.head);
     if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
     add_state(held.all(stage), held.shard(stage, layout.mesh));
+    if (layout.nodes.crossing == Crossing::once_a_step) add_kept_on_node();
     if (stage.is_first) state_.weights += costs.training.tower.resident;
     if (frozen != nullptr && !is_own_reference(work)) state_.weights += frozen->state_.weights;
     inputs_ = inputs(costs.training);
@@ -95,6 +98,23 @@ class StageMemory {
     }
   }
 
+  // Of the stage's gradients, and under ZeRO-3 of its weights, this rank's part of its node's copy.
+  void add_kept_on_node() {
+    const Held apart = layout_.mesh.experts > 1 ? costs_.held.all_experts(stage_) : Held();
+    Held kept = (costs_.held.all(stage_) - apart) * carried_share(layout_.nodes, Owners::dense);
+    kept += apart * carried_share(layout_.nodes, Owners::experts);
+    state_.gradients += kept.trained * 4;
+    if (layout_.zero_stage < 3) return;
+    state_.weights += (kept.room + (is_own_reference(work_) ? kept.trained : 0)) * costs_.training.extent.element;
+  }
+
+  // A unit's sums on their way between nodes: the copy that leaves, and the terms that arrive.
+  double crossing(const Extent& extent) const {
+    const NodePlan& nodes = layout_.nodes;
+    const double share = std::max(carried_share(nodes, Owners::dense), carried_share(nodes, Owners::experts));
+    return std::max(layer_.trained, table_.trained) * share * (extent.element + 4);
+  }
+
   // What a micro-batch holds on the device for as long as it is in flight.
   double inputs(const LayerCosts& costs) const {
     const Extent& extent = costs.extent;
@@ -135,7 +155,9 @@ class StageMemory {
       waiting = frozen_->inputs(taught) + taught.extent.hidden() + whole(frozen_->costs_.held.head);
       teaching = 2 * taught.extent.gathered() + frozen_->logits(taught.extent);
     }
-    return waiting +
+    // Overlapped stages hold what leaves and what arrives beside a pass.
+    if (layout_.overlaps_pipeline) waiting += inputs(costs) + 2 * extent.hidden();
+    return waiting + crossing(extent) +
            std::max({layer + 2 * whole(layer_) + reducing_table, head + teaching + whole(end_table_) + whole(layer_),
                      layer_inputs + whole(table_) + whole(layer_), tower});
   }
@@ -208,7 +230,8 @@ double MemoryLimits::load(const MemoryEstimate& memory) const {
 
 StagePlan plan_stage(const Workload& work, const Layout& layout, const RankCosts& costs, const Stage& stage, int index,
                      const MemoryLimits& limits) {
-  const int64_t in_flight = std::min<int64_t>(layout.mesh.size(Axis::pipeline) - index, layout.batch.accumulation);
+  const int64_t in_flight = std::min(most_in_flight(index, layout.mesh.size(Axis::pipeline), layout.overlaps_pipeline),
+                                     layout.batch.accumulation);
   std::optional<StageMemory> frozen;
   if (costs.frozen) frozen.emplace(costs.frozen->work, layout, costs.frozen->costs, costs.frozen->stages[index], 1);
   const StageMemory memory(work, layout, costs, stage, static_cast<double>(in_flight), frozen ? &*frozen : nullptr);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "longhaul/config/objective.hpp"
+#include "longhaul/plan/nodes.hpp"
 #include "longhaul/plan/picture_shard.hpp"
 #include "longhaul/plan/pipeline.hpp"
 
@@ -41,6 +42,9 @@ constexpr double kLayerSeconds = 300e-6, kGpuLatency = 15e-6, kCpuLatency = 60e-
 
 // A GPU's transfers can hide behind so much of the computing beside them. A CPU's cores do the copying themselves.
 constexpr double kHidingShare = 0.5;
+
+// What a rank carries between nodes is copied to be sent, and added to its owner's sum, which is wider.
+constexpr double kCarryingTouches = 6;
 
 // An expert takes two products forward and four backward, each a call of its own by the host.
 constexpr double kExpertSeconds = 6 * 10e-6;
@@ -110,7 +114,8 @@ TimeModel::Micro TimeModel::micro_batch(const Layout& layout) const {
           .tokens = std::max<double>(tokens / mesh.sequence_size(), mesh.size(Axis::tensor))};
 }
 
-TimeModel::Links TimeModel::links(const Mesh& mesh) const {
+TimeModel::Links TimeModel::links(const Layout& layout) const {
+  const Mesh& mesh = layout.mesh;
   // Of a group of `size` ranks within a run of `span`, whose members on a node may pool `cards` network cards.
   const auto link = [&](int size, int span, int cards = 1) {
     const bool leaves_node = size > 1 && neighbours_ % span != 0;
@@ -121,16 +126,23 @@ TimeModel::Links TimeModel::links(const Mesh& mesh) const {
   };
   const int tensor = mesh.size(Axis::tensor), ulysses = mesh.size(Axis::ulysses), shards = mesh.shard_size();
   // Of ranks that hold the same, and lie `apart` from one another.
-  const auto replicas = [&](int size, int apart) {
-    return link(size, shards * tensor, work_.on_gpu ? std::clamp(ranks_per_node_ / apart, 1, size) : 1);
+  const auto replicas = [&](int size, int apart, Owners owners) {
+    ReplicaLinks links{
+        .ranks = size,
+        .direct = link(size, shards * tensor, work_.on_gpu ? std::clamp(ranks_per_node_ / apart, 1, size) : 1)};
+    if (carried_share(layout.nodes, owners) == 0) return links;
+    links.spread = owners == Owners::experts ? layout.nodes.experts : layout.nodes.dense;
+    links.on_node = link(links.spread.fewest, 1);
+    links.across = link(links.spread.nodes, shards * tensor);
+    return links;
   };
   return {.tensor = link(tensor, tensor),
           .ulysses = link(ulysses, ulysses * tensor),
           .ring = link(std::min(2, mesh.size(Axis::ring)), mesh.sequence_size() * tensor),
           .experts = link(mesh.experts, mesh.experts * tensor),
-          .shards = replicas(shards, tensor),
-          .expert_replicas = replicas(mesh.expert_replicas(), mesh.experts * tensor),
-          .pipeline = link(std::min(2, mesh.size(Axis::pipeline)), mesh.ranks())};
+          .pipeline = link(std::min(2, mesh.size(Axis::pipeline)), mesh.ranks()),
+          .shards = replicas(shards, tensor, Owners::dense),
+          .expert_replicas = replicas(mesh.expert_replicas(), mesh.experts * tensor, Owners::experts)};
 }
 
 double TimeModel::exposed(double transfer, double compute) const {
@@ -138,18 +150,23 @@ double TimeModel::exposed(double transfer, double compute) const {
 }
 
 TimeModel::Traffic TimeModel::among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage,
-                                             const Links& links, const Held& bytes_each, double rounds) {
-  const auto bytes_of = [&](const Held& part) {
-    return bytes_each.all * part.room + bytes_each.trained * part.trained;
+                                             const Links& links, const Rounds& near, const Rounds& far) const {
+  const auto among = [&](const ReplicaLinks& replicas, const Held& part, double units) {
+    // Each of `ranks` sends all but its own part of a `share` of the units.
+    const auto over = [&](const Link& link, const Rounds& rounds, int ranks, double share) {
+      const double whole = rounds.bytes_each.all * part.room + rounds.bytes_each.trained * part.trained;
+      const double bytes = whole * share * sent_share(ranks);
+      return Traffic{.bytes = bytes, .seconds = link.seconds(bytes, whole > 0 ? rounds.count * units : 0)};
+    };
+    const auto [nodes, fewest] = replicas.spread;
+    if (nodes == 1) return over(replicas.direct, near, replicas.ranks, 1);
+    Traffic across = over(replicas.across, far, nodes, 1.0 / fewest);
+    across.seconds += kCarryingTouches * across.bytes / rates_.memory;
+    return over(replicas.on_node, near, fewest, 1) + across;
   };
   const Held apart = mesh.experts > 1 ? held.all_experts(stage) : Held();  // else they travel with the rest
-  const double dense = bytes_of(held.all(stage) - apart), experts = bytes_of(apart);
-  const double to_shards = dense * sent_share(mesh.shard_size());
-  const double to_replicas = experts * sent_share(mesh.expert_replicas());
   const auto layers = static_cast<double>(stage.layers());
-  return {.bytes = to_shards + to_replicas,
-          .seconds = links.shards.seconds(to_shards, dense > 0 ? rounds * (layers + 2) : 0) +
-                     links.expert_replicas.seconds(to_replicas, experts > 0 ? rounds * layers : 0)};
+  return among(links.shards, held.all(stage) - apart, layers + 2) + among(links.expert_replicas, apart, layers);
 }
 
 // One product with every weight each way, and a third for the gradient of those that train.
@@ -195,7 +212,7 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
   own_extent.tokens = micro.tokens;
 
   StepTime time{.compute = layers * kLayerSeconds};
-  double mixing_seconds = 0, within = 0, in_ring = 0, offloaded = 0;
+  double mixing_seconds = 0, within = 0, beside_attention = 0, in_ring = 0, offloaded = 0;
   double expert_seconds = 0, to_experts = 0, expert_layers = 0, waiting_for_experts = 0;
   for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
     const Keep keep = plan.keep[layer - stage.first_layer];
@@ -228,6 +245,7 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     }
     const double near = declared.sent_to_neighbours[layer][keep], ringless = declared.sent_without_ring[layer][keep];
     within += sent_scale * near;
+    beside_attention += sent_scale * declared.sent_beside_attention[layer][keep];
     to_experts += sent_scale * (ringless - near);
     in_ring += sent_scale * (cost.sent[keep] - ringless);
     if (layout.offload_activations && !is_one_way) offloaded += scale * declared.offloaded[layer][keep];
@@ -248,21 +266,32 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
   const int cuts = !stage.is_first + !stage.is_last;
   within += scale * ways * (2 - cuts) * extent.gathered() * sent_share(extent.tensor_ranks);
   const double between_stages = sent_scale * cuts * (extent.hidden() + declared.layer_inputs);
-  time.communication = within / std::min(links.tensor.rate, links.ulysses.rate) +
+  const double near_rate = std::min(links.tensor.rate, links.ulysses.rate);
+  const double passing_on = links.pipeline.seconds(between_stages, cuts);
+  time.communication = (within - beside_attention) / near_rate +
                        layers * (kTensorCalls * links.tensor.latency + kUlyssesCalls * links.ulysses.latency) +
-                       exposed(in_ring / links.ring.rate, mixing_seconds) +
-                       layers * stops * kRingCalls * links.ring.latency + links.pipeline.seconds(between_stages, cuts);
+                       exposed(beside_attention / near_rate + in_ring / links.ring.rate, mixing_seconds) +
+                       layers * stops * kRingCalls * links.ring.latency +
+                       (layout.overlaps_pipeline ? exposed(passing_on, busy) : passing_on);
   time.communication += exposed(to_experts / links.experts.rate, expert_seconds) +
                         expert_layers * kExpertCalls * links.experts.latency + waiting_for_experts;
   time.bytes_sent = within + in_ring + to_experts + between_stages;
 
   if (layout.zero_stage >= 2) {  // gradients are cleared, reduced, and added to the shard; stage 3 gathers each way
     const double gatherings = layout.zero_stage >= 3 ? ways : 0;
-    const Traffic sharding = among_replicas(mesh, costs.held, stage, links,
-                                            {.all = gatherings * extent.element, .trained = 4}, ways - 1 + gatherings);
+    const bool crosses = layout.nodes.crossing != Crossing::once_a_step;
+    const auto traffic = [&](const Rounds& near, const Rounds& far) {
+      return among_replicas(mesh, costs.held, stage, links, near, crosses ? far : Rounds());
+    };
+    const Rounds weights{.count = gatherings, .bytes_each = {.all = gatherings * extent.element}};
+    const Traffic sharding =
+        traffic(weights, weights) + traffic({.count = ways - 1, .bytes_each = {.trained = 4}},
+                                            {.count = ways - 1, .bytes_each = {.trained = extent.element}});
+    // Weights that cross for each use have only then reached their node, when they are needed.
+    const double late = layout.nodes.crossing == Crossing::by_node ? traffic(weights, {}).seconds : 0;
     const double unshared = mesh.expert_replicas() > 1 ? 0 : costs.held.all_experts(stage).trained;
     const double cleared = held.trained - unshared, added = costs.held.shard(stage, mesh).trained - unshared;
-    time.communication += exposed(sharding.seconds, busy) + 4 * (cleared + 3 * added) / rates_.memory;
+    time.communication += late + exposed(sharding.seconds - late, busy) + 4 * (cleared + 3 * added) / rates_.memory;
     time.bytes_sent += sharding.bytes;
   }
   time.offloading = exposed(2 * offloaded / rates_.host_link, busy);
@@ -276,11 +305,18 @@ StepTime TimeModel::update(const Layout& layout, const RankCosts& costs, const S
   const int shards = layout.mesh.shard_size();
   const double trained = costs.held.all(stage).trained;
   const double own = zero > 0 ? costs.held.shard(stage, layout.mesh).trained : trained;
-  const double reductions = zero == 0 ? 2 : zero == 1 ? 1 : 0, gatherings = zero == 1 || zero == 2 ? 1 : 0;
-  const auto traffic = [&](double rounds, double element) {
-    return among_replicas(layout.mesh, costs.held, stage, links, {.trained = rounds * element}, rounds);
+  const double element = costs.training.extent.element;
+  const auto traffic = [&](const Rounds& near, const Rounds& far) {
+    return among_replicas(layout.mesh, costs.held, stage, links, near, far);
   };
-  const Traffic reduced = traffic(reductions, 4), gathered = traffic(gatherings, costs.training.extent.element);
+  // By node, sums cross in the weights' type. Stage 0 then gathers them as they are.
+  const bool keeps_on_node = layout.nodes.crossing == Crossing::once_a_step;
+  const Rounds none, wide{.count = 1, .bytes_each = {.trained = 4}},
+      narrow{.count = 1, .bytes_each = {.trained = element}};
+  const Traffic reduced = traffic(zero < 2 ? wide : none, zero < 2 || keeps_on_node ? narrow : none) +
+                          (zero == 0 ? traffic(wide, wide) : Traffic());
+  const bool holds_whole = zero == 1 || zero == 2;
+  const Traffic gathered = traffic(holds_whole ? narrow : none, holds_whole || keeps_on_node ? narrow : none);
   // Gradients travel beside the last backward pass, and weights beside the next forward pass, which is half as long.
   const double waiting = exposed(reduced.seconds, pass_seconds) + exposed(gathered.seconds, pass_seconds / 2);
   const bool shares_table = costs.held.is_tied && stage.is_first != stage.is_last;
@@ -293,7 +329,7 @@ StepTime TimeModel::update(const Layout& layout, const RankCosts& costs, const S
 
 StepTime TimeModel::step(const Layout& layout, const RankCosts& costs) const {
   const Micro micro = micro_batch(layout);
-  const Links all_links = links(layout.mesh);
+  const Links all_links = links(layout);
   const DealtRows& dealt = rows_.dealt(layout.mesh.size(Axis::data));
   const int stages = layout.mesh.size(Axis::pipeline);
   StepTime time;

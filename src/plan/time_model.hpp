@@ -43,23 +43,39 @@ class TimeModel {
     double seconds(double bytes, double calls) const { return bytes / rate + calls * latency; }
   };
 
+  // Among the ranks that hold the same.
+  struct ReplicaLinks {
+    int ranks = 1;
+    Link direct;
+    Spread spread;  // of one node unless they go by node, and then over these two links
+    Link on_node, across;
+  };
+
   struct Links {
-    Link tensor, ulysses, ring, experts, shards, expert_replicas, pipeline;
+    Link tensor, ulysses, ring, experts, pipeline;
+    ReplicaLinks shards, expert_replicas;
+  };
+
+  // Collectives on each unit of a stage. Together they move so many bytes for each parameter, and for each that trains.
+  struct Rounds {
+    double count = 0;
+    Held bytes_each;
   };
 
   struct Traffic {
     double bytes = 0, seconds = 0;
+
+    Traffic operator+(const Traffic& more) const { return {bytes + more.bytes, seconds + more.seconds}; }
   };
 
   Micro micro_batch(const Layout& layout) const;
-  Links links(const Mesh& mesh) const;
+  Links links(const Layout& layout) const;
   double exposed(double transfer, double compute) const;
   StepTime pass(const Layout& layout, const RankCosts& costs, const StagePlan& plan, const Micro& micro,
                 const Links& links) const;
-  // Of `rounds` collectives on each unit of a stage, among the ranks that hold the same. Together they move so many
-  // bytes for each parameter, and for each that trains.
-  static Traffic among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage, const Links& links,
-                                const Held& bytes_each, double rounds);
+  // Replicas that go by node run `near` within it and `far` between nodes. Others run `near` among them all.
+  Traffic among_replicas(const Mesh& mesh, const HeldParams& held, const Stage& stage, const Links& links,
+                         const Rounds& near, const Rounds& far) const;
   double products(const Held& unit) const;
   double ring_efficiency(int ring_ranks) const;  // of attention, against no ring
   double head_seconds(const Mesh& mesh, const HeldParams& held, const Micro& micro) const;

@@ -26,6 +26,7 @@ Bank::Bank(size_t unit, const std::shared_ptr<const UnitSpec>& spec, const FlatL
   frozen_.own = allocate(stage_ >= 3, options, frozen_range(), frozen_layout().size(), frozen_.whole);
   own_grads_ =
       allocate(stage_ >= 2, options.dtype(kernels::wide(trained_.own.scalar_type())), own_, layout().size(), grads_);
+  reduction_ = Reduction(replicas, stage_, own_grads_, trained_.own.scalar_type());
 }
 
 Range Bank::saved_range() const {
@@ -38,16 +39,12 @@ Range Bank::saved_range() const {
 }
 
 void Bank::publish() {
-  if (stage_ == 1 || stage_ == 2) gather(trained_);
+  if (stage_ > 0) publish(trained_);
 }
 
-void Bank::publish_frozen() {
-  if (stage_ < 3 && replicas_.shards->size() > 1) gather(frozen_);
-}
+void Bank::publish_frozen() { publish(frozen_); }
 
-void Bank::publish_starting() {
-  if (stage_ < 3 && replicas_.shards->size() > 1) gather(*starting_);
-}
+void Bank::publish_starting() { publish(*starting_); }
 
 void Bank::keep_starting_weights(const Tensor& shard) {
   Weights& kept = starting_.emplace(Weights{.layout = layout()});
@@ -56,18 +53,26 @@ void Bank::keep_starting_weights(const Tensor& shard) {
   layout().restore_float32(shard_range(), shard, kept.own.copy_(shard));
 }
 
-void Bank::zero_gradients() { (stage_ >= 2 ? own_grads_ : grads_).zero_(); }
+void Bank::zero_gradients() {
+  (stage_ >= 2 ? own_grads_ : grads_).zero_();
+  reduction_.clear();
+}
 
-void Bank::gather(Weights& weights) const {
-  comm::Group& shards = replicas_.gathers != nullptr ? *replicas_.gathers : *replicas_.shards;
-  if (weights.layout.size() > 0) weights.gathering = shards.all_gather(weights.whole, weights.own);
+void Bank::publish(Weights& weights) const {
+  weights.gathering.publish(replicas_, stage_ < 3 ? weights.whole : Tensor(), weights.own);
+}
+
+void Bank::for_each_gathering(void (Gathering::*call)()) {
+  (trained_.gathering.*call)();
+  (frozen_.gathering.*call)();
+  if (starting_) (starting_->gathering.*call)();
 }
 
 void Bank::prefetch() {
   for (Weights* weights : {&trained_, &frozen_}) {
     if (weights->whole.defined()) continue;
     weights->whole = weights->own.new_empty({weights->layout.size()});
-    gather(*weights);
+    weights->gathering.fetch(replicas_, weights->whole, weights->own);
   }
 }
 
@@ -88,30 +93,9 @@ void Bank::free_weights() {
   frozen_.whole.reset();
 }
 
-void Bank::start_reduction(bool gradients_complete) {
-  comm::Group& shards = *replicas_.shards;
-  if (!has_new_gradients_ || shards.size() == 1) return;
-  if (stage_ >= 2) {
-    const Tensor whole = std::exchange(grads_, {});
-    reduced_ = own_.of(whole);
-    reducing_ = shards.reduce_scatter(reduced_, whole);
-  } else if (gradients_complete) {
-    reducing_ = stage_ == 0 ? shards.all_reduce(grads_) : shards.reduce_scatter(own_grads_, grads_);
-  }
-}
-
-void Bank::add_reduction() {
-  if (!reduced_.defined()) return;
-  reducing_.wait();
-  own_grads_.add_(std::exchange(reduced_, {}));
-}
-
-void Bank::settle() {
-  add_reduction();
-  trained_.gathering.wait();
-  frozen_.gathering.wait();
-  if (starting_) starting_->gathering.wait();
-  reducing_.wait();
+Relay Bank::reduction(bool gradients_complete) {
+  if (!std::exchange(has_new_gradients_, false)) return {};
+  return reduction_.of(stage_ >= 2 ? std::exchange(grads_, {}) : grads_, gradients_complete);
 }
 
 }  // namespace longhaul::shards

@@ -47,17 +47,14 @@ void PackedBank::publish() {
   } else {
     shards.exchange({}, {{.peer = loader_, .tensor = own_}}).wait();
   }
-  if (!is_sharded_) gather();
-}
-
-void PackedBank::gather() {
-  gathering_ = (replicas_.gathers != nullptr ? replicas_.gathers : replicas_.shards)->all_gather(whole_, own_);
+  gathering_.publish(replicas_, whole_, own_);
+  gathering_.wait();
 }
 
 void PackedBank::prefetch() {
   if (whole_.defined()) return;
   whole_ = own_.new_empty({whole_bytes()});
-  gather();
+  gathering_.fetch(replicas_, whole_, own_);
 }
 
 void PackedBank::acquire(const kernels::Kernels& kernels, nn::Params& params) {

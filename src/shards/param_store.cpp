@@ -39,7 +39,18 @@ void ParamStore::zero_gradients() {
   for (Bank& bank : banks_) bank.zero_gradients();
 }
 
+// The calls are the same whichever units a rank uses, and whenever, so all ranks make them in one order.
+void ParamStore::share_weights_through(size_t unit) {
+  if (groups_.dense.gather_route == nullptr && groups_.experts.gather_route == nullptr) return;
+  for (size_t each = 0; each <= unit; ++each) {
+    for (Bank& bank : units_[each].banks) bank.for_each_gathering(&Gathering::share);
+    if (each + 1 == units()) return;
+    for (Bank& bank : units_[each + 1].banks) bank.for_each_gathering(&Gathering::cross);
+  }
+}
+
 void ParamStore::prefetch(size_t unit) {
+  share_weights_through(unit);
   for (Bank& bank : units_[unit].banks) bank.prefetch();
   for (PackedBank& bank : units_[unit].packed_banks) bank.prefetch();
 }
@@ -56,9 +67,20 @@ nn::Params ParamStore::acquire(size_t unit, Use use) {
 void ParamStore::release(size_t unit, bool gradients_complete) {
   for (Bank& bank : units_[unit].banks) bank.free_weights();
   for (PackedBank& bank : units_[unit].packed_banks) bank.release();
-  for (Bank& bank : reducing_) bank.add_reduction();  // it has had one unit's time, and holds a whole gradient
-  reducing_ = units_[unit].banks;
-  for (Bank& bank : reducing_) bank.start_reduction(gradients_complete);
+  for (Bank& bank : units_[unit].banks) {
+    if (Relay relay = bank.reduction(gradients_complete); relay.has_legs_left())
+      reductions_.push_back(std::move(relay));
+  }
+  advance_reductions();
+}
+
+// The earlier ones go first: they have had one unit's time for their legs, and may hold a whole gradient.
+void ParamStore::advance_reductions() {
+  for (auto next = reductions_.begin(); next != reductions_.end();) {
+    const auto relay = next++;
+    relay->advance();
+    if (!relay->has_legs_left()) ending_.splice(ending_.end(), reductions_, relay);
+  }
 }
 
 void ParamStore::publish_all() {
@@ -73,9 +95,16 @@ void ParamStore::swap_starting_weights() {
   for (Bank& bank : banks_) std::swap(bank.trained_, bank.starting_.value());
 }
 
-void ParamStore::settle() {
-  for (Bank& bank : banks_) bank.settle();
+void ParamStore::finish_gathering() {
+  share_weights_through(units() - 1);
+  for (Bank& bank : banks_) bank.for_each_gathering(&Gathering::wait);
   for (PackedBank& bank : packed_banks_) bank.settle();
+}
+
+void ParamStore::settle() {
+  finish_gathering();
+  while (!reductions_.empty()) advance_reductions();
+  for (Relay& relay : std::exchange(ending_, {})) relay.finish();
 }
 
 void ParamStore::finish_gradients() {

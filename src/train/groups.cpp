@@ -1,27 +1,63 @@
 #include "longhaul/train/groups.hpp"
 
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "longhaul/plan/nodes.hpp"
+
 namespace longhaul::train {
 
-Groups::Groups(const Mesh& mesh, const Workload& work, int64_t zero_stage, const cluster::Communicator& ranks,
-               comm::Transport& transport) {
+ReplicaGroups::ReplicaGroups(const Layout& layout, Owners owners, const cluster::Communicator& ranks,
+                             comm::Transport& transport)
+    : crosses_once_a_step_(layout.nodes.crossing == Crossing::once_a_step) {
+  const bool goes_by_node = carried_share(layout.nodes, owners) > 0;
+  const std::vector<int> node_of_rank = goes_by_node ? *layout.nodes.node_of_rank : std::vector(ranks.size(), 0);
+  const std::vector<int> members = replicas_by_shard(layout.mesh, node_of_rank, owners, ranks.rank());
+  const auto shard = static_cast<int>(std::ranges::find(members, ranks.rank()) - members.begin());
+  const cluster::Communicator all = ranks.split(members.front(), shard);
+  std::vector<int> nodes(members.size());
+  std::ranges::transform(members, nodes.begin(), [&](int member) { return node_of_rank[member]; });
+  const bool leaves_node = std::ranges::count(nodes, nodes.front()) < std::ssize(nodes);
+
+  const auto open = [&](Channel& channel, const std::string& label) {
+    channel.all = transport.make_group(all, label);
+    if (!leaves_node) return;
+    channel.node = transport.make_group(all.split(nodes[shard], shard), "node's " + label);
+    channel.route.emplace(*channel.all, *channel.node, nodes);
+  };
+  const bool are_experts = owners == Owners::experts;
+  open(sums_, are_experts ? "expert replica" : "data and sequence");
+  if (layout.zero_stage >= 3 || (layout.zero_stage == 0 && leaves_node)) {
+    open(gathers_, are_experts ? "expert gathering" : "weight gathering");
+  }
+}
+
+shards::Replicas ReplicaGroups::for_store() const {
+  shards::Replicas replicas{.shards = sums_.all.get(), .gathers = gathers_.all.get()};
+  if (!sums_.route) return replicas;
+  replicas.sum_route = &*sums_.route;
+  replicas.gather_route = gathers_.route ? &*gathers_.route : replicas.sum_route;
+  replicas.crosses_once_a_step = crosses_once_a_step_;
+  return replicas;
+}
+
+Groups::Groups(const Layout& layout, const Workload& work, const cluster::Communicator& ranks,
+               comm::Transport& transport)
+    : replicas(layout, Owners::dense, ranks, transport) {
+  const Mesh& mesh = layout.mesh;
   const int rank = ranks.rank();
   const auto carve = [&](const char* label, int leader) {
     return transport.make_group(ranks.split(leader, rank), label);
   };
 
   pipeline = carve("pipeline", mesh.leader(rank, {Axis::pipeline}));
-  const int first_shard = mesh.leader(rank, {Axis::data, Axis::ring, Axis::ulysses});
-  shards = carve("data and sequence", first_shard);
-  if (zero_stage >= 3) gathers = carve("weight gathering", first_shard);
   ring = carve("ring", mesh.leader(rank, {Axis::ring}));
   ulysses = carve("Ulysses", mesh.leader(rank, {Axis::ulysses}));
   tensor = carve("tensor", mesh.leader(rank, {Axis::tensor}));
   if (work.model.tower) peers = carve("picture", mesh.leader(rank, {Axis::ring, Axis::ulysses, Axis::tensor}));
   experts = carve("expert", mesh.expert_leader(rank));
-  if (mesh.experts > 1) {
-    expert_replicas = carve("expert replica", mesh.replica_leader(rank));
-    if (zero_stage >= 3) expert_gathers = carve("expert gathering", mesh.replica_leader(rank));
-  }
+  if (mesh.experts > 1) expert_replicas.emplace(layout, Owners::experts, ranks, transport);
   const SplitLimits limits = split_limits_of(work.model, work.frozen);
   for (const auto* kinds : {&limits.attention, &limits.recurrent}) {
     for (const SplitLimits::Heads& kind : *kinds) {
@@ -35,8 +71,8 @@ Groups::Groups(const Mesh& mesh, const Workload& work, int64_t zero_stage, const
 }
 
 shards::StoreGroups Groups::for_store() const {
-  shards::StoreGroups groups{.dense = {.shards = shards.get(), .gathers = gathers.get()},
-                             .experts = {.shards = expert_replicas.get(), .gathers = expert_gathers.get()}};
+  shards::StoreGroups groups{.dense = replicas.for_store(),
+                             .experts = expert_replicas ? expert_replicas->for_store() : shards::Replicas()};
   groups.sharers.emplace_back(Sharing{.holders = Sharing::tensor_ranks}, tensor.get());
   for (const auto& [copies, group] : kv_heads) {
     groups.sharers.emplace_back(Sharing{.holders = Sharing::kv_head_ranks, .copies = copies}, group.get());

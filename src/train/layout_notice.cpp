@@ -4,6 +4,7 @@
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/plan/nodes.hpp"
 #include "longhaul/plan/warnings.hpp"
 
 #include "train/kernel_check.hpp"
@@ -32,7 +33,8 @@ void announce(const Workload& work, const LayoutChoice& choice, const Hardware& 
   log::info("layout: ", layout.mesh.describe(), " on ", counted(cluster.node_count(), "node"), ", ",
             hardware.device->name(), ", ", hardware.transport->name(), ", ZeRO stage ", layout.zero_stage,
             layout.offload_optimizer ? ", optimizer offloaded" : "",
-            layout.offload_activations ? ", activations offloaded" : "", ", micro-batch ", layout.batch.micro);
+            layout.offload_activations ? ", activations offloaded" : "", describe_traffic(layout), ", micro-batch ",
+            layout.batch.micro);
   log::info("why: ", choice.reason);
   log::info("memory: about ", format_bytes(taken.memory.total()), " a rank of ",
             format_bytes(hardware.allocation.device_memory), ", ", describe_recomputation(layout.fullest()));

@@ -15,6 +15,7 @@ StageRunner::StageRunner(const Workload& work, const Layout& layout, const nn::D
     : work_(work),
       keep_(layout.stages[groups.pipeline->rank()].keep),
       offloads_(layout.offload_activations),
+      head_groups_(work, layout.mesh),
       decoder_(decoder),
       store_(store),
       groups_(groups),
@@ -43,9 +44,18 @@ void StageRunner::load_tower(const cluster::Communicator& ranks) {
 }
 
 void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& batches) {
+  comm::Pending beside;  // the transfers that run beside a pass
   for (const Action& action : schedule) {
-    if (action.forward) timers_.time(Phase::data, [&] { start(*action.forward, batches); });
-    if (groups_.pipeline->size() > 1) timers_.time(Phase::pipeline, [&] { transfer(action); });
+    for (const std::optional<int64_t>& index : {action.forward, action.receive_input}) {
+      if (index && !in_flight_.contains(*index)) timers_.time(Phase::data, [&] { start(*index, batches); });
+    }
+    if (groups_.pipeline->size() > 1) {
+      timers_.time(Phase::pipeline, [&] {
+        beside.wait();
+        beside = transfer(action);
+        if (!action.overlaps) beside.wait();
+      });
+    }
     if (action.forward) timers_.time(Phase::forward, [&] { forward(*action.forward, first_backward_layer_); });
     if (!action.backward) continue;
     timers_.time(Phase::backward, [&] {
@@ -55,12 +65,13 @@ void StageRunner::run(const std::vector<Action>& schedule, const MicroBatches& b
     });
     if (decoder_.embedding) in_flight_.erase(*action.backward);
   }
+  beside.wait();
 }
 
 void StageRunner::evaluate(const std::vector<Action>& schedule, const MicroBatches& batches) {
   for (const Action& action : schedule) {
     if (action.forward) start(*action.forward, batches);
-    transfer(action);
+    transfer(action).wait();
     if (action.send_output) in_flight_.erase(*action.send_output);
     if (!action.forward) continue;
     forward(*action.forward, decoder_.layers.size());
@@ -101,7 +112,7 @@ StageRunner::InFlight& StageRunner::start(int64_t index, const TokenShard& shard
     attention = std::make_unique<nn::LocalAttention>(device_, shard.spans);
   }
   if (groups_.ulysses->size() > 1)
-    attention = std::make_unique<parallel::Ulysses>(*groups_.ulysses, std::move(attention));
+    attention = std::make_unique<parallel::Ulysses>(*groups_.ulysses, std::move(attention), head_groups_);
   in_flight_.emplace(
       index, InFlight{nn::MicroBatch(shard, work_.model.ropes, device_, compute_type(work_)), std::move(attention),
                       parallel::delta_net_core(*groups_.ring, *groups_.ulysses, device_, shard.spans),
@@ -114,15 +125,15 @@ StageRunner::InFlight& StageRunner::start(int64_t index, const TokenShard& shard
   return micro;
 }
 
-void StageRunner::transfer(const Action& action) {
+comm::Pending StageRunner::transfer(const Action& action) {
   std::vector<comm::Message> sends, receives;
   add_messages(action, sends, receives);
   if (teacher_ != nullptr) {
     teacher_->add_messages({.send_output = action.send_output, .receive_input = action.receive_input}, sends, receives);
   }
-  if (!sends.empty() || !receives.empty()) groups_.pipeline->exchange(sends, receives).wait();
   if (action.send_gradient) in_flight_.erase(*action.send_gradient);
   if (teacher_ != nullptr && action.send_output) teacher_->in_flight_.erase(*action.send_output);
+  return groups_.pipeline->exchange(sends, receives);
 }
 
 // With the hidden states go the own inputs of the layers past the cut, if the model has such, and what DeepStack

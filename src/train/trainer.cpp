@@ -28,7 +28,7 @@ Trainer::Trainer(const Workload& work, const Layout& layout, const cluster::Comm
       ranks_(ranks),
       device_(device),
       transport_(transport),
-      groups_(layout.mesh, work, layout.zero_stage, ranks, transport),
+      groups_(layout, work, ranks, transport),
       trained_(trained_share(work.model, work.tuning())),
       decoder_(work.model, layout.stages[groups_.pipeline->rank()].stage,
                {groups_.tensor->rank(), groups_.tensor->size()}, work.tuning(),
@@ -189,7 +189,8 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
     const int64_t from = std::max(begin, done);
     done = std::min(end, done + interruption.interval);
     if (pass == Pass::training) {
-      runner_.run(plan_schedule(stage, stages, from, std::max(from, done)), batches);
+      const auto plan = layout_.overlaps_pipeline ? plan_overlapped_schedule : plan_schedule;
+      runner_.run(plan(stage, stages, from, std::max(from, done)), batches);
     } else {
       const bool is_as_begun = pass == Pass::frozen && !frozen_;
       StageRunner& runner = pass == Pass::frozen && frozen_ ? frozen_->runner() : runner_;
@@ -197,7 +198,9 @@ std::optional<StepResult> Trainer::carry_out(const Course& course, const StepRow
       runner.evaluate(plan_forward_schedule(stage, stages, from, std::max(from, done)), batches);
       if (is_as_begun) store_.swap_starting_weights();
     }
-    if (done < end && interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) {
+    if (done == end) break;
+    store_.finish_gathering();
+    if (interruption.wanted(static_cast<double>(done) / static_cast<double>(end))) {
       store_.settle();  // a reduction in flight would otherwise land in the next gradient
       return std::nullopt;
     }

@@ -35,7 +35,7 @@ std::optional<at::Tensor> Trainer::score_on_device(const Course& course, const S
                                                    const Interruption& interruption) {
   objective::Scoring scoring(rows.sizes, course.sides == Sides::both ? 2 : 1, device_);
   if (!carry_out(course, rows, scoring, make_totals(scoring), interruption)) return std::nullopt;
-  if (decoder_.head && groups_.shards->size() > 1) groups_.shards->all_reduce(scoring.terms()).wait();
+  if (decoder_.head && groups_.replicas.all().size() > 1) groups_.replicas.all().all_reduce(scoring.terms()).wait();
   return scoring.terms();
 }
 
@@ -46,7 +46,7 @@ std::optional<std::vector<double>> Trainer::score_sound(const StepRows& rows, co
   device_.copy(host, *scores).wait();
   transport_.synchronize();
   std::vector<double> values(host.numel());
-  if (decoder_.head && groups_.shards->rank() == 0 && groups_.tensor->rank() == 0) {
+  if (decoder_.head && groups_.replicas.all().rank() == 0 && groups_.tensor->rank() == 0) {
     std::copy_n(host.data_ptr<double>(), values.size(), values.begin());
   }
   ranks_.sum("sharing the scores", values);

@@ -18,6 +18,7 @@ namespace longhaul::train {
 namespace {
 
 constexpr int64_t kLongestTrialRow = 140;
+constexpr int64_t kLeastTrialHeadGroup = 120;  // so that Ulysses takes the rows in one, two and four groups of heads
 
 // Even one rank holds a fused tensor in parts.
 decltype(Trial::state) joined(const decltype(Trial::state)& state) {
@@ -140,18 +141,20 @@ weights::Source trial_weights() { return weights::random_source(default_config()
 
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period, const weights::Source& weights,
-                const std::optional<FrozenSpec>& teacher) {
+                const std::optional<FrozenSpec>& teacher, const std::vector<int>& node_of_rank) {
   const Workload work{.run = run,
                       .model = model,
                       .global_batch = run.global_batch_size,
                       .rows = full_rows(kLongestTrialRow),
                       .on_gpu = device.place().is_cuda(),
                       .offload_piece_values = 4096,
-                      .frozen = teacher};
-  const Allocation allocation{.node_of_rank = fill_nodes(ranks.size(), ranks.size()),
-                              .on_gpu = work.on_gpu,
-                              .device_memory = static_cast<double>(run.device_memory.value_or(INT64_MAX)),
-                              .rates = work.on_gpu ? usual_gpu_model().rates : cpu_rates(1)};
+                      .frozen = teacher,
+                      .least_head_group = kLeastTrialHeadGroup};
+  const Allocation allocation{
+      .node_of_rank = node_of_rank.empty() ? fill_nodes(ranks.size(), ranks.size()) : node_of_rank,
+      .on_gpu = work.on_gpu,
+      .device_memory = static_cast<double>(run.device_memory.value_or(INT64_MAX)),
+      .rates = work.on_gpu ? usual_gpu_model().rates : cpu_rates(1)};
   const Layout layout = choose_layout(work, allocation).taken().layout;
   Trainer trainer(work, layout, ranks, device, transport);
   Trial trial{.frozen_digest = trainer.load(weights, weights)};

@@ -66,9 +66,19 @@ def test_a_stop_on_the_other_host_saves_and_the_run_goes_on_across_both(whole, h
     os.kill(hosts.ranks("beta")[0], signal.SIGUSR1)
     hosts.held.unlink()
     assert job.wait(PATIENCE_S) == 75 and "on 2 nodes" in hosts.errors.read_text(), hosts.errors.read_text()
-    assert hosts.start(whole | dict(output_dir=run)).wait(PATIENCE_S) == 0, hosts.errors.read_text()
+    assert hosts.start(whole | dict(output_dir=run), ranks=(1, 3)).wait(PATIENCE_S) == 0, hosts.errors.read_text()
     assert [each["nodes"] for each in json.loads((run / "allocations.json").read_text())["allocations"]] == [2, 2]
     assert_same_run(run, whole["output_dir"], exact=False)
+
+
+def test_gradients_and_weights_cross_between_hosts_once_a_step(hosts, tmp_path):
+    keys, _ = tiny_job(tmp_path, [5] * 24, hidden_size=128, intermediate_size=1024)
+    keys |= dict(zero_stage=3, global_batch_size=8, micro_batch_size=1, max_steps=3)
+    assert hosts.start(keys).wait(PATIENCE_S) == 0, hosts.errors.read_text()
+    # Half of the model goes each way: as gradients in each step, and as weights after it and at the start. If each
+    # rank sent its own for each of the two micro-batches, it would be 36 such passages.
+    passages = hosts.bytes_between() / (keys["output_dir"] / "final/model.safetensors").stat().st_size
+    assert 7 <= passages < 7.5
 
 
 @pytest.mark.parametrize("loss", ["power", "cable"])

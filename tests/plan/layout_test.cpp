@@ -56,7 +56,7 @@ TEST(Pipeline, StagesCoverTheLayersAndSpareTheHead) {
 }
 
 // The strictest transport: a transfer happens only while both ends are in their exchange.
-bool completes(std::vector<std::vector<Action>> stages, int64_t micro_batches) {
+bool completes(std::vector<std::vector<Action>> stages, int64_t micro_batches, bool overlapped) {
   std::vector<size_t> at(stages.size());
   std::vector<int64_t> forwards(stages.size()), backwards(stages.size());
   for (bool moved = true; std::exchange(moved, false);) {
@@ -74,7 +74,8 @@ bool completes(std::vector<std::vector<Action>> stages, int64_t micro_batches) {
       if (own.forward && *own.forward != forwards[stage]++) return false;
       if (own.backward && *own.backward != backwards[stage]++) return false;
       if (backwards[stage] > forwards[stage]) return false;
-      if (forwards[stage] - backwards[stage] > std::ssize(stages) - static_cast<int64_t>(stage)) return false;
+      const int64_t most = most_in_flight(static_cast<int>(stage), static_cast<int>(stages.size()), overlapped);
+      if (forwards[stage] - backwards[stage] > most) return false;
       ++at[stage];
       moved = true;
     }
@@ -86,8 +87,12 @@ TEST(Pipeline, NoScheduleDeadlocksOrHoldsTooMuch) {
   for (int count = 1; count <= 9; ++count) {
     for (int64_t micro_batches = 0; micro_batches <= 20; ++micro_batches) {
       std::vector<std::vector<Action>> stages(count);
-      for (int stage = 0; stage < count; ++stage) stages[stage] = plan_schedule(stage, count, 0, micro_batches);
-      EXPECT_TRUE(completes(stages, micro_batches)) << count << " stages, " << micro_batches << " micro-batches";
+      for (const bool overlapped : {false, true}) {
+        const auto plan = overlapped ? plan_overlapped_schedule : plan_schedule;
+        for (int stage = 0; stage < count; ++stage) stages[stage] = plan(stage, count, 0, micro_batches);
+        EXPECT_TRUE(completes(stages, micro_batches, overlapped))
+            << count << " stages, " << micro_batches << " micro-batches, overlapped " << overlapped;
+      }
     }
   }
 }

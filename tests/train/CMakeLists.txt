@@ -10,3 +10,5 @@ longhaul_test(pair_layouts ATEN RANKS 4 SOURCES pair_layouts_test.cpp
 longhaul_test(tower_layouts ATEN RANKS 4 SOURCES tower_layouts_test.cpp
               LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
 longhaul_test(fp8_layouts ATEN RANKS 4 SOURCES fp8_test.cpp LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)
+longhaul_test(node_layouts ATEN RANKS 4 SOURCES node_layouts_test.cpp
+              LINKS longhaul_train longhaul_emulated_cuda longhaul_fake_nccl)

@@ -79,7 +79,7 @@ class Layouts : public testing::Test {
     const cluster::Communicator ranks = world.split(world.rank() < count ? 0 : 1, world.rank());
     if (world.rank() >= count) return;
     const Trial trial =
-        run_trial(run, model, std::ssize(wanted.steps), ranks, on, transport, INT32_MAX, initial, teacher);
+        run_trial(run, model, std::ssize(wanted.steps), ranks, on, transport, INT32_MAX, initial, teacher, nodes);
     EXPECT_LE(trial_error(trial, wanted, ranks), tolerance) << plan_mesh(run, model, count, teacher).describe();
   }
 
@@ -113,6 +113,7 @@ class Layouts : public testing::Test {
   ModelSpec model = trial_model(R"({"num_key_value_heads": 4})");
   weights::Source initial = trial_weights();
   std::optional<FrozenSpec> teacher;
+  std::vector<int> nodes;  // of each rank; by default all are on one
 };
 
 }  // namespace longhaul::train

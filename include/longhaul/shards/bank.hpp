@@ -3,16 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include "longhaul/comm/group.hpp"
 #include "longhaul/shards/flat_layout.hpp"
+#include "longhaul/shards/gathering.hpp"
+#include "longhaul/shards/reduction.hpp"
 
 namespace longhaul::shards {
-
-// The ranks that hold the same weights, and that ZeRO shards them over.
-struct Replicas {
-  comm::Group* shards = nullptr;
-  comm::Group* gathers = nullptr;  // the same ranks, if weights are to travel apart from gradients
-};
 
 // Those parameters of a unit that the same ranks hold: their working weights and their gradients, in one flat buffer
 // each. Only this class knows the ZeRO stage. Frozen weights lie in a buffer of their own and have nothing else; all
@@ -57,17 +52,16 @@ class Bank {
   struct Weights {
     FlatLayout layout;
     Tensor whole, own;
-    comm::Pending gathering;
+    Gathering gathering;
   };
 
   void zero_gradients();
   void prefetch();
   void acquire(bool with_weights, bool with_gradients, nn::Params& params);  // sets the entries that it holds
   void free_weights();
-  void start_reduction(bool gradients_complete);
-  void add_reduction();  // from stage 2: waits for that of the last use, and adds it to own_gradients
-  void settle();
-  void gather(Weights& weights) const;
+  Relay reduction(bool gradients_complete);  // of the use that has just ended
+  void publish(Weights& weights) const;
+  void for_each_gathering(void (Gathering::*call)());
 
   size_t unit_;
   Replicas replicas_;
@@ -76,8 +70,7 @@ class Bank {
   std::optional<Weights> starting_;
   Range own_;
   Tensor grads_, own_grads_;
-  Tensor reduced_;  // from stage 2: this rank's shard of a use's gradients, until it is added
-  comm::Pending reducing_;
+  Reduction reduction_;
   bool has_new_gradients_ = false;
 };
 

@@ -26,7 +26,6 @@ class PackedBank {
  private:
   Tensor shard_of(const Tensor& whole, int rank) const { return whole.narrow(0, rank * shard_bytes_, shard_bytes_); }
   int64_t whole_bytes() const { return shard_bytes_ * replicas_.shards->size(); }
-  void gather();
 
   PackedUnit packed_;
   Replicas replicas_;
@@ -35,7 +34,7 @@ class PackedBank {
   int64_t shard_bytes_;
   Tensor whole_, own_;  // the first, if it is sharded, only while in use
   Tensor loaded_;       // on the host, if it is sharded, until it is handed out
-  comm::Pending gathering_;
+  Gathering gathering_;
 };
 
 }  // namespace longhaul::shards

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <span>
 #include <utility>
 #include <vector>
@@ -46,6 +47,10 @@ class ParamStore {
   // Until the next such call, the banks' starting weights are lent in place of those that train. Nothing is copied.
   void swap_starting_weights();
 
+  // New weights that go by node travel only as they are needed. So before ranks meet on the host, one that has not
+  // used them all must call this, or the others would wait for it.
+  void finish_gathering();
+
   // Waits for everything in flight.
   void settle();
 
@@ -68,6 +73,8 @@ class ParamStore {
     size_t params = 0;
   };
 
+  void share_weights_through(size_t unit);
+  void advance_reductions();
   void sum_shared_gradients(Sharing sharing, comm::Group& holders);
 
   StoreGroups groups_;
@@ -75,7 +82,7 @@ class ParamStore {
   std::vector<Bank> banks_;
   std::vector<PackedBank> packed_banks_;
   std::vector<Unit> units_;
-  std::span<Bank> reducing_;  // of the unit that was released last
+  std::list<Relay> reductions_, ending_;  // with legs left, and on their last; the oldest first
 };
 
 }  // namespace longhaul::shards

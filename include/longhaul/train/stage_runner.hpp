@@ -11,6 +11,7 @@
 #include "longhaul/objective/objective.hpp"
 #include "longhaul/parallel/experts.hpp"
 #include "longhaul/parallel/tensor_split.hpp"
+#include "longhaul/plan/head_groups.hpp"
 #include "longhaul/plan/layout.hpp"
 #include "longhaul/plan/pipeline.hpp"
 #include "longhaul/plan/workload.hpp"
@@ -73,7 +74,7 @@ class StageRunner {
 
   void start(int64_t index, const MicroBatches& batches);
   InFlight& start(int64_t index, const TokenShard& shard);
-  void transfer(const Action& action);
+  comm::Pending transfer(const Action& action);
   void add_messages(const Action& action, std::vector<comm::Message>& sends, std::vector<comm::Message>& receives);
   void forward(int64_t index, size_t first_kept_layer);
   void run_head(int64_t index, const MicroBatches& batches);
@@ -83,6 +84,7 @@ class StageRunner {
   const Workload& work_;
   std::vector<Keep> keep_;
   bool offloads_;
+  HeadGroups head_groups_;
   const nn::Decoder& decoder_;
   shards::ParamStore& store_;
   const Groups& groups_;

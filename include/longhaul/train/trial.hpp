@@ -38,10 +38,12 @@ struct Trial {
   std::multimap<std::pair<std::string, checkpoint::Slot>, Values> state;  // this rank's share, after the last step
 };
 
-// Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps.
+// Collective over `ranks`, under the layout keys of `run`. With `period`, the rows repeat after so many steps. The
+// ranks are taken to be on one node, or on those given, wherever they are.
 Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const cluster::Communicator& ranks,
                 const kernels::Device& device, comm::Transport& transport, int period = INT32_MAX,
-                const weights::Source& weights = trial_weights(), const std::optional<FrozenSpec>& teacher = {});
+                const weights::Source& weights = trial_weights(), const std::optional<FrozenSpec>& teacher = {},
+                const std::vector<int>& node_of_rank = {});
 
 // The worst relative difference from a trial on one rank: in any loss, a gradient norm, or a tensor's weights or
 // moments, where the first moment is a sum of raw gradients. Infinite unless the shares cover every tensor once.
