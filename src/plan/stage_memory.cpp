@@ -62,10 +62,13 @@ class StageMemory {
     for (int64_t layer = stage_.first_layer; layer < stage_.end_layer; ++layer) {
       const Keep keep = keep_after(steps, stage_, layer);
       const Cost& cost = costs.blocks[layer];
-      const double kept = offloads ? costs.offloaded[layer][keep] : cost.kept[keep];
+      const ProductCosts& products = costs_.held.products[layer];
+      const double inner = products.inner_bytes(costs.extent), kept_inner = keep == Keep::everything ? inner : 0;
+      const double kept = (offloads ? costs.offloaded[layer][keep] : cost.kept[keep]) + kept_inner;
       saved += in_flight_ * kept;
       most_saved = std::max(most_saved, kept);
-      in_layer = std::max(in_layer, cost.recomputed[keep] + cost.scratch[keep]);
+      in_layer = std::max(
+          in_layer, cost.recomputed[keep] + inner - kept_inner + cost.scratch[keep] + products.fp8_bytes(costs.extent));
     }
     if (stage_.is_first) saved += in_flight_ * costs.tower.kept_besides;
     for (int64_t block = 0; block < tower_blocks(); ++block) {
@@ -166,7 +169,8 @@ class StageMemory {
   MemoryEstimate evaluating(const LayerCosts& costs) const {
     double in_layer = 0;
     for (int64_t layer = stage_.first_layer; layer < stage_.end_layer; ++layer) {
-      in_layer = std::max(in_layer, costs.blocks[layer].recomputed.input + costs.blocks[layer].scratch.input);
+      in_layer = std::max(in_layer, costs.blocks[layer].recomputed.input + costs.blocks[layer].scratch.input +
+                                        costs_.held.products[layer].fp8_bytes(costs.extent));
     }
     MemoryEstimate memory = state_;
     memory.activations = inputs(costs);
