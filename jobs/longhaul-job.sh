@@ -9,6 +9,7 @@ source "${BASH_SOURCE[0]%/*}/lib/slurm.sh" &&
   source "${BASH_SOURCE[0]%/*}/lib/progress.sh" &&
   source "${BASH_SOURCE[0]%/*}/lib/successor.sh" &&
   source "${BASH_SOURCE[0]%/*}/lib/requeue.sh" &&
+  source "${BASH_SOURCE[0]%/*}/lib/sweep.sh" &&
   source "${BASH_SOURCE[0]%/*}/lib/train.sh" || return
 
 say() { printf 'job %s: %s\n' "$SLURM_JOB_ID" "$*" >&2; }
@@ -44,5 +45,6 @@ train_with_mpirun() {
 prepare_data() {
   find_longhaul "$@"
   take_arguments "$@"
-  exec "$longhaul" prepare "${arguments[@]}"
+  is_sweep || exec "$longhaul" prepare "${arguments[@]}"
+  prepare_variants
 }

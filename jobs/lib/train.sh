@@ -82,6 +82,7 @@ train_until_finished() {
   take_arguments "$@"
   trap ask_ranks_to_stop USR1 USR2
   trap on_termination TERM INT HUP
+  take_own_variant
   [[ -z $cpus_per_rank ]] || export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$cpus_per_rank}
   excluded=$(job_field %x)
   read_status

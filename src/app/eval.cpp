@@ -1,7 +1,7 @@
-#include <cmath>
 #include <iostream>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/train/evaluate_model.hpp"
@@ -15,14 +15,10 @@ ExitCode eval(CommandLine line, const cluster::Cluster& cluster) {
   cluster::agree(cluster.world(), "reading the config", [&] { config = load_config(line); });
   const longhaul::train::Evaluation result = longhaul::train::evaluate_model(config, cluster);
   if (!cluster.world().is_root()) return ExitCode::finished;
-  Json json{{"eval_loss", result.loss},
-            {"eval_perplexity", std::exp(result.loss)},
-            {"eval_token_acc", result.token_accuracy},
-            {"eval_targets", result.targets},
-            {"format_version", 1}};
-  if (!is_supervised(config)) json.erase("eval_perplexity");
-  for (const auto& [name, mean] : result.metrics) json["eval_" + name] = mean.value();
-  std::cout << json.dump() << '\n';
+  Json json = longhaul::train::fields_of(result, "eval_", is_supervised(config));
+  json["eval_targets"] = result.targets;
+  json["format_version"] = 1;
+  std::cout << printable(json.dump()) << '\n';
   return ExitCode::finished;
 }
 

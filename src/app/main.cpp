@@ -19,20 +19,15 @@ using Collective = ExitCode (*)(CommandLine, const cluster::Cluster&);
 
 // app/help.cpp describes them.
 const std::map<std::string, std::variant<Single, Collective>>& commands() {
-  static const std::map<std::string, std::variant<Single, Collective>> table{{"train", train},
-                                                                             {"eval", eval},
-                                                                             {"generate", generate},
-                                                                             {"plan", plan},
-                                                                             {"selftest", selftest},
-                                                                             {"fetch", fetch},
-                                                                             {"prepare", prepare},
-                                                                             {"encode", encode},
-                                                                             {"export", export_checkpoint},
-                                                                             {"verify", verify},
-                                                                             {"status", status},
-                                                                             {"report", write_report},
-                                                                             {"stop", stop},
-                                                                             {"postmortem", postmortem}};
+  static const std::map<std::string, std::variant<Single, Collective>> table{
+      {"train", train},          {"eval", eval},
+      {"generate", generate},    {"plan", plan},
+      {"sweep", sweep},          {"selftest", selftest},
+      {"fetch", fetch},          {"prepare", prepare},
+      {"encode", encode},        {"export", export_checkpoint},
+      {"verify", verify},        {"status", status},
+      {"report", write_report},  {"stop", stop},
+      {"postmortem", postmortem}};
   return table;
 }
 

@@ -24,12 +24,13 @@ std::optional<Arity> arity_of(const std::string& name) {
   return std::nullopt;
 }
 
-constexpr const char* kImageFlag = "image";  // of `generate`: a list, to which each repetition adds
+// Of `generate` and `sweep`: lists, to which each repetition adds.
+bool gathers(const std::string& name) { return name == "image" || name == "sweep"; }
 
 // Whether a flag that already has `count` values takes `word` as the next.
 bool takes(const std::string& name, size_t count, const std::string& word) {
   if (is_flag(word) || name == "json" || name == "help") return false;
-  const Arity arity = name == kImageFlag ? Arity::list : arity_of(name).value_or(Arity::one);
+  const Arity arity = gathers(name) ? Arity::list : arity_of(name).value_or(Arity::one);
   if (arity == Arity::one || arity == Arity::object) return count == 0;
   if (word.ends_with(".yaml") || word.ends_with(".yml")) return false;  // the config, after a list or a bare flag
   return arity == Arity::list || count == 0;
@@ -77,7 +78,7 @@ CommandLine split_command_line(const std::vector<std::string>& arguments) {
     std::string name = word.substr(2, equals - 2);
     std::ranges::replace(name, '-', '_');
     std::vector<std::string>& values = line.flags[name];
-    if (name != kImageFlag) values.clear();  // the last of a repeated flag wins
+    if (!gathers(name)) values.clear();  // the last of a repeated flag wins
     if (equals != std::string::npos) values.push_back(word.substr(equals + 1));
     while (at + 1 < arguments.size() && takes(name, values.size(), arguments[at + 1])) {
       values.push_back(arguments[++at]);

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cerrno>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "longhaul/base/hash.hpp"
@@ -73,6 +74,8 @@ struct Contents {
   bool operator==(const Contents&) const = default;
 };
 
+bool has_sections(size_t sources, Split split) { return split == Split::validation && sources > 1; }
+
 Contents contents_of(const RunConfig& config, const ModelFacts& model, Split split, int threads,
                      const fs::path& directory) {
   const std::vector<DataSource> sources = sources_of(config, split);
@@ -82,6 +85,7 @@ Contents contents_of(const RunConfig& config, const ModelFacts& model, Split spl
     reading.field(str(source.files.size(), '#', source.count.value_or(0)));
     for (const fs::path& file : source.files) reading.field(str(static_cast<int>(named_format(file))));
   }
+  if (has_sections(sources.size(), split)) reading.field("sections");
   hash_tokenizer_and_template(config, model, reading);
   if (const std::optional<PictureFormat>& format = model.pictures) {
     reading.field(pictures::read_processor_settings(model.directory).dump());
@@ -191,10 +195,21 @@ std::string strategy_of(const RunConfig& config, Split split) {
   return split == Split::validation ? "binpack" : config.packing_strategy;
 }
 
-Packing pack(const std::vector<Sample>& samples, const std::vector<int64_t>& lengths, const std::string& strategy,
+Packing pack(std::span<const int64_t> lengths, std::span<const int64_t> patches, const std::string& strategy,
              int64_t capacity) {
-  if (strategy == "binpack") return pack_with_pictures(lengths, patches_of(samples), capacity);
+  if (strategy == "binpack") return pack_with_pictures(lengths, patches, capacity);
   return strategy == "concat" ? pack_concatenated(lengths, capacity) : pack_singly(lengths);
+}
+
+// Adds the rows of a packing of the samples from `first` on.
+void append_rows(const Packing& more, int64_t first, Packing& packing) {
+  for (int64_t row = 0; row < more.rows(); ++row) {
+    for (Piece piece : more.row(row)) {
+      piece.sample += first;
+      packing.pieces.push_back(piece);
+    }
+    packing.row_starts.push_back(std::ssize(packing.pieces));
+  }
 }
 
 std::string describe(const Packing& packing, const std::string& strategy, int64_t capacity) {
@@ -235,7 +250,19 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
   const int64_t full = packing_length_of(config, model.max_length);
   const int64_t capacity =
       lowers(config, split) ? lowered_packing_length(lengths, full, config.global_batch_size) : full;
-  const Packing packing = pack(samples, lengths, strategy, capacity);
+  const std::vector<int64_t> patches = patches_of(samples);
+  Packing packing = pack(lengths, patches, strategy, capacity);
+  Sections sections;
+  if (has_sections(report.source_samples.size(), split)) {
+    sections.joint_fingerprint = fingerprint_of(samples, std::exchange(packing, {}));
+    int64_t first = 0;
+    for (const int64_t count : report.source_samples) {
+      const auto own = [&](const std::vector<int64_t>& all) { return std::span(all).subspan(first, count); };
+      if (count > 0) append_rows(pack(own(lengths), own(patches), strategy, capacity), first, packing);
+      sections.ends.push_back(packing.rows());
+      first += count;
+    }
+  }
   std::string summary = str(report.tally.describe(), '\n', describe(packing, strategy, capacity));
   if (capacity < full)
     summary += str("\ndata: packing_length is lowered from ", with_commas(full), " to give an epoch enough steps");
@@ -246,7 +273,9 @@ void write_rows(const fs::path& file, const RunConfig& config, const ModelFacts&
                   .samples = std::ssize(samples),
                   .packing_length = capacity,
                   .worst_loss = report.worst_loss,
-                  .picture_list = report.picture_list});
+                  .picture_list = report.picture_list,
+                  .section_ends = sections.ends,
+                  .joint_fingerprint = sections.joint_fingerprint});
 }
 
 // A file that goes with the object, unless it has been renamed.

@@ -24,6 +24,7 @@ struct Header {
   std::string path, fingerprint, chat_template;
   std::vector<int32_t> stop_tokens;
   std::string summary;  // stays on rank 0
+  Sections sections;
 };
 
 Header broadcast_header(const cluster::Communicator& world, const std::optional<RowFile>& file) {
@@ -46,6 +47,23 @@ Header broadcast_header(const cluster::Communicator& world, const std::optional<
   for (std::string* text : {&header.path, &header.fingerprint, &header.chat_template})
     world.broadcast(kOperation, *text);
   return header;
+}
+
+// `sections` has rank 0's names.
+Sections broadcast_sections(const cluster::Communicator& world, const std::optional<RowFile>& file, Sections sections) {
+  if (world.is_root()) {
+    sections.ends = file->notes().section_ends;
+    sections.joint_fingerprint = file->notes().joint_fingerprint;
+  }
+  int64_t count = std::ssize(sections.ends);
+  world.broadcast(kOperation, std::as_writable_bytes(std::span(&count, 1)));
+  if (count == 0) return {};
+  sections.ends.resize(count);
+  sections.names.resize(count);
+  world.broadcast(kOperation, std::as_writable_bytes(std::span(sections.ends)));
+  for (std::string& name : sections.names) world.broadcast(kOperation, name);
+  world.broadcast(kOperation, sections.joint_fingerprint);
+  return sections;
 }
 
 // Where the arrays lie in the shared buffer, in bytes. The two indexes are at the start.
@@ -104,6 +122,7 @@ class PackedDataset : public Dataset {
   }
 
   std::string fingerprint() const override { return header_.fingerprint; }
+  const Sections& sections() const override { return header_.sections; }
   std::vector<int32_t> stop_tokens() const override { return header_.stop_tokens; }
   std::string chat_template() const override { return header_.chat_template; }
   std::string summary() const override { return header_.summary; }
@@ -156,10 +175,15 @@ std::unique_ptr<Dataset> load_split(const RunConfig& config, const ModelFacts& m
                                     Split split, int64_t max_broadcast_bytes) {
   const cluster::Communicator& world = cluster.world();
   std::optional<RowFile> file;
+  Sections sections;
   cluster::agree_patiently(world, "preparing the dataset", [&] {
-    if (world.is_root()) file = prepare_rows(config, model, cluster::usable_cores(), split);
+    if (!world.is_root()) return;
+    file = prepare_rows(config, model, cluster::usable_cores(), split);
+    if (file->notes().section_ends.empty()) return;
+    for (const DataSource& source : sources_of(config, split)) sections.names.push_back(source.name);
   });
   Header header = broadcast_header(world, file);
+  header.sections = broadcast_sections(world, file, std::move(sections));
 
   const int64_t size = Offsets(header.counts).end;
   const bool in_memory = size <= max_broadcast_bytes && cluster::SharedBuffer::fits(world, cluster.node(), size);

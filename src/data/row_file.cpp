@@ -38,6 +38,17 @@ int64_t digest_of(const Row& row) {
 
 std::string fingerprint_of(const std::vector<RowEntry>& index) { return Hasher().field(as_text(index)).hex(); }
 
+// The last entry of `index` marks the end, before and after.
+void add_to_index(const Row& row, std::vector<RowEntry>& index) {
+  RowEntry& entry = index.back();
+  const RowSize size = longhaul::size_of(row);
+  entry.targets = size.targets;
+  entry.squared_lengths = size.squared_lengths;
+  entry.digest = digest_of(row);
+  index.push_back({.first_token = entry.first_token + std::ssize(row.tokens),
+                   .first_document = entry.first_document + std::ssize(row.document_lengths)});
+}
+
 std::string digest_of(const RowNotes& notes, const std::string& facts) {
   Hasher hasher;
   hasher.field(notes.summary).field(notes.chat_template).field(as_text(notes.stop_tokens));
@@ -47,11 +58,15 @@ std::string digest_of(const RowNotes& notes, const std::string& facts) {
 
 std::string facts_of(const RowNotes& notes) {
   const Loss& loss = notes.worst_loss;
-  const Json facts{
+  Json facts{
       {"samples", notes.samples},
       {"packing_length", notes.packing_length},
       {"worst_loss",
        {{"dropped", loss.dropped}, {"records", loss.records}, {"where", loss.where}, {"reasons", loss.reasons}}}};
+  if (!notes.section_ends.empty()) {
+    facts["section_ends"] = notes.section_ends;
+    facts["joint_fingerprint"] = notes.joint_fingerprint;
+  }
   return facts.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -112,6 +127,8 @@ RowNotes read_notes(const std::filesystem::path& file, const io::Hdf5Reader& rea
   const Json& loss = facts.at("worst_loss");
   notes.samples = facts.at("samples");
   notes.packing_length = facts.at("packing_length");
+  notes.section_ends = facts.value("section_ends", notes.section_ends);
+  notes.joint_fingerprint = facts.value("joint_fingerprint", "");
   notes.worst_loss = {.dropped = loss.at("dropped"),
                       .records = loss.at("records"),
                       .where = loss.at("where"),
@@ -194,6 +211,12 @@ Row assemble_row(const std::vector<Sample>& samples, std::span<const Piece> piec
   return row;
 }
 
+std::string fingerprint_of(const std::vector<Sample>& samples, const Packing& packing) {
+  std::vector<RowEntry> index(1);
+  for (int64_t at = 0; at < packing.rows(); ++at) add_to_index(assemble_row(samples, packing.row(at)), index);
+  return fingerprint_of(index);
+}
+
 void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,
                     const RowNotes& notes) {
   int64_t token_count = 0, document_count = 0;
@@ -209,18 +232,11 @@ void write_row_file(const std::filesystem::path& file, const std::vector<Sample>
   Appender<int32_t> tokens(writer, "tokens", token_count), labels(writer, "labels", token_count);
   Appender<int32_t> document_lengths(writer, "document_lengths", document_count);
   Appender<float> weights(writer, "weights", weighted ? token_count : 0);
-  std::vector<RowEntry> index(packing.rows() + 1);
+  std::vector<RowEntry> index(1);
   for (int64_t at = 0; at < packing.rows(); ++at) {
     cluster::throw_if_stopping();
     Row row = assemble_row(samples, packing.row(at));
-    RowEntry& entry = index[at];
-    const RowSize size = longhaul::size_of(row);
-    entry.targets = size.targets;
-    entry.squared_lengths = size.squared_lengths;
-    entry.digest = digest_of(row);
-    index[at + 1] = {entry.first_token + std::ssize(row.tokens),
-                     entry.first_document + std::ssize(row.document_lengths)};
-
+    add_to_index(row, index);
     tokens.add(row.tokens);
     labels.add(row.labels);
     document_lengths.add(row.document_lengths);

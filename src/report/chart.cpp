@@ -17,6 +17,7 @@ namespace {
 constexpr int kGrid = 2000;  // the inner picture's width and height
 constexpr size_t kMostDots = 40;
 constexpr int kPhaseColours = 9;
+constexpr size_t kLineColours = 8, kLineDashes = 3;
 
 std::string share(double position) { return fixed(100 * position, 2) + '%'; }
 
@@ -59,7 +60,7 @@ class Plot {
     return drawn >= 0;
   }
 
-  void add_curve(const Curve& curve, const std::string& colour) {
+  void add_curve(const Curve& curve, const std::string& colour, bool with_range) {
     const std::vector<Bucket> points = curve.points();
     std::string means, highs, lows;
     for (const Bucket& point : points) {
@@ -67,7 +68,7 @@ class Plot {
       highs += corner(point.step(), point.high);
       lows.insert(0, corner(point.step(), point.low));
     }
-    if (curve.total().count > std::ssize(points)) {
+    if (with_range && curve.total().count > std::ssize(points)) {
       lines_ += element("polygon", {{"class", "range " + colour}, {"points", highs + lows}});
     }
     lines_ += element("polyline", {{"class", colour}, {"points", means}});
@@ -107,10 +108,18 @@ class Plot {
 
 }  // namespace
 
+std::string line_style(size_t place) {
+  const size_t dashes = place / kLineColours % kLineDashes;
+  return str("line", place % kLineColours, dashes > 0 ? str(" dashes", dashes) : "");
+}
+
 Html draw(const Chart& chart, const Curves& curves, const std::vector<rundir::Allocation>& allocations) {
+  const auto curve_of = [&](const Chart::Line& line) {
+    return (line.curves != nullptr ? *line.curves : curves).find(line.field);
+  };
   Bucket all;
   for (const Chart::Line& line : chart.lines) {
-    if (const Curve* curve = curves.find(line.field)) all.merge(curve->total());
+    if (const Curve* curve = curve_of(line)) all.merge(curve->total());
   }
   const int64_t faults = chart.marks_not_finite ? curves.not_finite.total().count : 0;
   const Html fault_entry = faults > 0 ? legend_entry("fault", str(with_commas(faults), " not finite")) : Html();
@@ -123,11 +132,11 @@ Html draw(const Chart& chart, const Curves& curves, const std::vector<rundir::Al
             chart.unit);
   Html legend;
   for (size_t index = 0; index < chart.lines.size(); ++index) {
-    const Curve* curve = curves.find(chart.lines[index].field);
+    const Curve* curve = curve_of(chart.lines[index]);
     if (curve == nullptr) continue;
-    const std::string colour = index == 0 ? "first" : "second";
-    plot.add_curve(*curve, colour);
-    if (chart.lines.size() > 1) legend += legend_entry(colour, chart.lines[index].label);
+    const std::string colour = line_style(index);
+    plot.add_curve(*curve, colour, chart.lines[index].curves == nullptr);
+    if (chart.has_legend && chart.lines.size() > 1) legend += legend_entry(colour, chart.lines[index].label);
   }
   if (faults > 0) plot.add_faults(curves.not_finite);
   legend += fault_entry;

@@ -14,6 +14,7 @@ namespace longhaul::report {
 struct Chart {
   struct Line {
     std::string field, label;
+    const Curves* curves = nullptr;  // another run's, on a page about several
   };
   enum class Range {
     from_zero,
@@ -21,11 +22,15 @@ struct Chart {
   };
 
   std::string title;
-  std::vector<Line> lines;  // the first in one colour, the second in another
+  std::vector<Line> lines;  // each in the style of its place
   Range range = Range::from_zero;
   double unit = 1;  // values are divided by it
   bool marks_not_finite = false;
+  bool has_legend = true;
 };
+
+// The classes that give the line of this place its colour and dashes.
+std::string line_style(size_t place);
 
 // A figure with its title and legend, as wide as the page lets it be.
 Html draw(const Chart& chart, const Curves& curves, const std::vector<rundir::Allocation>& allocations);

@@ -81,6 +81,14 @@ const Curve* Curves::find(const std::string& field) const {
   return found != by_field.end() && found->second.total().count > 0 ? &found->second : nullptr;
 }
 
+std::vector<std::string> Curves::names_after(std::string_view prefix) const {
+  std::vector<std::string> names;
+  for (const auto& [field, curve] : by_field) {
+    if (field.starts_with(prefix)) names.push_back(field.substr(prefix.size()));
+  }
+  return names;
+}
+
 Curves read_curves(const std::filesystem::path& log_file) {
   Curves curves;
   PhaseSums phases;

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace longhaul::report {
@@ -42,7 +43,8 @@ struct Curves {
   int64_t last_step = 0;
   std::vector<std::pair<std::string, double>> phase_seconds;  // of the mean step, in the log's order, then "other"
 
-  const Curve* find(const std::string& field) const;  // null if it has no values
+  const Curve* find(const std::string& field) const;                    // null if it has no values
+  std::vector<std::string> names_after(std::string_view prefix) const;  // the rest of each field that starts so
 };
 
 Curves read_curves(const std::filesystem::path& log_file);

@@ -12,10 +12,7 @@ constexpr std::string_view kImbalance = "layer_imbalance/", kUnused = "layer_unu
 
 // As the log spells their numbers, in the order of those.
 std::vector<std::string> layers_of(const Curves& curves) {
-  std::vector<std::string> layers;
-  for (const auto& [field, curve] : curves.by_field) {
-    if (field.starts_with(kImbalance)) layers.push_back(field.substr(kImbalance.size()));
-  }
+  std::vector<std::string> layers = curves.names_after(kImbalance);
   std::ranges::stable_sort(layers, {}, [](const std::string& number) { return number.size(); });
   return layers;
 }

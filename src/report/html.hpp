@@ -35,6 +35,11 @@ Html element(const char* name, Attributes attributes, std::initializer_list<Html
 // An element with no attribute but its class.
 Html tag(const char* name, const std::string& classes, std::initializer_list<Html> children = {});
 
+Html section(const std::string& title, const std::string& note, const Html& content);
+
+// A whole page around its body.
+std::string document(const std::string& title, const Html& body);
+
 std::string_view style_sheet();
 
 }  // namespace longhaul::report

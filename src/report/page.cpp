@@ -16,12 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 using rundir::RunOverview;
 
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-)";
-
 Html heading(const RunOverview& run, const fs::path& directory) {
   const std::string state = run.was_killed ? "killed" : run.state;
   const std::string remark = run.holder.empty() ? run.reason : "held by " + run.holder;
@@ -43,13 +37,19 @@ Html time_tile(const RunOverview& run) {
   return tile("Time", spent > 0 ? format_duration(spent) : "-", note);
 }
 
+std::string evaluation_note(const RunOverview& run) {
+  std::vector<std::string> parts;
+  if (run.baseline && run.evaluation->step > 0) parts.push_back("from " + figure(run.baseline->get("eval_loss"), 4));
+  if (const auto step = run.evaluation->get("best_step"); step > 0) parts.push_back("best at step " + figure(step, 0));
+  return join(parts, "; ");
+}
+
 Html tiles(const RunOverview& run) {
   const rundir::LogLine training = run.training.value_or(rundir::LogLine());
   Html all = tile("Step", with_commas(run.global_step), share_done(run));
   all += tile("Loss", figure(training.get("loss"), 4), run.training ? "epoch " + figure(training.get("epoch"), 2) : "");
   if (const auto& line = run.evaluation) {
-    all += tile("Evaluation loss", figure(line->get("eval_loss"), 4),
-                line->get("best_step") > 0 ? "best at step " + figure(line->get("best_step"), 0) : "");
+    all += tile("Evaluation loss", figure(line->get("eval_loss"), 4), evaluation_note(run));
     const std::string when = "at step " + with_commas(line->step);
     if (const std::optional<double> wins = line->get("eval_rewards/accuracies")) {
       all += tile("Chosen wins", percent(wins), when);
@@ -89,6 +89,15 @@ Html preference_charts(const Curves& curves, const std::vector<rundir::Allocatio
   return drawn;
 }
 
+// Nothing unless there are several.
+Html dataset_chart(const Curves& curves, const std::vector<rundir::Allocation>& allocations) {
+  Chart chart{.title = "Evaluation loss by dataset", .range = Chart::Range::fitted};
+  for (const std::string& name : curves.names_after(rundir::kDatasetLoss)) {
+    chart.lines.push_back({.field = str(rundir::kDatasetLoss, name), .label = name});
+  }
+  return chart.lines.empty() ? Html() : draw(chart, curves, allocations);
+}
+
 Html charts(const RunOverview& run, const Curves& curves) {
   using Range = Chart::Range;
   const auto drawn = [&](const Chart& chart) { return draw(chart, curves, run.allocations.list); };
@@ -97,7 +106,7 @@ Html charts(const RunOverview& run, const Curves& curves) {
   return tag(
       "div", "charts",
       {drawn({"Loss", {{"loss", "training"}, {"eval_loss", "evaluation"}}, Range::fitted, 1, true}),
-       preference_charts(curves, run.allocations.list),
+       dataset_chart(curves, run.allocations.list), preference_charts(curves, run.allocations.list),
        drawn({"Token accuracy, %", {{"token_acc", "training"}, {"eval_token_acc", "evaluation"}}, Range::fitted, 0.01}),
        drawn({"Learning rate", {{"learning_rate"}}}), drawn({"Gradient norm", {{"grad_norm"}}, Range::fitted}),
        drawn({"Tokens a second", {{"tokens_per_second"}}}),
@@ -153,10 +162,6 @@ Html data_summary(const std::string& summary) {
   return tag("div", "card data", {lines});
 }
 
-Html section(const std::string& title, const std::string& note, const Html& content) {
-  return tag("section", "", {tag("h2", "", {title, " ", tag("small", "", {note})}), content, "\n"});
-}
-
 }  // namespace
 
 std::string html_page(const RunOverview& run, const fs::path& directory) {
@@ -169,21 +174,21 @@ std::string html_page(const RunOverview& run, const fs::path& directory) {
       "their range.";
   const Curves curves = read_curves(run.log_file);
   const std::optional<Html> experts = experts_section(run, curves);
-  const Html body = tag(
-      "body", "",
-      {heading(run, resolved), "\n", tiles(run), "\n", charts(run, curves), "\n",
-       experts ? section("Experts", "imbalance is the busiest expert's tokens over the mean, in one step", *experts)
-               : Html(),
-       section("Allocations", checkpoint, allocation_table(run.allocations.list)),
-       section("Layouts", "as each allocation chose", layout_choices(run.allocations.list)),
-       section("Data", "", data_summary(run.allocations.subject.data_summary)),
-       section("Config", "of the latest launch; bold keys differ from their defaults", config_section(run.args_file)),
-       tag("footer", "",
-           {"Written by longhaul at ", local_time(rundir::wall_time()), " from ", resolved.string(), legend})});
-  return str(kHead, tag("title", "", {resolved.filename().string(), " - longhaul"}).markup(), "\n<style>",
-             style_sheet(), "</style></head>\n", body.markup(), "</html>\n");
+  const Html body =
+      tag("body", "",
+          {heading(run, resolved), "\n", tiles(run), "\n", charts(run, curves), "\n",
+           experts ? section("Experts", "imbalance is the busiest expert's tokens over the mean, in one step", *experts)
+                   : Html(),
+           section("Allocations", checkpoint, allocation_table(run.allocations.list)),
+           section("Layouts", "as each allocation chose", layout_choices(run.allocations.list)),
+           section("Data", "", data_summary(run.allocations.subject.data_summary)),
+           section("Config",
+                   run.allocations.subject.given_keys ? "of the latest launch; bold keys were set by the user"
+                                                      : "of the latest launch",
+                   config_section(run)),
+           tag("footer", "",
+               {"Written by longhaul at ", local_time(rundir::wall_time()), " from ", resolved.string(), legend})});
+  return document(resolved.filename().string(), body);
 }
-
-bool is_own_page(std::string_view text) { return text.find(" - longhaul</title>") != std::string_view::npos; }
 
 }  // namespace longhaul::report

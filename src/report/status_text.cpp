@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <iomanip>
 #include <ranges>
 #include <vector>
 
@@ -15,22 +13,7 @@ namespace {
 std::string allocation_table(const std::vector<rundir::Allocation>& allocations) {
   std::vector<AllocationCells> rows{allocation_headings()};
   for (const rundir::Allocation& allocation : allocations) rows.push_back(allocation_cells(allocation, rows.size()));
-  std::array<size_t, std::tuple_size_v<AllocationCells>> widths{};
-  for (const AllocationCells& row : rows) {
-    for (size_t column = 0; column + 1 < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
-    }
-  }
-  std::string table;
-  for (const AllocationCells& row : rows) {
-    std::string line;
-    for (size_t column = 0; column < row.size(); ++column) {
-      line += str("  ", std::left, std::setw(static_cast<int>(widths[column])), row[column]);
-    }
-    std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
-    table += printable(line) + '\n';
-  }
-  return table;
+  return text_table(rows, "  ");
 }
 
 // `prefix` is that of an evaluation's fields, or empty.
@@ -64,6 +47,16 @@ std::string status_text(const rundir::RunOverview& run) {
                 ", token accuracy ", percent(line->get("eval_token_acc")), " at step ", with_commas(line->step));
     if (line->get("best_step") > 0) text += "; best at step " + figure(line->get("best_step"), 0);
     text += '\n';
+    for (const auto& [field, loss] : line->values) {
+      if (!field.starts_with(rundir::kDatasetLoss)) continue;
+      const std::optional<double> before = run.baseline && line->step > 0 ? run.baseline->get(field) : std::nullopt;
+      text += str("  ", figure(loss, 4), before ? ", from " + figure(before, 4) + ',' : "", " on ",
+                  printable_line(field.substr(rundir::kDatasetLoss.size())), '\n');
+    }
+  }
+  if (const auto& line = run.baseline) {
+    text += str("baseline: loss ", figure(line->get("eval_loss"), 4), ", token accuracy ",
+                percent(line->get("eval_token_acc")), " before training\n");
   }
   const std::vector<rundir::Allocation>& allocations = run.allocations.list;
   for (const rundir::Allocation& allocation : allocations | std::views::reverse) {

@@ -43,7 +43,11 @@ figure .empty { margin: auto; padding: 24px }
   border-top: 2px solid var(--colour) }
 .key.boundary::before, .key.fault::before { width: 0; height: 12px; border: 0; border-left: 1px dashed var(--faint) }
 .key.fault::before { border-left: 2px solid var(--bad) }
-.first { --colour: var(--first) } .second { --colour: var(--second) }
+.line0 { --colour: var(--first) } .line1 { --colour: var(--second) } .line2 { --colour: #1f9d6b }
+.line3 { --colour: #d6458f } .line4 { --colour: #8f63d9 } .line5 { --colour: #b8960c } .line6 { --colour: #17a5c4 }
+.line7 { --colour: #808a99 }
+polyline.dashes1 { stroke-dasharray: 7 4 } .key.dashes1::before { border-top-style: dashed }
+polyline.dashes2 { stroke-dasharray: 2 3 } .key.dashes2::before { border-top-style: dotted }
 
 .plot { height: var(--height, 190px); margin-top: auto; padding: 22px 12px 20px 44px }
 .plot > svg { display: block; width: 100%; height: 100% }
@@ -74,12 +78,14 @@ path.fault { stroke: var(--bad); stroke-width: 2 }
 .allocations th { font-size: 12px; font-weight: 500; text-transform: capitalize }
 .allocations td { border-top: 1px solid var(--grid) }
 .allocations:not(.layers) td:nth-last-child(-n + 2) { min-width: 200px; white-space: pre-wrap }
+.runs th { text-transform: none }
+.runs td.value { max-width: 320px; white-space: pre-wrap }
 .data .example { padding-left: 16px; font-size: 12px }
 .config { columns: 340px; column-gap: 12px }
 .config .card { margin-bottom: 12px }
 .config h3 { margin-bottom: 4px }
 dl div { display: flex; flex-wrap: wrap; gap: 0 16px; color: var(--faint); font-size: 13px }
-dl .changed { color: var(--ink); font-weight: 600 }
+dl .given { color: var(--ink); font-weight: 600 }
 dd { max-height: 16em; margin-left: auto; overflow-y: auto; white-space: pre-wrap }
 
 @media (max-width: 980px) {

@@ -5,7 +5,10 @@
 #include <ctime>
 #include <iomanip>
 
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/base/text.hpp"
+
+#include "base/utf8.hpp"
 
 namespace longhaul::report {
 namespace {
@@ -46,6 +49,21 @@ std::string describe_choice(const rundir::Layout& layout) {
   if (layout.reason.empty()) return "";
   return str("micro-batch ", layout.micro_batch_size, ", ", layout.recomputation, ", about ",
              format_bytes(static_cast<double>(layout.estimated_bytes)), " a rank. Why: ", layout.reason);
+}
+
+std::string text_table(const std::vector<std::vector<std::string>>& rows, const std::string& indent) {
+  std::vector<std::string> lines(rows.size(), indent);
+  for (size_t column = 0; column < rows.front().size(); ++column) {
+    size_t width = 0;
+    for (const std::string& line : lines) width = std::max(width, count_characters(line));
+    for (size_t row = 0; row < rows.size(); ++row) {
+      std::string cell = rows[row][column];
+      std::ranges::replace_if(cell, [](unsigned char letter) { return letter < ' '; }, ' ');
+      if (column > 0) lines[row].append(width + 2 - count_characters(lines[row]), ' ');
+      lines[row] += printable(cell);
+    }
+  }
+  return join(lines, "\n") + '\n';
 }
 
 AllocationCells allocation_headings() { return {"#", "job", "start", "duration", "steps", "layout", "end"}; }

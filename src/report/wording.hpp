@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "longhaul/rundir/run_status.hpp"
 
@@ -15,8 +15,11 @@ std::string local_time(double time);                            // 2026-03-01 14
 
 std::string share_done(const rundir::RunOverview& run);  // "of 400 (25%)"; empty if the end is not known
 
+// Rows of equally many cells in aligned columns, fit for a terminal.
+std::string text_table(const std::vector<std::vector<std::string>>& rows, const std::string& indent);
+
 // A row of the table of allocations.
-using AllocationCells = std::array<std::string, 7>;
+using AllocationCells = std::vector<std::string>;
 AllocationCells allocation_headings();
 AllocationCells allocation_cells(const rundir::Allocation& allocation, size_t number);
 

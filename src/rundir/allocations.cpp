@@ -50,6 +50,9 @@ Allocations read_stored(const fs::path& folder) {
       check_format(file, record);
       Allocations stored{{std::nullopt, record.at("model"), record.at("data_summary")}};
       if (!record.at("last_step").is_null()) stored.subject.last_step = record["last_step"].get<int64_t>();
+      if (record.value("given_keys", Json()).is_array()) {
+        stored.subject.given_keys = record["given_keys"].get<std::set<std::string>>();
+      }
       for (const Json& entry : record.at("allocations")) stored.list.push_back(allocation_from(entry));
       return stored;
     }
@@ -118,11 +121,9 @@ void write_allocations(const fs::path& folder, const Allocations& allocations) {
     if (allocation.state == "running") list.back()["lock_token"] = allocation.lock_token;
   }
   const Subject& subject = allocations.subject;
-  const Json record{{"format_version", record_format},
-                    {"last_step", or_null(subject.last_step)},
-                    {"model", subject.model},
-                    {"data_summary", subject.data_summary},
-                    {"allocations", list}};
+  const Json record{
+      {"format_version", record_format},      {"last_step", or_null(subject.last_step)},   {"model", subject.model},
+      {"data_summary", subject.data_summary}, {"given_keys", or_null(subject.given_keys)}, {"allocations", list}};
   io::write_file_atomically(folder / allocations_name,
                             record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }

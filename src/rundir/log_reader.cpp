@@ -96,10 +96,33 @@ std::optional<LogLine> parse_log_line(std::string_view text) {
   return std::move(numbers).result();
 }
 
+std::optional<LogLine> take_baseline(LogLine& line) {
+  if (line.step != 1) return std::nullopt;
+  const auto is_its = [](const auto& value) { return value.first.starts_with(kBaselinePrefix); };
+  LogLine baseline{.time = line.time};
+  for (const auto& value : line.values) {
+    if (is_its(value)) baseline.values.emplace_back("eval_" + value.first.substr(kBaselinePrefix.size()), value.second);
+  }
+  return std::erase_if(line.values, is_its) > 0 ? std::optional(baseline) : std::nullopt;
+}
+
+std::optional<LogLine> read_baseline(const fs::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  for (std::string text; std::getline(in, text);) {
+    if (std::optional<LogLine> line = parse_log_line(text)) {
+      return line->step == 0 && line->is_evaluation() ? line : take_baseline(*line);
+    }
+  }
+  return std::nullopt;
+}
+
 void read_log(const fs::path& file, const std::function<void(const LogLine&)>& take) {
   std::ifstream in(file, std::ios::binary);
   for (std::string text; std::getline(in, text);) {
-    if (const std::optional<LogLine> line = parse_log_line(text)) take(*line);
+    std::optional<LogLine> line = parse_log_line(text);
+    if (!line) continue;
+    if (const std::optional<LogLine> baseline = take_baseline(*line)) take(*baseline);
+    take(*line);
   }
 }
 

@@ -51,11 +51,14 @@ void Recorder::note_checkpoint(int64_t step) {
 }
 
 void Recorder::append_log(const std::string& text) {
-  const std::optional<LogLine> line = parse_log_line(text);
+  std::optional<LogLine> line = parse_log_line(text);
   // A checkpoint may be from just before its step's evaluation, which the next launch then repeats.
   if (line && line->is_evaluation() && std::exchange(evaluated_step_, line->step) == line->step) return;
   log_->add(text);
-  if (events_ && line) events_->add(*line);
+  if (events_ && line) {
+    if (const std::optional<LogLine> baseline = take_baseline(*line)) events_->add(*baseline);
+    events_->add(*line);
+  }
   flush(false);
 }
 

@@ -62,6 +62,15 @@ std::optional<double> seconds_a_step(const fs::path& log, int64_t allocation_sta
 void add_progress(RunOverview& run) {
   run.training = last_line_with(run.log_file, "loss");
   run.evaluation = last_line_with(run.log_file, "eval_loss");
+  if (run.training) take_baseline(*run.training);
+  run.baseline = read_baseline(run.log_file);
+  if (const auto step = run.evaluation ? run.evaluation->get("best_step") : std::nullopt; step > 0) {
+    const auto take = [&](const LogLine& line) {
+      if (static_cast<double>(line.step) == step) run.best = line;
+      return static_cast<double>(line.step) > step;
+    };
+    read_log_backwards(run.log_file, take, R"("eval_loss")");
+  }
   const auto& [subject, list] = run.allocations;
   run.last_step = subject.last_step;
   if (const auto expected = run.training ? run.training->get("expected_last_step") : std::nullopt; expected > 0) {
@@ -99,6 +108,7 @@ Json line_record(const std::optional<LogLine>& line) {
   for (const auto& [name, value] : line->values) {
     const bool is_whole = std::abs(value) < 1e15 && value == std::round(value);
     if (name.find('/') == std::string::npos) record[name] = is_whole ? Json(std::llround(value)) : Json(value);
+    if (name.starts_with(kDatasetLoss)) record["eval_dataset_loss"][name.substr(kDatasetLoss.size())] = value;
   }
   return record;
 }
@@ -158,6 +168,8 @@ std::string to_json(const RunOverview& run) {
                    {"checkpoint", or_null(run.checkpoint.string())},
                    {"training", line_record(run.training)},
                    {"evaluation", line_record(run.evaluation)},
+                   {"baseline", line_record(run.baseline)},
+                   {"best_evaluation", line_record(run.best)},
                    {"allocations", allocations}});
 }
 

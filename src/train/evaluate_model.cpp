@@ -1,5 +1,7 @@
 #include "longhaul/train/evaluate_model.hpp"
 
+#include <utility>
+
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
@@ -50,7 +52,7 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
   work.evaluates_only = true;
   const Validation validation(work.run, inputs->facts(), cluster);
   measure_training(work, *validation.dataset());
-  work.global_batch = work.rows.count;  // they are all dealt at once
+  work.run.global_batch_size = std::exchange(work.global_batch, work.rows.count);  // they are all dealt at once
   const LayoutChoice choice = choose_layout(work, hardware.allocation);
   accept_layout(work, choice, hardware, cluster);
   const Interruption meeting{kMicroBatchesBetweenMeetings, [&](double) {

@@ -258,7 +258,7 @@ class Launcher {
         timeline.last_step() < Timeline::kUnscheduled ? std::optional(timeline.last_step()) : std::nullopt,
         str(work_.run.model, ": ", work_.model.family, ", ", with_commas(work_.model.parameters()), " parameters, ",
             work_.run.torch_dtype, work_.run.tuner_type == "lora" ? str(", LoRA of rank ", work_.run.lora_rank) : ""),
-        data_summary(feed, validation)};
+        data_summary(feed, validation), work_.run.given};
     cluster::agree_patiently(cluster_.world(), "writing the run directory", [&] {
       directory_.begin(manifest_.progress.step, to_json(arguments), recorded, subject);
       if (cluster_.world().is_root()) rundir::pin_revision(directory_.path(), inputs_.revision);

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/plan/straggler.hpp"
+#include "longhaul/rundir/log_reader.hpp"
 
 #include "base/json.hpp"
 
@@ -106,29 +108,41 @@ void StepLog::record(const StepResult& result, double learning_rate, checkpoint:
   if (logged) write(result, learning_rate, progress);
 }
 
-void StepLog::record_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress) {
+void StepLog::show_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress) {
   window_.evaluation_seconds += evaluation.seconds;
-  const bool has_perplexity = is_supervised(launch_.work.run);  // no other loss is a cross-entropy
   const double perplexity = std::exp(evaluation.loss);
   line_.finish();
   line_.show(
       str("step ", progress.step, "  eval loss ", fixed(evaluation.loss, 4),
-          has_perplexity ? "  perplexity " + (perplexity < 1e9 ? fixed(perplexity, 2) : str(perplexity)) : "",
+          has_perplexity() ? "  perplexity " + (perplexity < 1e9 ? fixed(perplexity, 2) : str(perplexity)) : "",
           preferences_in_short(evaluation.metrics), "  token accuracy ", fixed(100 * evaluation.token_accuracy, 1), '%',
           progress.best.step > 0 ? str("  best at step ", progress.best.step) : ""),
       true);
   line_.finish();
-  Json line{{"global_step", progress.step},
-            {"epoch", rounded(launch_.feed.epoch())},
-            {"eval_loss", evaluation.loss},
-            {"eval_perplexity", perplexity},
-            {"eval_token_acc", evaluation.token_accuracy},
-            {"eval_seconds", rounded(evaluation.seconds)},
-            {"best_step", progress.best.step},
-            {"time", rundir::wall_time()},
-            {"format_version", kLogFormatVersion}};
-  if (!has_perplexity) line.erase("eval_perplexity");
-  for (const auto& [name, mean] : evaluation.metrics) line["eval_" + name] = mean.value();
+  for (const auto& [name, loss] : evaluation.dataset_losses) say(str("  ", fixed(loss, 4), " on ", name));
+}
+
+bool StepLog::has_perplexity() const { return is_supervised(launch_.work.run); }
+
+// Scripts take each line with eval_loss for a trained step's, so a baseline has such a line only where it is asked for.
+void StepLog::record_baseline(const Evaluation& evaluation, const checkpoint::Progress& progress) {
+  if (launch_.work.run.eval_on_start) {
+    record_evaluation(evaluation, progress);
+  } else {
+    show_evaluation(evaluation, progress);
+    unlogged_baseline_ = evaluation;
+  }
+  whole_ = {};  // so that it does not count as the pace of the steps
+}
+
+void StepLog::record_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress) {
+  show_evaluation(evaluation, progress);
+  Json line{{"global_step", progress.step}, {"epoch", rounded(launch_.feed.epoch())}};
+  line.update(fields_of(evaluation, "eval_", has_perplexity()));
+  line["eval_seconds"] = rounded(evaluation.seconds);
+  line["best_step"] = progress.best.step;
+  line["time"] = rundir::wall_time();
+  line["format_version"] = kLogFormatVersion;
   launch_.directory.append_log(line.dump());
 }
 
@@ -168,6 +182,9 @@ void StepLog::write(const StepResult& result, double learning_rate, checkpoint::
     line["skipped"] = str("loss ", result.loss, ", gradient norm ", result.gradient_norm);
   }
   add_loads(result.loads, line);
+  if (const std::optional<Evaluation> baseline = std::exchange(unlogged_baseline_, {})) {
+    line.update(fields_of(*baseline, std::string(rundir::kBaselinePrefix), has_perplexity()));
+  }
   line["learning_rate"] = learning_rate;
   line["tokens"] = progress.tokens;
   line["tokens_per_second"] = rounded(window_.tokens / seconds);

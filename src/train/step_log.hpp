@@ -23,6 +23,7 @@ class StepLog {
 
   // Never communicates. Call it after that step's record(), once progress.best counts this evaluation.
   void record_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress);
+  void record_baseline(const Evaluation& evaluation, const checkpoint::Progress& progress);
 
   // A line on standard error, clear of the progress line. Any thread may say one.
   void say(const std::string& message);
@@ -38,12 +39,15 @@ class StepLog {
     double training_seconds() const { return std::max(1e-6, watch.seconds() - evaluation_seconds); }
   };
 
+  bool has_perplexity() const;
+  void show_evaluation(const Evaluation& evaluation, const checkpoint::Progress& progress);
   void write(const StepResult& result, double learning_rate, checkpoint::Progress& progress);
   std::optional<int> lagging_rank(double busy_seconds);
 
   const Launch& launch_;
   ProgressLine line_;
   Window window_, whole_;
+  std::optional<Evaluation> unlogged_baseline_;  // it joins the first step's line
   std::set<int> named_slow_;
 };
 

@@ -28,6 +28,7 @@ class StepLoop {
 
   std::optional<LastStep> run() {
     saving_.check_room();
+    if (progress_.step == 0 && launch_.validation.wants_baseline() && !evaluate()) return stop();
     bool has_just_stepped = false;
     while (true) {
       const bool is_last = is_at_end(launch_.timeline, progress_);
@@ -95,6 +96,10 @@ class StepLoop {
     const std::optional<Evaluation> evaluation =
         saving_on_failure([&] { return launch_.validation.evaluate(launch_.trainer, voting(watch)); });
     if (!evaluation) return false;
+    if (progress_.step == 0) {
+      log_.record_baseline(*evaluation, progress_);
+      return true;
+    }
     launch_.validation.record(*evaluation, progress_);
     // A checkpoint of this step that lacks the evaluation is replaced, or each launch from it would evaluate again.
     if (progress_.step == first_step_ || saving_.has_saved(progress_.step)) saving_.save_now(true);

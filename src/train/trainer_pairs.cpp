@@ -2,32 +2,17 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "longhaul/config/objective.hpp"
 #include "longhaul/objective/preference.hpp"
 #include "longhaul/train/trainer.hpp"
 
+#include "train/portions.hpp"
+
 namespace longhaul::train {
 namespace {
 
 constexpr double kTrainingCost = 3;  // in forward passes
-
-// For passes that follow one another, of `total` cost together: each reports its progress as a part of the whole.
-class Portions {
- public:
-  Portions(const Interruption& whole, double total) : whole_(whole), total_(total) {}
-
-  Interruption next(double cost) {
-    const double before = std::exchange(done_, done_ + cost);
-    return {.interval = whole_.interval,
-            .wanted = [this, before, cost](double done) { return whole_.wanted((before + done * cost) / total_); }};
-  }
-
- private:
-  const Interruption& whole_;
-  double total_, done_ = 0;
-};
 
 }  // namespace
 

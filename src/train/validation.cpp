@@ -1,22 +1,66 @@
 #include "train/validation.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <set>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/base/random.hpp"
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/objective.hpp"
+#include "longhaul/objective/preference.hpp"
 
 #include "train/dataset_rows.hpp"
+#include "train/portions.hpp"
 
 namespace longhaul::train {
 namespace {
 
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr uint64_t kSubsetStream = 0x6576616c;  // keeps this order apart from those of the training data
+
+struct Section {
+  std::string name;  // empty if it is all of the data
+  std::vector<int64_t> rows;
+};
+
+// With eval_iters, each keeps the same share of its rows, and at least one. They are drawn, since packing sorts.
+std::vector<Section> sections_to_evaluate(const data::Dataset& dataset, const RunConfig& run) {
+  data::Sections stored = dataset.sections();
+  if (stored.ends.empty()) stored = {.names = {""}, .ends = {dataset.rows()}};
+  std::vector<Section> sections;
+  int64_t first = 0;
+  for (size_t at = 0; at < stored.ends.size(); first = stored.ends[at++]) {
+    if (stored.ends[at] == first) continue;
+    auto section = std::ranges::find(sections, stored.names[at], &Section::name);  // an entry may be given twice
+    if (section == sections.end()) section = sections.insert(section, {.name = stored.names[at]});
+    for (int64_t row = first; row < stored.ends[at]; ++row) section->rows.push_back(row);
+  }
+  const int64_t most = run.eval_iters ? *run.eval_iters * run.global_batch_size : dataset.rows();
+  if (most >= dataset.rows()) return sections;
+  for (Section& section : sections) {
+    std::vector<int64_t> drawn =
+        random_permutation(random_bits(run.data_seed, kSubsetStream), std::ssize(section.rows));
+    drawn.resize(std::max<int64_t>(1, std::ssize(drawn) * most / dataset.rows()));
+    for (int64_t& row : drawn) row = section.rows[row];
+    section.rows = std::move(drawn);
+  }
+  return sections;
+}
+
+int64_t pairs_of(const StepRows& rows) {
+  int64_t pairs = 0;
+  for (const RowSize& size : rows.sizes) pairs += size.pairs;
+  return pairs;
+}
+
+// NaN where the rows that eval_iters leaves cannot give it.
 double value_of(const Evaluation& evaluation, const std::string& metric) {
   if (metric == "loss") return evaluation.loss;
-  return metric == "token_acc" ? evaluation.token_accuracy : evaluation.metrics.at(metric).value();
+  if (metric == "token_acc") return evaluation.token_accuracy;
+  return evaluation.metrics.contains(metric) ? evaluation.metrics.at(metric).value() : kNan;
 }
 
 // KTO's margin lies between two kinds of example. Every rank can read every row, so all come to the same end.
@@ -38,14 +82,17 @@ Validation::Validation(const RunConfig& run, const data::ModelFacts& model, cons
       dataset_(data::load_validation(run, model, cluster)),
       scores_(ReferenceScores::make(run, dataset_.get())) {
   if (dataset_) {
-    measure_ = str(run.metric_for_best_model, ' ', dataset_->fingerprint());
+    const std::string& joint = dataset_->sections().joint_fingerprint;
+    measure_ = str(run.metric_for_best_model, ' ', joint.empty() ? dataset_->fingerprint() : joint,
+                   run.eval_iters ? str(", eval_iters ", *run.eval_iters) : "");
     if (rates_answers(run) && run.metric_for_best_model == "rewards/margins") check_both_labels(*dataset_);
   } else if (run.early_stop_interval || exports_best()) {
     throw cluster::Agreed(ExitCode::bad_input,
                           str(run.early_stop_interval ? "early_stop_interval" : "load_best_model_at_end",
                               " needs evaluations; set val_dataset or split_dataset_ratio"));
-  } else if (run.eval_steps > 0) {
-    log::info("note: there is no val_dataset or split_dataset_ratio, so eval_steps has nothing to evaluate");
+  } else if (run.eval_steps > 0 || run.eval_on_start == true) {
+    log::info("note: there is no val_dataset or split_dataset_ratio, so ",
+              run.eval_steps > 0 ? "eval_steps" : "eval_on_start", " has nothing to evaluate");
   }
 }
 
@@ -62,16 +109,41 @@ bool Validation::is_due(const checkpoint::Progress& progress, bool is_last_step)
          (is_last_step || (interval > 0 && progress.step % interval == 0));
 }
 
+bool Validation::wants_baseline() const { return dataset_ && run_.eval_on_start.value_or(run_.eval_strategy != "no"); }
+
 std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interruption& interruption) const {
   const Stopwatch watch;
-  const StepRows rows = rows_of(*dataset_, all_rows(*dataset_), scores_.get());
-  const std::optional<StepResult> result = trainer.evaluate(rows, interruption);
-  if (!result) return std::nullopt;
-  if (result->targets == 0) {  // every record's picture is broken
-    return Evaluation{.loss = std::numeric_limits<double>::quiet_NaN(), .seconds = watch.seconds()};
+  const std::vector<Section> sections = sections_to_evaluate(*dataset_, run_);
+  double rows = 0;
+  for (const Section& section : sections) rows += static_cast<double>(section.rows.size());
+  Portions portions(interruption, rows);
+  Evaluation evaluation;
+  Mean loss;
+  double correct = 0, done = 0;
+  for (const Section& section : sections) {
+    if (done > 0 && interruption.wanted && interruption.wanted(done / rows)) return std::nullopt;
+    done += static_cast<double>(section.rows.size());
+    const StepRows taken = rows_of(*dataset_, section.rows, scores_.get());
+    const std::optional<StepResult> result =
+        trainer.evaluate(taken, portions.next(static_cast<double>(section.rows.size())));
+    if (!result) return std::nullopt;
+    const bool is_measured = result->targets > 0;  // else every record's picture is broken
+    if (!section.name.empty()) evaluation.dataset_losses.emplace_back(section.name, is_measured ? result->loss : kNan);
+    if (!is_measured) continue;
+    const auto terms = static_cast<double>(trains_pairs(run_) ? pairs_of(taken) : result->targets);
+    loss = {.sum = loss.sum + terms * result->loss, .count = loss.count + terms};
+    correct += result->correct;
+    evaluation.targets += result->targets;
+    for (const auto& [name, mean] : result->metrics) {
+      evaluation.metrics[name].sum += mean.sum;
+      evaluation.metrics[name].count += mean.count;
+    }
   }
-  return Evaluation{result->loss, result->correct / static_cast<double>(result->targets), watch.seconds(),
-                    result->targets, result->metrics};
+  objective::Preference::complete(evaluation.metrics);
+  evaluation.loss = evaluation.targets > 0 ? loss.value() : kNan;
+  evaluation.token_accuracy = correct / static_cast<double>(std::max<int64_t>(1, evaluation.targets));
+  evaluation.seconds = watch.seconds();
+  return evaluation;
 }
 
 void Validation::record(const Evaluation& evaluation, checkpoint::Progress& progress) const {
@@ -81,7 +153,7 @@ void Validation::record(const Evaluation& evaluation, checkpoint::Progress& prog
   const bool is_better = best.step == 0 || (by_loss ? value < best.value : value > best.value);
   best.latest_step = progress.step;
   ++best.evaluations_since;
-  if (is_better && std::isfinite(evaluation.loss)) best = {progress.step, value, 0, progress.step, measure_};
+  if (is_better && std::isfinite(evaluation.loss + value)) best = {progress.step, value, 0, progress.step, measure_};
 }
 
 bool Validation::may_stop_early(const checkpoint::Progress& progress) const {

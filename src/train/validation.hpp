@@ -28,7 +28,10 @@ class Validation {
   // A stop may come between a step and its evaluation, which is then the first thing that the next launch does.
   bool is_due(const checkpoint::Progress& progress, bool is_last_step) const;
 
-  // Collective. Nothing if it was given up.
+  // Whether the model is evaluated before its first step. That is never the best, and no early stop counts it.
+  bool wants_baseline() const;
+
+  // Collective. Nothing if it was given up. With eval_iters, the run's global_batch_size must have been resolved.
   std::optional<Evaluation> evaluate(Trainer& trainer, const Interruption& interruption = {}) const;
 
   void record(const Evaluation& evaluation, checkpoint::Progress& progress) const;

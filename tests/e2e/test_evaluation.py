@@ -1,5 +1,6 @@
 """Evaluation during a run and as a command, the best checkpoint, and early stopping."""
 
+import itertools
 import json
 import math
 import signal
@@ -52,6 +53,37 @@ def test_every_sample_counts_once_under_any_layout(job, tmp_path):
         shown = json.loads(longhaul("eval", keys | layout, ranks).stdout)
         got = [shown[f"eval_{name}"] for name in ("loss", "perplexity", "token_acc")]
         assert got == pytest.approx([loss, math.exp(loss), hits], rel=1e-4)
+
+
+def test_a_baseline_and_each_datasets_loss_are_those_of_transformers(job, tmp_path):
+    run, files = tmp_path / "run", [job[0]["val_dataset"], job[0]["dataset"]]
+    samples = [job[1], [json.loads(line) for line in files[1].read_text().splitlines()]]
+    keys = job[0] | dict(output_dir=run, max_steps=3, val_dataset=files, packing=True)
+    train(keys | dict(exit_interval=2), code=75)
+    train(keys, 2)
+    for line, prefix, model in [(logged(run)[0], "baseline", keys["model"]), (logged(run)[-1], "eval", run / "final")]:
+        losses = [batch_loss(load(model), some).item() for some in (*samples, samples[0] + samples[1])]
+        assert line[f"{prefix}_dataset_loss"] == pytest.approx(
+            dict(zip(map(str, files), losses[:2], strict=True)), rel=1e-5
+        )
+        assert line[f"{prefix}_loss"] == pytest.approx(losses[2], rel=1e-5)
+    shown = json.loads(longhaul(f"status {run} --json", {}).stdout)
+    assert shown["baseline"]["eval_dataset_loss"] == logged(run)[0]["baseline_dataset_loss"]
+    assert shown["best_evaluation"]["global_step"] == evaluations(run)[-1][3]
+
+    (tmp_path / "joined.jsonl").write_text("\n".join(file.read_text() for file in files))
+    assert "forgotten" not in train(keys | dict(val_dataset=tmp_path / "joined.jsonl", max_steps=4))
+
+
+def test_the_baseline_is_never_the_best_and_eval_iters_takes_the_same_rows(job, tmp_path):
+    keys = job[0] | dict(output_dir=tmp_path / "run", eval_on_start=True, eval_iters=1, global_batch_size=3)
+    train(keys | dict(learning_rate=3, eval_steps=1, max_steps=2, load_best_model_at_end=True), 2)
+    baseline, first, _ = evaluations(keys["output_dir"])
+    assert (baseline[0], baseline[3], first[3]) == (0, 0, 1) and baseline[1] < first[1]
+    shown = json.loads(longhaul("eval", keys).stdout)
+    assert shown["eval_loss"] == pytest.approx(baseline[1], rel=1e-5)
+    targets = [sum(label != -100 for label in sample["labels"][1:]) for sample in job[1]]
+    assert shown["eval_targets"] in map(sum, itertools.combinations(targets, 3))
 
 
 def test_evaluating_changes_no_bit_of_the_training(job, tmp_path):

@@ -14,6 +14,7 @@ ExitCode plan(CommandLine line, const cluster::Cluster& cluster);
 ExitCode selftest(CommandLine line, const cluster::Cluster& cluster);
 ExitCode generate(CommandLine line);
 
+ExitCode sweep(CommandLine line);
 ExitCode fetch(CommandLine line);
 ExitCode prepare(CommandLine line, const cluster::Cluster& cluster);
 ExitCode encode(CommandLine line);

@@ -37,6 +37,13 @@ inline ModelFacts facts_of(const ModelSpec& model, const std::filesystem::path& 
 
 enum class Split { training, validation };
 
+// Validation data of several entries is packed entry by entry, so that each can be evaluated by itself.
+struct Sections {
+  std::vector<std::string> names;  // empty for any other data
+  std::vector<int64_t> ends;       // of each one's rows
+  std::string joint_fingerprint;   // of the same samples as one entry: it does not depend on how they are divided
+};
+
 // The packed rows of a run. Every rank can read every row, without communicating.
 class Dataset {
  public:
@@ -49,6 +56,8 @@ class Dataset {
 
   // A digest of the rows themselves: moving or renaming the files does not change it.
   virtual std::string fingerprint() const = 0;
+
+  virtual const Sections& sections() const = 0;
 
   // The tokens that the data teaches the model to end on.
   virtual std::vector<int32_t> stop_tokens() const = 0;

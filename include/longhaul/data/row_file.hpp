@@ -54,13 +54,18 @@ struct RowNotes {
   std::vector<int32_t> stop_tokens;
   int64_t samples = 0, packing_length = 0;  // these three are optional in a file
   Loss worst_loss;
-  std::string picture_list;  // of the files that the pictures came from; optional
+  std::string picture_list;           // of the files that the pictures came from; optional
+  std::vector<int64_t> section_ends;  // these two are those of Sections, and optional
+  std::string joint_fingerprint;
 };
 
 // Rows have no weights where all are 1.
 void drop_unit_weights(Row& row);
 
 Row assemble_row(const std::vector<Sample>& samples, std::span<const Piece> pieces);
+
+// The one that their file would have.
+std::string fingerprint_of(const std::vector<Sample>& samples, const Packing& packing);
 
 // Writes and syncs the file in place.
 void write_row_file(const std::filesystem::path& file, const std::vector<Sample>& samples, const Packing& packing,

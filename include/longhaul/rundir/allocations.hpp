@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,7 @@ struct Layout {
 struct Subject {
   std::optional<int64_t> last_step;
   std::string model, data_summary;
+  std::optional<std::set<std::string>> given_keys;  // that the user set
 };
 
 struct Allocation {

@@ -27,6 +27,7 @@ struct RunOverview : RunStatus {
   int64_t checkpoint_step = 0;
   std::optional<int64_t> last_step;             // on a stream, an estimate
   std::optional<LogLine> training, evaluation;  // the latest of each that has a loss
+  std::optional<LogLine> baseline, best;        // the evaluations of step 0 and of the best step
   std::optional<double> seconds_left;           // of training, at the latest pace
   Allocations allocations;
 };
