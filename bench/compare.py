@@ -79,6 +79,7 @@ def read_options() -> argparse.Namespace:
     add("--peers", nargs="+", default=[""], metavar="WORD", help="lets only peers with such a word in their name race")
     add("--heat-seconds", type=float, default=300, help="that a peer may take to start, compile and warm up")
     add("--rounds", type=int, help=f"of every trainer in turn; {ROUNDS} by default")
+    add("--steps", type=int, help="in a launch on GPUs, of which the first warms up; a CPU's turn is one step")
     add("--tokens", type=int, help="in a row; for longest, in the shortest trial")
     add("--rows", type=int, help="that a rank takes in a step: 1 on a CPU, 4 on a GPU")
     add("--ranks", type=int, default=2, help="of the row ranks")

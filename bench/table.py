@@ -29,8 +29,8 @@ class Table:
         return int(self.options.rounds or ROUNDS)
 
     def steps_for(self, rivals: int) -> int:
-        """A heat's two, and then longhaul's turns if it must meet its rivals one by one."""
-        return 2 + self.rounds * rivals
+        """A heat's two, and then longhaul's turns if it must meet its rivals one by one. Or a launch's."""
+        return int(self.options.steps or 6) if self.trainers.on_gpu else 2 + self.rounds * rivals
 
     def model(self, usual: str, layers: int | None = None, cuts_vocabulary: bool = False) -> Model:
         """The row's usual model, or what --model and --layers make of it."""

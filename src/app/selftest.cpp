@@ -175,6 +175,7 @@ class SelfTest {
                                            {.sequence = 2, .ring = 2, .tensor = 2},
                                            {.sequence = 2, .ring = 2, .tensor = 2, .pipeline = 2}});
     runs.insert(runs.begin(), holdings.begin(), holdings.end());
+    if (all > 1) add_ways_to_send(holdings, runs);
     compare(dense, base, runs, tolerance);
     compare(mixture, base,
             in_turn(holdings, mixture,
@@ -184,6 +185,23 @@ class SelfTest {
                      {.experts = 2},
                      {.pipeline = 2, .experts = 2}}),
             tolerance);
+  }
+
+  // The automatic choice would take these only on some networks.
+  void add_ways_to_send(const std::vector<RunConfig>& holdings, std::vector<RunConfig>& runs) const {
+    runs.emplace_back(holdings[0]).between_nodes = "by_node";
+    runs.emplace_back(holdings[3]).between_nodes = "once_a_step";
+    if (world_.size() % 2 != 0) return;
+    RunConfig& stages = runs.emplace_back(holdings[1]);
+    stages.pipeline_model_parallel_size = 2;
+    stages.pipeline_overlap = true;
+  }
+
+  // Where a way between nodes is given, and there is only one, each half of its ranks poses as a node.
+  std::vector<int> nodes_for(const RunConfig& run) const {
+    if (run.between_nodes == "auto") return {};
+    const Allocation& allocation = hardware_.allocation;
+    return allocation.nodes() > 1 ? allocation.node_of_rank : fill_nodes(world_.size(), (world_.size() + 1) / 2);
   }
 
   // Those of the meshes that the ranks allow, other than data alone, under each way of holding the state in turn.
@@ -207,13 +225,16 @@ class SelfTest {
   void compare(const ModelSpec& model, const RunConfig& base, const std::vector<RunConfig>& runs, double tolerance) {
     if (runs.empty()) return;
     const auto trial = [&](const RunConfig& run, const cluster::Communicator& ranks) {
-      return train::run_trial(run, model, kTrialSteps, ranks, device_, *hardware_.transport);
+      return train::run_trial(run, model, kTrialSteps, ranks, device_, *hardware_.transport, INT32_MAX,
+                              train::trial_weights(), {}, nodes_for(run));
     };
     const train::Trial alone = trial(base, world_.split(world_.rank(), 0));
     for (const RunConfig& run : runs) {
-      const std::string name = str(plan_mesh(run, model, world_.size()).describe(), ", ZeRO ", *run.zero_stage,
-                                   run.gradient_checkpointing ? ", recomputing" : "",
-                                   *run.offload_optimizer ? ", offloading" : "", ", ", run.torch_dtype, ' ');
+      const std::string name =
+          str(plan_mesh(run, model, world_.size()).describe(), ", ZeRO ", *run.zero_stage,
+              run.gradient_checkpointing ? ", recomputing" : "", *run.offload_optimizer ? ", offloading" : "",
+              run.between_nodes == "auto" ? "" : ", " + run.between_nodes,
+              run.pipeline_overlap == true ? ", overlapped" : "", ", ", run.torch_dtype, ' ');
       report_error("layout", name, train::trial_error(trial(run, world_), alone, world_), tolerance);
     }
   }
