@@ -113,11 +113,11 @@ def against_transformers(
     if table.options.against and is_llama:  # earlier commits know no other family
         rivals.append(longhaul("the other longhaul", table.options.against))
     heat = [
-        Entrant("transformers, tuned", partial(loop, tuned=True)),
-        Entrant("transformers, tuned and compiled", partial(loop, "--compile", tuned=True)),
-        Entrant("ms-swift, tuned", partial(trainers.swift, work, tuned=True, **SWIFT_AT_ITS_BEST)),
+        Entrant("tuned transformers", partial(loop, tuned=True)),
+        Entrant("compiled transformers", partial(loop, "--compile", tuned=True)),
+        Entrant("tuned ms-swift", partial(trainers.swift, work, tuned=True, **SWIFT_AT_ITS_BEST)),
     ]
     if not trainers.on_gpu:
         trl = partial(trainers.trl, work, dict(trainer="sft"), tuned=True, gradient_checkpointing=False)
-        heat.append(Entrant("TRL, tuned", trl))
+        heat.append(Entrant("tuned TRL", trl))
     table.compare(table.contest(work), longhaul("longhaul", "longhaul"), rivals, heat if holds_heat else [])

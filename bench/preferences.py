@@ -65,9 +65,9 @@ def compare(table: Table, prompt_share: float) -> None:
     tuned = partial(trl, tuned=True, gradient_checkpointing=False)
     swift = partial(trainers.swift, work, "rlhf", tuned=True, rlhf_type="dpo", learning_rate=LEARNING_RATE)
     heat = [
-        Entrant("TRL, tuned", partial(tuned, job)),
-        Entrant("TRL, tuned and compiled", partial(tuned, job | dict(compiles=True))),
-        Entrant("ms-swift, tuned", partial(swift, **SWIFT_AT_ITS_BEST)),
+        Entrant("tuned TRL", partial(tuned, job)),
+        Entrant("compiled TRL", partial(tuned, job | dict(compiles=True))),
+        Entrant("tuned ms-swift", partial(swift, **SWIFT_AT_ITS_BEST)),
     ]
     defaults = Entrant("TRL's defaults", partial(trl, job))
     table.compare(table.contest(work), Entrant("longhaul", own, prepares=True), [defaults], heat, LOSS_TOLERANCE)

@@ -57,7 +57,7 @@ class Table:
         options = self.options
         heat = [peer for peer in heat if any(word in peer.name for word in options.peers) and not options.alone]
         if heat and not self.trainers.on_gpu:
-            self.say(f"  Tuned peers do not recompute, and have {tuned_allocator('cpu')[0]}")
+            self.say(f"  Peers in the heat do not recompute, and have {tuned_allocator('cpu')[0]}")
         fastest = contest.heat(heat, options.heat_seconds)
         rivals = [] if options.alone else [*filter(None, [fastest]), *rivals]
         if self.trainers.on_gpu:  # whose memory may not hold two trainers

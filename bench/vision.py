@@ -62,10 +62,10 @@ def compare(table: Table, tower_trains: bool) -> None:
     swift = partial(trainers.swift, work, tuned=True, vit_gradient_checkpointing=False, **frozen, **SWIFT_AT_ITS_BEST)
     trl = partial(trainers.trl, work, job | dict(trainer="sft"), tuned=True, gradient_checkpointing=False)
     heat = [
-        Entrant("transformers, tuned", partial(loop, job, tuned=True)),
-        Entrant("transformers, tuned and compiled", partial(loop, job | dict(compiles=True), tuned=True)),
-        Entrant("ms-swift, tuned", swift),
-        Entrant("TRL, tuned", trl),
+        Entrant("tuned transformers", partial(loop, job, tuned=True)),
+        Entrant("compiled transformers", partial(loop, job | dict(compiles=True), tuned=True)),
+        Entrant("tuned ms-swift", swift),
+        Entrant("tuned TRL", trl),
     ]
     table.compare(table.contest(work), ours, [Entrant("transformers", partial(loop, job, tuned=False))], heat)
     seconds = work.tokens / steps / ours.speed()
