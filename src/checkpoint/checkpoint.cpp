@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "longhaul/base/hash.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/io/hdf5.hpp"
 
@@ -100,11 +101,15 @@ void Checkpoint::check_sizes(int share, int shares) const {
 void Checkpoint::verify(int share, int shares) const {
   check_sizes(share, shares);
   const std::vector<StoredFile>& files = files_->contents.files;
+  int64_t own_bytes = 0;
+  for (size_t index = share; index < files.size(); index += shares) own_bytes += files[index].bytes;
+  log::Progress progress("checking the checkpoint", log::Progress::kBytes, own_bytes);
   for (size_t index = share; index < files.size(); index += shares) {
     cluster::throw_if_stopping();
     std::string digest;
     try {
       digest = hash_file(directory() / files[index].name);
+      progress.add(files[index].bytes);
     } catch (const std::system_error& error) {
       report_unreadable(directory(), error);
     }

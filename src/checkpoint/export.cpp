@@ -4,6 +4,7 @@
 #include <set>
 
 #include "longhaul/arch/model_spec.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/checkpoint/recorded_keys.hpp"
 #include "longhaul/checkpoint/weights_digest.hpp"
 #include "longhaul/cluster/agree.hpp"
@@ -46,6 +47,11 @@ class ShareWriter {
     const std::vector<ExportFile> shards =
         is_adapter() ? std::vector<ExportFile>() : plan_files(tensors, source_, copied_tensors(), max_shard_size);
     fs::create_directory(directory);
+    int64_t values = 0;
+    for (size_t index = share; index < shards.size(); index += shares) {
+      for (const ExportedTensor& tensor : shards[index].tensors) values += tensor.box.size();
+    }
+    progress_.emplace("exporting", "parameter", values);
     for (size_t index = share; index < shards.size(); index += shares) write_file(shards[index], directory);
     if (share != 0) return digest_;
     if (is_adapter()) write_adapter(directory);
@@ -136,6 +142,7 @@ class ShareWriter {
       }
       if (reorders) values = tensor.arrangement->in_stored_order(values, box.columns);
       writer.append(values);
+      progress_->add(piece.size());
     }
   }
 
@@ -198,6 +205,7 @@ class ShareWriter {
   AdapterMerge merge_;
   std::set<std::string> frozen_;
   WeightsDigest digest_;
+  std::optional<log::Progress> progress_;
 };
 
 // Through links, and without a trailing slash, so that it has a name and a parent to rename in.

@@ -56,7 +56,8 @@ KeyArea model_keys() {
 KeyArea data_keys() {
   return {
       "Data",
-      {{"dataset", "", list(&C::dataset), kFree, "Training files, directories or globs; `path#N` takes N records"},
+      {{"dataset", "", list(&C::dataset), kFree,
+        "Training files, directories, globs or fetched datasets, as in `ID:SUBSET@SPLIT`; `#N` takes N records"},
        {"val_dataset", "", list(&C::val_dataset), kFree, "The same, for evaluation"},
        {"split_dataset_ratio", "0", real(&C::split_dataset_ratio, kBelowOne), kDefining,
         "The share of each dataset that is held out for evaluation"},
@@ -159,7 +160,8 @@ KeyArea tuning_keys() {
         "A new LoRA run also trains the chat template's tokens, if the model never learned its stop token"},
        unset_is_default({"merge_lora", "false", boolean(&C::merge_lora), kFree,
                          "A LoRA run also writes the whole model, to `final-merged/`"}),
-       {"adapters", "", list(&C::adapters), kFree, "A PEFT directory to start from, to evaluate or to generate with"},
+       {"adapters", "", list(&C::adapters), kFree,
+        "A PEFT directory or id to start from, to evaluate or to generate with"},
        {"freeze_parameters", "", list(&C::freeze_parameters), kDefining,
         "Prefixes of tensors that full tuning leaves alone, as in `model.layers.0.`"}}};
 }

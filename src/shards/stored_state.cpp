@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include "longhaul/base/progress.hpp"
 #include "longhaul/checkpoint/weights_digest.hpp"
 #include "longhaul/cluster/agree.hpp"
 
@@ -40,6 +41,7 @@ std::shared_ptr<const float> host_values(const Tensor& view) {
 }  // namespace
 
 void load_state(const Source& source, const ParamStore& store, const AdamW& optimizer) {
+  log::Progress progress("loading the weights", "part", std::ssize(store.banks()));
   for (size_t index = 0; index < store.banks().size(); ++index) {
     const Bank& bank = store.banks()[index];
     for (const Slot slot : slots(source.has_moments)) {
@@ -52,12 +54,15 @@ void load_state(const Source& source, const ParamStore& store, const AdamW& opti
     const Tensor& master = optimizer.slot(index, Slot::weight);
     bank.own_weights().copy_(master);
     bank.layout().restore_float32(bank.own_range(), master, bank.own_weights());
+    progress.add(1);
   }
 }
 
 uint64_t load_frozen(const Source& source, ParamStore& store) {
   checkpoint::WeightsDigest digest;
   const Source digesting = digested(source, store, digest);
+  log::Progress progress("loading the frozen weights", "part",
+                         std::ssize(store.banks()) + std::ssize(store.packed_banks()));
   for (const Bank& bank : store.banks()) {
     cluster::throw_if_stopping();
     const Tensor& target = bank.frozen_weights();
@@ -67,9 +72,11 @@ uint64_t load_frozen(const Source& source, ParamStore& store) {
       read_piece(digesting, piece, Slot::weight, host);
     target.copy_(host);
     bank.frozen_layout().restore_float32(bank.frozen_range(), host, target);
+    progress.add(1);
   }
   for (PackedBank& bank : store.packed_banks()) {
     digest.sum += bank.load(source, std::bind_front(&ParamStore::answers_for, &store));
+    progress.add(1);
   }
   return digest.sum;
 }
@@ -77,12 +84,14 @@ uint64_t load_frozen(const Source& source, ParamStore& store) {
 uint64_t load_starting(const Source& source, ParamStore& store) {
   checkpoint::WeightsDigest digest;
   const Source digesting = digested(source, store, digest);
+  log::Progress progress("loading the starting weights", "part", std::ssize(store.banks()));
   for (Bank& bank : store.banks()) {
     cluster::throw_if_stopping();
     const Tensor host = at::zeros({bank.shard_range().count}, at::kFloat);
     for (const Piece& piece : bank.layout().pieces(bank.shard_range()))
       read_piece(digesting, piece, Slot::weight, host);
     bank.keep_starting_weights(host);
+    progress.add(1);
   }
   return digest.sum;
 }

@@ -213,9 +213,11 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
 }
 
 RunConfig resolve_adapter_base(RunConfig run) {
-  const fs::path named = run.model;
+  for (std::string& adapter : run.adapters) adapter = io::locate_adapter(adapter);
+  const fs::path named = io::locate_adapter(run.model);
   if (!run.model.empty() && fs::exists(named / checkpoint::kAdapterConfigName) && !fs::exists(named / "config.json")) {
-    run.adapters = {std::exchange(run.model, {})};
+    run.adapters = {named};
+    run.model.clear();
   }
   if (run.adapters.empty()) return run;
   const std::string where = run.adapters.front();

@@ -19,7 +19,8 @@ Settings = dict
 def init(**keys):
     note = lambda value, **_: print(json.dumps(value), file=sys.stderr)
     note(keys["id"])
-    yield types.SimpleNamespace(log=note, config=types.SimpleNamespace(update=note), define_metric=lambda *_, **__: None)
+    config = types.SimpleNamespace(update=note)
+    yield types.SimpleNamespace(log=note, config=config, define_metric=lambda *_, **__: None)
 """
 
 
