@@ -48,11 +48,6 @@ struct Forms {
   Tensor by_tokens;  // [T/U,H,D]
   int64_t ranks = 0, parts = 0;
 
-  static Forms empty_like(const Tensor& stack, int64_t ranks) {
-    const int64_t parts = stack.size(0);
-    return {stack.new_empty({stack.size(1) / ranks, ranks * parts * stack.size(2), stack.size(3)}), ranks, parts};
-  }
-
   // [parts,T,heads,D]
   Tensor new_stacked() const {
     return by_tokens.new_empty(
@@ -71,6 +66,12 @@ struct Forms {
     return by_tokens.unflatten(1, {ranks, parts, -1}).select(2, part).transpose(0, 1);
   }
 };
+
+// Of a tensor like `stack`, which is [parts,T,heads,D].
+Forms empty_forms(const Tensor& stack, int64_t ranks) {
+  const int64_t parts = stack.size(0);
+  return {stack.new_empty({stack.size(1) / ranks, ranks * parts * stack.size(2), stack.size(3)}), ranks, parts};
+}
 
 // The gradients of the other ranks' sinks stay zero here, and are summed over the ranks like any other.
 nn::AttentionOptions for_heads(nn::AttentionOptions options, const comm::Group& group, int64_t index, int64_t groups) {
@@ -103,7 +104,7 @@ Tensor Ulysses::forward(const kernels::Qkv& qkv, const nn::AttentionOptions& opt
   const int64_t parts = std::min(groups, kv_heads), sharers = groups / parts;
   const Forms q{qkv.q, ranks, groups}, k{qkv.k, ranks, parts}, v{qkv.v, ranks, parts};
   saved.qkv = {q.new_stacked(), k.new_stacked(), v.new_stacked()};
-  const Forms out = Forms::empty_like(saved.qkv.q, ranks);
+  const Forms out = empty_forms(saved.qkv.q, ranks);
   const auto fetch = [&](int64_t index) {
     std::vector trades{q.to_heads(index, saved.qkv.q[index])};
     if (const int64_t part = index / sharers; index % sharers == 0) {
@@ -133,8 +134,8 @@ kernels::Qkv Ulysses::backward(const Tensor& grad_out, const nn::AttentionOption
                                const nn::AttentionSaved& saved) {
   const int64_t ranks = group_.size(), groups = saved.qkv.q.size(0), sharers = groups / saved.qkv.k.size(0);
   const Forms given{grad_out, ranks, groups};
-  const Forms q = Forms::empty_like(saved.qkv.q, ranks), k = Forms::empty_like(saved.qkv.k, ranks),
-              v = Forms::empty_like(saved.qkv.v, ranks);
+  const Forms q = empty_forms(saved.qkv.q, ranks), k = empty_forms(saved.qkv.k, ranks),
+              v = empty_forms(saved.qkv.v, ranks);
   std::vector<Trading> coming, leaving;
   std::vector<Tensor> arrivals;
   const auto fetch = [&](int64_t index) {
