@@ -43,6 +43,8 @@ KeyArea model_keys() {
        {"device", "auto", choice(&C::device, {"auto", "cpu", "cuda"}), kFree, "`auto` takes a GPU if there is one"},
        {"torch_dtype", "auto", choice(&C::torch_dtype, {"auto", "float32", "bfloat16"}), kDefining,
         "The compute type; `auto` is bfloat16 on CUDA and float32 on a CPU. Master weights are always float32"},
+       {"fp8_format", "none", choice(&C::fp8_format, {"none", "e4m3", "hybrid"}), kDefining,
+        "Runs the layers' forward and input-gradient products in FP8; `hybrid` takes e5m2 for gradients"},
        {"rope_scaling", "none", rope_scaling(), kDefining,
         "Extends the model's length limit, as in `{rope_type: yarn, factor: 4}`, or raises the factor of its own"},
        {"max_model_len", "auto", whole(&C::max_model_len, 2), kDefining,
