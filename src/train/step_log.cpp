@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/config/cadence.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/plan/straggler.hpp"
 #include "longhaul/rundir/log_reader.hpp"
@@ -94,7 +95,8 @@ void StepLog::record(const StepResult& result, double learning_rate, checkpoint:
   }
   const int64_t step = progress.step, last = launch_.timeline.expected_last_step(step, launch_.feed.epoch());
   const bool may_be_last = step == last || launch_.validation.may_stop_early(progress);
-  const bool logged = step == 1 || may_be_last || step % launch_.work.run.logging_steps == 0 || !result.is_finite();
+  const bool is_due = logging_cadence(launch_.work.run).is_due(step, progress.next_row);
+  const bool logged = step == 1 || may_be_last || is_due || !result.is_finite();
   const double seconds_left = whole_.watch.seconds() / whole_.steps * static_cast<double>(last - step);
   const double loss = logged && result.is_finite() && result.targets > 0
                           ? progress.unlogged["loss"] / progress.unlogged["steps"]

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "longhaul/arch/balancing.hpp"
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/base/random.hpp"
@@ -231,8 +232,9 @@ void Trainer::read_totals(Pass pass, const nn::Totals& totals, StepResult& resul
 void Trainer::read_routers(StepResult& result) const {
   RouterTotals::Sums sums = routers_->over(ranks_);
   result.loads = std::move(sums.loads);
-  if (work_.run.router_aux_loss_coef == 0) return;
-  result.loss += work_.run.router_aux_loss_coef * sums.balancing_loss;
+  const double weight = balancing_weight(work_.run, work_.model);
+  if (weight == 0) return;
+  result.loss += weight * sums.balancing_loss;
   result.metrics["aux_loss"] = {.sum = sums.balancing_loss, .count = 1};
 }
 

@@ -9,6 +9,7 @@
 #include "longhaul/base/random.hpp"
 #include "longhaul/base/stopwatch.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/config/cadence.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/objective/preference.hpp"
 
@@ -104,12 +105,11 @@ void Validation::adopt(checkpoint::Progress& progress) const {
 }
 
 bool Validation::is_due(const checkpoint::Progress& progress, bool is_last_step) const {
-  const int64_t interval = run_.eval_steps.value_or(run_.save_steps);
-  return dataset_ && progress.step > progress.best.latest_step &&
-         (is_last_step || (interval > 0 && progress.step % interval == 0));
+  return dataset_ && evaluates(run_) && progress.step > progress.best.latest_step &&
+         (is_last_step || evaluation_cadence(run_).is_due(progress.step, progress.next_row));
 }
 
-bool Validation::wants_baseline() const { return dataset_ && run_.eval_on_start.value_or(run_.eval_strategy != "no"); }
+bool Validation::wants_baseline() const { return dataset_ && run_.eval_on_start.value_or(evaluates(run_)); }
 
 std::optional<Evaluation> Validation::evaluate(Trainer& trainer, const Interruption& interruption) const {
   const Stopwatch watch;

@@ -38,8 +38,6 @@ struct MeanRows {
   std::map<std::string, std::vector<float>> by_table;
 };
 
-}  // namespace
-
 void number_new_tokens(const std::filesystem::path& directory, RunConfig& run) {
   run.new_token_ids.clear();
   if (run.new_special_tokens.empty()) return;
@@ -47,6 +45,8 @@ void number_new_tokens(const std::filesystem::path& directory, RunConfig& run) {
   for (const std::string& token : run.new_special_tokens) run.new_token_ids.push_back(tokenizer.id_of(token).value());
   std::ranges::sort(run.new_token_ids);
 }
+
+}  // namespace
 
 ModelSpec load_model(const std::filesystem::path& directory, RunConfig& run) {
   number_new_tokens(directory, run);

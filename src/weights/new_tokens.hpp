@@ -1,14 +1,9 @@
 #pragma once
 
-#include <filesystem>
-
 #include "longhaul/weights/initial.hpp"
 
 // What new_special_tokens does to a model's embedding and head.
 namespace longhaul::weights {
-
-// Sets new_token_ids, by the tokenizer in `directory`.
-void number_new_tokens(const std::filesystem::path& directory, RunConfig& run);
 
 // The model with its tables as short as its files have them.
 ModelSpec before_growing(ModelSpec model);
