@@ -1,4 +1,6 @@
 #include <iostream>
+#include <optional>
+#include <utility>
 
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/terminal.hpp"
@@ -6,15 +8,19 @@
 #include "longhaul/config/objective.hpp"
 #include "longhaul/train/evaluate_model.hpp"
 
+#include "app/named_model.hpp"
 #include "base/json.hpp"
 
 namespace longhaul::app {
 
 ExitCode eval(CommandLine line, const cluster::Cluster& cluster) {
-  RunConfig config;
-  cluster::agree(cluster.world(), "reading the config", [&] { config = load_config(line); });
-  const longhaul::train::Evaluation result = longhaul::train::evaluate_model(config, cluster);
-  if (!cluster.world().is_root()) return ExitCode::finished;
+  const cluster::Communicator& world = cluster.world();
+  std::optional<NamedModel> model;
+  cluster::agree(world, "finding the model",
+                 [&] { model.emplace(std::move(line), NamedModel::Purpose::evaluating, world.rank(), world.size()); });
+  const RunConfig& config = model->config();
+  const longhaul::train::Evaluation result = longhaul::train::evaluate_model(config, model->weights(), cluster);
+  if (!world.is_root()) return ExitCode::finished;
   Json json = longhaul::train::fields_of(result, "eval_", is_supervised(config));
   json["eval_targets"] = result.targets;
   json["format_version"] = 1;

@@ -3,11 +3,11 @@
 #include "longhaul/app/commands.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/io/files.hpp"
-#include "longhaul/io/hub_cache.hpp"
-#include "longhaul/rundir/begun_model.hpp"
+#include "longhaul/train/finished_model.hpp"
 #include "longhaul/weights/initial.hpp"
 
 #include "app/arguments.hpp"
+#include "app/named_model.hpp"
 
 namespace longhaul::app {
 namespace {
@@ -29,17 +29,12 @@ void check_replaceable(const fs::path& to) {
   fs::rename(aside, resolved);
 }
 
-// The revision that the run was trained on, wherever the main branch is now.
-std::optional<std::string> pinned_base(const checkpoint::Manifest& manifest) {
-  const std::optional<fs::path> found = io::look_for_model(manifest.base.model, rundir::revision_in(manifest));
-  return found ? std::optional(found->string()) : std::nullopt;
-}
-
 }  // namespace
 
 ExitCode export_checkpoint(CommandLine line) {
   constexpr std::string_view usage =
-      "export CHECKPOINT --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model BASE] "
+      "export RUN|CHECKPOINT|FINAL --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model "
+      "BASE] "
       "[--peft_version VERSION]";
   const auto to_flag = line.flags.extract("to");
   const std::optional<std::string> shard_size = line.take("max_shard_size");
@@ -54,30 +49,38 @@ ExitCode export_checkpoint(CommandLine line) {
   const std::optional<checkpoint::PeftForm> form = checkpoint::peft_form_of(peft_version.value_or("0.18"));
   if (!form) refuse("--peft_version must be a version such as 0.19, not ", *peft_version);
   const bool merges = take_switch(line, "merge_lora");
-  const fs::path source = only_checkpoint(line, usage);
+  const fs::path given = only_directory(line, usage);
   if (to_flag.empty() || to_flag.mapped().empty() || to_flag.mapped()[0].empty()) {
     refuse("--to needs a directory; usage: longhaul ", usage);
   }
   const fs::path to = to_flag.mapped()[0];
   check_replaceable(to);
 
-  const checkpoint::Checkpoint checkpoint(source);
+  const rundir::Trained trained = rundir::find_trained(given, true);
+  const fs::path& source = trained.path;
+  const std::optional<std::string> base = find_base(trained, model);
+  const bool is_whole_model = fs::exists(source / "config.json");
+  const std::unique_ptr<const checkpoint::Checkpoint> opened =
+      trained.is_checkpoint ? std::make_unique<checkpoint::Checkpoint>(source)
+                            : longhaul::train::as_checkpoint(source, base, trained.manifest);
+  const checkpoint::Checkpoint& checkpoint = *opened;
   const checkpoint::Manifest& manifest = checkpoint.manifest();
   const bool has_adapters = !manifest.adapter_config.empty(), gives_adapter = has_adapters && !merges;
   if (merges && !has_adapters) refuse("--merge_lora: ", source.string(), " has no adapters; leave the flag out");
   if (peft_version && !gives_adapter) refuse("--peft_version: this export is no adapter; leave the flag out");
   const bool needs_base = !gives_adapter && checkpoint::has_untrained(manifest);
-  if (model && !needs_base) {
+  if (model && (is_whole_model || (trained.is_checkpoint && !needs_base))) {
     refuse("--model: this export reads no base model", has_adapters ? " without --merge_lora true" : "");
   }
   const checkpoint::Untrained untrained = needs_base
                                               ? weights::open_untrained(manifest, fs::canonical(source).parent_path(),
-                                                                        model ? model : pinned_base(manifest))
+                                                                        is_whole_model ? source.string() : base)
                                               : checkpoint::Untrained();
-  checkpoint.verify();
+  if (trained.is_checkpoint) checkpoint.verify();
   fs::create_directories(fs::weakly_canonical(fs::absolute(to) / ".."));
   checkpoint::export_model(checkpoint, to, max_shard_size, dtype, untrained, *form);
-  log::info(gives_adapter ? "the adapter" : "the model", " of step ", manifest.progress.step, " is in ", to.string());
+  log::info(gives_adapter ? "the adapter" : "the model",
+            trained.is_checkpoint ? str(" of step ", manifest.progress.step) : "", " is in ", to.string());
   return ExitCode::finished;
 }
 

@@ -69,6 +69,7 @@ ExitCode dispatch(const std::vector<std::string>& words) {
     return ExitCode::finished;
   }
   const CommandLine line = split_command_line({words.begin() + 1, words.end()});
+  if (words[0] == "generate" && generates_for_records(line)) return run_collective(generate_for_records, line);
   if (const Single* run = std::get_if<Single>(&command->second)) return (*run)(line);
   return run_collective(std::get<Collective>(command->second), line);
 }

@@ -55,21 +55,27 @@ class ShareWriter {
     for (size_t index = share; index < shards.size(); index += shares) write_file(shards[index], directory);
     if (share != 0) return digest_;
     if (is_adapter()) write_adapter(directory);
-    ModelFiles files = exported_model_files(source_, is_untied());
-    const std::vector<std::string> new_tokens = new_tokens_of(manifest_.defining_keys);
-    add_new_tokens(files, source_, new_tokens);
-    set_image_splitting(files, manifest_.defining_keys);
+    ModelFiles files = small_files();
     if (shards.size() > 1) files["model.safetensors.index.json"] = index_text(shards);
-    if (is_adapter()) make_adapter_files(files, source_, adapter_config(), new_tokens);
-    if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
-      files[kRecordedKeysName] = std::move(keys);
-    }
     write_model_files(directory, files);
     return digest_;
   }
 
+  ModelFiles small_files() const {
+    ModelFiles files = exported_model_files(source_, is_untied());
+    const std::vector<std::string> new_tokens = new_tokens_of(manifest_.defining_keys);
+    add_new_tokens(files, source_, new_tokens);
+    set_image_splitting(files, manifest_.defining_keys);
+    if (is_adapter()) make_adapter_files(files, source_, adapter_config(), new_tokens);
+    if (std::string keys = recorded_keys_text(manifest_.defining_keys, is_adapter()); !keys.empty()) {
+      files[kRecordedKeysName] = std::move(keys);
+    }
+    return files;
+  }
+
   void check(const WeightsDigest& whole) const {
-    if (!is_adapter() && !manifest_.base.tensors.empty()) check_frozen_digest(manifest_.base, whole.hex());
+    if (!is_adapter() && !manifest_.base.tensors.empty() && !manifest_.base.digest.empty())
+      check_frozen_digest(manifest_.base, whole.hex());
   }
 
  private:
@@ -251,6 +257,10 @@ void export_model(const Checkpoint& checkpoint, const fs::path& to, int64_t max_
     if (ranks.is_root()) remove_quietly(temporary);
     throw;
   }
+}
+
+void export_without_weights(const Checkpoint& checkpoint, const fs::path& to) {
+  write_model_files(to, ShareWriter(checkpoint, std::nullopt, {}).small_files());
 }
 
 std::string exported_dtype(const ModelSource& source, const std::string& tensor) {

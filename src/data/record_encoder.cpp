@@ -39,11 +39,8 @@ std::string template_of_model(const std::filesystem::path& directory) {
 }
 
 // A chat goes to the template as it was written, and in a stricter form only if the template will not have it so.
-std::vector<text::EncodedChat> apply_template(const text::ChatEncoder& encoder, const Chat& chat,
-                                              const Targets& targets) {
-  const auto encode = [&](const text::ChatRequest& request) {
-    return encoder.encode(request, targets.wanted(), targets.excerpts());
-  };
+template <class Encode>
+auto apply_template(const text::ChatEncoder& encoder, const Chat& chat, const Encode& encode) {
   if (chat.needs.contains("tool_calls") && encoder.matches_results_by_id(chat.request)) {
     return encode(with_strict_tools(chat).value());
   }
@@ -214,7 +211,9 @@ EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   if (std::ranges::count(targets.wanted(), true) == 0) reject_without_target(chat);
   std::vector<text::EncodedChat> encoded;
   try {
-    encoded = apply_template(parts.encoder, chat, targets);
+    encoded = apply_template(parts.encoder, chat, [&](const text::ChatRequest& request) {
+      return parts.encoder.encode(request, targets.wanted(), targets.excerpts());
+    });
   } catch (const text::LeftOut& lost) {
     throw BadRecord("the chat template leaves out " + lost.part(), lost.what());
   } catch (const InputError& error) {
@@ -254,28 +253,52 @@ EncodedRecord RecordEncoder::encode(Record record) const {
   return encoded;
 }
 
-Sample RecordEncoder::encode_prompt(const std::string& prompt, const std::vector<std::string>& images) const {
-  Sample sample;
-  if (!images.empty()) {
-    const Json message{{"role", "user"}, {"content", with_replacement_characters(prompt)}};
-    const Json record{{"messages", Json::array({message})}, {"images", images}};
-    const Chat chat = std::get<Chat>(parse({.json = record.dump(-1, ' ', false, Json::error_handler_t::replace)}));
-    const std::vector<pictures::Examined> shown = examine_pictures_of(chat);
-    sample.labels = sample.tokens = chat_parts().encoder.encode_prompt(chat.request);
-    sample = pictures::expand(sample, shown, *model_.pictures, tokenizer());
-    sample.labels.clear();
-  } else if (rules_.use_chat_template) {
-    Json messages = Json::array();
-    if (rules_.system) messages.push_back({{"role", "system"}, {"content", *rules_.system}});
-    messages.push_back({{"role", "user"}, {"content", with_replacement_characters(prompt)}});
-    sample.tokens = chat_parts().encoder.encode_prompt(
-        {std::make_shared<const Json>(std::move(messages)), nullptr, rules_.variables});
-  } else {
-    sample.tokens = encode_with_prefix(tokenizer(), prompt);
-  }
-  if (sample.tokens.empty()) refuse("--prompt gives no token to continue from");
+Record RecordEncoder::parse_with_roles(const RawRecord& raw) const {
+  RecordRules rules = rules_;
+  rules.use_chat_template = true;
+  Record record = parse_record(raw, rules);
+  return rules_.use_chat_template || std::holds_alternative<Chat>(record) ? std::move(record) : parse(raw);
+}
+
+Sample RecordEncoder::as_prompt(Sample sample) const {
+  if (sample.tokens.empty()) throw BadRecord("empty", "the prompt gives no token to continue from");
   check_token(std::ranges::max(sample.tokens), "the tokenized prompt", model_.vocab_size);
+  sample.labels.clear();
   return sample;
+}
+
+Sample RecordEncoder::encode_text_prompt(std::string_view text) const {
+  return as_prompt({.tokens = encode_with_prefix(tokenizer(), text)});
+}
+
+Sample RecordEncoder::encode_prompt(const Chat& chat) const {
+  if (!rules_.use_chat_template) {
+    if (!chat.pictures.empty()) refuse("use_chat_template is false, but pictures need a chat");
+    std::string lines;  // as training joins them
+    for (const Json& message : *chat.request.messages) {
+      if (const std::string content = message.value("content", ""); !content.empty()) lines += content + '\n';
+    }
+    return encode_text_prompt(lines);
+  }
+  const text::ChatEncoder& encoder = chat_parts().encoder;
+  const std::vector<pictures::Examined> shown = examine_pictures_of(chat);
+  Sample sample;
+  try {
+    sample.labels = sample.tokens =
+        apply_template(encoder, chat, [&](const text::ChatRequest& request) { return encoder.encode_prompt(request); });
+  } catch (const InputError& error) {
+    throw BadRecord("rejected by the chat template", error.what());
+  }
+  return as_prompt(shown.empty() ? sample : pictures::expand(sample, shown, *model_.pictures, tokenizer()));
+}
+
+Sample RecordEncoder::encode_prompt(const std::string& prompt, const std::vector<std::string>& images) const {
+  if (!rules_.use_chat_template && images.empty()) return encode_text_prompt(prompt);
+  const Json message{{"role", "user"}, {"content", with_replacement_characters(prompt)}};
+  Json record{{"messages", Json::array({message})}};
+  if (!images.empty()) record["images"] = images;
+  return encode_prompt(
+      std::get<Chat>(parse_with_roles({.json = record.dump(-1, ' ', false, Json::error_handler_t::replace)})));
 }
 
 std::vector<int32_t> RecordEncoder::stop_tokens(RecordKind kind) const {

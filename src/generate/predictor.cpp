@@ -1,133 +1,119 @@
 #include "longhaul/generate/predictor.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "longhaul/base/error.hpp"
+#include "longhaul/base/progress.hpp"
 #include "longhaul/nn/read_params.hpp"
-#include "longhaul/nn/sinks.hpp"
 
-#include "generate/recurrent_state.hpp"
+#include "generate/layer_memory.hpp"
 #include "generate/sight.hpp"
 
 namespace longhaul::generate {
-namespace {
 
 using at::Tensor;
 
-// New queries see all the keys so far, or those in their window.
-class CachedAttention final : public nn::AttentionCore {
- public:
-  explicit CachedAttention(const kernels::Device& device) : device_(device) {}
-
-  Tensor forward(const kernels::Qkv& qkv, const nn::AttentionOptions& options, nn::AttentionSaved& /*saved*/) override {
-    if (!keys_.defined() || keys_.size(0) < length_ + qkv.q.size(0)) {
-      const int64_t in_sight = options.window > 0 ? std::min(length_, options.window - 1) : length_;
-      keys_ = with_room(keys_, in_sight, qkv.k);
-      values_ = with_room(values_, in_sight, qkv.v);
-      length_ = in_sight;
-    }
-    const kernels::Qkv all{qkv.q, extend(keys_, qkv.k), extend(values_, qkv.v)};
-    length_ += qkv.q.size(0);
-    const kernels::Attended result =
-        device_.kernels().attention(all, {span_of(all.q), span_of(all.k), true, options.window});
-    nn::add_sinks(result, options);
-    return result.out;
-  }
-
-  kernels::Qkv backward(const Tensor& /*grad_out*/, const nn::AttentionOptions& /*options*/,
-                        const nn::AttentionSaved& /*saved*/) override {
-    fail("cached attention has no backward pass");
-  }
-
- private:
-  kernels::Segments span_of(const Tensor& heads) const {
-    return nn::upload_segments(device_, {static_cast<int32_t>(heads.size(0))});
-  }
-
-  // A new cache that starts with the last `kept` tokens of `cache` [capacity,K,D].
-  Tensor with_room(const Tensor& cache, int64_t kept, const Tensor& added) const {
-    const int64_t length = kept + added.size(0);
-    Tensor larger = added.new_empty({length + length / 2, added.size(1), added.size(2)});
-    if (kept > 0) larger.narrow(0, 0, kept).copy_(cache.narrow(0, length_ - kept, kept));
-    return larger;
-  }
-
-  // Returns the filled part.
-  Tensor extend(const Tensor& cache, const Tensor& added) const {
-    cache.narrow(0, length_, added.size(0)).copy_(added);
-    return cache.narrow(0, 0, length_ + added.size(0));
-  }
-
-  const kernels::Device& device_;
-  Tensor keys_, values_;
-  int64_t length_ = 0;
+// The next tokens of a text, and where they stand in the pass.
+struct Predictor::Stretch {
+  Text* text = nullptr;
+  nn::TokenTile place;
 };
-
-}  // namespace
 
 Predictor::Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device,
                      at::ScalarType type)
     : ropes_(model.ropes), device_(device), type_(type), decoder_(model, whole_model(model), {}) {
   params_.resize(decoder_.params.units.size());
-  for (size_t unit = decoder_.params.tower_units; unit < params_.size(); ++unit) {
-    params_[unit] = nn::read_params(decoder_.params.units[unit], weights.of_parts(), device.place(), type);
+  log::Progress progress("loading the weights", "part",
+                         static_cast<int64_t>(params_.size() - decoder_.params.tower_units));
+  for (size_t index = decoder_.params.tower_units; index < params_.size(); ++index) {
+    params_[index] = nn::read_params(decoder_.params.units[index], weights.of_parts(), device.place(), type);
+    progress.add(1);
   }
-  forget();
 }
 
-void Predictor::forget() {
-  length_ = 0;
-  caches_.resize(decoder_.layers.size());
-  for (auto& cache : caches_) cache = std::make_unique<CachedAttention>(device_);
-  states_.resize(decoder_.layers.size());
-  for (auto& state : states_) state = std::make_unique<RecurrentState>(device_);
-}
-
-std::vector<float> Predictor::append(std::span<const int32_t> tokens) {
-  text_.insert(text_.end(), tokens.begin(), tokens.end());
+// A text that has just outgrown a RoPE's original length has other frequencies from its start.
+void Predictor::forget_if_stale(Text& text) const {
   const auto changes_frequencies = [&](const RopeSpec& rope) {
-    return !rope.long_frequencies.empty() && length_ <= rope.original_length &&
-           std::ssize(text_) > rope.original_length;
+    const int64_t length = std::ssize(text.tokens);
+    return !rope.long_frequencies.empty() && text.turned_for <= rope.original_length && length > rope.original_length;
   };
-  if (std::ranges::any_of(ropes_, changes_frequencies)) forget();
-  const std::span<const int32_t> unseen = std::span(text_).subspan(length_);
-  Tensor logits;
-  for (const nn::TokenTile& tile : nn::token_tiles(std::ssize(unseen), kTokensAtOnce)) {
-    logits = advance(unseen.subspan(tile.first, tile.count));
-  }
-  logits = logits.to(at::kCPU).to(at::kFloat);
-  return {logits.data_ptr<float>(), logits.data_ptr<float>() + logits.numel()};
+  if (std::ranges::any_of(ropes_, changes_frequencies)) text.seen = 0;
+  text.turned_for = std::ssize(text.tokens);
+  if (text.seen > 0) return;
+  text.layers.resize(decoder_.layers.size());
+  for (std::shared_ptr<LayerMemory>& memory : text.layers) memory = std::make_shared<LayerMemory>();
 }
 
-Tensor Predictor::advance(std::span<const int32_t> tokens) {
+std::vector<std::vector<float>> Predictor::advance(std::span<Text* const> texts) const {
+  std::vector<Stretch> stretches;
+  std::vector<int64_t> last_tokens, completed;
+  int64_t taken = 0;
+  for (int64_t at = 0; at < std::ssize(texts) && taken < kTokensAtOnce; ++at) {
+    Text& text = *texts[at];
+    forget_if_stale(text);
+    const int64_t unseen = std::ssize(text.tokens) - text.seen, count = std::min(unseen, kTokensAtOnce - taken);
+    stretches.push_back({.text = &text, .place = {.first = taken, .count = count}});
+    taken += count;
+    if (count < unseen) break;
+    last_tokens.push_back(taken - 1);
+    completed.push_back(at);
+  }
+  const Tensor logits = forward(stretches, last_tokens);
+  for (const Stretch& stretch : stretches) stretch.text->seen += stretch.place.count;
+  std::vector<std::vector<float>> all(texts.size());
+  for (int64_t row = 0; row < std::ssize(completed); ++row) {
+    const float* first = logits.data_ptr<float>() + row * logits.size(1);
+    all[completed[row]].assign(first, first + logits.size(1));
+  }
+  return all;
+}
+
+// The logits [wanted,vocabulary] on the host; undefined if none are wanted.
+Tensor Predictor::forward(const std::vector<Stretch>& stretches, const std::vector<int64_t>& wanted) const {
   TokenShard shard;
-  shard.tokens.assign(tokens.begin(), tokens.end());
-  shard.positions.resize(tokens.size());
-  std::iota(shard.positions.begin(), shard.positions.end(), length_);
-  shard.document_lengths.assign(tokens.size(), static_cast<int32_t>(text_.size()));
-  length_ += std::ssize(tokens);
-  nn::PictureTokens pictures = sight_ ? sight_->show(shard) : nn::PictureTokens();
+  std::vector<nn::PictureTokens> pictures;
+  const bool has_pictures =
+      std::ranges::any_of(stretches, [](const Stretch& one) { return one.text->sight != nullptr; });
+  for (const auto& [text, place] : stretches) {
+    for (int64_t position = text->seen; position < text->seen + place.count; ++position) {
+      shard.tokens.push_back(text->tokens[position]);
+      shard.positions.push_back(position);
+      shard.document_lengths.push_back(static_cast<int32_t>(text->tokens.size()));
+      for (int64_t axis = 0; has_pictures && axis < 3; ++axis) {
+        shard.axis_positions.push_back(text->sight ? text->sight->axis_position(position, axis) : position);
+      }
+    }
+    if (text->sight) pictures.push_back(text->sight->tokens_within({text->seen, place.count}, place.first));
+  }
+  const auto insert_pictures = [&](size_t aligner, const Tensor& hidden) {
+    for (nn::PictureTokens& tokens : pictures) tokens.insert(aligner, hidden);
+  };
 
   const nn::MicroBatch batch(shard, ropes_, device_, type_);
   const nn::TensorSplit whole;
   nn::Carried carried;
-  const auto context = [&](size_t layer) {
-    return nn::Context{device_.kernels(), whole, *caches_[layer], *states_[layer], batch, carried, kTokensAtOnce};
-  };
+  Memories memories;  // of the layer at hand
+  CachedAttention attention(device_, memories);
+  RecurrentState delta_net(device_, memories);
+  const nn::Context context{device_.kernels(), whole, attention, delta_net, batch, carried, kTokensAtOnce};
+  const StageParams& units = decoder_.params;
   if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
-  Tensor hidden = decoder_.embedding->forward(context(0), params_[decoder_.params.embedding_unit]);
-  pictures.insert(0, hidden);
-  if (decoder_.layer_inputs)
-    decoder_.layer_inputs->forward(context(0), params_[decoder_.params.layer_inputs_unit], hidden);
+  Tensor hidden = decoder_.embedding->forward(context, unit(units.embedding_unit));
+  insert_pictures(0, hidden);
+  if (decoder_.layer_inputs) decoder_.layer_inputs->forward(context, unit(units.layer_inputs_unit), hidden);
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
-    const nn::Params& params = params_[decoder_.params.first_layer_unit + layer];
+    memories.clear();
+    for (const auto& [text, place] : stretches) memories.emplace_back(text->layers[layer].get(), place);
     nn::Tapes tapes;
-    hidden = decoder_.layers[layer].forward(context(layer), params, hidden, Keep::input, tapes);
-    pictures.insert(layer + 1, hidden);
+    hidden = decoder_.layers[layer].forward(context, unit(units.first_layer_unit + layer), hidden, Keep::input, tapes);
+    insert_pictures(layer + 1, hidden);
   }
-  return decoder_.head->logits(context(0), params_[decoder_.params.norm_unit], params_[decoder_.params.head_unit],
-                               hidden.narrow(0, hidden.size(0) - 1, 1));
+  if (wanted.empty()) return {};
+  hidden = hidden.index_select(0, nn::upload_indices(device_, wanted));
+  return decoder_.head->logits(context, unit(units.norm_unit), unit(units.head_unit), hidden)
+      .to(at::kCPU)
+      .to(at::kFloat)
+      .contiguous();
 }
 
 }  // namespace longhaul::generate

@@ -34,8 +34,8 @@ int32_t choose_token(std::vector<float> logits, std::span<const int32_t> history
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     fail("the model's logits are not finite; its weights may be damaged");
   }
-  penalize(logits, history, static_cast<float>(sampling.repetition_penalty));
-  if (sampling.temperature == 0) return best_tokens(logits, 1).front();
+  if (sampling.repetition_penalty != 1) penalize(logits, history, static_cast<float>(sampling.repetition_penalty));
+  if (sampling.temperature == 0) return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
 
   const std::vector<int32_t> tokens = best_tokens(logits, sampling.top_k);
   std::vector<double> masses;  // cumulative, and not normalized

@@ -3,7 +3,6 @@
 #include <stdexcept>
 
 #include "longhaul/checkpoint/checkpoint.hpp"
-#include "longhaul/config/objective.hpp"
 
 #include "base/json.hpp"
 #include "rundir/file_names.hpp"
@@ -41,19 +40,6 @@ RunConfig as_continued(const RunConfig& config) {
   const Continued run = find_continued(config).value_or(Continued());
   const std::optional<Definition> begun = begun_definition(config, run.checkpoints, run.status.state == "finished");
   return begun ? keep_begun_values(config, *begun) : config;
-}
-
-std::string reference_of_run(const fs::path& result) try {
-  if (!fs::is_directory(result)) return "";
-  const Json args = read_json_if_present(fs::canonical(result).parent_path() / args_name);
-  RunConfig run;
-  run.rlhf_type = args.value("rlhf_type", "");
-  if (!needs_reference(run)) return "";
-  if (const Json named = args.value("ref_model", Json()); named.is_string() && named != "") return named;
-  const Json adapters = args.value("adapters", Json::array());
-  return adapters.empty() ? args.value("model", "") : adapters.front().get<std::string>();
-} catch (const Json::exception&) {
-  return "";
 }
 
 bool holds_a_run(const fs::path& output_dir) {

@@ -67,13 +67,17 @@ BegunModel begun_model(const RunConfig& config) try {
             .teacher_revision = teacher};
   }
   if (!continues || !keeps_model) return {};
-  return {.revision = known<std::string>(read_side_record(latest.path / pin_name), "revision"), .copy = {}};
+  return {.revision = pinned_revision(latest.path), .copy = {}};
 } catch (const std::system_error& error) {
   if (!is_users_fault(error.code().value())) throw;
   return {};  // opening the run directory says what is wrong
 }
 
 std::string revision_in(const checkpoint::Manifest& manifest) { return defining_value(manifest, kRevisionKey); }
+
+std::string pinned_revision(const fs::path& folder) {
+  return known<std::string>(read_side_record(folder / pin_name), "revision");
+}
 
 void pin_revision(const fs::path& folder, const std::string& revision) try {
   if (revision.empty()) return remove_side_record(folder / pin_name);

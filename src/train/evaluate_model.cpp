@@ -2,11 +2,9 @@
 
 #include <utility>
 
-#include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/config/objective.hpp"
-#include "longhaul/rundir/begun.hpp"
 
 #include "train/dataset_rows.hpp"
 #include "train/inputs.hpp"
@@ -19,21 +17,10 @@ namespace {
 
 constexpr int64_t kMicroBatchesBetweenMeetings = 64;  // so that no rank waits long enough to look hung
 
-RunConfig with_reference(RunConfig run) {
-  if (!needs_reference(run) || !run.ref_model.empty()) return run;
-  run.ref_model = rundir::reference_of_run(run.adapters.empty() ? run.model : run.adapters.front());
-  if (run.ref_model.empty()) {
-    refuse(
-        "ref_model is not set, and the model does not lie in the directory of a run that had a reference; rlhf_type: ",
-        run.rlhf_type, " compares with one, so give the model or adapter that the run began with");
-  }
-  log::info("note: the reference is ", run.ref_model, ", as in the model's run");
-  return run;
-}
-
 }  // namespace
 
-Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& cluster) {
+Evaluation evaluate_model(const RunConfig& config, const std::optional<weights::Source>& trained,
+                          const cluster::Cluster& cluster) {
   const cluster::Communicator& world = cluster.world();
   const cluster::Watchdog watchdog(cluster, config.collective_timeout_s, ".");
   std::optional<Inputs> inputs;
@@ -42,7 +29,12 @@ Evaluation evaluate_model(const RunConfig& config, const cluster::Cluster& clust
     if (config.val_dataset.empty() && config.split_dataset_ratio == 0) {
       refuse("val_dataset is not set; give the data to evaluate on, or a dataset and split_dataset_ratio");
     }
-    inputs.emplace(weights::as_it_was_trained(with_reference(config)), world.size());
+    if (needs_reference(config) && config.ref_model.empty()) {
+      refuse("ref_model is not set, and the model does not lie in the directory of a run that had a reference; ",
+             "rlhf_type: ", config.rlhf_type,
+             " compares with one, so give the model or adapter that the run began with");
+    }
+    inputs.emplace(weights::as_it_was_trained(config), world.size(), rundir::BegunModel(), trained);
     reference.emplace(*inputs).check_new_run();
   });
   const Hardware hardware(config, cluster);

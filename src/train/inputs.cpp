@@ -30,7 +30,8 @@ fs::path model_directory(const std::string& model, const rundir::BegunModel& beg
   return is_purged_but_copied(model, begun) ? begun.copy : io::find_model(model, begun.revision);
 }
 
-Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun)
+Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun,
+               const std::optional<weights::Source>& trained)
     : work{weights::resolve_adapter_base(config)} {
   RunConfig& run = work.run;
   directory = model_directory(run.model, begun);
@@ -48,6 +49,10 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
   run.max_length = longest_sample(run, work.model, teacher);
   if (is_purged) {
     lack_of_weights = str("model: ", run.model, " is no longer there as the run began with it");
+    return;
+  }
+  if (trained) {
+    weights.source = *trained;
     return;
   }
   try {
@@ -75,6 +80,18 @@ void Inputs::rely_on(const checkpoint::Checkpoint* checkpoint) {
   // The config is still compared; what the fingerprint says of the weights is taken on trust.
   const std::string& begun = stored.defining_keys.at("model");
   weights.fingerprint = work.model.signature() + begun.substr(std::min(begun.find(", weights "), begun.size()));
+}
+
+void Inputs::describe_source(checkpoint::Manifest& manifest) const {
+  manifest.source.directory = directory;
+  manifest.source.config = work.model.json;
+  if (lack_of_weights.empty()) {  // else the checkpoint's facts stay
+    manifest.source.dtype = weights.dtype;
+    manifest.source.spellings = weights.spellings;
+    manifest.source.float32_tensors = weights.float32_tensors;
+    manifest.source.arrangements = weights.arrangements;
+    manifest.base.copied = weights.copied;
+  }
 }
 
 void Inputs::check_new_run(int ranks) const {

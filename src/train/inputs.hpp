@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "longhaul/data/dataset.hpp"
@@ -17,10 +18,15 @@ std::filesystem::path model_directory(const std::string& model, const rundir::Be
 
 // The inputs that are quick to check, so that a mistake in them costs no time.
 struct Inputs {
-  Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun = {});
+  // `trained` stands for the model's own weights, if it is given.
+  Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun = {},
+         const std::optional<weights::Source>& trained = {});
 
   // For a launch without base weights. Takes all from the checkpoint and what is kept beside it, or refuses.
   void rely_on(const checkpoint::Checkpoint* checkpoint);
+
+  // What an export needs to know of the model and its files.
+  void describe_source(checkpoint::Manifest& manifest) const;
 
   // Refuses what only a run that has begun may keep.
   void check_new_run(int ranks) const;

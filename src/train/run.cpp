@@ -159,15 +159,7 @@ class Launcher {
     if (!inputs_.revision.empty()) manifest_.defining_keys[rundir::kRevisionKey] = inputs_.revision;
     if (inputs_.teacher) inputs_.teacher->describe(manifest_);
     cluster::agree(world, "reading the reference", [&] { reference_.describe(checkpoint.get(), manifest_); });
-    manifest_.source.directory = inputs_.directory;
-    manifest_.source.config = work_.model.json;
-    if (inputs_.lack_of_weights.empty()) {  // else the checkpoint's facts stay
-      manifest_.source.dtype = inputs_.weights.dtype;
-      manifest_.source.spellings = inputs_.weights.spellings;
-      manifest_.source.float32_tensors = inputs_.weights.float32_tensors;
-      manifest_.source.arrangements = inputs_.weights.arrangements;
-      manifest_.base.copied = inputs_.weights.copied;
-    }
+    inputs_.describe_source(manifest_);
     manifest_.source.compute_dtype = work_.bfloat16() ? "bfloat16" : "float32";
     feed->describe(manifest_);
 

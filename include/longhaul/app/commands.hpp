@@ -13,6 +13,8 @@ ExitCode eval(CommandLine line, const cluster::Cluster& cluster);
 ExitCode plan(CommandLine line, const cluster::Cluster& cluster);
 ExitCode selftest(CommandLine line, const cluster::Cluster& cluster);
 ExitCode generate(CommandLine line);
+bool generates_for_records(const CommandLine& line);  // then the command is the next function
+ExitCode generate_for_records(CommandLine line, const cluster::Cluster& cluster);
 
 ExitCode sweep(CommandLine line);
 ExitCode fetch(CommandLine line);

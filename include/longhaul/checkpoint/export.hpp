@@ -26,6 +26,9 @@ void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to,
 void export_model(const Checkpoint& checkpoint, const std::filesystem::path& to, int64_t max_shard_size,
                   const cluster::Communicator& ranks, const Untrained& untrained = {});
 
+// The files of a checkpoint's export other than its weights, into a new directory.
+void export_without_weights(const Checkpoint& checkpoint, const std::filesystem::path& to);
+
 // The type in which a tensor is exported.
 std::string exported_dtype(const ModelSource& source, const std::string& tensor);
 

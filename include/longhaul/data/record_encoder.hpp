@@ -50,6 +50,13 @@ class RecordEncoder {
   // What the model is given to continue: a user's turn and the start of the answer, or with use_chat_template: false,
   // the text itself. The pictures stand where a record's `images` would. It has no labels.
   Sample encode_prompt(const std::string& prompt, const std::vector<std::string>& images = {}) const;
+  Sample encode_prompt(const Chat& chat) const;
+  Sample encode_text_prompt(std::string_view text) const;
+
+  // A chat stays one, though use_chat_template: false makes text of it.
+  Record parse_with_roles(const RawRecord& raw) const;
+  RecordKind kind_of_chats() const { return rules_.use_chat_template ? RecordKind::chat : RecordKind::text; }
+
   const text::Tokenizer& tokenizer() const { return text_parts().tokenizer; }
 
   // The tokens that end a text, or an answer without calls; the usual one first.
@@ -75,6 +82,7 @@ class RecordEncoder {
   const TextParts& text_parts() const;
   const ChatParts& chat_parts() const;
   std::string template_source(const TextParts& parts) const;
+  Sample as_prompt(Sample sample) const;
   EncodedRecord encode_text(PlainText plain) const;
   EncodedRecord encode_chat(Chat chat) const;
   std::vector<pictures::Examined> examine(const std::vector<GivenPicture>& given) const;

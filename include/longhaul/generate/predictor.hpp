@@ -5,41 +5,48 @@
 #include <vector>
 
 #include "longhaul/nn/decoder.hpp"
-#include "longhaul/nn/delta_net_core.hpp"
 #include "longhaul/weights/source.hpp"
 
 namespace longhaul::generate {
 
 class Sight;
+struct LayerMemory;
 
-// A whole model on one device, which continues one text and remembers its keys and values.
+// A text that is being continued, and what the layers remember of it.
+struct Text {
+  std::vector<int32_t> tokens;
+  std::shared_ptr<const Sight> sight;  // for a prompt with pictures
+
+  // The predictor's own.
+  int64_t seen = 0;        // tokens
+  int64_t turned_for = 0;  // the length by which their RoPE frequencies were chosen
+  std::vector<std::shared_ptr<LayerMemory>> layers;
+};
+
+// A whole model on one device. Texts share its matrix products, and nothing else.
 class Predictor {
  public:
-  static constexpr int64_t kTokensAtOnce = 2048;  // bounds the activations of a long prompt
+  static constexpr int64_t kTokensAtOnce = 2048;  // bounds the activations of long prompts
 
   // `device` must outlive it.
   Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type);
 
-  // For a prompt with pictures, before it is appended.
-  void see(std::shared_ptr<const Sight> sight) { sight_ = std::move(sight); }
-
-  // Appends tokens, at least one, and returns the logits of the token after them.
-  std::vector<float> append(std::span<const int32_t> tokens);
+  // One pass over the tokens that it has not seen, of which each text has at least one. Returns for each text the
+  // logits of its next token, or none if the pass had no room for all of it.
+  std::vector<std::vector<float>> advance(std::span<Text* const> texts) const;
 
  private:
-  void forget();
-  at::Tensor advance(std::span<const int32_t> tokens);
+  struct Stretch;
+
+  const nn::Params& unit(size_t index) const { return params_[index]; }
+  void forget_if_stale(Text& text) const;
+  at::Tensor forward(const std::vector<Stretch>& stretches, const std::vector<int64_t>& wanted) const;
 
   std::vector<RopeSpec> ropes_;
   const kernels::Device& device_;
   at::ScalarType type_;
   nn::Decoder decoder_;
-  std::vector<nn::Params> params_;                          // one a unit
-  std::vector<std::unique_ptr<nn::AttentionCore>> caches_;  // one a layer
-  std::vector<std::unique_ptr<nn::DeltaNetCore>> states_;   // likewise
-  std::vector<int32_t> text_;
-  std::shared_ptr<const Sight> sight_;
-  int64_t length_ = 0;  // of the part of it that the caches hold
+  std::vector<nn::Params> params_;  // one a unit
 };
 
 }  // namespace longhaul::generate

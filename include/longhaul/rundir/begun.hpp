@@ -17,10 +17,6 @@ std::optional<Definition> begun_definition(const RunConfig& config,
 // The config as `train` would take it, for a command that does not hold the run directory. max_length is resolved.
 RunConfig as_continued(const RunConfig& config);
 
-// The ref_model of the DPO or KTO run that wrote this export or checkpoint, or else the model or adapter that it began
-// with. Empty unless the directory still lies in such a run's.
-std::string reference_of_run(const std::filesystem::path& result);
-
 // Whether a launch has begun to train in output_dir.
 bool holds_a_run(const std::filesystem::path& output_dir);
 

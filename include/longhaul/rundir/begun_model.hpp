@@ -27,6 +27,7 @@ std::string revision_in(const checkpoint::Manifest& manifest);
 
 // For the launches that come before the first checkpoint. A failure to write only warns.
 void pin_revision(const std::filesystem::path& folder, const std::string& revision);
+std::string pinned_revision(const std::filesystem::path& folder);
 
 // Whether `directory` still has each of the files in `copy`.
 bool has_files_of(const std::filesystem::path& directory, const std::filesystem::path& copy);

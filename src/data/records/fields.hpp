@@ -13,6 +13,8 @@
 // an object may come as JSON text. Faults are BadRecords.
 namespace longhaul::data::records {
 
+constexpr const char* kNoAnswer = "no answer";  // the reason of a record that has only a question
+
 using Names = std::initializer_list<std::string_view>;
 
 template <class... Parts>

@@ -125,7 +125,7 @@ Conversation pair_conversation(const Json& record) {
       record, "response", {"completion", "output", "solution", "answer", "answers", "answer_key", "target", "targets"});
   if (answer == nullptr) answer = filled_field(record, {"content", "text"});
   if (answer == nullptr) {
-    throw BadRecord("no answer",
+    throw BadRecord(kNoAnswer,
                     "it has a question, but its response is missing or empty; the key columns renames fields");
   }
 

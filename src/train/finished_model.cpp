@@ -1,0 +1,55 @@
+#include "longhaul/train/finished_model.hpp"
+
+#include <map>
+#include <utility>
+
+#include "longhaul/arch/stage_params.hpp"
+#include "longhaul/checkpoint/adapter.hpp"
+#include "longhaul/text/chat_encoder.hpp"
+
+#include "base/json.hpp"
+#include "train/continuity.hpp"
+#include "train/inputs.hpp"
+
+namespace longhaul::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+// An adapter has the model's other files only in part, if at all. What it has learned to end on joins the base's.
+void take_habits_of_adapter(const fs::path& directory, checkpoint::ModelSource& source) {
+  source.chat_template = text::read_chat_template(directory).value_or("");
+  for (const Json& id : read_json_if_present(directory / "generation_config.json").value("eos_token_id", Json())) {
+    if (id.is_number_integer()) source.stop_tokens.push_back(id);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<checkpoint::Checkpoint> as_checkpoint(const fs::path& directory, const std::optional<std::string>& base,
+                                                      const std::optional<checkpoint::Manifest>& witness) {
+  const bool is_adapter = !fs::exists(directory / "config.json");
+  RunConfig config = default_config();
+  config.model = is_adapter ? base.value_or("") : directory.string();
+  if (is_adapter) config.adapters = {directory.string()};
+  const Inputs inputs(weights::as_it_was_trained(config), 1);
+
+  checkpoint::Manifest manifest{.has_optimizer = false, .defining_keys = defining_keys(inputs.work.run)};
+  manifest.defining_keys["model"] = inputs.weights.fingerprint;
+  describe_tuning(inputs.work, manifest);
+  inputs.describe_source(manifest);
+  manifest.base.model = manifest.base.model.empty() ? inputs.work.run.model : manifest.base.model;
+  if (is_adapter) take_habits_of_adapter(directory, manifest.source);
+  if (is_adapter && witness && witness->base.tensors == manifest.base.tensors)
+    manifest.base.digest = witness->base.digest;
+
+  std::map<std::string, Part> parts;
+  for (const Part& part : model_parts(inputs.work.model, inputs.work.tuning())) parts[part.tensor.name] = part;
+  return std::make_unique<checkpoint::Checkpoint>(
+      std::move(manifest),
+      [parts, read = inputs.weights.source.read](const std::string& name, const Box& box, float* out) {
+        read(parts.at(name), checkpoint::Slot::weight, box, out);
+      });
+}
+
+}  // namespace longhaul::train
