@@ -79,7 +79,9 @@ class Job {
 
  private:
   fs::path own_file(const Task& task) const { return fs::path(pass_.work.run.output_dir) / task.file_name; }
-  std::string compute_dtype() const { return pass_.work.bfloat16() ? "bfloat16" : "float32"; }
+  std::string compute_dtype() const {
+    return str(pass_.work.bfloat16() ? "bfloat16" : "float32", pass_.work.run.fp8_format == "none" ? "" : " with FP8");
+  }
 
   // A checkpoint that was named may be another output_dir's, and lie in a folder of that.
   std::vector<fs::path> files_of(const Task& task) const {
