@@ -168,9 +168,8 @@ def main() -> None:
             if options.list:
                 print("".join(f"{'':12}{name}\n" for name in names), end="")
     passed, supported = counts.get("passes", 0), counts.get("passes", 0) + counts.get("refused", 0)
-    print(
-        f"{passed} of {supported} supported scripts pass ({passed / max(1, supported):.1%}); {sum(counts.values())} in all"
-    )
+    print(f"{sum(counts.values()):4} scripts in all")
+    print(f"{passed} of {supported} supported scripts pass ({passed / max(1, supported):.1%})")
 
 
 if __name__ == "__main__":
