@@ -243,6 +243,19 @@ def test_a_pair_with_a_broken_picture_leaves_the_step(tmp_path):
     assert curve(keys) == pytest.approx([*curve(expected), 0, 0], rel=1e-4)
 
 
+@pytest.mark.parametrize("objective", ["dpo", "kto"])
+def test_a_stream_of_pairs_with_pictures_on_a_ring_equals_whole_sequences_on_one_rank(tmp_path, objective):
+    records = [chat("<image>Q", image=f"{number}.jpg", rejected_response="No.") for number in range(3)]
+    records += [chat("Q", rejected_response="No."), chat("See <image>", image="3.jpg", rejected_images=["4.jpg"])]
+    both = dict(rlhf_type=objective, tuner_type="lora", freeze_vit=False, global_batch_size=5, max_steps=3)
+    expected = picture_job(tmp_path, "whole", records) | both | dict(share_prompts=False)
+    keys = picture_job(tmp_path, "ring", records) | both | dict(streaming=True, zero_stage=3)
+    longhaul("train", expected)
+    longhaul("train", keys | dict(sequence_parallel_size=2, context_parallel_size=2), ranks=2)
+    assert curve(keys) == pytest.approx(curve(expected), rel=1e-4)
+    assert abs(logged(keys["output_dir"])[-1]["rewards/margins"]) > 1e-4
+
+
 def test_a_pair_that_the_reference_could_not_see_stays_out_and_spoils_no_other(tmp_path):
     records = [chat("<image>Q", image=name, rejected_response="No.") for name in ("large.png", "0.jpg", "1.jpg")]
     objective = dict(rlhf_type="dpo", lr_scheduler_type="constant", max_steps=2, micro_batch_size=3)

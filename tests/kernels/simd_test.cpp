@@ -67,6 +67,7 @@ TEST(SimdAttention, EqualsTheReferenceInFloat64) {
       {4, 2, 16, {100, 1, 2}, {290, 300, 2}},
       {5, 1, 33, {70, 1, 200}, {3, 250, 1}, false},
       {200, 1, 4, {3}, {9}},
+      {5, 5, 72, {256, 130}, {}, false},  // as a tower's
   };
   for (size_t index = 0; index < cases.size(); ++index) {
     const AttentionCase& one = cases[index];
@@ -86,7 +87,8 @@ TEST(SimdAttention, TakesNoTokens) {
 }
 
 TEST(SimdAttention, GivesTheSameBitsOnAnyThreads) {
-  for (const AttentionCase& one : {AttentionCase{3, 1, 32, {700, 90}}, AttentionCase{6, 3, 16, {800}, {}, true, 250}}) {
+  for (const AttentionCase& one : {AttentionCase{3, 1, 32, {700, 90}}, AttentionCase{6, 3, 16, {800}, {}, true, 250},
+                                   AttentionCase{5, 5, 16, {450}, {}, false}}) {
     const Tensors alone = one.run(CpuDevice(1).kernels(), one.inputs(at::kFloat));
     for (const int threads : {2, 7}) {
       const Tensors shared = one.run(CpuDevice(threads).kernels(), one.inputs(at::kFloat));

@@ -78,6 +78,15 @@ TEST_F(Towers, LoraWithDropoutAndOnTheCudaKernels) {
   expect_as(wanted, with(2, 1, 1, 1, run), 2, *mpi, EmulatedGpu());
 }
 
+// In bfloat16 the attention goes to the stand-ins of the CUDA operators, with their conventions.
+TEST_F(Towers, InBfloat16OnTheCudaKernels) {
+  const EmulatedGpu gpu;
+  RunConfig run = take(trial_config(), false, false);
+  run.torch_dtype = "bfloat16";
+  expect_as(alone(run, 1), with(2, 1, 2, 3, run), 4, *test::open_fake_nccl_transport(test::mpi_cluster(), gpu), gpu,
+            0.1);
+}
+
 TEST_F(Towers, ATeacherSeesThePicturesThroughItsOwn) {
   RunConfig run = take(trial_config(), true, true);
   teacher = FrozenSpec{.role = "teacher", .model = model, .shared_tokens = model.vocab_size};

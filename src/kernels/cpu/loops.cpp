@@ -11,10 +11,12 @@
 namespace longhaul::kernels::loops {
 namespace {
 
-// GELU(x) = x * gelu_share(x). The tail becomes 0 before its products could be denormal.
+// GELU(x) = x * gelu_share(x). The tail becomes 0 before its products could be denormal. Vectors compute it for the
+// values that do not take it too, so its argument is bounded; towers have many such values.
 [[gnu::always_inline]] inline float gelu_share(float x) {
-  const float share = sigmoid(gelu_argument(x));
-  return x < -7 ? 0 : share;
+  constexpr float kTail = 7;
+  const float share = sigmoid(gelu_argument(x < -kTail ? -kTail : x > kTail ? kTail : x));
+  return x < -kTail ? 0 : share;
 }
 
 [[gnu::always_inline]] inline float inverse_rms(int64_t n, const float* values, float epsilon) {

@@ -12,10 +12,30 @@ struct Narrow : Isa {
   static constexpr int kRows = 8, kAcross = 1;
 };
 
+// Attention's sums are only a head deep, so larger tiles pay, where AVX-512 has the registers and the rows fill them.
+template <class Isa>
+struct Broad : Isa {
+  static constexpr int kRows = 6, kAcross = 4;
+  static constexpr bool kExists = Vectors<Isa>::kLanes == 16;
+};
+
 template <class Isa>
 void attend_block(const Attention& call, const QueryBlock& block) {
   if (block.rows <= Vectors<Isa>::kLanes) return BlockAttention<Narrow<Isa>>::forward(call, block);
+  if constexpr (Broad<Isa>::kExists) {
+    if (block.rows % Vectors<Broad<Isa>>::kWidth == 0) return BlockAttention<Broad<Isa>>::forward(call, block);
+  }
   BlockAttention<Isa>::forward(call, block);
+}
+
+template <class Isa>
+void attend_block_backward(const Attention& call, const QueryBlock& block, const Progress* later, Progress& own) {
+  if constexpr (Broad<Isa>::kExists) {
+    if (block.rows % Vectors<Broad<Isa>>::kWidth == 0) {
+      return BlockAttention<Broad<Isa>>::backward(call, block, later, own);
+    }
+  }
+  BlockAttention<Isa>::backward(call, block, later, own);
 }
 
 template <class Isa>
@@ -24,7 +44,7 @@ constexpr Routines routines_for(const char* name) {
           Isa::kRows,
           Vectors<Isa>::kWidth,
           attend_block<Isa>,
-          BlockAttention<Isa>::backward,
+          attend_block_backward<Isa>,
           BlockProduct<Isa>::pack,
           BlockProduct<Isa>::multiply,
           SpanDeltaRule<Isa>::forward,
