@@ -4,6 +4,7 @@
 #include <set>
 
 #include "longhaul/arch/model_spec.hpp"
+#include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/base/error.hpp"
 
 #include "arch/families/family.hpp"
@@ -278,6 +279,7 @@ ModelSpec load_model_spec(const std::filesystem::path& directory, const RunConfi
   apply_tower_keys(run, model);
   if (run.tuner_type == "lora" && !run.target_regex.empty()) check_target_regex(run, model);
   if (unties_embeddings(tuning_of(run, model), model)) model.tied_embeddings = false;
+  model.formats = formats_of(run, model);
   return model;
 }
 

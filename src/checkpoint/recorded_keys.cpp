@@ -18,11 +18,19 @@ constexpr std::array kRecorded{"rope_scaling",      "system",     "chat_template
                                "use_chat_template", "max_pixels", "do_image_splitting",
                                "max_model_len",     kNewTokens};
 
+// A merged model has the quantized values already.
+std::vector<const char*> recorded_keys(bool of_quantized_base) {
+  std::vector<const char*> names(kRecorded.begin(), kRecorded.end());
+  if (of_quantized_base) names.insert(names.end(), kQuantizationKeys.begin(), kQuantizationKeys.end());
+  return names;
+}
+
 }  // namespace
 
 std::string recorded_keys_text(const Definition& run, bool is_adapter) {
   Json json{{"format_version", kFormat}};
-  for (const char* name : kRecorded) {
+  const auto bits = run.find(kQuantizationKeys.front());
+  for (const char* name : recorded_keys(is_adapter && bits != run.end() && bits->second == "4")) {
     const auto found = run.find(name);
     if (found == run.end() || found->second == "null" || found->second == "[]") continue;
     if ((name == kRope || name == kLength) && !is_adapter) continue;
@@ -37,7 +45,7 @@ RunConfig with_recorded_keys(RunConfig run, const std::filesystem::path& directo
   const Json json = read_json_if_present(file);
   refuse_newer_format(file.string(), json.value("format_version", Json(kFormat)), kFormat);
   const bool asks_for_template = !run.chat_template.empty() || run.given.contains("chat_template_kwargs");
-  for (const char* name : kRecorded) {
+  for (const char* name : recorded_keys(true)) {
     const Key* key = find_key(name);
     if (key == nullptr || !json.contains(name)) continue;
     if (name == kUsesTemplate && asks_for_template) continue;

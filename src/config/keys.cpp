@@ -259,9 +259,9 @@ Key unset_is_default(Key key) {
 }
 
 const std::vector<KeyArea>& key_areas() {
-  static const std::vector<KeyArea> areas{model_keys(),    data_keys(),      dataset_keys(),   batch_keys(),
-                                          schedule_keys(), optimizer_keys(), objective_keys(), tuning_keys(),
-                                          tower_keys(),    layout_keys(),    run_keys()};
+  static const std::vector<KeyArea> areas{model_keys(),        data_keys(),      dataset_keys(),   batch_keys(),
+                                          schedule_keys(),     optimizer_keys(), objective_keys(), tuning_keys(),
+                                          quantization_keys(), tower_keys(),     layout_keys(),    run_keys()};
   return areas;
 }
 

@@ -27,6 +27,7 @@ std::string shuffles(const RunConfig& run) { return word_for(run.dataset_shuffle
 std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_best_model != "loss"); }
 
 std::string has_no_dropout(const RunConfig& run) { return word_for(run.tuner_type != "lora" || run.lora_dropout == 0); }
+std::string quantizer(const RunConfig& run) { return run.quant_bits == 4 ? "bnb" : ""; }
 std::string first_adapter(const RunConfig& run) { return bind::lowered(join(run.adapters)); }
 
 }  // namespace
@@ -49,6 +50,7 @@ const std::vector<Spelling>& spellings() {
         {"constant", "constant_with_warmup"},
         {"wsd", "warmup_stable_decay"}}},
       {"bf16", "torch_dtype", {{"true", "bfloat16"}, {"false", "float32"}}},
+      {"bnb_4bit_compute_dtype", "torch_dtype", {{"bfloat16", "bfloat16"}, {"float32", "float32"}}},
       {"recompute_granularity", "gradient_checkpointing", {{"full", "true"}, {"selective", "auto"}, {"none", "false"}}},
       {"optimizer_cpu_offload", "offload_optimizer"},
       {"save", "output_dir"},
@@ -103,6 +105,7 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "logging_first_step", "logging_dir", "log_level", "log_throughput", "disable_tqdm", "run_name", "tensorboard_*",
         "wandb_*", "swanlab_*"}},
       {"Which of its classes loads the model; here `config.json` decides", {"model_type"}},
+      {"Quantized weights are sharded as bytes", {"bnb_4bit_quant_storage"}},
       {"Details of towers and pictures",
        {"vit_attn_impl", "vit_gradient_checkpointing_kwargs", "norm_bbox"}}};
   // clang-format on
@@ -126,7 +129,8 @@ const std::vector<FixedKeys>& fixed_keys() {
        "Weight gradients and attention are never in FP8"},
       {{"no_fp8_wgrad"}, {"true"}, "Weight gradients are never in FP8"},
       {{"first_last_layers_bf16"}, {"false"}, "`fp8_format` applies to every layer"},
-      {{"quant_*", "bnb_4bit_*", "hqq_axis", "fp4_*", "lora_dtype"}, {},
+      {{"quant_method"}, {}, "Only `bnb` is supported, with `quant_bits: 4`", quantizer},
+      {{"quant_n_samples", "quant_batch_size", "hqq_axis", "fp4_*", "lora_dtype"}, {},
        "Products are in `torch_dtype`, or in `fp8_format`"},
       {{"attention_dropout", "hidden_dropout", "neftune_noise_alpha", "label_smoothing_factor"}, {"0"},
        "The only noise is `lora_dropout`"},

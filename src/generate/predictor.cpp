@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "longhaul/base/error.hpp"
-#include "longhaul/base/progress.hpp"
-#include "longhaul/nn/read_params.hpp"
 
 #include "generate/layer_memory.hpp"
 #include "generate/sight.hpp"
+#include "generate/unit_weights.hpp"
 
 namespace longhaul::generate {
 
@@ -20,16 +19,12 @@ struct Predictor::Stretch {
 };
 
 Predictor::Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device,
-                     at::ScalarType type)
-    : ropes_(model.ropes), device_(device), type_(type), decoder_(model, whole_model(model), {}) {
-  params_.resize(decoder_.params.units.size());
-  log::Progress progress("loading the weights", "part",
-                         static_cast<int64_t>(params_.size() - decoder_.params.tower_units));
-  for (size_t index = decoder_.params.tower_units; index < params_.size(); ++index) {
-    params_[index] = nn::read_params(decoder_.params.units[index], weights.of_parts(), device.place(), type);
-    progress.add(1);
-  }
-}
+                     at::ScalarType type, const Tuning& tuning)
+    : ropes_(model.ropes),
+      device_(device),
+      type_(type),
+      decoder_(model, whole_model(model), {}, tuning),
+      weights_(std::make_shared<const UnitWeights>(decoder_.params, weights, device, type)) {}
 
 // A text that has just outgrown a RoPE's original length has other frequencies from its start.
 void Predictor::forget_if_stale(Text& text) const {
@@ -98,19 +93,20 @@ Tensor Predictor::forward(const std::vector<Stretch>& stretches, const std::vect
   const nn::Context context{device_.kernels(), whole, attention, delta_net, batch, carried, kTokensAtOnce};
   const StageParams& units = decoder_.params;
   if (!decoder_.embedding || !decoder_.head) fail("generating needs the whole model");
-  Tensor hidden = decoder_.embedding->forward(context, unit(units.embedding_unit));
+  Tensor hidden = decoder_.embedding->forward(context, weights_->of(units.embedding_unit));
   insert_pictures(0, hidden);
-  if (decoder_.layer_inputs) decoder_.layer_inputs->forward(context, unit(units.layer_inputs_unit), hidden);
+  if (decoder_.layer_inputs) decoder_.layer_inputs->forward(context, weights_->of(units.layer_inputs_unit), hidden);
   for (size_t layer = 0; layer < decoder_.layers.size(); ++layer) {
     memories.clear();
     for (const auto& [text, place] : stretches) memories.emplace_back(text->layers[layer].get(), place);
     nn::Tapes tapes;
-    hidden = decoder_.layers[layer].forward(context, unit(units.first_layer_unit + layer), hidden, Keep::input, tapes);
+    hidden = decoder_.layers[layer].forward(context, weights_->of(units.first_layer_unit + layer), hidden, Keep::input,
+                                            tapes);
     insert_pictures(layer + 1, hidden);
   }
   if (wanted.empty()) return {};
   hidden = hidden.index_select(0, nn::upload_indices(device_, wanted));
-  return decoder_.head->logits(context, unit(units.norm_unit), unit(units.head_unit), hidden)
+  return decoder_.head->logits(context, weights_->of(units.norm_unit), weights_->of(units.head_unit), hidden)
       .to(at::kCPU)
       .to(at::kFloat)
       .contiguous();

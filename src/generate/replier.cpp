@@ -3,14 +3,27 @@
 #include <algorithm>
 #include <utility>
 
+#include "longhaul/base/log.hpp"
+#include "longhaul/cluster/cluster.hpp"
 #include "longhaul/data/picture_loader.hpp"
 #include "longhaul/io/hub_cache.hpp"
+#include "longhaul/weights/trained.hpp"
 
 #include "base/utf8.hpp"
 #include "generate/habits.hpp"
 #include "generate/sight.hpp"
 
 namespace longhaul::generate {
+namespace {
+
+// The other half is for the keys and values.
+bool has_room_to_expand(const Workload& work, const kernels::Device& device) {
+  const int64_t memory =
+      work.run.device_memory.value_or(work.on_gpu ? device.total_bytes() : cluster::total_host_bytes());
+  return work.model.parameters() * (work.bfloat16() ? 2 : 4) <= memory / 2;
+}
+
+}  // namespace
 
 Replier::Replier(const RunConfig& config, const std::optional<weights::Source>& trained, const Options& options,
                  const kernels::Device& device)
@@ -20,7 +33,7 @@ Replier::Replier(const RunConfig& config, const std::optional<weights::Source>& 
   work_.model = weights::load_model(directory, run);
   work_.on_gpu = device.place().is_cuda();
   weights_ = trained
-                 ? weights::InitialWeights{.source = *trained}
+                 ? weights::weights_of(*trained, work_.model)
                  : weights::open_merged_weights(directory, work_.model, run, work_.bfloat16() ? "bfloat16" : "float32");
   weights_.drop_flawed_tower(work_.model);
   facts_ = data::facts_of(work_.model, directory, work_.model.max_positions);
@@ -37,7 +50,23 @@ Replier::Replier(const RunConfig& config, const std::optional<weights::Source>& 
 }
 
 void Replier::load() {
-  if (!predictor_) predictor_.emplace(work_.model, weights_.source, device_, type());
+  if (predictor_) return;
+  const RunConfig& run = work_.run;
+  ModelSpec model = work_.model;
+  if (model.formats.empty() || has_room_to_expand(work_, device_)) {
+    model.formats.clear();
+    predictor_.emplace(model, weights_.source, device_, type());
+    return;
+  }
+  log::info("note: memory is short, so the quantized layers are expanded for each token, which is slower");
+  const bool has_adapter = !run.adapters.empty();  // which cannot be merged into them
+  const weights::InitialWeights unmerged =
+      has_adapter ? weights::open_initial_weights(io::find_model(run.model), model, run) : weights_;
+  model.formats = unmerged.formats;
+  Tuning tuning = has_adapter ? work_.tuning() : Tuning{.computes_in_bfloat16 = work_.bfloat16()};
+  tuning.trains_nothing = true;
+  tuning.dropout = 0;
+  predictor_.emplace(model, unmerged.source, device_, type(), tuning);
 }
 
 Reply Replier::begin(const data::Sample& prompt, data::RecordKind kind, int64_t seed, Text earlier) {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "longhaul/base/progress.hpp"
 #include "longhaul/nn/read_params.hpp"
 
 namespace longhaul::generate {
@@ -12,6 +13,7 @@ UnitWeights::UnitWeights(const StageParams& params, const weights::Source& sourc
                          at::ScalarType type)
     : device_(device), first_(params.tower_units) {
   const auto all = [](const auto&) { return true; };
+  log::Progress progress("loading the weights", "part", static_cast<int64_t>(params.units.size() - first_));
   for (size_t index = first_; index < params.units.size(); ++index) {
     const UnitSpec& unit = params.units[index];
     shards::PackedUnit packed(unit, all, at::device(device.place()).dtype(type));
@@ -20,10 +22,11 @@ UnitWeights::UnitWeights(const StageParams& params, const weights::Source& sourc
     units_.push_back({.plain = nn::read_params(unit, source.of_parts(), device.place(), type),
                       .packed = std::move(packed),
                       .bytes = host.to(device.place())});
+    progress.add(1);
   }
 }
 
-nn::Params UnitWeights::operator[](size_t unit) const {
+nn::Params UnitWeights::of(size_t unit) const {
   const Unit& own = units_[unit - first_];
   nn::Params params = own.plain;
   own.packed.expand(device_.kernels(), own.bytes, params);

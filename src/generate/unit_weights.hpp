@@ -15,7 +15,7 @@ class UnitWeights {
               at::ScalarType type);
 
   // Packed ones are expanded, for as long as the result is held.
-  nn::Params operator[](size_t unit) const;
+  nn::Params of(size_t unit) const;
 
  private:
   struct Unit {

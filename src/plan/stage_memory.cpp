@@ -15,7 +15,10 @@ constexpr double kMiB = 1 << 20;
 constexpr double kCpuRuntime = 170 * kMiB, kGpuRuntime = 2048 * kMiB;
 
 Held largest(const Held& one, const Held& other) {
-  return {.all = std::max(one.all, other.all), .trained = std::max(one.trained, other.trained)};
+  return {.all = std::max(one.all, other.all),
+          .trained = std::max(one.trained, other.trained),
+          .packed = std::max(one.packed, other.packed),
+          .room = std::max(one.room, other.room)};
 }
 
 // Raising a layer's level of keeping is one step. Attention's output comes first, since it saves the most time for its
@@ -40,6 +43,7 @@ class StageMemory {
     const bool has_replicas = layout.mesh.expert_replicas() > 1;  // else ZeRO has none to gather the experts from
     for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
       layer_ = largest(layer_, has_replicas ? held.layers[layer] : held.layers[layer] - held.experts[layer]);
+      expanded_layer_ = std::max(expanded_layer_, held.layers[layer].packed);
     }
     if (stage.is_first) table_ = largest(held.embedding, held.layer_inputs);
     if (stage.is_last) table_ = largest(table_, held.head);
@@ -89,7 +93,7 @@ class StageMemory {
   // AdamW holds two float32 moments, and master weights unless the working ones serve as such.
   void add_state(const Held& all, const Held& shard) {
     const auto held = [&](int64_t sharded_from) { return layout_.zero_stage >= sharded_from ? shard : all; };
-    state_.weights = held(3).all * costs_.training.extent.element;
+    state_.weights = held(3).room * costs_.training.extent.element;
     if (is_own_reference(work_)) state_.weights += held(3).trained * costs_.training.extent.element;
     state_.gradients = held(2).trained * 4;
     state_.optimizer = held(1).trained * (work_.bfloat16() || layout_.offload_optimizer ? 12 : 8);
@@ -137,16 +141,16 @@ class StageMemory {
   // inputs.
   double workspace(const LayerCosts& costs, double in_layer) const {
     const Extent& extent = costs.extent;
-    const double layer = in_layer + costs.layer_inputs;  // with their gradient
+    const double layer = in_layer + costs.layer_inputs + expanded_layer_ * extent.element;  // with the inputs' gradient
     // Its input; that normed and its gradient; and the labelled tokens of a chunk.
-    const double head = extent.hidden() + 3 * extent.gathered() + logits(extent);
+    const double head = extent.hidden() + 3 * extent.gathered() + logits(extent) + end_table_.packed * extent.element;
     // Their gradient, the projection, and the gradient of that or of the looked-up rows of all tensor ranks.
-    const double layer_inputs = (2 + extent.tensor_ranks) * costs.layer_inputs;
+    const double layer_inputs = (2 + extent.tensor_ranks) * costs.layer_inputs + table_.packed * extent.element;
 
     // ZeRO holds a unit whole while it is in use, and the next or the last one while that travels.
     const double per_gradient = layout_.zero_stage >= 2 ? 4 : 0;
     const double per_weight = layout_.zero_stage >= 3 ? extent.element : 0;
-    const auto whole = [&](const Held& unit) { return unit.all * per_weight + unit.trained * per_gradient; };
+    const auto whole = [&](const Held& unit) { return unit.room * per_weight + unit.trained * per_gradient; };
     const double reducing_table = per_gradient * std::max(0.0, end_table_.trained - layer_.trained);
 
     const double tower = stage_.is_first ? costs.tower.workspace + 2 * whole(costs_.held.tower_unit) : 0;
@@ -156,7 +160,8 @@ class StageMemory {
     if (distils(work_.run) && frozen_ != nullptr && stage_.is_last) {
       const LayerCosts& taught = of_frozen(costs);
       waiting = frozen_->inputs(taught) + taught.extent.hidden() + whole(frozen_->costs_.held.head);
-      teaching = 2 * taught.extent.gathered() + frozen_->logits(taught.extent);
+      teaching = 2 * taught.extent.gathered() + frozen_->logits(taught.extent) +
+                 frozen_->costs_.held.head.packed * extent.element;
     }
     // Overlapped stages hold what leaves and what arrives beside a pass.
     if (layout_.overlaps_pipeline) waiting += inputs(costs) + 2 * extent.hidden();
@@ -199,8 +204,9 @@ class StageMemory {
   const Stage& stage_;
   double in_flight_;
   const StageMemory* frozen_;
-  Held layer_, table_;  // the largest of each; all that is outside the layers counts as a table
-  Held end_table_;      // the embedding or the head
+  Held layer_, table_;         // the largest of each; all that is outside the layers counts as a table
+  Held end_table_;             // the embedding or the head
+  double expanded_layer_ = 0;  // the most packed values of any layer
   double inputs_ = 0;
   MemoryEstimate state_, evaluation_;
 };

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <optional>
 
+#include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/untrained.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/plan/batch.hpp"
 #include "longhaul/plan/mesh.hpp"
+#include "longhaul/weights/trained.hpp"
 
 #include "config/ms_swift.hpp"
 
@@ -52,12 +54,13 @@ Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& beg
     return;
   }
   if (trained) {
-    weights.source = *trained;
+    weights = weights::weights_of(*trained, work.model);
+    weights.apply_to(work.model);
     return;
   }
   try {
     weights = weights::open_initial_weights(directory, work.model, run);
-    weights.drop_flawed_tower(work.model);
+    weights.apply_to(work.model);
   } catch (const InputError& error) {
     if (begun.copy.empty() || run.tuner_type != "full") throw;
     lack_of_weights = error.what();
@@ -75,6 +78,7 @@ void Inputs::rely_on(const checkpoint::Checkpoint* checkpoint) {
       read(part.tensor.name, box, out);
     };
   }
+  work.model.formats.clear();
   log::info("note: the base model is not whole, but the run has kept all that it needs");
   if (fs::exists(stored.source.directory / "config.json")) directory = stored.source.directory;
   // The config is still compared; what the fingerprint says of the weights is taken on trust.
@@ -96,6 +100,7 @@ void Inputs::describe_source(checkpoint::Manifest& manifest) const {
 
 void Inputs::check_new_run(int ranks) const {
   plan_mesh(work.run, work.model, ranks, work.frozen);
+  check_quantized_training(work.run);
   ms_swift::check_tuner_is_meant(work.run);
   load_model_spec(directory, work.run);  // for its check of rope_scaling
 }

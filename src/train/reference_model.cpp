@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/definition.hpp"
@@ -21,13 +22,15 @@ constexpr const char *kKey = "ref_model", *kIdentityKey = "reference_identity";
 constexpr const char* kStartingKey = "starting_identity";
 constexpr const char* kRole = "reference";
 
-// ref_model as its files have it, which may be an adapter's. Of the run's keys only the length's apply to it.
+// ref_model as its files have it, which may be an adapter's. Of the run's keys only the length's and
+// those of quantization apply to it.
 struct NamedModel {
   NamedModel(const RunConfig& trained, const std::string& revision) {
     run.model = trained.ref_model;
     run = weights::resolve_adapter_base(run);
     if (!trained.rope_scaling.empty()) run.rope_scaling = trained.rope_scaling;
     if (trained.max_model_len) run.max_model_len = trained.max_model_len;
+    if (trained.quant_bits) run = quantized_like(trained, run);
     run.rope_is_inherited = true;  // the trained model's has been checked
     directory = io::find_model(run.model, revision);
     model = weights::load_model(directory, run);
@@ -69,7 +72,7 @@ void ReferenceModel::open(const std::string& revision) {
     check_same_tokens({.role = kRole, .model = named.model, .directory = named.directory}, trained);
     named_weights_ = weights::open_merged_weights(named.directory, named.model, named.run, "float32");
     named_model_ = named.model;
-    named_weights_.drop_flawed_tower(*named_model_);
+    named_weights_.apply_to(*named_model_);
     drop_tower_unless_alike(*named_model_, named.directory, trained);
     revision_ = io::revision_of(named.run.model, named.directory);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/definition.hpp"
@@ -23,7 +24,8 @@ constexpr const char *kKey = "teacher_model", *kDigestKey = "teacher_digest";
 // The rows that teacher_of adds to the tables of `model` are zeros.
 weights::Source with_longer_tables(const weights::Source& stored, const ModelSpec& model) {
   const std::array tables{model.embedding.table.weight(), model.head.table.weight()};
-  return {.read = [read = stored.read, tables](const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
+  weights::Source longer = stored;
+  longer.read = [read = stored.read, tables](const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
     const auto* const table = std::ranges::find(tables, part.tensor.name, &TensorInfo::name);
     if (table == tables.end()) return read(part, slot, box, out);
     Part stored_part = part;
@@ -32,7 +34,8 @@ weights::Source with_longer_tables(const weights::Source& stored, const ModelSpe
     inside.rows = std::clamp<int64_t>(table->whole().rows - box.row, 0, box.rows);
     if (inside.rows > 0) read(stored_part, slot, inside, out);
     std::fill(out + inside.size(), out + box.size(), 0.0F);
-  }};
+  };
+  return longer;
 }
 
 }  // namespace
@@ -48,7 +51,7 @@ std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunMo
     Teacher teacher;
     teacher.directory_ = io::find_model(run.teacher_model, begun.teacher_revision);
     teacher.revision_ = io::revision_of(run.teacher_model, teacher.directory_);
-    teacher.model_ = load_model_spec(teacher.directory_, default_config());
+    teacher.model_ = load_model_spec(teacher.directory_, quantized_like(run, default_config()));
     return teacher;
   });
 }
@@ -62,7 +65,7 @@ void Teacher::match(const ModelSpec& student, const fs::path& student_directory)
 void Teacher::open_weights() {
   const weights::InitialWeights stored =
       blaming(kKey, [&] { return weights::open_base_weights(directory_, model_, default_config()); });
-  stored.drop_flawed_tower(model_);
+  stored.apply_to(model_);
   fingerprint_ = stored.fingerprint + (stored.tower_fingerprint.empty() ? "" : ", tower " + stored.tower_fingerprint);
   source_ = with_longer_tables(stored.source, model_);
 }

@@ -30,7 +30,7 @@ WeightFormats held_formats(const ModelSpec& model, const StoredModel* stored) {
   WeightFormats formats = model.formats;
   std::erase_if(formats, [](const auto& entry) { return !is_made_on_loading(entry.second); });
   if (stored == nullptr) return formats;
-  if (!formats.empty()) add_tables(model, *stored, formats);
+  if (!formats.empty() && model.base_vocab_size == 0) add_tables(model, *stored, formats);
   for (const Part& part : quantizable_parts(model)) {
     const WeightFormat format = stored->format_of(part.tensor.name);
     if (!format.is_plain()) formats.emplace(part.tensor.name, format);

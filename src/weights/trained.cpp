@@ -5,7 +5,9 @@
 #include <string>
 
 #include "longhaul/base/error.hpp"
-#include "longhaul/weights/initial.hpp"
+#include "longhaul/weights/packing.hpp"
+
+#include "weights/held_formats.hpp"
 
 namespace longhaul::weights {
 namespace {
@@ -35,6 +37,11 @@ Source whole_model_source(const std::shared_ptr<const checkpoint::Checkpoint>& c
     if (!copied.contains(name)) return checkpoint->read(name, slot, box, out);
     untrained.copied->read(copied.at(name), part.tensor.whole().columns, box, out);
   }};
+}
+
+InitialWeights weights_of(const Source& trained, const ModelSpec& model) {
+  const WeightFormats formats = held_formats(model, nullptr);
+  return {.source = quantized_source(trained, formats), .formats = formats};
 }
 
 void check_base(const checkpoint::Manifest& manifest, const std::filesystem::path& directory) {

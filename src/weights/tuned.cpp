@@ -8,6 +8,7 @@
 #include "longhaul/base/hash.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/recorded_keys.hpp"
+#include "longhaul/config/definition.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/io/safetensors_writer.hpp"
@@ -171,6 +172,7 @@ InitialWeights open_initial_weights(const fs::path& directory, const ModelSpec& 
   check_tuning(tuning, model);
   InitialWeights weights = open_base_weights(directory, model, run);
   if (tuning.rank == 0) return weights;
+  std::erase_if(weights.formats, [&](const auto& entry) { return tuning.trains(entry.first); });
 
   std::shared_ptr<const checkpoint::Adapter> adapter;
   std::shared_ptr<const AdapterTables> tables;
@@ -201,6 +203,7 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
   const Tuning tuning = tuning_of(run, model);
   const checkpoint::ReadTensor read = by_name(weights.source, model, tuning);
   const checkpoint::AdapterMerge merge(tuning, model_tensors(model, tuning), read);
+  std::erase_if(weights.formats, [&](const auto& entry) { return merge.changes(entry.first); });
   weights.source.read = [=, unmerged = weights.source, seed = weights.fingerprint](
                             const Part& part, checkpoint::Slot slot, const Box& box, float* out) {
     unmerged.read(part, slot, box, out);
@@ -282,6 +285,7 @@ checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const
   RunConfig run = default_config();
   if (manifest.defining_keys.at("model_init") == "\"random\"") run.model_init = "random";
   run.seed = std::stoll(manifest.defining_keys.at("seed"));
+  run = with_stored_values(run, manifest.defining_keys, kQuantizationKeys);
   const fs::path directory = io::find_model(model.value_or(manifest.base.model));
   run.new_special_tokens = checkpoint::new_tokens_of(manifest.defining_keys);
   ModelSpec config = load_model(directory, run);

@@ -10,6 +10,7 @@
 namespace longhaul::generate {
 
 class Sight;
+class UnitWeights;
 struct LayerMemory;
 
 // A text that is being continued, and what the layers remember of it.
@@ -28,8 +29,9 @@ class Predictor {
  public:
   static constexpr int64_t kTokensAtOnce = 2048;  // bounds the activations of long prompts
 
-  // `device` must outlive it.
-  Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type);
+  // `device` must outlive it. The weights are held in the model's formats, beside the adapters of `tuning`.
+  Predictor(const ModelSpec& model, const weights::Source& weights, const kernels::Device& device, at::ScalarType type,
+            const Tuning& tuning = {});
 
   // One pass over the tokens that it has not seen, of which each text has at least one. Returns for each text the
   // logits of its next token, or none if the pass had no room for all of it.
@@ -38,7 +40,6 @@ class Predictor {
  private:
   struct Stretch;
 
-  const nn::Params& unit(size_t index) const { return params_[index]; }
   void forget_if_stale(Text& text) const;
   at::Tensor forward(const std::vector<Stretch>& stretches, const std::vector<int64_t>& wanted) const;
 
@@ -46,7 +47,7 @@ class Predictor {
   const kernels::Device& device_;
   at::ScalarType type_;
   nn::Decoder decoder_;
-  std::vector<nn::Params> params_;  // one a unit
+  std::shared_ptr<const UnitWeights> weights_;
 };
 
 }  // namespace longhaul::generate

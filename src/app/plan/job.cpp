@@ -4,6 +4,7 @@
 
 #include "longhaul/app/model_facts.hpp"
 #include "longhaul/arch/tuning.hpp"
+#include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/room.hpp"
 #include "longhaul/cluster/agree.hpp"
@@ -22,6 +23,20 @@ namespace longhaul::app {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// The files may differ from what config.json says of them. Job::check_weights tells if they cannot be read.
+void take_stored_formats(const fs::path& directory, Workload& work) {
+  if (work.model.formats.empty()) return;
+  try {
+    work.model.formats = weights::open_initial_weights(directory, work.model, work.run).formats;
+  } catch (const InputError&) {
+    return;
+  }
+}
+
+}  // namespace
+
 Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
   RunConfig& run = work.run;
   if (run.streaming) check_stream_length(run);
@@ -38,8 +53,10 @@ Job::Job(const CommandLine& line) : work{.run = load_resolved_config(line)} {
     work.frozen = teacher->beside(work.model);
   }
   if (run.streaming && needs_reference(run)) work.frozen = train::reference_spec(work);
+  check_quantized_training(run);
   ms_swift::check_tuner_is_meant(run);
   check_tuning(work.tuning(), work.model);
+  take_stored_formats(directory, work);
   const int64_t longest = max_length_of(run, work.model);
   work.rows = full_rows(longest_possible_row(run, run.streaming ? longest : full_row_length(run, longest),
                                              packing_length_of(run, longest)));
