@@ -16,6 +16,7 @@ import chat_rows
 import equal_work
 import network
 import preferences
+import qlora
 import vision
 from common import SHAPES, output_of
 from peers import BENCH
@@ -31,6 +32,7 @@ ROWS = {
         equal_work.best,
         equal_work.long,
         equal_work.lora,
+        qlora.qlora,
         equal_work.ranks,
         equal_work.hybrid,
         equal_work.experts,
