@@ -114,6 +114,9 @@ class Checker {
             ": false would count the prompt as part of each answer; with rlhf_type: ", config_.rlhf_type,
             ", set chat_template: raw for text without roles");
     }
+    if (config_.loss_scale.find("hermes") != std::string::npos) {
+      blame("loss_scale", ": hermes weighs tokens, but rlhf_type: ", config_.rlhf_type, " scores whole answers");
+    }
     if (config_.loss_scale.starts_with("all")) {
       blame("loss_scale", ": ", config_.loss_scale,
             " would count the prompt as part of each answer; with rlhf_type: ", config_.rlhf_type,

@@ -224,6 +224,7 @@ EncodedRecord RecordEncoder::encode_chat(Chat chat) const {
   for (text::EncodedChat& one : encoded) {
     record.stops.insert(record.stops.end(), one.stops.begin(), one.stops.end());
     Sample sample = targets.mark(std::move(one));
+    if (loss_scale_.find("hermes") != std::string::npos) double_tool_calls(sample, tokenizer());
     if (!shown.empty()) sample = pictures::expand(sample, shown, *model_.pictures, tokenizer());
     if (sample.targets() > 0) record.samples.push_back(std::move(sample));
   }

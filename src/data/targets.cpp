@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <string>
 #include <utility>
 
 namespace longhaul::data {
@@ -85,6 +86,34 @@ Sample Targets::mark(text::EncodedChat chat) const {
   }
   if (!is_weighted) sample.weights = std::vector<float>();
   return sample;
+}
+
+void double_tool_calls(Sample& sample, const text::Tokenizer& tokenizer) {
+  constexpr std::string_view kOpen = "<tool_call>", kClose = "</tool_call>";
+  std::string text;  // of the targets, with a zero for each other token
+  std::vector<size_t> ends;
+  for (const int32_t label : sample.labels) {
+    text += label == kNoLabel ? std::string(1, '\0') : tokenizer.decode({&label, 1});
+    ends.push_back(text.size());
+  }
+  size_t token = 0;
+  for (size_t open = text.find(kOpen); open != std::string::npos;) {
+    const size_t close = text.find(kClose, open);
+    if (close == std::string::npos) return;
+    // A call that is never closed does not reach into a later answer.
+    if (const size_t gap = std::string_view(text).substr(open, close - open).rfind('\0'); gap != std::string::npos) {
+      open = text.find(kOpen, open + gap);
+      continue;
+    }
+    if (sample.weights.empty()) {
+      for (const int32_t label : sample.labels) sample.weights.push_back(label == kNoLabel ? 0 : 1);
+    }
+    while (token < ends.size() && ends[token] <= open) ++token;
+    for (; token < ends.size() && (token == 0 || ends[token - 1] < close + kClose.size()); ++token) {
+      sample.weights[token] *= 2;
+    }
+    open = text.find(kOpen, close);
+  }
 }
 
 }  // namespace longhaul::data

@@ -31,4 +31,7 @@ class Targets {
   std::vector<text::Excerpt> excerpts_;
 };
 
+// ms-swift's `loss_scale: hermes`: doubles the weight of the targets from each <tool_call> through its </tool_call>.
+void double_tool_calls(Sample& sample, const text::Tokenizer& tokenizer);
+
 }  // namespace longhaul::data

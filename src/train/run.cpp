@@ -11,6 +11,7 @@
 #include "longhaul/rundir/refusal.hpp"
 #include "longhaul/rundir/resume.hpp"
 
+#include "checkpoint/folders.hpp"
 #include "train/continuity.hpp"
 #include "train/dataset_rows.hpp"
 #include "train/inputs.hpp"
@@ -170,7 +171,7 @@ class Launcher {
       if (checkpoint) check_continues(checkpoint->manifest(), manifest_, run);
       if (!is_finished && !is_over) check_can_go_on(checkpoint.get(), timeline);
     });
-    if (is_finished) {
+    if (is_finished && !(checkpoint && is_over && lacks_merged_model())) {
       log::info("the run in ", run.output_dir, " finished at step ", *directory_.finished_step(),
                 "; there is nothing to do");
       return ExitCode::finished;
@@ -261,9 +262,25 @@ class Launcher {
 
   std::filesystem::path final_path() const { return directory_.path() / "final"; }
 
-  // Empty where final/ needs none of them.
-  checkpoint::Untrained untrained_of(const checkpoint::Manifest& manifest) const {
-    if (!manifest.adapter_config.empty() || !checkpoint::has_untrained(manifest)) return {};
+  std::filesystem::path merged_path() const { return directory_.path() / checkpoint::merged_name; }
+  bool merges() const { return work_.run.merge_lora && !manifest_.adapter_config.empty(); }
+
+  // Collective. As where merge_lora is added to a finished run.
+  bool lacks_merged_model() const {
+    std::string answer = merges() && cluster_.world().is_root() && !std::filesystem::exists(merged_path()) ? "yes" : "";
+    cluster_.world().broadcast("looking for the merged model", answer);
+    return !answer.empty();
+  }
+
+  // What a finished run leaves. The run counts as finished by final/, so that comes last.
+  std::vector<std::filesystem::path> export_paths() const {
+    return merges() ? std::vector{merged_path(), final_path()} : std::vector{final_path()};
+  }
+
+  // Empty where the export to `path` needs none of them.
+  checkpoint::Untrained untrained_of(const checkpoint::Manifest& manifest, const std::filesystem::path& path) const {
+    const bool is_adapter = !manifest.adapter_config.empty() && path != merged_path();
+    if (is_adapter || !checkpoint::has_untrained(manifest)) return {};
     return weights::open_untrained(manifest, directory_.path(), inputs_.directory.string());
   }
 
@@ -284,10 +301,12 @@ class Launcher {
   }
 
   void export_checkpoint(const checkpoint::Checkpoint& checkpoint) {
-    checkpoint::Untrained untrained;
-    cluster::agree(cluster_.world(), "opening the frozen weights",
-                   [&] { untrained = untrained_of(checkpoint.manifest()); });
-    checkpoint::export_model(checkpoint, final_path(), work_.run.max_shard_size, cluster_.world(), untrained);
+    for (const std::filesystem::path& path : export_paths()) {
+      checkpoint::Untrained untrained;
+      cluster::agree(cluster_.world(), "opening the frozen weights",
+                     [&] { untrained = untrained_of(checkpoint.manifest(), path); });
+      checkpoint::export_model(checkpoint, path, work_.run.max_shard_size, cluster_.world(), untrained);
+    }
   }
 
   // False where final/ is to be made of the last step.
@@ -312,11 +331,12 @@ class Launcher {
     log::warn("step ", manifest_.progress.step, " has no checkpoint, so the model is written from memory");
     checkpoint::Manifest manifest = manifest_;
     if (!earlier_checkpoint.empty()) manifest.source.directory = earlier_checkpoint / "model";
-    checkpoint::with_unsaved_weights(manifest, trainer.regions(false, false), cluster_.world(),
-                                     [&](const checkpoint::Checkpoint& weights) {
-                                       checkpoint::export_model(weights, final_path(), work_.run.max_shard_size,
-                                                                std::nullopt, untrained_of(manifest));
-                                     });
+    const auto write = [&](const checkpoint::Checkpoint& weights) {
+      for (const std::filesystem::path& path : export_paths()) {
+        checkpoint::export_model(weights, path, work_.run.max_shard_size, std::nullopt, untrained_of(manifest, path));
+      }
+    };
+    checkpoint::with_unsaved_weights(manifest, trainer.regions(false, false), cluster_.world(), write);
   }
 
   ExitCode announce_finish(const Validation& validation) {
@@ -336,7 +356,7 @@ class Launcher {
                 is_saved ? "; `longhaul export` makes a model of " + name : ", which has no checkpoint");
     }
     log::info("finished", reason.empty() ? "" : " (" + reason + ")", ": the ", is_adapter ? "adapter" : "model",
-              " is in ", final_path().string());
+              " is in ", final_path().string(), merges() ? ", and the whole model in " + merged_path().string() : "");
     return ExitCode::finished;
   }
 

@@ -6,7 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
-from harness import edit_config, logged, longhaul, tiny_job, weights
+from harness import ROOT, edit_config, logged, longhaul, tiny_job, weights
 from launches import TP, saved_steps, train
 from reference import batch_loss, load
 
@@ -100,3 +100,21 @@ def test_megatrons_balancing_coefficient_sums_the_layers_and_divides_by_the_chos
         train(keys | {key: value, "max_steps": 1, "output_dir": tmp_path / key})
         lines.append([logged(tmp_path / key)[0][field] for field in ("loss", "aux_loss", "grad_norm")])
     assert lines[0] == pytest.approx(lines[1], rel=1e-6)
+
+
+def test_hermes_doubles_the_weight_of_tool_calls(tmp_path):
+    call = dict(type="function", function=dict(name="tide", arguments=dict(port="Cádiz")))
+    messages = [
+        dict(role="user", content="<tool_call>Quoted</tool_call>"),
+        dict(role="assistant", content="An open <tool_call>"),
+        dict(role="user", content="Tides?"),
+        dict(role="assistant", content="Two calls", tool_calls=[call, call]),
+    ]
+    (tmp_path / "data.jsonl").write_text(json.dumps(dict(messages=messages)))
+    keys = dict(model=ROOT / "inputs/tiny-model", dataset=tmp_path / "data.jsonl", chat_template="chatml")
+    sample = json.loads(longhaul("encode", keys | dict(loss_scale="hermes")).stdout)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(keys["model"])
+    weighed = list(zip(sample["input_ids"], sample["loss_scale"], strict=True))
+    once, twice = (tokenizer.decode([token for token, weight in weighed if weight == times]) for times in (1, 2))
+    assert twice == 2 * '<tool_call>\n{"name": "tide", "arguments": {"port": "Cádiz"}}\n</tool_call>'
+    assert once == "An open <tool_call><|im_end|>Two calls\n\n<|im_end|>"
