@@ -3,12 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
 
 import peft
 import pytest
 import torch
 import transformers
-from harness import ROOT, longhaul, save_model
+from harness import ROOT, command_line, longhaul, save_model
 from reference import load
 
 TINY = ROOT / "inputs/tiny-model"
@@ -26,11 +27,11 @@ def chat_model(folder, **fields):
 
 def greedy_ids(model, keys):
     tokenizer = transformers.AutoTokenizer.from_pretrained(keys["model"])
-    messages = [
+    messages = keys.get("messages") or [
         dict(role=role, content=keys[key]) for role, key in dict(system="system", user="prompt").items() if key in keys
     ]
     if keys.get("use_chat_template", True):
-        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)["input_ids"]
+        ids = tokenizer.apply_chat_template(messages, tools=keys.get("tools"), add_generation_prompt=True, return_dict=True)["input_ids"]
     else:
         ids = tokenizer(keys["prompt"])["input_ids"]
     prompt = torch.tensor([ids])
@@ -104,6 +105,79 @@ def test_the_generation_config_gives_the_penalty_and_the_stop_tokens(tmp_path):
 def test_a_sampled_reply_follows_the_seed(tmp_path):
     keys = chat_model(tmp_path) | dict(temperature=1.5, top_p=0.9)
     assert reply(keys | dict(seed=1)) == reply(keys | dict(seed=1)) != reply(keys | dict(seed=2))
+
+
+def turns(*texts):
+    return [dict(role=("user", "assistant")[place % 2], content=text) for place, text in enumerate(texts)]
+
+
+def file_keys(folder, records, **fields):
+    keys = chat_model(folder, **fields) | dict(val_dataset=folder / "chats.jsonl", max_new_tokens=8)
+    keys["val_dataset"].write_text("\n".join(map(json.dumps, records)))
+    del keys["prompt"]
+    return keys
+
+
+def lines_of(text):
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def test_each_form_of_record_gets_the_reply_of_transformers_in_any_batch(tmp_path):
+    tools = [dict(type="function", function=dict(name="queue", parameters={}))]
+    long = " ".join(str(n * n) for n in range(420))
+    sharegpt = [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "So."}]
+    cases = [  # the record, what is asked, and the answer that is held back
+        (dict(id=7, messages=turns("Hi", "Hello", "And?", "No.")), dict(messages=turns("Hi", "Hello", "And?")), "No."),
+        (dict(messages=turns(long)), dict(prompt=long), None),
+        (dict(messages=turns("Jobs?"), tools=tools), dict(prompt="Jobs?", tools=tools), None),
+        (dict(conversations=sharegpt, system="Be brief."), dict(prompt="Why?", system="Be brief."), "So."),
+        (dict(instruction="Add", input="1 2", output="3"), dict(prompt="Add\n1 2"), "3"),
+        (dict(question=QUESTION), dict(prompt=QUESTION), None),
+        (dict(prompt="Which?", chosen="This.", rejected="That."), dict(prompt="Which?"), "This."),
+        (dict(text="Once a job"), dict(prompt="Once a job", use_chat_template=False), None),
+    ]
+    keys = file_keys(tmp_path, [case[0] for case in cases], family="mistral", sliding_window=70)
+    template = tmp_path / "chat_template.jinja"
+    template.write_text("{% if tools %}{{ tools | tojson }}{% endif %}" + template.read_text())
+    lines = lines_of(longhaul("generate", keys).stdout)
+    model = load(tmp_path)
+    for number, (line, (_, asked, label)) in enumerate(zip(lines, cases, strict=True), 1):
+        tokenizer, ids = greedy_ids(model, keys | asked)
+        assert line["response"] == tokenizer.decode(ids, skip_special_tokens=True)
+        assert (line["line"], line.get("labels"), line.get("tools")) == (number, label, asked.get("tools"))
+    assert lines[0]["id"] == 7 and lines[0]["messages"] == cases[0][1]["messages"] and lines[1]["prompt_tokens"] > 2048
+
+    to = tmp_path / "replies.jsonl"
+    longhaul("generate", keys | dict(max_batch_size=2, to=to), 3)
+    assert lines_of(to.read_text()) == lines
+    assert "exists" in longhaul("generate", keys | dict(to=to), code=2).stderr and lines_of(to.read_text()) == lines
+
+
+def test_draws_follow_a_records_place_and_a_bad_record_keeps_its_line(tmp_path):
+    records = [dict(query="Hi")] * 19
+    records[3] = dict(messages=[dict(role="critic", content="No.")])
+    keys = file_keys(tmp_path, records, num_hidden_layers=1) | dict(temperature=1, max_new_tokens=3)
+    assert "chats.jsonl:4: unknown role" in longhaul("generate", keys, code=2).stderr
+    keys |= dict(max_dropped_share=0.1)
+    lines = lines_of(longhaul("generate", keys).stdout)
+    assert lines[3]["response"] is None and "unknown role" in lines[3]["error"]
+    assert len({line["response"] for line in lines}) > 15
+    assert lines_of(longhaul("generate", keys | dict(max_batch_size=1), 2).stdout) == lines  # in two rounds
+
+
+def test_a_conversation_remembers_its_turns_until_it_is_cleared(tmp_path):
+    keys = chat_model(tmp_path) | dict(max_new_tokens=8)
+    del keys["prompt"]
+
+    def answer(*texts):
+        tokenizer, ids = greedy_ids(load(tmp_path), keys | dict(messages=turns(*texts)))
+        return tokenizer.decode(ids, skip_special_tokens=True)
+
+    typed = "Hi\r\n\nTwo\\\nlines\n/clear\nHi\n/exit\nUnread\n"
+    shown = subprocess.run(command_line("generate", keys), input=typed.encode(), capture_output=True, check=True)
+    first = answer("Hi")
+    assert shown.stdout.decode() == as_read(f"{first}\n" + answer("Hi", first, "Two\nlines") + f"\n{first}\n")
+    assert "--prompt" in longhaul("generate", keys, code=2).stderr
 
 
 @pytest.mark.parametrize(
