@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cstdlib>
 #include <iostream>
 #include <optional>
 #include <utility>
@@ -80,6 +81,10 @@ ExitCode generate_for_records(CommandLine line, const cluster::Cluster& cluster)
     options = take_options(line);
     batch = take_number<int64_t>(line, "max_batch_size", 1, generate::Predictor::kTokensAtOnce).value_or(kUsualBatch);
     if (const auto words = take_words(line, "to", "the name of a file")) to = words->front();
+    // Open MPI's mpirun now and then drops a part of a line from long output that it forwards.
+    if (!to && (world.size() > 1 || std::getenv("OMPI_COMM_WORLD_LOCAL_RANK") != nullptr)) {
+      refuse("give --to FILE: a launcher may lose parts of the lines that it forwards from standard output");
+    }
     if (line.flags.contains("image")) refuse("--image is for --prompt; a record names its own pictures");
     if (!line.flags.contains("val_dataset") && !line.flags.contains("split_dataset_ratio")) {
       if (auto files = take_words(line, "dataset", "a file")) line.flags["val_dataset"] = std::move(*files);

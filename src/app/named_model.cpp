@@ -165,7 +165,8 @@ void NamedModel::take(const rundir::Trained& trained, const std::optional<std::s
   if (reads_base && !found_base)
     refuse("the base model of ", trained.path.string(), " is not here; give a copy with --model");
   if (reads_base && trained.manifest) weights::check_base(*trained.manifest, io::find_model(*found_base));
-  const bool has_random_base = is_adapter && trained.manifest && trained.manifest->defining_keys.at("model_init") == R"("random")";
+  const bool has_random_base =
+      is_adapter && trained.manifest && trained.manifest->defining_keys.at("model_init") == R"("random")";
   config_.model_init = has_random_base ? "random" : default_config().model_init;
   if (has_random_base) config_.seed = std::stoll(trained.manifest->defining_keys.at("seed"));
   config_.model = is_adapter ? *found_base : directory.string();

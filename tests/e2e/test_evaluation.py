@@ -77,7 +77,7 @@ def test_a_baseline_and_each_datasets_loss_are_those_of_transformers(job, tmp_pa
 
 def test_the_baseline_is_never_the_best_and_eval_iters_takes_the_same_rows(job, tmp_path):
     keys = job[0] | dict(output_dir=tmp_path / "run", eval_on_start=True, eval_iters=1, global_batch_size=3)
-    train(keys | dict(learning_rate=3, eval_steps=1, max_steps=2, load_best_model_at_end=True), 2)
+    train(keys | dict(learning_rate=3, warmup_steps=0, eval_steps=1, max_steps=2, load_best_model_at_end=True), 2)
     baseline, first, _ = evaluations(keys["output_dir"])
     assert (baseline[0], baseline[3], first[3]) == (0, 0, 1) and baseline[1] < first[1]
     shown = json.loads(longhaul("eval", keys).stdout)

@@ -31,7 +31,9 @@ def greedy_ids(model, keys):
         dict(role=role, content=keys[key]) for role, key in dict(system="system", user="prompt").items() if key in keys
     ]
     if keys.get("use_chat_template", True):
-        ids = tokenizer.apply_chat_template(messages, tools=keys.get("tools"), add_generation_prompt=True, return_dict=True)["input_ids"]
+        ids = tokenizer.apply_chat_template(
+            messages, tools=keys.get("tools"), add_generation_prompt=True, return_dict=True
+        )["input_ids"]
     else:
         ids = tokenizer(keys["prompt"])["input_ids"]
     prompt = torch.tensor([ids])
@@ -162,7 +164,9 @@ def test_draws_follow_a_records_place_and_a_bad_record_keeps_its_line(tmp_path):
     lines = lines_of(longhaul("generate", keys).stdout)
     assert lines[3]["response"] is None and "unknown role" in lines[3]["error"]
     assert len({line["response"] for line in lines}) > 15
-    assert lines_of(longhaul("generate", keys | dict(max_batch_size=1), 2).stdout) == lines  # in two rounds
+    assert "give --to" in longhaul("generate", keys, 1, code=2).stderr
+    longhaul("generate", keys | dict(max_batch_size=1, to=tmp_path / "replies"), 2)  # in two rounds
+    assert lines_of((tmp_path / "replies").read_text()) == lines
 
 
 def test_a_conversation_remembers_its_turns_until_it_is_cleared(tmp_path):

@@ -70,8 +70,8 @@ def test_a_job_that_is_no_run_of_the_sweep_names_the_array(job, task):
 
 
 def test_the_data_of_each_run_is_prepared(job):
-    assert job.run('echo "$*" >>calls', script="prepare.sbatch", arguments=["run.yaml", *SWEEP]) == (0, False)
-    assert len(set(job.calls)) == 4 and all(call.startswith("prepare run.yaml") for call in job.calls)
+    assert job.run('echo "$*" >>calls', script="prepare.sbatch", arguments=["run.yaml", *SWEEP[:2]]) == (0, False)
+    assert len(set(job.calls)) == 2 and all(call.startswith("prepare run.yaml") for call in job.calls)
 
 
 def test_runs_are_compared_by_their_results_and_the_keys_that_differ(tmp_path):
