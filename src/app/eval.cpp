@@ -18,6 +18,7 @@ ExitCode eval(CommandLine line, const cluster::Cluster& cluster) {
   std::optional<NamedModel> model;
   cluster::agree(world, "finding the model",
                  [&] { model.emplace(std::move(line), NamedModel::Purpose::evaluating, world.rank(), world.size()); });
+  model->check_ranks_agree(world);
   const RunConfig& config = model->config();
   const longhaul::train::Evaluation result = longhaul::train::evaluate_model(config, model->weights(), cluster);
   if (!world.is_root()) return ExitCode::finished;

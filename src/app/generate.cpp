@@ -93,6 +93,7 @@ ExitCode generate_for_records(CommandLine line, const cluster::Cluster& cluster)
     model.emplace(std::move(line), NamedModel::Purpose::generating, world.rank(), world.size());
     if (!data::has_validation(model->config())) refuse("val_dataset is not set; give the chats to reply to");
   });
+  model->check_ranks_agree(world);
   const longhaul::train::Hardware hardware(model->config(), cluster);
   std::optional<generate::Replier> replier;
   cluster::agree(world, "reading the model",

@@ -10,6 +10,7 @@
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/export.hpp"
+#include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/io/files.hpp"
 #include "longhaul/io/hub_cache.hpp"
@@ -139,11 +140,18 @@ NamedModel::NamedModel(CommandLine line, Purpose purpose, int rank, int ranks) {
   if (!config_.ref_model.empty()) log::info("note: the reference is ", config_.ref_model, ", as in the model's run");
 }
 
+void NamedModel::check_ranks_agree(const cluster::Communicator& ranks) const {
+  const std::vector<std::string> names = ranks.all_gather("finding the model", taken_);
+  if (std::ranges::count(names, taken_) == std::ssize(names)) return;
+  throw cluster::Agreed(ExitCode::failed, "the ranks found different checkpoints to be the newest; name one of them");
+}
+
 // A checkpoint is read as its export would be. Only an adapter's few weights are written out for that.
 void NamedModel::take(const rundir::Trained& trained, const std::optional<std::string>& base, int rank, int ranks) {
   const std::optional<std::string> found_base = find_base(trained, base);
   const bool is_adapter =
       trained.is_checkpoint ? !trained.manifest->adapter_config.empty() : !fs::exists(trained.path / "config.json");
+  taken_ = trained.path.filename();
   fs::path directory = trained.path;
   bool reads_base = is_adapter;
   if (trained.is_checkpoint) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "longhaul/cluster/communicator.hpp"
 #include "longhaul/config/run_config.hpp"
 #include "longhaul/rundir/trained.hpp"
 #include "longhaul/weights/source.hpp"
@@ -21,6 +22,9 @@ class NamedModel {
 
   // The ranks each verify a share of a checkpoint.
   NamedModel(CommandLine line, Purpose purpose, int rank = 0, int ranks = 1);
+
+  // Collective. A live run may have saved again while the ranks looked. Throws cluster::Agreed.
+  void check_ranks_agree(const cluster::Communicator& ranks) const;
 
   const RunConfig& config() const { return config_; }
 
@@ -41,6 +45,7 @@ class NamedModel {
   void take(const rundir::Trained& trained, const std::optional<std::string>& base, int rank, int ranks);
 
   RunConfig config_;
+  std::string taken_;  // the name of the checkpoint or final/
   std::optional<Scratch> scratch_;
   std::optional<weights::Source> weights_;
 };

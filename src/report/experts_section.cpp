@@ -40,7 +40,7 @@ std::optional<Html> experts_section(const rundir::RunOverview& run, const Curves
   }
 
   Html headings;
-  for (const char* heading : {"layer", "imbalance", "mean", "highest", "unused experts", "mean", "highest"}) {
+  for (const char* heading : {"layer", "latest imbalance", "mean", "highest", "latest unused", "mean", "highest"}) {
     headings += tag("th", "", {heading});
   }
   Html rows = tag("tr", "", {headings});
@@ -49,7 +49,7 @@ std::optional<Html> experts_section(const rundir::RunOverview& run, const Curves
                 {tag("td", "", {layer}), cells(std::string(kImbalance) + layer, 2, run, curves),
                  cells(std::string(kUnused) + layer, 0, run, curves)});
   }
-  Html all = tag("div", "charts", {charts});
+  Html all = tag("div", "charts even", {charts});
   all += tag("div", "card allocations layers", {tag("table", "", {rows})});
   return all;
 }

@@ -41,7 +41,7 @@ std::string evaluation_note(const RunOverview& run) {
   std::vector<std::string> parts;
   if (run.baseline && run.evaluation->step > 0) parts.push_back("from " + figure(run.baseline->get("eval_loss"), 4));
   if (const auto step = run.evaluation->get("best_step"); step > 0) parts.push_back("best at step " + figure(step, 0));
-  return join(parts, "; ");
+  return join(parts, "\n");
 }
 
 Html tiles(const RunOverview& run) {

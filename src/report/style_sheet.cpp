@@ -31,9 +31,10 @@ header .remark { color: var(--ink); white-space: pre-wrap }
 .tiles, .charts { display: grid; gap: 12px; margin-top: 12px }
 .tiles { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); margin-top: 16px }
 .tiles h3 { font-weight: 500 }
+.tiles p { white-space: pre-line }
 .tiles strong { font-size: 22px; font-weight: 600 }
 .charts { grid-template-columns: repeat(3, 1fr) }
-.charts > :first-child { grid-column: 1 / -1; --height: 280px }
+.charts:not(.even) > :first-child { grid-column: 1 / -1; --height: 280px }
 figure { display: flex; flex-direction: column }
 figcaption { display: flex; flex-wrap: wrap; gap: 0 12px; align-items: baseline }
 figcaption h3 { margin-right: auto }
@@ -78,6 +79,7 @@ path.fault { stroke: var(--bad); stroke-width: 2 }
 .allocations th { font-size: 12px; font-weight: 500; text-transform: capitalize }
 .allocations td { border-top: 1px solid var(--grid) }
 .allocations:not(.layers) td:nth-last-child(-n + 2) { min-width: 200px; white-space: pre-wrap }
+.runs table { width: auto }
 .runs th { text-transform: none }
 .runs td.value { max-width: 320px; white-space: pre-wrap }
 .data .example { padding-left: 16px; font-size: 12px }

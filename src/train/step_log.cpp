@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "longhaul/base/log.hpp"
+#include "longhaul/base/terminal.hpp"
 #include "longhaul/config/cadence.hpp"
 #include "longhaul/config/objective.hpp"
 #include "longhaul/plan/straggler.hpp"
@@ -121,7 +122,10 @@ void StepLog::show_evaluation(const Evaluation& evaluation, const checkpoint::Pr
           progress.best.step > 0 ? str("  best at step ", progress.best.step) : ""),
       true);
   line_.finish();
-  for (const auto& [name, loss] : evaluation.dataset_losses) say(str("  ", fixed(loss, 4), " on ", name));
+  for (const auto& [name, loss] : evaluation.dataset_losses) {
+    line_.show(str("  ", fixed(loss, 4), " on ", printable_line(name)), true);
+    line_.finish();
+  }
 }
 
 bool StepLog::has_perplexity() const { return is_supervised(launch_.work.run); }
