@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 import transformers
-import yaml
+import yaml  # type: ignore[import-untyped]
 from common import Json, flags, mpirun, output_of
 
 ROOT = Path(__file__).resolve().parent.parent
