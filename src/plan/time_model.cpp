@@ -189,8 +189,10 @@ double TimeModel::head_seconds(const Mesh& mesh, const HeldParams& held, const M
   // Pairs are scored before their gradient is known, and all logits but a chunk's are then computed again.
   const auto chunk = static_cast<double>(work_.loss_chunk_tokens(mesh.size(Axis::tensor)));
   const double again = trains_pairs(work_.run) && held.head.trained > 0 && own > chunk ? 1 - chunk / own : 0;
-  const double flops = 2 * (products(held.head) + again) * static_cast<double>(work_.model.hidden_size);
-  return own * held.head_rows * (flops / product_rate_ + kLogitTouches * (work_.bfloat16() ? 2 : 4) / rates_.memory);
+  const double mismatched = rates_answers(work_.run) ? 1 : 0;
+  const double flops = 2 * (products(held.head) + again + mismatched) * static_cast<double>(work_.model.hidden_size);
+  return own * held.head_rows *
+         (flops / product_rate_ + (1 + mismatched / 2) * kLogitTouches * (work_.bfloat16() ? 2 : 4) / rates_.memory);
 }
 
 // One micro-batch through one stage: forward, and unless the workload only evaluates, backward.
@@ -205,13 +207,15 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
   const double stops = extent.ring_ranks - 1, layers = static_cast<double>(stage.layers());
 
   const bool is_one_way = work_.evaluates_only;
-  const double ways = is_one_way ? 1 : 2, sent_scale = scale * ways / 2;  // the declared traffic is of both ways
+  const double forward_passes = rates_answers(work_.run) ? 2 : 1, backward_passes = is_one_way ? 0 : 1;
+  const double ways = forward_passes + backward_passes,
+               sent_scale = scale * ways / 2;  // the declared traffic is of both ways
   const double mixing_rate = product_rate_ * kMixingEfficiency * ring_efficiency(extent.ring_ranks);
 
   Extent own_extent = extent;
   own_extent.tokens = micro.tokens;
 
-  StepTime time{.compute = layers * kLayerSeconds};
+  StepTime time{.compute = forward_passes * layers * kLayerSeconds};
   double mixing_seconds = 0, within = 0, beside_attention = 0, in_ring = 0, offloaded = 0;
   double expert_seconds = 0, to_experts = 0, expert_layers = 0, waiting_for_experts = 0;
   for (int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
@@ -285,8 +289,8 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
     };
     const Rounds weights{.count = gatherings, .bytes_each = {.all = gatherings * extent.element}};
     const Traffic sharding =
-        traffic(weights, weights) + traffic({.count = ways - 1, .bytes_each = {.trained = 4}},
-                                            {.count = ways - 1, .bytes_each = {.trained = extent.element}});
+        traffic(weights, weights) + traffic({.count = backward_passes, .bytes_each = {.trained = 4}},
+                                            {.count = backward_passes, .bytes_each = {.trained = extent.element}});
     // Weights that cross for each use have only then reached their node, when they are needed.
     const double late = layout.nodes.crossing == Crossing::by_node ? traffic(weights, {}).seconds : 0;
     const double unshared = mesh.expert_replicas() > 1 ? 0 : costs.held.all_experts(stage).trained;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "longhaul/arch/tower_params.hpp"
+#include "longhaul/config/objective.hpp"
 
 namespace longhaul {
 namespace {
@@ -92,6 +93,7 @@ TowerWork::TowerWork(const Workload& work, const RowSize& usual) {
   const auto blocks = static_cast<double>(forward.blocks.size());
   tiles_ = patches * patches / squares;
   all_ = (work.evaluates_only ? forward : *work.model.tower).flops(patches, squares);
+  if (rates_answers(work.run)) all_ += forward.flops(patches, squares);  // for the mismatched sequences
   block_products_ = forward.flops(patches, 0) / blocks;
   block_attention_ = forward.flops(0, squares) / blocks;
 }
