@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -116,6 +117,10 @@ bool is_as_fixed(const Setting& setting, const FixedKeys& fixed, const RunConfig
          std::ranges::any_of(fixed.values, [&](const std::string& word) { return says(value, word); });
 }
 
+bool is_for_megatron(const std::vector<Setting>& settings) {
+  return std::ranges::any_of(settings, is_only_megatrons, &Setting::written_name);
+}
+
 }  // namespace
 
 void drop_replaced_preset(std::vector<Setting>& file, const std::vector<Setting>& flags) {
@@ -152,6 +157,19 @@ void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, 
   }
 }
 
+void count_expert_ranks(const std::vector<Setting>& settings, RunConfig& config) {
+  std::optional<int64_t>& experts = config.expert_model_parallel_size;
+  const auto splits_experts = [](const Setting& setting) {
+    return setting.name == "expert_tensor_parallel_size" && !is_unset(setting.value) && !says(setting.value, "1");
+  };
+  if (!experts || !is_for_megatron(settings) || std::ranges::any_of(settings, splits_experts)) return;
+  const int64_t shared = std::gcd(*experts, config.tensor_model_parallel_size.value_or(1));
+  if (shared == 1) return;
+  log::info("note: Megatron's expert_model_parallel_size of ", *experts, " counts tensor ranks, and is ",
+            *experts / shared, " here");
+  *experts /= shared;
+}
+
 void note_ignored(const std::vector<Setting>& settings) {
   std::set<std::string> names;
   for (const Setting& setting : settings) {
@@ -162,7 +180,7 @@ void note_ignored(const std::vector<Setting>& settings) {
 
 std::set<std::string> own_keys(const std::vector<Setting>& settings) {
   std::set<std::string> names;
-  if (std::ranges::any_of(settings, is_only_megatrons, &Setting::written_name)) return names;
+  if (is_for_megatron(settings)) return names;
   for (const Setting& setting : settings) {
     if (find_key(setting.name) == nullptr && setting.name != "hub_token") names.insert(setting.name);  // fetch has that
   }

@@ -138,6 +138,7 @@ RunConfig load_config(const CommandLine& line) {
   check_combinations(config, settings, complaints);
   check_objective(config, complaints);
   complaints.refuse_if_any();
+  ms_swift::count_expert_ranks(settings, config);
   ms_swift::note_ignored(settings);
   config.ms_swift_keys = ms_swift::own_keys(settings);
   return config;

@@ -64,6 +64,13 @@ TEST(MsSwift, FindsTheFloorOfTheSchedule) {
   EXPECT_THAT(refusal_of("lr_scheduler_kwargs: {min_lr: 0, num_cycles: 2}"), HasSubstr("may hold only"));
 }
 
+TEST(MsSwift, MegatronsExpertRanksIncludeItsTensorRanks) {
+  const std::string sizes = "expert_model_parallel_size: 8\ntensor_model_parallel_size: 4\n";
+  EXPECT_EQ(load(sizes).expert_model_parallel_size, 8);
+  EXPECT_EQ(load(sizes + "finetune: true").expert_model_parallel_size, 2);
+  EXPECT_EQ(load(sizes + "finetune: true\nexpert_tensor_parallel_size: 4").expert_model_parallel_size, 8);
+}
+
 TEST(MsSwift, WarmsUpMegatronsConstantSchedule) {
   EXPECT_EQ(load("lr_decay_style: constant\nlr_warmup_iters: 3").lr_scheduler_type, "constant_with_warmup");
 }
