@@ -30,12 +30,13 @@ class Checker {
       return;
     }
     constexpr const char* kAdvice =
-        " has no effect with tuner_type: full; set tuner_type: lora, which is the default of `swift sft` but not of longhaul";
+        " has no effect with tuner_type: full; set tuner_type: lora, which is the default of `swift sft` but not of "
+        "longhaul";
     if (!config_.target_regex.empty()) blame("target_regex", kAdvice);
     // args.json has every key, tuner_type included. A config without that one may well have meant LoRA.
     const bool means_full = config_.given.contains("tuner_type") || !config_.adapters.empty();
     const RunConfig defaults = default_config();
-    for (const char* key : {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "target_regex",
+    for (const char* key : {"lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "target_modules",
                             "target_parameters", "modules_to_save"}) {
       const Binding& binding = find_key(key)->binding;
       if (!config_.given.contains(key) || (means_full && binding.get(config_) == binding.get(defaults))) continue;

@@ -98,15 +98,15 @@ std::optional<Json> meaning(const Setting& setting) {
 void check_spellings_agree(const std::vector<Setting>& settings, Complaints& complaints) {
   for (const Setting& theirs : settings) {
     if (theirs.spelling.empty()) continue;
-    // The last, since an earlier one is only what a preset implies.
+    // The last, since an earlier one is only what a preset implies. Two of their names may stand for one key too.
     const auto ours = std::find_if(settings.rbegin(), settings.rend(), [&](const Setting& other) {
-      return other.name == theirs.name && other.spelling.empty();
+      return other.name == theirs.name && other.spelling != theirs.spelling;
     });
     if (ours == settings.rend()) continue;
     const std::optional<Json> one = meaning(theirs), other = meaning(*ours);
     if (!one || !other || *one == *other) continue;
-    complaints.add(theirs.spelling, theirs.origin, ": ", theirs.spelling, " contradicts ", theirs.name,
-                   ", which it stands for; give only one");
+    complaints.add(theirs.spelling, theirs.origin, ": ", theirs.spelling, " contradicts ", ours->written_name(),
+                   ours->spelling.empty() ? ", which it stands for" : "", "; give only one");
   }
 }
 

@@ -16,8 +16,8 @@ std::vector<Setting> translate(const std::vector<Setting>& settings, Complaints&
 // Complains of each fixed key whose value asks for something that the run would not do.
 void check_fixed(const std::vector<Setting>& settings, const RunConfig& config, Complaints& complaints);
 
-// Megatron counts tensor ranks among its expert ranks. Here they divide each expert rank's experts again, so fewer expert
-// ranks leave a rank the same share.
+// Megatron counts tensor ranks among its expert ranks. Here they divide each expert rank's experts again, so fewer
+// expert ranks leave a rank the same share.
 void count_expert_ranks(const std::vector<Setting>& settings, RunConfig& config);
 
 void note_ignored(const std::vector<Setting>& settings);

@@ -84,6 +84,7 @@ TEST(MsSwift, TwoSpellingsMustAgreeUnlessOneIsAFlag) {
   EXPECT_EQ(load("deepspeed: zero3", {"--deepspeed", "none"}).zero_stage, load("seed: 1").zero_stage);
   EXPECT_THAT(refusal_of("learning_rate: 1e-5\nlr: 1e-4"), HasSubstr("line 2: lr contradicts learning_rate"));
   EXPECT_THAT(refusal_of("", words_of("--bf16 true --torch_dtype float32")), HasSubstr("bf16 contradicts torch_dtype"));
+  EXPECT_THAT(refusal_of("bf16: true\nbnb_4bit_compute_dtype: float32"), HasSubstr("bf16 contradicts bnb_4bit"));
   EXPECT_THAT(refusal_of("train_iters: 5\nnum_train_epochs: 1"), HasSubstr("train_iters wins over num_train_epochs"));
 }
 
@@ -132,13 +133,6 @@ TEST(MsSwift, EveryRowOfTheTablesWorks) {
   for (const Spelling& spelling : spellings()) {
     EXPECT_TRUE(is_ours(spelling.key)) << spelling.key;
     EXPECT_EQ(is_ours(spelling.name), spelling.name == spelling.key) << spelling.name;
-    EXPECT_EQ(std::ranges::count_if(spellings(),
-                                    [&](const Spelling& other) {
-                                      return other.key == spelling.key && other.name != other.key &&
-                                             &other != &spelling && spelling.name != spelling.key;
-                                    }),
-              0)
-        << "only a spelling and its key are checked for agreement";
     for (const auto& [theirs, ours] : spelling.words) {
       std::string others = "tuner_type: lora\nrlhf_type: dpo\n";
       if (spelling.key == "lr_wsd_decay_style") others += "lr_decay_style: WSD\n";
