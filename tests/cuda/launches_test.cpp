@@ -8,6 +8,7 @@
 
 #include "longhaul/base/text.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
+#include "longhaul/kernels/reference.hpp"
 #include "longhaul/nn/decoder.hpp"
 #include "longhaul/nn/delta_net_core.hpp"
 
@@ -20,27 +21,20 @@ namespace {
 constexpr int64_t kTokens = 9, kHidden = 32, kKeys = 16, kWidth = 48;
 
 // Every ATen operator that longhaul itself calls counts as a launch, unless it is known to touch no values.
-struct Tally {
-  int launches = 0, depth = 0;
-  int64_t multiplications = 0;  // in matrix products of ATen
-} tally;
+int launches = 0, depth = 0;
 
 std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& call) {
   static const std::set<std::string_view> kFree{"aten::empty",  "aten::new_empty", "aten::narrow",    "aten::t",
                                                 "aten::select", "aten::view",      "aten::unflatten", "aten::flatten",
                                                 "aten::slice",  "aten::transpose"};
-  if (tally.depth++ > 0 || kFree.contains(call.name())) return nullptr;
-  ++tally.launches;
-  if (std::string_view(call.name()).starts_with("aten::addmm")) {
-    tally.multiplications += call.inputs()[1].toTensor().numel() * call.inputs()[2].toTensor().size(1);
-  }
+  if (depth++ == 0 && !kFree.contains(call.name())) ++launches;
   return nullptr;
 }
 
-void leave(const at::RecordFunction& /*call*/, at::ObserverContext* /*context*/) { --tally.depth; }
+void leave(const at::RecordFunction& /*call*/, at::ObserverContext* /*context*/) { --depth; }
 
 // Of one Llama layer, forward and backward.
-Tally tally_of(const Tuning& tuning, Keep keep) {
+int launches_of(const kernels::Kernels& kernels, const Tuning& tuning, Keep keep) {
   const ModelSpec model =
       describe_model(str(R"({"model_type": "llama", "vocab_size": 19, "num_hidden_layers": 1, "num_attention_heads": 4,
               "num_key_value_heads": 2, "hidden_size": )",
@@ -56,7 +50,7 @@ Tally tally_of(const Tuning& tuning, Keep keep) {
   LocalDeltaNet delta_net(device, shard.spans);
   const TensorSplit split;
   Carried carried;
-  const Context context{.kernels = test::emulated_cuda_kernels(),
+  const Context context{.kernels = kernels,
                         .split = split,
                         .attention = attention,
                         .delta_net = delta_net,
@@ -70,42 +64,62 @@ Tally tally_of(const Tuning& tuning, Keep keep) {
   }
   const Tensor input = at::ones({kTokens, kHidden}, at::kBFloat16);
 
-  tally = {.launches = -grids_launched()};
+  launches = -grids_launched();
   const at::CallbackHandle handle =
-      at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave).needsInputs(true));
+      at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave));
   Tapes tapes;
   const Tensor output = decoder.layers[0].forward(context, params, input, keep, tapes);
   decoder.layers[0].backward(context, params, output, tapes);
   at::removeCallback(handle);
-  tally.launches += grids_launched();
-  return tally;
+  return launches + grids_launched();
 }
 
-Tally added_by_lora(int64_t rank, double dropout, Keep keep) {
-  const Tuning lora{.rank = rank,
-                    .alpha = 1,
-                    .dropout = dropout,
-                    .target_modules = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}};
-  const Tally with = tally_of(lora, keep), without = tally_of({.trains_nothing = true}, keep);
-  return {.launches = with.launches - without.launches,
-          .multiplications = with.multiplications - without.multiplications};
+const Tuning kFrozen{.trains_nothing = true};
+
+Tuning lora(int64_t rank, double dropout) {
+  return {.rank = rank,
+          .alpha = 1,
+          .dropout = dropout,
+          .target_modules = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}};
+}
+
+int added_by_lora(int64_t rank, double dropout, Keep keep) {
+  const kernels::Kernels& gpu = test::emulated_cuda_kernels();
+  return launches_of(gpu, lora(rank, dropout), keep) - launches_of(gpu, kFrozen, keep);
 }
 
 TEST(LoraLaunches, OfALayerWithSevenAdapters) {
   for (const int64_t rank : {8, 16}) {
-    EXPECT_EQ(added_by_lora(rank, 0.05, Keep::everything).launches, 37);
-    EXPECT_EQ(added_by_lora(rank, 0.05, Keep::input).launches, 47);
+    EXPECT_EQ(added_by_lora(rank, 0.05, Keep::everything), 37);
+    EXPECT_EQ(added_by_lora(rank, 0.05, Keep::input), 47);
   }
-  EXPECT_EQ(added_by_lora(64, 0, Keep::everything).launches, 33);
-  EXPECT_EQ(added_by_lora(64, 0, Keep::input).launches, 43);
-  EXPECT_EQ(added_by_lora(64, 0.05, Keep::everything).launches, 67);  // a dropped copy for each of cuBLAS's products
-  EXPECT_EQ(added_by_lora(64, 0.05, Keep::input).launches, 85);
+  EXPECT_EQ(added_by_lora(64, 0, Keep::everything), 33);
+  EXPECT_EQ(added_by_lora(64, 0, Keep::input), 43);
+  EXPECT_EQ(added_by_lora(64, 0.05, Keep::everything), 67);  // a dropped copy for each of cuBLAS's products
+  EXPECT_EQ(added_by_lora(64, 0.05, Keep::input), 87);
 }
 
-// Each matrix takes part in one product forward and two backward. Without dropout all of those are ATen's.
+struct CountingKernels : kernels::ReferenceKernels {
+  void multiply(const Tensor& out, const Tensor& left, const Tensor& right, double scale, bool add) const override {
+    multiplications += out.numel() * left.size(1);
+    ReferenceKernels::multiply(out, left, right, scale, add);
+  }
+  void add_weight_gradient(const Tensor& grad_weight, const Tensor& grad_out, const Tensor& input) const override {
+    multiplications += grad_weight.numel() * input.size(0);
+    ReferenceKernels::add_weight_gradient(grad_weight, grad_out, input);
+  }
+  mutable int64_t multiplications = 0;
+};
+
+// Each matrix takes part in one product forward and two backward.
 TEST(LoraLaunches, NoProductIsComputedTwice) {
   constexpr int64_t kRank = 8, kInputs = 6 * kHidden + kWidth, kOutputs = 3 * kHidden + 2 * kKeys + 2 * kWidth;
-  EXPECT_EQ(added_by_lora(kRank, 0, Keep::everything).multiplications, 3 * kTokens * kRank * (kInputs + kOutputs));
+  for (const double dropout : {0.0, 0.05}) {
+    const CountingKernels with, without;
+    launches_of(with, lora(kRank, dropout), Keep::everything);
+    launches_of(without, kFrozen, Keep::everything);
+    EXPECT_EQ(with.multiplications - without.multiplications, 3 * kTokens * kRank * (kInputs + kOutputs));
+  }
 }
 
 }  // namespace

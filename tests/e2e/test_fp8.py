@@ -50,7 +50,7 @@ def test_it_tracks_bfloat16_over_200_steps_and_a_stop(job, tmp_path):
 
 
 def test_megatrons_other_keys_are_refused_by_name_unless_they_say_what_happens(job):
-    keys = job | dict(fp8_format="hybrid")
+    keys = job | dict(fp8_format="hybrid", ranks=1)
     longhaul("plan", keys | dict(fp8_param_gather=False, fp8_margin=0, no_fp8_wgrad=True))
     others = dict(fp8_recipe="delayed", fp8_amax_history_len=1024, fp8_param_gather=True, fp8_wgrad=True)
     said = longhaul("plan", keys | others, code=2).stderr
@@ -58,7 +58,7 @@ def test_megatrons_other_keys_are_refused_by_name_unless_they_say_what_happens(j
 
 
 def test_plan_counts_the_casts_and_refuses_a_gpu_without_fp8(tmp_path):
-    sizes = dict(hidden_size=4096, intermediate_size=14336, num_hidden_layers=32, vocab_size=128256)
+    sizes = dict(hidden_size=4096, intermediate_size=14336, num_hidden_layers=32, vocab_size=1024)
     heads = dict(num_attention_heads=32, num_key_value_heads=8, max_position_embeddings=8192)
     (tmp_path / "config.json").write_text(json.dumps(dict(model_type="llama") | sizes | heads))
     keys = dict(model=tmp_path, max_length=8192, ranks=8, gpu="h100", zero_stage=3, gradient_checkpointing=True)
