@@ -65,8 +65,7 @@ int launches_of(const kernels::Kernels& kernels, const Tuning& tuning, Keep keep
   const Tensor input = at::ones({kTokens, kHidden}, at::kBFloat16);
 
   launches = -grids_launched();
-  const at::CallbackHandle handle =
-      at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave));
+  const at::CallbackHandle handle = at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave));
   Tapes tapes;
   const Tensor output = decoder.layers[0].forward(context, params, input, keep, tapes);
   decoder.layers[0].backward(context, params, output, tapes);

@@ -50,7 +50,7 @@ def test_it_tracks_bfloat16_over_200_steps_and_a_stop(job, tmp_path):
 
 
 def test_megatrons_other_keys_are_refused_by_name_unless_they_say_what_happens(job):
-    keys = job | dict(fp8_format="hybrid", ranks=1)
+    keys = job | dict(fp8_format="hybrid", tuner_type="full", ranks=1)
     longhaul("plan", keys | dict(fp8_param_gather=False, fp8_margin=0, no_fp8_wgrad=True))
     others = dict(fp8_recipe="delayed", fp8_amax_history_len=1024, fp8_param_gather=True, fp8_wgrad=True)
     said = longhaul("plan", keys | others, code=2).stderr

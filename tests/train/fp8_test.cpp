@@ -40,7 +40,8 @@ class Fp8 : public Layouts {
   // The worst relative error of a step's loss, its gradient's norm or a matrix's gradient, on the first `count` ranks.
   double error_of(const RunConfig& run, int count, const kernels::Device& on, const Trial& wanted) {
     const cluster::Communicator ranks = world.split(world.rank() < count ? 0 : 1, world.rank());
-    return world.rank() < count ? trial_error(gradients_of(run_trial(run, model, 1, ranks, on, *mpi)), wanted, ranks) : 0;
+    return world.rank() < count ? trial_error(gradients_of(run_trial(run, model, 1, ranks, on, *mpi)), wanted, ranks)
+                                : 0;
   }
 
   // A change in a value's last bit can round it the other way in FP8. The ring makes a few such changes, and the tensor
