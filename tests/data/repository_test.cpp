@@ -93,9 +93,9 @@ TEST(Repository, TheCardGivesSubsetsAndSplits) {
 }
 
 TEST(Repository, ABadCardIsRefused) {
-  std::string bomb = "p: &p [" + join(std::vector(300, "x")) + "]\nf: &f [";
-  bomb += join(std::vector(300, "{split: s, path: *p}")) + "]\nconfigs: [";
-  bomb += join(std::vector(300, "{config_name: c, data_files: *f}")) + "]";
+  std::string bomb = "p: &p [" + join(std::vector<std::string>(300, "x")) + "]\nf: &f [";
+  bomb += join(std::vector<std::string>(300, "{split: s, path: *p}")) + "]\nconfigs: [";
+  bomb += join(std::vector<std::string>(300, "{config_name: c, data_files: *f}")) + "]";
   for (const auto& [yaml, message] : Cases{{"a: 1\nconfigs: [", "card line 2 is not valid YAML"},
                                            {"configs: {a: b}", "configs must be a list"},
                                            {"configs: [{data_files: x}]", "config_name must be text"},

@@ -184,6 +184,8 @@ def test_names_from_the_server_stay_inside_the_cache(hub, tmp_path):
     hub.faults[COMMIT] = [answer(200, json.dumps(listing).encode())]
     assert "digest" in fetch(code=1).stderr
     shard(hub, ["../../../../outside.safetensors"])
+    assert "not a path inside it" in fetch(code=1).stderr
+    del hub.files["../../../../outside.safetensors"]
     assert "not a plain file name" in fetch(code=2).stderr
     assert not list(tmp_path.rglob("outside*"))
 

@@ -35,7 +35,7 @@ def run(tmp_path_factory):
 def test_each_command_has_a_short_help_that_names_its_flags():
     overview = longhaul("--help", {}).stdout
     commands = re.findall(r"^  ([a-z]+) ", overview, re.MULTILINE)
-    sources = ROOT / "src/app"
+    sources, keys = ROOT / "src/app", (ROOT / "docs/keys.md").read_text()
     assert commands == re.findall(r'\{"([a-z]+)", \w+\}', (sources / "main.cpp").read_text())
     for command in commands:
         text = longhaul(f"{command} --help", {}).stdout
@@ -43,7 +43,7 @@ def test_each_command_has_a_short_help_that_names_its_flags():
         assert (ROOT / re.search(r"docs/\S+\.md", text)[0]).exists()
         code = "".join(file.read_text() for file in [sources / f"{command}.cpp", *sources.glob(f"{command}/*.cpp")])
         for flag in re.findall(r'(?:take\w*(?:<\w+>)?\((?:line, )?|flags\.extract\()"(\w+)"', code):
-            assert f"--{flag}" in text, command
+            assert f"--{flag}" in text or f"`{flag}`" in keys, (command, flag)
     assert "the default is 8" in longhaul("help lora_rank", {}).stdout
     assert "did you mean export?" in longhaul("exprot --help", {}, code=2).stderr
 

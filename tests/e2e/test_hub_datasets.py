@@ -196,7 +196,7 @@ def test_fetching_a_config_gets_all_that_the_run_needs(hub, tmp_path):
         hub.repositories[f"acme/{name}"] = {FIRST: files}
     (tmp_path / "base").rename("gone")
     keys = "adapters: acme/adapter\ndataset: acme/chats:other\nval_dataset: acme/chats\noutput_dir: run\n"
-    Path("run.yaml").write_text(keys + "max_steps: 1\ncache_dir: cache\ndevice: cpu")
+    Path("run.yaml").write_text(keys + "tuner_type: lora\nmax_steps: 1\ncache_dir: cache\ndevice: cpu")
 
     def fetched(flags=""):
         return [Path(line).parts[-3] for line in longhaul(f"fetch run.yaml {flags}", {}).stdout.splitlines()]
