@@ -176,10 +176,8 @@ def test_every_bundled_library_has_its_licence(prefix):
     folder = prefix / "share/doc/longhaul/licenses"
     rows = [line.split(" | ") for line in (folder / "README.md").read_text().splitlines() if line.startswith("| ")][1:]
     named = {name for row in rows for name in row[-1].removesuffix(" |").split(", ")}
-    for file in (prefix / "lib/longhaul/lib").glob("*.so*"):
-        assert "no_fabric" in file.name or any(
-            name.startswith(file.resolve().name.split(".so")[0][:6]) for name in named
-        )
+    bundled = {file.name for file in (prefix / "lib/longhaul").rglob("*") if file.is_file() and not file.is_symlink()}
+    assert bundled - named <= {"liblonghaul_no_fabric.so"}
     texts = {name.name: [file for file in name.rglob("*") if file.is_file()] for name in folder.iterdir()}
     for package, words in (("json", "MIT"), ("torch", "Redistribution")):
         assert any(
