@@ -1,5 +1,7 @@
 #include "train/continuity.hpp"
 
+#include <algorithm>
+
 #include "longhaul/arch/stage_params.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
@@ -23,6 +25,12 @@ constexpr const char* kNoLength = "none";
 
 std::string length_text(int64_t steps) { return steps == Timeline::kUnscheduled ? kNoLength : std::to_string(steps); }
 int64_t length_of(const std::string& text) { return text == kNoLength ? Timeline::kUnscheduled : std::stoll(text); }
+
+// A checkpoint is read by names, and its order is that of the release that wrote it.
+std::vector<TensorInfo> by_name(std::vector<TensorInfo> tensors) {
+  std::ranges::sort(tensors, {}, &TensorInfo::name);
+  return tensors;
+}
 
 }  // namespace
 
@@ -113,7 +121,7 @@ void check_continues(const checkpoint::Manifest& stored, const checkpoint::Manif
   const bool grows = length_of(keys[kLength]) > length_of(length);
   if (grows) keys.erase(kLength);
   rundir::check_same_run(stored, keys, present.data_fingerprint, run.resume_allow_changes);
-  if (stored.tensors != present.tensors) {
+  if (by_name(stored.tensors) != by_name(present.tensors)) {
     refuse("model: the tensors that train are not those of the checkpoint; choose another output_dir");
   }
   if (grows) {

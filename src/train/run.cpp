@@ -26,7 +26,7 @@ namespace {
 
 void announce(const Workload& work, const Timeline& timeline) {
   log::info("model: ", work.model.family, ", ", with_commas(work.model.parameters()), " parameters, ",
-            work.run.torch_dtype);
+            work.run.torch_dtype, work.run.fp8_format == "none" ? "" : ", with the layers' products in FP8");
   if (const int64_t trained = work.trained_parameters(); trained != work.model.parameters()) {
     log::info("tuning: ", with_commas(trained), " parameters train",
               work.tuning().rank > 0 ? str(", with LoRA of rank ", work.run.lora_rank) : "");
