@@ -60,6 +60,9 @@ ExitCode export_checkpoint(CommandLine line) {
   const fs::path& source = trained.path;
   const std::optional<std::string> base = find_base(trained, model);
   const bool is_whole_model = fs::exists(source / "config.json");
+  if (!trained.is_checkpoint && !is_whole_model && !base) {
+    refuse("the base model of ", source.string(), " is not here; give a copy with --model");
+  }
   const std::unique_ptr<const checkpoint::Checkpoint> opened =
       trained.is_checkpoint ? std::make_unique<checkpoint::Checkpoint>(source)
                             : longhaul::train::as_checkpoint(source, base, trained.manifest);

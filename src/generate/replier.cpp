@@ -108,7 +108,9 @@ void Replier::advance(std::span<Reply* const> replies) {
 std::string Replier::plain_text(std::span<const int32_t> tokens) const {
   std::vector<int32_t> shown(tokens.begin(), tokens.end());
   std::erase_if(shown, [&](int32_t token) {
-    return encoder_->tokenizer().is_special(token) && !std::ranges::binary_search(work_.run.new_token_ids, token);
+    const text::Tokenizer& tokenizer = encoder_->tokenizer();
+    return tokenizer.is_special(token) &&
+           std::ranges::count(work_.run.new_special_tokens, *tokenizer.token(token)) == 0;
   });
   return raw_text(shown);
 }

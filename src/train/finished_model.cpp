@@ -5,6 +5,7 @@
 
 #include "longhaul/arch/stage_params.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
+#include "longhaul/io/hub_cache.hpp"
 #include "longhaul/text/chat_encoder.hpp"
 
 #include "base/json.hpp"
@@ -32,7 +33,11 @@ std::unique_ptr<checkpoint::Checkpoint> as_checkpoint(const fs::path& directory,
   RunConfig config = default_config();
   config.model = is_adapter ? base.value_or("") : directory.string();
   if (is_adapter) config.adapters = {directory.string()};
-  const Inputs inputs(weights::as_it_was_trained(config), 1);
+  Inputs inputs(weights::as_it_was_trained(config), 1);
+  if (is_adapter) {  // it goes on naming its base by id, and not by the snapshot's path
+    const std::string id = checkpoint::Adapter(directory).config().base_model;
+    if (!io::revision_of(id, inputs.directory).empty()) inputs.work.run.model = id;
+  }
 
   checkpoint::Manifest manifest{.has_optimizer = false, .defining_keys = defining_keys(inputs.work.run)};
   manifest.defining_keys["model"] = inputs.weights.fingerprint;
