@@ -65,7 +65,7 @@ install(FILES docs/longhaul.1 DESTINATION share/man/man1)
 install(FILES modules/completion.bash DESTINATION share/bash-completion/completions RENAME longhaul)
 install(DIRECTORY jobs inputs DESTINATION share/longhaul)
 install(DIRECTORY docs DESTINATION share/doc/longhaul PATTERN *.1 EXCLUDE)
-install(FILES README.md INSTALL.md CHANGELOG.md DESTINATION share/doc/longhaul)
+install(FILES README.md INSTALL.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/longhaul)
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_SOURCE_GENERATOR "")

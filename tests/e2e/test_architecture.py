@@ -50,7 +50,7 @@ def test_the_troubleshooting_page_quotes_real_messages():
 
 
 def test_every_link_between_the_pages_leads_somewhere():
-    for page in (ROOT / "README.md", ROOT / "INSTALL.md", *(ROOT / "docs").glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)

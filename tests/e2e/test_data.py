@@ -1,6 +1,7 @@
 """`encode` and `prepare` as a user runs them, against transformers and h5py."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -109,6 +110,12 @@ def test_show_marks_the_trained_spans(tmp_path):
     assert shown.count("assistant\n⟦Hello<|im_end|>⟧\n<|im_start|>user\nMore?") == 2
     assert f"{dataset}:2: " in shown
     assert "--show must be a whole number" in longhaul("encode", "inputs/tiny.yaml", "--show", "x", code=2).stderr
+
+
+def test_the_tools_recipe_trains_what_its_page_shows():
+    flags = ["--model", TINY, "--max_length", 1024, "--show", 1]
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
+    assert shown in longhaul("encode", "inputs/smollm2-tools.yaml", *flags).stdout
 
 
 def test_prepare_stores_the_documented_format_once(tmp_path):

@@ -151,6 +151,12 @@ def test_the_program_knows_these_families(tmp_path):
     assert sorted(re.search("only (.*) are supported", said)[1].split(", ")) == table()
 
 
+def test_the_manual_lists_these_families():
+    page = (ROOT / "docs/models.md").read_text()
+    rows = re.findall(r"^\| .*? \| (`.*?`) \|", page[: page.index("## What has been run")], re.MULTILINE)[1:]
+    assert sorted(re.findall(r"\w+", " ".join(rows))) == table()
+
+
 def test_training_equals_transformers_across_a_restart(published, tmp_path):
     keys, samples = job(published, tmp_path)
     train(keys | {SP: 2, "zero_stage": 3, "gradient_checkpointing": True, "exit_interval": 2}, 2, code=75)

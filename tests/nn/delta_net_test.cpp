@@ -277,7 +277,7 @@ std::pair<int64_t, int64_t> calls_for(const Lengths& lengths) {
   return {before[1] - before[0], Calls::count - before[1]};
 }
 
-// docs/gpu.md quotes these.
+// docs/gpu-internals.md quotes these.
 TEST(DeltaNet, AGpusCallsGrowSlowlyWithTheLengthAndNotWithTheDocuments) {
   const auto one = calls_for({8192});
   EXPECT_THAT(one, testing::Pair(276, 560));
