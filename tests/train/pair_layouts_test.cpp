@@ -53,6 +53,17 @@ class PairLayouts : public Layouts {
 
 TEST_F(PairLayouts, DpoWithEveryFeature) { check_features(under("dpo"), *nccl); }
 
+TEST_F(PairLayouts, DpoAcrossNodesAndOverlappedStages) {
+  RunConfig run = under("dpo");
+  const Trial wanted = whole(run);
+  nodes = {0, 1, 1, 1};
+  run.between_nodes = "once_a_step";
+  run.pipeline_overlap = true;
+  for (const RunConfig& layout : {with(1, 1, 1, 1, run), with(1, 1, 2, 3, run)}) {
+    expect_as(wanted, layout, 4, *nccl, device);
+  }
+}
+
 TEST_F(PairLayouts, KtoWithEveryFeature) {
   model = trial_model(R"({"num_key_value_heads": 4, "num_hidden_layers": 2})");
   RunConfig run = under("kto");

@@ -56,6 +56,13 @@ TEST_F(Towers, OneThatTrainsOnEveryAxisAndBothTransports) {
   expect_as(wanted, on_ring(with(2, 2, 1, 1, run)), 4, *nccl, device);
   expect_as(wanted, lean(with(2, 1, 2, 2, run)), 4, *nccl, device);
   expect_as(wanted, with(1, 1, 3, 0, run), 3, *mpi, device);
+
+  // The tower's weights must also pass from node to node in the step that skips it.
+  nodes = {0, 1, 1, 1};
+  run.between_nodes = "once_a_step";
+  run.pipeline_overlap = true;
+  expect_as(wanted, with(1, 1, 1, 1, run), 4, *mpi, device);
+  expect_as(wanted, with(1, 1, 2, 3, run), 4, *nccl, device);
 }
 
 TEST_F(Towers, EachSideFrozenOrNot) {
