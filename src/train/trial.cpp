@@ -165,15 +165,19 @@ Trial run_trial(const RunConfig& run, const ModelSpec& model, int steps, const c
     StepRows batch{.read = [&](int64_t index) { return rows[index]; }, .step = step, .patches = trial_patches(model)};
     for (const Row& row : rows) batch.sizes.push_back(size_of(row));
     bool give_up = step == 0;  // once, where the step is long enough; that must leave no trace
-    const Interruption meeting{2 + step, [&](double) {
-                                 ranks.barrier("meeting within a step");
-                                 return std::exchange(give_up, false);
-                               }};
+    Interruption meeting{2 + step, [&](double) {
+                           ranks.barrier("meeting within a step");
+                           return std::exchange(give_up, false);
+                         }};
     std::optional<StepResult> result;
     while (!result) result = trainer.compute_gradient(batch, meeting);
     trial.steps.push_back(*result);
     trainer.apply_gradient(*result, run.learning_rate, step + 1,
                            std::ranges::count(trial.steps, false, &StepResult::has_pictures));
+    if (!node_of_rank.empty()) {  // ranks with fewer rows then meet the others before they have used the new weights
+      meeting.interval = 1;
+      give_up = false;
+    }
     if (step == 0) trial.evaluation = trainer.evaluate(batch, meeting).value_or(StepResult{});
   }
   for (const checkpoint::Region& region : trainer.regions(true, true)) {

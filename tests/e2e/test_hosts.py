@@ -72,7 +72,7 @@ def test_a_stop_on_the_other_host_saves_and_the_run_goes_on_across_both(whole, h
 
 
 def test_gradients_and_weights_cross_between_hosts_once_a_step(hosts, tmp_path):
-    keys, _ = tiny_job(tmp_path, [5] * 24, hidden_size=128, intermediate_size=1024)
+    keys, _ = tiny_job(tmp_path, [5] * 24, intermediate_size=4096)
     keys |= dict(zero_stage=3, global_batch_size=8, micro_batch_size=1, max_steps=3)
     assert hosts.start(keys).wait(PATIENCE_S) == 0, hosts.errors.read_text()
     # Half of the model goes each way: as gradients in each step, and as weights after it and at the start. If each

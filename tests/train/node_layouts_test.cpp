@@ -35,23 +35,15 @@ class NodeLayouts : public Layouts {
   int turn = 0;
 };
 
-// Three ranks of a node leave a tail.
+// Three ranks of a node leave a tail. Of five rows, three ranks have one, so they sit out a vote just after an update.
 TEST_F(NodeLayouts, EveryStageOnEvenUnevenAndInterleavedNodes) {
   const Trial wanted = alone(trial_config());
   for (const std::vector<int>& placed : {std::vector{0, 0, 1, 1}, {0, 1, 1, 1}, {0, 1, 2, 0}}) {
     nodes = placed;
-    expect_alike(wanted,
-                 {crossing("by_node", with(1, 1, 1, 0)), crossing("by_node", with(1, 1, 1, 1)), crossing("by_node", with(1, 1, 1, 3)),
-                  crossing("once_a_step", with(1, 1, 1, 2)), crossing("once_a_step", with(1, 1, 1, 3))});
+    expect_alike(wanted, {crossing("by_node", with(1, 1, 1, 0)), crossing("by_node", with(1, 1, 1, 1)),
+                          crossing("by_node", with(1, 1, 1, 3)), crossing("once_a_step", with(1, 1, 1, 2)),
+                          crossing("once_a_step", with(1, 1, 1, 3))});
   }
-}
-
-TEST_F(NodeLayouts, RanksThatSitOutAVoteStillPassOnTheWeights) {
-  RunConfig run = crossing("by_node", trial_config());
-  run.global_batch_size = 6;
-  // The evaluation after the first update votes after two micro-batches, and a rank with one row has run none by then.
-  ASSERT_GE(run_trial(run, model, 1, world, device, *mpi).evaluation.micro_batches, 3);
-  expect_alike(alone(run), {run, run});
 }
 
 // The last case has one stage's replicas on one node, and the other's on two.
@@ -82,7 +74,8 @@ TEST_F(NodeLayouts, Bfloat16CrossesWithOneRounding) {
   const Trial wanted = alone(run, 1);
   const Trial direct = run_trial(with(1, 1, 1, 1, run), model, 1, world, device, *mpi);
   const double without = trial_error(direct, wanted, world);
-  expect_alike(wanted, {crossing("by_node", with(1, 1, 1, 0, run)), crossing("once_a_step", with(1, 1, 1, 3, run))}, without + 0x1p-7);
+  expect_alike(wanted, {crossing("by_node", with(1, 1, 1, 0, run)), crossing("once_a_step", with(1, 1, 1, 3, run))},
+               without + 0x1p-7);
 }
 
 TEST_F(NodeLayouts, OverlappedStages) {
