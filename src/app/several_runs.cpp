@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <string>
+#include <utility>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/config/sweep.hpp"
