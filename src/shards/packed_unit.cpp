@@ -2,7 +2,9 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
+#include <c10/util/accumulate.h>
 
+#include <span>
 #include <utility>
 
 #include "longhaul/base/arithmetic.hpp"
@@ -64,15 +66,20 @@ void PackedUnit::Placed::expand(const kernels::Kernels& kernels, const Tensor& b
                  out);
 }
 
+// In one block of memory, so that the hole that a layer leaves is whole for the next unit.
 void PackedUnit::expand(const kernels::Kernels& kernels, const Tensor& buffer, nn::Params& params) const {
+  constexpr int64_t kAlignment = 64;  // values, as in a FlatLayout
+  int64_t size = 0;
+  for (const Held& held : params_) size += round_up(c10::multiply_integers(held.shape), kAlignment);
+  const Tensor values = at::empty({size}, options_);
+  int64_t first = 0;
   for (const Held& held : params_) {
-    const Tensor values = at::empty(held.shape, options_);
-    int64_t first = 0;
+    params[held.id] = {.value = values.narrow(0, first, c10::multiply_integers(held.shape)).view(held.shape)};
     for (const Placed& placed : held.parts) {
-      placed.expand(kernels, buffer, values.view(-1).narrow(0, first, placed.layout.values));
+      placed.expand(kernels, buffer, values.narrow(0, first, placed.layout.values));
       first += placed.layout.values;
     }
-    params[held.id] = {.value = values};
+    first = round_up(first, kAlignment);
   }
 }
 

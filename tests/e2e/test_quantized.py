@@ -132,7 +132,7 @@ def test_lora_on_a_70b_model_fits_one_gpu_in_four_bits_only(monkeypatch):
     [
         (dict(tuner_type="full"), "set tuner_type: lora"),
         (dict(quant_bits=8), "quant_bits must be 4"),
-        (dict(quant_method="hqq"), "quant_method cannot be hqq"),
+        (dict(quant_method="hqq"), 'quant_method cannot be "hqq"'),
         (dict(quant_method="bnb", quant_bits=0), "quant_bits: 4"),
         (dict(bnb_4bit_compute_dtype="float16"), "bnb_4bit_compute_dtype must be one of"),
         (dict(bnb_4bit_compute_dtype="float32", torch_dtype="bfloat16"), "contradicts torch_dtype"),

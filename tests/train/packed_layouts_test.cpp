@@ -1,14 +1,19 @@
 // Packed weights expand to the values that their source reads, however the ranks divide them.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/equal.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
+#include <span>
 
 #include "longhaul/arch/weight_formats.hpp"
 #include "longhaul/base/text.hpp"
+#include "longhaul/kernels/packed.hpp"
 #include "longhaul/shards/packed_unit.hpp"
 #include "longhaul/weights/packing.hpp"
 
@@ -68,6 +73,25 @@ TEST_F(Layouts, AnyShareOfAQuantizedStackExpandsToItsValues) {
       expect_expanded_as_read(share_of_stack(format, matrices, columns, by_rows, rank), initial, device.kernels());
     }
   }
+}
+
+// A CPU writes more than 16 MiB past its cache, which the comparisons of kernels do not reach.
+TEST_F(Layouts, ALargeMatrixExpandsAsItsHalvesDo) {
+  const at::ScalarType type = world.rank() % 2 == 0 ? at::kFloat : at::kBFloat16;
+  const int64_t levels = world.rank() < 2 ? 16 : 256, count = (20 << 20) / static_cast<int64_t>(c10::elementSize(type));
+  const kernels::Packed whole{.codes = at::randint(256, {levels == 16 ? count / 2 : count}, at::kByte),
+                              .levels = at::randn({levels}),
+                              .scales = at::randn({count / 64}),
+                              .group_shift = 6};
+  const Tensor at_once = at::empty({count}, type), in_halves = at::empty({2, count / 2}, type);
+  device.kernels().expand(whole, at_once);
+  for (const int64_t index : {0, 1}) {
+    kernels::Packed half = whole;
+    half.codes = whole.codes.view({2, -1})[index];
+    half.scales = whole.scales.view({2, -1})[index];
+    device.kernels().expand(half, in_halves[index]);
+  }
+  EXPECT_TRUE(at::equal(at_once, in_halves.view(-1)));
 }
 
 TEST(FourBits, KeepsZerosAndDoesNotHideANonFiniteWeight) {
