@@ -95,6 +95,12 @@ def test_the_reference_of_dpo_is_quantized_as_the_model_is(named, tmp_path):
     assert (first["rewards/chosen"], first["loss"]) == (0, pytest.approx(math.log(2)))
 
 
+def test_so_is_a_teacher(tmp_path):
+    keys, _ = tiny_job(tmp_path, num_hidden_layers=1)
+    train(keys | QLORA | dict(rlhf_type="gkd", teacher_model=keys["model"], max_steps=1))
+    assert abs(logged(keys["output_dir"])[0]["loss"]) < 1e-6
+
+
 def test_fp8_blocks_stay_so_beside_a_plain_matrix(tmp_path):
     """The tensor ranks cut its blocks, and each expert's gate and up have scales of their own."""
     plain = save_published(tmp_path / "plain", config_of("qwen3_moe", num_hidden_layers=2))
