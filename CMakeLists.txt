@@ -4,6 +4,7 @@ project(longhaul VERSION 0.1.0 LANGUAGES C CXX)
 option(LONGHAUL_CUDA "Build the CUDA kernels and the NCCL transport" OFF)
 option(LONGHAUL_SLIM "Install as scripts/pack does: without PyTorch, with the acceptance checks" OFF)
 option(LONGHAUL_TESTS "Build the tests" ON)
+option(LONGHAUL_UNITY "Compile the sources of a folder together, which halves a whole build" ON)
 option(LONGHAUL_WERROR "Treat compiler warnings as errors" OFF)
 set(LONGHAUL_SANITIZE "" CACHE STRING "Sanitizers for the C++ code, such as address,undefined or thread")
 

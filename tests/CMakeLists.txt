@@ -10,6 +10,7 @@ target_link_libraries(longhaul_mpi_test_main PUBLIC longhaul_cluster GTest::gmoc
 function(longhaul_test name)
   cmake_parse_arguments(test "ATEN" "RANKS" "SOURCES;LINKS" ${ARGN})
   add_executable(${name}_test ${test_SOURCES})
+  longhaul_compile_together(${name}_test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${name}_test PRIVATE -O0) # test bodies take longer to optimize than to run
   target_link_libraries(${name}_test PRIVATE ${test_LINKS})

@@ -1,7 +1,8 @@
 """Runs clang-tidy in parallel on what CMake builds, and remembers what was clean.
 
-A result is keyed by the source, the project's headers that it reaches, the flags, the configuration and the toolchain,
-with the checkout's path left out, so that all checkouts share the cache.
+Sources that are compiled together are checked together. A result is keyed by the sources, the project's headers that
+they reach, the flags, the configuration and the toolchain, with the checkout's path left out, so that all checkouts
+share the cache.
 """
 
 import argparse
@@ -29,6 +30,7 @@ class Unit:
     flags: tuple[str, ...]
     toolchain: str
 
+    @functools.cached_property
     def files(self) -> set[Path]:
         """The source and the project's headers that it may include, whatever the preprocessor's conditions."""
         folders = [Path(flag[2:]) for flag in self.flags if flag.startswith("-I")]
@@ -45,7 +47,7 @@ class Unit:
 
     def key(self, tools: str) -> str:
         parts = [tools, self.toolchain, text_of(ROOT / ".clang-tidy"), *self.flags]
-        for file in sorted(self.files()):
+        for file in sorted(self.files):
             parts += [str(file), text_of(file)]
         return hashlib.sha256("\0".join(parts).replace(f"{ROOT}/", "").encode()).hexdigest()
 
@@ -85,7 +87,8 @@ def read_units(builds: list[Path]) -> dict[Path, Unit]:
         compiler = next(shlex.split(entry["command"])[0] for entry in entries if entry["file"].endswith(".cpp"))
         for entry in entries:
             source, words = Path(entry["file"]).resolve(), shlex.split(entry["command"])
-            if source in units or source.is_relative_to(build) or words[0] != compiler:
+            is_generated = source.is_relative_to(build) and source.parent.name != "Unity"
+            if source in units or is_generated or words[0] != compiler:
                 continue  # nvcc's sources are read as the tests compile them for the host
             flags = ["-x", "c++", *clang_flags(words), *standard_headers(compiler)]
             units[source] = Unit(source, tuple(flags), text_of(build / "settings").split("\n", 1)[1])
@@ -93,16 +96,16 @@ def read_units(builds: list[Path]) -> dict[Path, Unit]:
 
 
 def choose(units: dict[Path, Unit], files: list[Path]) -> list[Unit]:
-    """The units of these sources, and one for each header that they do not reach."""
+    """The units of these sources, and one for each other file that they do not reach."""
     chosen = [units[file] for file in files if file in units]
-    covered = {file for unit in chosen for file in unit.files()}
+    covered = {file for unit in chosen for file in unit.files}
     for file in files:
         if file in covered:
             continue
-        user = next((unit for unit in units.values() if file in unit.files()), None)
+        user = next((unit for unit in units.values() if file in unit.files), None)
         if user:
             chosen.append(user)
-            covered |= user.files()
+            covered |= user.files
         else:
             print(f"clang-tidy: no configured build uses {file.relative_to(ROOT)}", file=sys.stderr)
     return chosen

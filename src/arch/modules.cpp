@@ -9,8 +9,6 @@
 namespace longhaul {
 namespace {
 
-constexpr Sharing kEveryTensorRank{Sharing::tensor_ranks};
-
 std::vector<Part> bias_parts(const LinearSpec& linear, std::vector<Part> parts) {
   for (Part& part : parts) {
     part.tensor = {linear.module + ".bias", {linear.outputs}};

@@ -6,8 +6,6 @@
 namespace longhaul {
 namespace {
 
-constexpr Sharing kEveryTensorRank{.holders = Sharing::tensor_ranks};
-
 // Adds whole modules to a unit.
 class TowerUnit {
  public:

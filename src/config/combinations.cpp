@@ -9,9 +9,9 @@
 namespace longhaul {
 namespace {
 
-class Checker {
+class CombinationChecker {
  public:
-  Checker(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints)
+  CombinationChecker(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints)
       : config_(config), settings_(settings), complaints_(complaints) {}
 
   void check_length() const {
@@ -111,7 +111,7 @@ class Checker {
 }  // namespace
 
 void check_combinations(const RunConfig& config, const std::vector<Setting>& settings, Complaints& complaints) {
-  const Checker checker(config, settings, complaints);
+  const CombinationChecker checker(config, settings, complaints);
   checker.check_length();
   checker.check_tuning();
   checker.check_packing();

@@ -2,6 +2,11 @@
 #include "config/keys.hpp"
 
 namespace longhaul {
+namespace {
+
+using C = RunConfig;
+
+}  // namespace
 
 KeyArea tower_keys() {
   using namespace bind;

@@ -74,14 +74,14 @@ bool is_row_file(const std::string& name) {
   });
 }
 
-fs::path real_path(const fs::path& output_dir) {
+fs::path claimed_path(const fs::path& output_dir) {
   std::error_code error;
   const fs::path real = fs::canonical(output_dir, error);
   return error ? fs::absolute(output_dir) : real;
 }
 
 std::string claim_prefix(const fs::path& output_dir) {
-  return str(kClaimPrefix, Hasher().field(real_path(output_dir).native()).hex(), '-');
+  return str(kClaimPrefix, Hasher().field(claimed_path(output_dir).native()).hex(), '-');
 }
 
 uint64_t this_launch() {
@@ -169,7 +169,7 @@ void mark_used(const fs::path& file) {
 
 void claim(const fs::path& row_file, const fs::path& output_dir) {
   write_note(row_file.parent_path() / (claim_prefix(output_dir) + row_file.stem().string()),
-             {{"output_dir", real_path(output_dir).native()}, {"launch", this_launch()}});
+             {{"output_dir", claimed_path(output_dir).native()}, {"launch", this_launch()}});
 }
 
 void release_claims(const RunConfig& config, Claims which) {

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
 constexpr int64_t kMaxCount = 1'000'000'000'000;
-constexpr size_t kExamples = 3;
+constexpr size_t kPathsShown = 3;
 
 bool is_listed(const fs::path& path) {
   std::error_code ignored;
@@ -133,7 +133,7 @@ class Search {
     std::vector<std::string> lines;
     for (const auto& [reason, paths] : passed_over_) {
       std::vector<std::string> shown;
-      for (auto path = paths.begin(); path != paths.end() && shown.size() < kExamples; ++path) shown.push_back(*path);
+      for (auto path = paths.begin(); path != paths.end() && shown.size() < kPathsShown; ++path) shown.push_back(*path);
       lines.push_back(str(with_commas(std::ssize(paths)), ' ', reason, ": ", join(shown),
                           paths.size() > shown.size() ? ", ..." : ""));
     }

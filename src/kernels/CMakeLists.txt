@@ -12,7 +12,7 @@ set_source_files_properties(cpu/simd/avx512.cpp PROPERTIES
                             COMPILE_OPTIONS "-O2;-ffp-contract=fast;-mavx512f;-mfma;-mtune=skylake-avx512")
 set_source_files_properties(cpu/simd/portable.cpp cpu/simd/avx2.cpp cpu/simd/avx512.cpp cpu/simd/routines.cpp
                             cpu/blocked_attention.cpp cpu/blocked_delta_rule.cpp cpu/blocked_product.cpp
-                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Without errno and traps the loops vectorise; their rounding is unchanged.
 set_source_files_properties(cpu/loops.cpp cpu/divergence_loops.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

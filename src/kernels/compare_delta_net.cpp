@@ -8,9 +8,9 @@ namespace longhaul::kernels {
 namespace {
 
 // The first two spans continue earlier tokens. Lengths lie about the chunk's and the convolution's.
-class Inputs : public Draws {
+class DeltaInputs : public Draws {
  public:
-  Inputs(const DeltaHeads& given, int64_t taps, at::Device place, at::ScalarType type)
+  DeltaInputs(const DeltaHeads& given, int64_t taps, at::Device place, at::ScalarType type)
       : Draws(place, type),
         heads(given),
         spans({3 * kDeltaChunk + 5, 2, 1, kDeltaChunk, 7}, [&](const Tensor& host) { return host.to(place); }),
@@ -45,7 +45,7 @@ class Inputs : public Draws {
   int64_t taps_;
 };
 
-Outputs convolutions(const Kernels& kernels, Inputs& in) {
+Outputs convolutions(const Kernels& kernels, DeltaInputs& in) {
   const Tensor qkv = in.columns(in.heads.channels());
   const Convolution convolution = in.convolution();
   const Tensor result = kernels.convolve(qkv, convolution, in.heads, in.spans);
@@ -56,7 +56,7 @@ Outputs convolutions(const Kernels& kernels, Inputs& in) {
   return outputs;
 }
 
-Outputs delta_rules(const Kernels& kernels, Inputs& in) {
+Outputs delta_rules(const Kernels& kernels, DeltaInputs& in) {
   const DeltaHeads& heads = in.heads;
   const DeltaTokens tokens = in.tokens();
   const Tensor starts = in.states(heads.value_size), ends = starts.clone(), grad = in.outputs();
@@ -69,7 +69,7 @@ Outputs delta_rules(const Kernels& kernels, Inputs& in) {
   return {out, ends, wider, grad_starts, tokens.qkv, tokens.gates.permute({2, 1, 0}), sums};
 }
 
-Outputs gated_norms(const Kernels& kernels, Inputs& in) {
+Outputs gated_norms(const Kernels& kernels, DeltaInputs& in) {
   constexpr NormOptions kOptions{.epsilon = 1e-2};
   const Tensor values = in.outputs(), grad = in.outputs(), gate = in.columns(in.heads.value_channels());
   const Tensor weight = in.normal({in.heads.value_size}), sums = in.wide_normal(weight.sizes());
@@ -82,8 +82,8 @@ Outputs gated_norms(const Kernels& kernels, Inputs& in) {
 
 std::vector<Comparison> compare_delta_net(const Kernels& kernels, at::Device place, at::ScalarType type,
                                           const DeltaHeads& heads, int64_t taps) {
-  const auto compare = [&](const char* name, Outputs (*run)(const Kernels&, Inputs&)) {
-    Inputs ours(heads, taps, place, type), theirs(heads, taps, at::kCPU, type);
+  const auto compare = [&](const char* name, Outputs (*run)(const Kernels&, DeltaInputs&)) {
+    DeltaInputs ours(heads, taps, place, type), theirs(heads, taps, at::kCPU, type);
     return compare_outputs(name, type, run(kernels, ours), run(ReferenceKernels(), theirs));
   };
   return {compare("DeltaNet's convolution", convolutions), compare("delta rule", delta_rules),

@@ -8,7 +8,7 @@ namespace longhaul::kernels {
 namespace {
 
 // Values, where they start in their buffer, and the shift of a group: whole vectors, a tail, and no alignment.
-struct Case {
+struct PackedCase {
   int64_t count = 0, first = 0;
   int group_shift = 0;
 };
@@ -17,8 +17,9 @@ Outputs expand_all(const Kernels& kernels, at::Device place, at::ScalarType type
   Draws draw(place, at::kFloat);
   const auto bytes = [&](int64_t count) { return draw.integers(count, 0, 256).to(at::kByte); };
   Outputs outputs;
-  for (const auto& [count, first, shift] : {Case{.count = 1536, .group_shift = 6}, Case{.count = 331, .group_shift = 3},
-                                            Case{.count = 200, .first = 3, .group_shift = 5}, Case{.count = 48}}) {
+  for (const auto& [count, first, shift] :
+       {PackedCase{.count = 1536, .group_shift = 6}, PackedCase{.count = 331, .group_shift = 3},
+        PackedCase{.count = 200, .first = 3, .group_shift = 5}, PackedCase{.count = 48}}) {
     for (const int64_t levels : {16, 256}) {
       for (const bool has_coded_scales : {false, true}) {
         const int64_t groups = divide_up(count, int64_t{1} << shift);

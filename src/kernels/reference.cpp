@@ -12,11 +12,10 @@
 #include "kernels/clamped_gate.hpp"
 #include "kernels/dropout_mask.hpp"
 #include "kernels/gelu.hpp"
+#include "kernels/widen.hpp"
 
 namespace longhaul::kernels {
 namespace {
-
-Tensor widen(const Tensor& tensor) { return tensor.to(wide(tensor.scalar_type())); }
 
 Tensor inverse_rms(const Tensor& values, double epsilon) { return (values.square().mean(-1, true) + epsilon).rsqrt(); }
 
@@ -72,8 +71,6 @@ Tensor gate_argument_slope(const Tensor& x, Gate gate) {
   if (gate == Gate::clamped) return x.new_full({1}, kClampedSlope);
   return gate == Gate::gelu ? kGeluLinear + 3 * kGeluCubic * x.square() : x.new_ones({1});
 }
-
-Tensor capped(const Tensor& logits, double cap) { return cap == 0 ? logits : (widen(logits) / cap).tanh_().mul_(cap); }
 
 // Indices into [0, count), and which of them were there to begin with.
 struct Inside {

@@ -8,10 +8,10 @@
 #include "longhaul/kernels/delta_net.hpp"
 #include "longhaul/kernels/reference.hpp"
 
+#include "kernels/widen.hpp"
+
 namespace longhaul::kernels {
 namespace {
-
-Tensor widen(const Tensor& tensor) { return tensor.to(wide(tensor.scalar_type())); }
 
 Tensor silu_slope(const Tensor& x) {
   const Tensor share = x.sigmoid();

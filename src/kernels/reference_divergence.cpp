@@ -10,15 +10,12 @@
 #include "longhaul/kernels/divergence.hpp"
 #include "longhaul/kernels/reference.hpp"
 
+#include "kernels/widen.hpp"
+
 namespace longhaul::kernels {
 namespace {
 
 constexpr double kLeftOut = -std::numeric_limits<double>::infinity();
-
-Tensor capped(const Tensor& logits, double cap) {
-  const Tensor values = logits.to(wide(logits.scalar_type()));
-  return cap == 0 ? values : (values / cap).tanh_().mul_(cap);
-}
 
 // Each [T,V] wide, and 0 in the columns that are left out.
 struct Terms {

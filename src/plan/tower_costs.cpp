@@ -10,7 +10,7 @@ namespace longhaul {
 namespace {
 
 // Recomputing a block leaves out its last product, which is a third of them.
-constexpr double kRecomputedShare = 2.0 / 3;
+constexpr double kRecomputedShareOfTower = 2.0 / 3;
 
 // The most in a micro-batch of so many tokens. Short rows are joined, so the densest one counts too.
 double most_patches(const Workload& work, double tokens) {
@@ -103,7 +103,7 @@ TowerFlops TowerWork::of(double rows, int peers, const std::vector<Keep>& keep) 
   const double tiles = std::max(1.0, std::round(rows * tiles_)), own_rows = rows * std::ceil(tiles / peers) / tiles;
   TowerFlops flops{.computed = own_rows * all_};
   for (const Keep level : keep) {
-    if (level != Keep::everything) flops.recomputed += own_rows * kRecomputedShare * block_products_;
+    if (level != Keep::everything) flops.recomputed += own_rows * kRecomputedShareOfTower * block_products_;
     if (level == Keep::input) flops.recomputed += own_rows * block_attention_;
   }
   return flops;

@@ -10,7 +10,7 @@
 namespace longhaul::report {
 namespace {
 
-std::string allocation_table(const std::vector<rundir::Allocation>& allocations) {
+std::string allocation_lines(const std::vector<rundir::Allocation>& allocations) {
   std::vector<AllocationCells> rows{allocation_headings()};
   for (const rundir::Allocation& allocation : allocations) rows.push_back(allocation_cells(allocation, rows.size()));
   return text_table(rows, "  ");
@@ -65,7 +65,7 @@ std::string status_text(const rundir::RunOverview& run) {
     text += printable_line(str("layout: ", allocation.layout.mesh, ", ", choice)) + '\n';
     break;
   }
-  if (!allocations.empty()) text += "allocations:\n" + allocation_table(allocations);
+  if (!allocations.empty()) text += "allocations:\n" + allocation_lines(allocations);
   return text;
 }
 

@@ -13,7 +13,7 @@
 namespace longhaul::train {
 namespace {
 
-constexpr std::string_view kOperation = "recalling whether memory ran out";
+constexpr std::string_view kGuardOperation = "recalling whether memory ran out";
 
 // A layout that saves less than this would fail at the same place.
 constexpr double kLeastSaving = 0.01;
@@ -33,7 +33,7 @@ std::optional<Memory> memory_lacked_in(std::string_view message, bool on_gpu) {
 std::map<std::string, int64_t> gather_oom_kills(const cluster::Cluster& cluster) {
   const std::optional<cluster::OomKills> own = cluster.node().is_root() ? cluster::read_oom_kills() : std::nullopt;
   std::istringstream words(
-      join(cluster.world().all_gather(kOperation, own ? str(own->boot_id, ' ', own->count) : ""), " "));
+      join(cluster.world().all_gather(kGuardOperation, own ? str(own->boot_id, ' ', own->count) : ""), " "));
   std::map<std::string, int64_t> counts;
   for (cluster::OomKills kills; words >> kills.boot_id >> kills.count;) counts[kills.boot_id] = kills.count;
   return counts;
@@ -45,14 +45,14 @@ MemoryGuard::MemoryGuard(std::filesystem::path output_dir, const Hardware& hardw
     : output_dir_(std::move(output_dir)), allocation_(hardware.allocation), cluster_(cluster) {
   const cluster::Communicator& world = cluster.world();
   std::array negated{-static_cast<double>(hardware.device->total_bytes())};
-  world.max(kOperation, negated);
+  world.max(kGuardOperation, negated);
   capacity_ = {.gpu = -negated[0], .host = *allocation_.host_memory};
 
   std::string text;
-  cluster::agree(world, kOperation, [&] {
+  cluster::agree(world, kGuardOperation, [&] {
     if (world.is_root()) text = rundir::to_text(rundir::read_memory_record(output_dir_));
   });
-  world.broadcast(kOperation, text);
+  world.broadcast(kGuardOperation, text);
   record_ = rundir::memory_record_from(text);
   if (record_.latest && !record_.latest->lacked) look_for_kill();
 }
@@ -62,7 +62,7 @@ MemoryGuard::MemoryGuard(std::filesystem::path output_dir, const Hardware& hardw
 void MemoryGuard::look_for_kill() {
   const rundir::Attempt& latest = *record_.latest;
   std::array found{latest.slurm_launch == rundir::this_slurm_launch() && latest.saw_oom_kill_here() ? 1.0 : 0.0};
-  cluster_.world().max(kOperation, found);
+  cluster_.world().max(kGuardOperation, found);
   if (found[0] == 0) return;
   log::info("note: the launch before this one was killed for lack of host memory");
   record_.note_shortage(Memory::host, std::nullopt);
@@ -85,8 +85,8 @@ void MemoryGuard::begin(const Workload& work, const Layout& layout, int64_t step
   }
   record_.latest = std::move(next);
   has_begun_ = true;
-  if (cluster_.world().is_root()) write();  // a lack of room is told by the check of room that follows
-  cluster_.world().barrier(kOperation);     // or a rank's failure could be overwritten
+  if (cluster_.world().is_root()) write();    // a lack of room is told by the check of room that follows
+  cluster_.world().barrier(kGuardOperation);  // or a rank's failure could be overwritten
 }
 
 void MemoryGuard::check_differs(const Workload& work, const rundir::Attempt& failed, const rundir::Attempt& next) {

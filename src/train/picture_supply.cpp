@@ -14,7 +14,7 @@
 namespace longhaul::train {
 namespace {
 
-constexpr std::string_view kOperation = "reading the pictures";
+constexpr std::string_view kPicturesOperation = "reading the pictures";
 constexpr int64_t kBytesAhead = int64_t{512} << 20U;
 constexpr int kMostThreads = 16;
 
@@ -51,11 +51,12 @@ void PictureSupply::read_ahead() {
 
 PictureSupply::Faults PictureSupply::share(const Faults& own) const {
   std::array count{static_cast<double>(own.size())};
-  ranks_.max(kOperation, count);
+  ranks_.max(kPicturesOperation, count);
   Faults all;
   if (count[0] == 0) return all;
   const std::string text = Json(own).dump(-1, ' ', false, Json::error_handler_t::replace);
-  for (const std::string& of_rank : ranks_.all_gather(kOperation, text)) all.merge(json_from(of_rank).get<Faults>());
+  for (const std::string& of_rank : ranks_.all_gather(kPicturesOperation, text))
+    all.merge(json_from(of_rank).get<Faults>());
   return all;
 }
 
@@ -117,10 +118,10 @@ double PictureSupply::run(const StepRows& rows, const Plan& plan, const Work& wo
     if (!work(sound)) return waited;
     const bool has_met_broken = !loader_.broken(false).empty();
     std::array outcome{loader_.waited_seconds(), loader_.failure() ? 1.0 : 0.0, has_met_broken ? 1.0 : 0.0};
-    ranks_.max(kOperation, outcome);
+    ranks_.max(kPicturesOperation, outcome);
     waited += outcome[0];
     if (outcome[1] > 0) {
-      cluster::agree(ranks_, kOperation, [&] {
+      cluster::agree(ranks_, kPicturesOperation, [&] {
         if (loader_.failure()) std::rethrow_exception(loader_.failure());
       });
     }

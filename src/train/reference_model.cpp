@@ -18,7 +18,7 @@ namespace longhaul::train {
 namespace {
 
 // Among the keys that define a run. The first is a fingerprint that is quick to take.
-constexpr const char *kKey = "ref_model", *kIdentityKey = "reference_identity";
+constexpr const char *kReferenceKey = "ref_model", *kIdentityKey = "reference_identity";
 constexpr const char* kStartingKey = "starting_identity";
 constexpr const char* kRole = "reference";
 
@@ -61,12 +61,12 @@ Scorer::Scorer(Workload workload, Layout chosen, const Hardware& hardware, const
 
 FrozenSpec reference_spec(const Workload& work) {
   if (work.run.ref_model.empty()) return starting_model(work);
-  return {.role = kRole, .model = blaming(kKey, [&] { return NamedModel(work.run, "").model; })};
+  return {.role = kRole, .model = blaming(kReferenceKey, [&] { return NamedModel(work.run, "").model; })};
 }
 
 void ReferenceModel::open(const std::string& revision) {
   const Workload& work = inputs_.work;
-  blaming(kKey, [&] {
+  blaming(kReferenceKey, [&] {
     const NamedModel named(work.run, revision);
     const ModelInRole trained{.role = "model", .model = work.model, .directory = inputs_.directory};
     check_same_tokens({.role = kRole, .model = named.model, .directory = named.directory}, trained);
@@ -87,12 +87,12 @@ void ReferenceModel::describe(const checkpoint::Checkpoint* resumed, checkpoint:
   if (!needs_reference(run)) return;
   manifest_ = &manifest;
   std::map<std::string, std::string>& keys = manifest.defining_keys;
-  const std::string begun = stored_value(resumed, kKey);
-  keys[kKey] = "none";
+  const std::string begun = stored_value(resumed, kReferenceKey);
+  keys[kReferenceKey] = "none";
   if (!is_named()) {
     lack_of_files_ = inputs_.lack_of_weights;
   } else {
-    const bool goes_on = !begun.empty() && begun != keys[kKey] && !may_change(run, kKey);
+    const bool goes_on = !begun.empty() && begun != keys[kReferenceKey] && !may_change(run, kReferenceKey);
     if (goes_on) revision_ = stored_value(resumed, kReferenceRevisionKey);
     try {
       if (!named_model_) open(revision_);
@@ -100,10 +100,11 @@ void ReferenceModel::describe(const checkpoint::Checkpoint* resumed, checkpoint:
       if (!goes_on) throw;
       lack_of_files_ = error.what();
     }
-    keys[kKey] = named_model_ ? named_weights_.fingerprint : begun;
+    keys[kReferenceKey] = named_model_ ? named_weights_.fingerprint : begun;
     if (!revision_.empty()) keys[kReferenceRevisionKey] = revision_;
   }
-  const bool is_same = keys[kKey] == begun && (is_named() || keys.at("model") == stored_value(resumed, "model"));
+  const bool is_same =
+      keys[kReferenceKey] == begun && (is_named() || keys.at("model") == stored_value(resumed, "model"));
   if (!is_same) return;
   const auto keep = [&](std::string& identity, const char* key) {
     identity = stored_value(resumed, key);
@@ -130,7 +131,7 @@ void ReferenceModel::require_files(const cluster::Communicator& ranks) const {
 void ReferenceModel::take_digest(const std::string& digest, std::string& identity, const char* stored_as,
                                  const cluster::Communicator& ranks) {
   const std::string found = str(weights().fingerprint, ", all weights ", digest, weights().tower_fingerprint);
-  const char* key = is_named() ? kKey : "model";
+  const char* key = is_named() ? kReferenceKey : "model";
   cluster::agree(ranks, "comparing the reference's weights", [&] {
     if (identity.empty() || identity == found || may_change(inputs_.work.run, key)) return;
     refuse(key, ": its weights are not those of the reference that the run began with. Restore them, use another ",

@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char *kKey = "teacher_model", *kDigestKey = "teacher_digest";
+constexpr const char *kTeacherKey = "teacher_model", *kDigestKey = "teacher_digest";
 
 // The rows that teacher_of adds to the tables of `model` are zeros.
 weights::Source with_longer_tables(const weights::Source& stored, const ModelSpec& model) {
@@ -43,7 +43,7 @@ weights::Source with_longer_tables(const weights::Source& stored, const ModelSpe
 std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunModel& begun) {
   if (!distils(run)) return std::nullopt;
   const fs::path named = run.teacher_model;
-  return blaming(kKey, [&] {
+  return blaming(kTeacherKey, [&] {
     if (fs::exists(examine_path(named / checkpoint::kAdapterConfigName)) && !fs::exists(named / "config.json")) {
       refuse(run.teacher_model,
              " is a LoRA adapter; give the model that `longhaul export --merge_lora true` makes of it");
@@ -58,34 +58,35 @@ std::optional<Teacher> Teacher::find(const RunConfig& run, const rundir::BegunMo
 
 void Teacher::match(const ModelSpec& student, const fs::path& student_directory) {
   const ModelInRole first{.role = "student", .model = student, .directory = student_directory};
-  blaming(kKey, [&] { check_same_tokens({.role = "teacher", .model = model_, .directory = directory_}, first); });
+  blaming(kTeacherKey,
+          [&] { check_same_tokens({.role = "teacher", .model = model_, .directory = directory_}, first); });
   drop_tower_unless_alike(model_, directory_, first);
 }
 
 void Teacher::open_weights() {
   const weights::InitialWeights stored =
-      blaming(kKey, [&] { return weights::open_base_weights(directory_, model_, default_config()); });
+      blaming(kTeacherKey, [&] { return weights::open_base_weights(directory_, model_, default_config()); });
   stored.apply_to(model_);
   fingerprint_ = stored.fingerprint + (stored.tower_fingerprint.empty() ? "" : ", tower " + stored.tower_fingerprint);
   source_ = with_longer_tables(stored.source, model_);
 }
 
 void Teacher::describe(checkpoint::Manifest& manifest) const {
-  manifest.defining_keys[kKey] = fingerprint_;
+  manifest.defining_keys[kTeacherKey] = fingerprint_;
   if (!revision_.empty()) manifest.defining_keys[rundir::kTeacherRevisionKey] = revision_;
 }
 
 void Teacher::load(Trainer& trainer, const RunConfig& run, const checkpoint::Checkpoint* resumed,
                    checkpoint::Manifest& manifest, const cluster::Communicator& ranks) const {
   const std::string digest = manifest.defining_keys[kDigestKey] = trainer.load_frozen_model(source_);
-  if (resumed == nullptr || may_change(run, kKey)) return;
+  if (resumed == nullptr || may_change(run, kTeacherKey)) return;
   cluster::agree(ranks, "comparing the teacher's weights", [&] {
     const std::map<std::string, std::string>& stored = resumed->manifest().defining_keys;
     const auto begun = stored.find(kDigestKey);
     if (begun == stored.end() || begun->second == digest) return;
-    refuse(kKey, ": the weights in ", directory_.string(), " are not those that the run began with (digest ",
+    refuse(kTeacherKey, ": the weights in ", directory_.string(), " are not those that the run began with (digest ",
            begun->second, ", now ", digest,
-           "). Restore them, use another output_dir, or if it is meant, set resume_allow_changes: [", kKey, "]");
+           "). Restore them, use another output_dir, or if it is meant, set resume_allow_changes: [", kTeacherKey, "]");
   });
 }
 

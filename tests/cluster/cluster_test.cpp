@@ -16,11 +16,11 @@
 namespace longhaul::cluster {
 namespace {
 
+using test::world;
 using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::Optional;
 
-const Communicator& world() { return test::mpi_cluster().world(); }
 std::string host() { return test::mpi_cluster().host(0); }
 
 // "CODE: message" of the Agreed that `how` throws.

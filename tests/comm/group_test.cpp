@@ -13,14 +13,13 @@
 namespace longhaul::comm {
 namespace {
 
+using test::world;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 const std::vector<at::ScalarType> float_types = {at::kFloat, at::kDouble, at::kBFloat16};
 const std::vector<at::ScalarType> all_types = {at::kFloat, at::kDouble, at::kBFloat16, at::kLong, at::kInt, at::kByte};
 const std::vector<int64_t> counts = {0, 1, 3, 1001, 150001};  // the last takes several pieces
-
-const cluster::Communicator& world() { return test::mpi_cluster().world(); }
 
 class GroupTest : public testing::TestWithParam<std::string> {
  protected:

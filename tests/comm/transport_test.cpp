@@ -16,11 +16,11 @@
 namespace longhaul::comm {
 namespace {
 
+using test::world;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-const cluster::Communicator& world() { return test::mpi_cluster().world(); }
 const test::LazyDevice device;
 
 TEST(Choice, AutoIsNcclOnlyWithAGpuForEachRank) {

@@ -7,10 +7,12 @@
 
 namespace longhaul::test {
 
+inline RunConfig from_flags(const std::vector<std::string>& words) { return load_config(split_command_line(words)); }
+
 inline RunConfig load(const std::string& yaml, std::vector<std::string> flags = {}) {
   const Scratch scratch;
   flags.push_back(scratch.write("run.yaml", yaml));
-  return load_config(split_command_line(flags));
+  return from_flags(flags);
 }
 
 inline std::string refusal_of(const std::string& yaml, const std::vector<std::string>& flags = {}) {

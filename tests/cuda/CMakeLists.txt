@@ -23,6 +23,7 @@ target_compile_definitions(longhaul_emulated_cuda PRIVATE nvidia=nvidia_on_host)
 target_include_directories(longhaul_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(longhaul_emulated_cuda PUBLIC longhaul_kernels PRIVATE longhaul_host_cuda)
 longhaul_use_aten(longhaul_emulated_cuda)
+longhaul_compile_together(longhaul_emulated_cuda)
 
 longhaul_test(cuda_host SOURCES grid_test.cpp census_test.cpp pinned_pool_test.cpp
               LINKS longhaul_host_cuda longhaul_host_cuda_options)

@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using test::Job;
 
-fs::path prepare(Job& job, int64_t seed = 0) {
+fs::path prepare_with_seed(Job& job, int64_t seed = 0) {
   job.config.data_seed = seed;
   return prepare_rows(job.config, job.model, 1).path();
 }
@@ -49,32 +49,33 @@ TEST(CacheDirectory, RowsAreNoMoreReadableThanTheirSources) {
   job.config.dataset = {data};
   for (const fs::path& directory : {job.scratch.path(), job.model.directory}) ::chmod(directory.c_str(), 0755);
   int64_t seed = 0;
-  const int reachable = mode_of(prepare(job, ++seed));  // which depends on the directories above the test's
+  const int reachable = mode_of(prepare_with_seed(job, ++seed));  // which depends on the directories above the test's
   EXPECT_EQ(reachable & ~0644, 0);
   for (const auto& [file, directory, wanted] :
        {std::array{0600, 0755, 0600}, {0640, 0755, 0640}, {0604, 0755, 0600}, {0644, 0700, 0600}, {0644, 0750, 0640}}) {
     ::chmod(data.c_str(), file);
     ::chmod(data.parent_path().c_str(), directory);
-    EXPECT_EQ(mode_of(prepare(job, ++seed)), wanted & reachable) << std::oct << file << " in " << directory;
+    EXPECT_EQ(mode_of(prepare_with_seed(job, ++seed)), wanted & reachable) << std::oct << file << " in " << directory;
   }
   ::chmod(data.c_str(), 0600);
-  EXPECT_EQ(mode_of(prepare(job, 1)), 0600);  // a file from before, found again
+  EXPECT_EQ(mode_of(prepare_with_seed(job, 1)), 0600);  // a file from before, found again
 
   ::chmod(data.c_str(), 0644);
   ::chmod((job.model.directory / "chat_template.jinja").c_str(), 0600);
-  EXPECT_EQ(mode_of(prepare(job, ++seed)), 0600);
+  EXPECT_EQ(mode_of(prepare_with_seed(job, ++seed)), 0600);
   ::umask(mask);
 }
 
 TEST(CacheDirectory, EveryCopyOfADatasetFollowsItsMode) {
   Job job(test::random_records(20, 100));
   job.config.split_dataset_ratio = 0.2;
-  const fs::path seeded = prepare(job, 1), held_out = prepare_rows(job.config, job.model, 1, Split::validation).path();
+  const fs::path seeded = prepare_with_seed(job, 1),
+                 held_out = prepare_rows(job.config, job.model, 1, Split::validation).path();
   const fs::path other = job.scratch.write("cache/" + row_file_name(std::string(32, 'a'), std::string(32, 'a')), "");
   for (const fs::path& file : {seeded, held_out, other}) ::chmod(file.c_str(), 0644);
   ::chmod((job.scratch.path() / "data.jsonl").c_str(), 0600);
   job.config.split_dataset_ratio = 0;
-  prepare(job, 2);
+  prepare_with_seed(job, 2);
   EXPECT_EQ((std::array{mode_of(seeded), mode_of(held_out), mode_of(other)}), (std::array{0600, 0600, 0644}));
 }
 
@@ -83,20 +84,21 @@ TEST(CacheDirectory, KeepsTheCopiesThatWereUsedLast) {
   job.config.cache_copies = 2;
   const fs::path released = used_days_ago(job.scratch.write("cache/rows-" + std::string(32, 'a') + ".h5", ""), 99);
   const fs::path foreign = used_days_ago(job.scratch.write("cache/rows-of-mine.h5", ""), 99);
-  const fs::path first = used_days_ago(prepare(job, 1), 3), second = used_days_ago(prepare(job, 2), 2);
-  prepare(job, 1);
-  const fs::path third = prepare(job, 3);
+  const fs::path first = used_days_ago(prepare_with_seed(job, 1), 3),
+                 second = used_days_ago(prepare_with_seed(job, 2), 2);
+  prepare_with_seed(job, 1);
+  const fs::path third = prepare_with_seed(job, 3);
   EXPECT_EQ(remain({first, second, third, released, foreign}), (std::vector{true, false, true, true, true}));
 
   used_days_ago(first, 31);
   job.scratch.write("data.jsonl", "{\"input_ids\": [1, 2]}");
-  prepare(job);
+  prepare_with_seed(job);
   EXPECT_EQ(remain({first, third}), (std::vector{false, true}));
 
   job.config.cache_copies = 1;
   for (int edit = 3; edit < 15; ++edit) {
     job.scratch.write("data.jsonl", str("{\"input_ids\": [1, ", edit, "]}"));
-    used_days_ago(prepare(job), 1);
+    used_days_ago(prepare_with_seed(job), 1);
   }
   EXPECT_EQ(std::distance(fs::directory_iterator(job.config.cache_dir), {}), 8 + 2);
 }
@@ -107,12 +109,12 @@ TEST(CacheDirectory, KeepsWhatAnUnfinishedRunNeeds) {
   std::vector<fs::path> files;
   for (const char* run : {"stopped", "finished", "deleted"}) {
     fs::create_directory(job.model.claimant = job.scratch.path() / run);
-    files.push_back(used_days_ago(prepare(job, std::ssize(files)), 99));
+    files.push_back(used_days_ago(prepare_with_seed(job, std::ssize(files)), 99));
   }
   job.model.claimant.clear();
   job.config.output_dir = job.scratch.path() / "finished";
   release_claims(job.config, Claims::of_earlier_launches);
-  prepare(job, 8);
+  prepare_with_seed(job, 8);
   EXPECT_EQ(remain(files), (std::vector{true, true, true}));
 
   fs::remove(job.scratch.path() / "deleted");

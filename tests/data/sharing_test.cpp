@@ -11,9 +11,8 @@ namespace longhaul {
 namespace {
 
 using cluster::SharedBuffer;
+using test::world;
 using testing::HasSubstr;
-
-const cluster::Communicator& world() { return test::mpi_cluster().world(); }
 
 // "exit code: message" of the Agreed that this rank throws.
 template <class Action>

@@ -20,22 +20,24 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Tensor normal(at::IntArrayRef shape, uint64_t seed) {
+Tensor wide_normal(at::IntArrayRef shape, uint64_t seed) {
   return at::randn(shape, at::detail::createCPUGenerator(seed)).to(at::kDouble);
 }
 
-double error_of(const Tensor& got, const Tensor& exact) { return ((got - exact).norm() / exact.norm()).item<double>(); }
+double relative_error(const Tensor& got, const Tensor& exact) {
+  return ((got - exact).norm() / exact.norm()).item<double>();
+}
 
 // In float64. Every span continues a state, and has a gradient for its last one.
 struct Case {
   Case(const DeltaHeads& given, const std::vector<int32_t>& lengths)
       : heads(given),
         spans(lengths, CpuDevice(1)),
-        qkv(normal({spans.tokens(), heads.channels()}, 1)),
-        gates(normal({spans.tokens(), heads.value_heads, kDeltaGates}, 2)),
-        grad(normal({spans.tokens(), heads.value_channels()}, 3)),
-        starts(normal({spans.count(), heads.value_heads, heads.key_size, heads.value_size}, 4)),
-        grad_ends(normal(starts.sizes(), 5)) {
+        qkv(wide_normal({spans.tokens(), heads.channels()}, 1)),
+        gates(wide_normal({spans.tokens(), heads.value_heads, kDeltaGates}, 2)),
+        grad(wide_normal({spans.tokens(), heads.value_channels()}, 3)),
+        starts(wide_normal({spans.count(), heads.value_heads, heads.key_size, heads.value_size}, 4)),
+        grad_ends(wide_normal(starts.sizes(), 5)) {
     norm_keys();
     log_decay().sub_(4).exp_().neg_();
     gates.select(2, kBeta).sigmoid_();
@@ -92,7 +94,7 @@ struct Case {
 
 void expect_near(const Tensors& got, const Tensors& exact, double tolerance) {
   for (size_t index = 0; index < exact.size(); ++index) {
-    EXPECT_LE(error_of(got[index], exact[index]), tolerance) << "result " << index;
+    EXPECT_LE(relative_error(got[index], exact[index]), tolerance) << "result " << index;
   }
 }
 
@@ -154,7 +156,7 @@ TEST(DeltaRule, Bfloat16DoesNotDriftOver32KTokens) {
   const Tensors exact = each.run(ReferenceKernels(), at::kDouble);
   for (const Tensors& got : {each.run(ReferenceKernels(), at::kBFloat16), each.run(CpuKernels(), at::kBFloat16)}) {
     expect_near(got, exact, 1e-2);
-    EXPECT_LE(error_of(got[0].slice(0, -512), exact[0].slice(0, -512)), 5e-3);
+    EXPECT_LE(relative_error(got[0].slice(0, -512), exact[0].slice(0, -512)), 5e-3);
   }
 }
 

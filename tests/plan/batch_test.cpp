@@ -11,36 +11,37 @@
 #include "longhaul/plan/straggler.hpp"
 #include "longhaul/plan/timeline.hpp"
 
+#include "config/load.hpp"
 #include "support/refusal.hpp"
 
 namespace longhaul {
 namespace {
 
+using test::from_flags;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-RunConfig flags(const std::vector<std::string>& words) { return load_config(split_command_line(words)); }
-
 TEST(Batch, TheGlobalSizeHoldsOnAnyRanks) {
-  const BatchSize batch = plan_batch(flags({"--global_batch_size=10", "--micro_batch_size=2"}), 3);
+  const BatchSize batch = plan_batch(from_flags({"--global_batch_size=10", "--micro_batch_size=2"}), 3);
   EXPECT_EQ(batch.global, 10);
   EXPECT_EQ(batch.accumulation, 2);
   EXPECT_DOUBLE_EQ(batch.idle_share, 1 - 10.0 / 12);
-  EXPECT_EQ(plan_batch(flags({}), 100).global, 16);
+  EXPECT_EQ(plan_batch(from_flags({}), 100).global, 16);
 }
 
 TEST(Batch, PerDeviceKeysFixItAtTheFirstLaunch) {
-  const RunConfig run = flags({"--per_device_train_batch_size=2", "--gradient_accumulation_steps=3"});
+  const RunConfig run = from_flags({"--per_device_train_batch_size=2", "--gradient_accumulation_steps=3"});
   EXPECT_EQ(plan_batch(run, 4).global, 24);
   EXPECT_EQ(plan_batch(run, 3, 24).global, 24);
-  EXPECT_EQ(plan_batch(flags({"--per_device_train_batch_size=2"}), 3).global, 18);
-  EXPECT_THAT(test::refusal([] { plan_batch(flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1); }),
-              HasSubstr("not both"));
+  EXPECT_EQ(plan_batch(from_flags({"--per_device_train_batch_size=2"}), 3).global, 18);
+  EXPECT_THAT(
+      test::refusal([] { plan_batch(from_flags({"--global_batch_size=4", "--gradient_accumulation_steps=2"}), 1); }),
+      HasSubstr("not both"));
 }
 
 TEST(Batch, SizesThatAreChosenCountAsOne) {
   const auto global = [](const std::string& size) {
-    return global_batch_of(flags({"--gradient_accumulation_steps=3", size}), 4);
+    return global_batch_of(from_flags({"--gradient_accumulation_steps=3", size}), 4);
   };
   EXPECT_EQ(global("--sequence_parallel_size=auto"), 12);
   EXPECT_EQ(global("--context_parallel_size=2"), 6);
@@ -64,7 +65,7 @@ TEST(Elasticity, PicksDeepSpeedsBatch) {
 }
 
 TEST(Elasticity, CountsDataRanksAndKeepsItsBatch) {
-  RunConfig run = flags({});
+  RunConfig run = from_flags({});
   run.elasticity =
       section(R"("max_train_batch_size": 256, "micro_batch_sizes": [1, 2, 4], "min_gpus": 8, "max_gpus": 64,
                               "num_gpus_per_node": 8, "model_parallel_size": 2)");
@@ -96,15 +97,15 @@ TEST(Elasticity, RefusesBadSections) {
 
 TEST(Timeline, CountsSteps) {
   const auto last_step = [](const RunConfig& run) { return Timeline(run, 12, 5).last_step(); };
-  EXPECT_EQ(last_step(flags({})), 9);
-  EXPECT_EQ(last_step(flags({"--num_train_epochs=1.5"})), 5);
-  EXPECT_EQ(last_step(flags({"--max_steps=50"})), 50);
-  EXPECT_EQ(last_step(flags({"--max_steps=50", "--max_epochs=2"})), 6);
+  EXPECT_EQ(last_step(from_flags({})), 9);
+  EXPECT_EQ(last_step(from_flags({"--num_train_epochs=1.5"})), 5);
+  EXPECT_EQ(last_step(from_flags({"--max_steps=50"})), 50);
+  EXPECT_EQ(last_step(from_flags({"--max_steps=50", "--max_epochs=2"})), 6);
 }
 
 TEST(Timeline, EndsAStreamByItsStepsOrItsPasses) {
   using enum Timeline::Standing;
-  const RunConfig both = flags({"--max_steps=50", "--max_epochs=2", "--num_train_epochs=1"});
+  const RunConfig both = from_flags({"--max_steps=50", "--max_epochs=2", "--num_train_epochs=1"});
   const Timeline timeline(both, std::nullopt, 5);
   EXPECT_EQ(timeline.standing(49, {1, 7}), under_way);
   EXPECT_EQ(timeline.standing(50, {1, 7}), at_end);
@@ -117,23 +118,24 @@ TEST(Timeline, EndsAStreamByItsStepsOrItsPasses) {
 
   const auto length = [](const RunConfig& run) { return Timeline(run, std::nullopt, 5).describe(); };
   EXPECT_EQ(length(both), "50 steps or 2 epochs of a stream, whichever ends first");
-  EXPECT_EQ(length(flags({"--max_steps=50"})), "50 steps of a stream that cycles");
-  EXPECT_EQ(length(flags({"--num_train_epochs=4"})), "4 epochs of a stream");
-  EXPECT_EQ(length(flags({"--num_train_epochs=4", "--max_epochs=1"})), "1 epoch of a stream");
+  EXPECT_EQ(length(from_flags({"--max_steps=50"})), "50 steps of a stream that cycles");
+  EXPECT_EQ(length(from_flags({"--num_train_epochs=4"})), "4 epochs of a stream");
+  EXPECT_EQ(length(from_flags({"--num_train_epochs=4", "--max_epochs=1"})), "1 epoch of a stream");
 }
 
 TEST(Timeline, RefusesAStreamWhoseLengthItWouldNeed) {
   const auto verdict = [](const RunConfig& run) { return test::refusal([&] { check_stream_length(run); }); };
   const std::string constant = "--lr_scheduler_type=constant_with_warmup";
-  EXPECT_EQ(verdict(flags({"--max_steps=5", "--num_train_epochs=1.5"})), "accepted");
-  EXPECT_EQ(verdict(flags({constant, "--warmup_steps=3"})), "accepted");
-  EXPECT_THAT(verdict(flags({"--max_epochs=2"})), testing::StartsWith("max_steps is not set"));
-  EXPECT_THAT(verdict(flags({constant, "--warmup_ratio=0.1"})), testing::StartsWith("max_steps is not set"));
-  EXPECT_THAT(verdict(flags({constant, "--num_train_epochs=1.5"})), testing::StartsWith("num_train_epochs is 1.5"));
+  EXPECT_EQ(verdict(from_flags({"--max_steps=5", "--num_train_epochs=1.5"})), "accepted");
+  EXPECT_EQ(verdict(from_flags({constant, "--warmup_steps=3"})), "accepted");
+  EXPECT_THAT(verdict(from_flags({"--max_epochs=2"})), testing::StartsWith("max_steps is not set"));
+  EXPECT_THAT(verdict(from_flags({constant, "--warmup_ratio=0.1"})), testing::StartsWith("max_steps is not set"));
+  EXPECT_THAT(verdict(from_flags({constant, "--num_train_epochs=1.5"})),
+              testing::StartsWith("num_train_epochs is 1.5"));
 }
 
 TEST(Timeline, WarmsUpAndDecaysToTheFloor) {
-  RunConfig run = flags({"--learning_rate=1", "--min_lr=0.2", "--max_steps=10", "--warmup_ratio=0.11"});
+  RunConfig run = from_flags({"--learning_rate=1", "--min_lr=0.2", "--max_steps=10", "--warmup_ratio=0.11"});
   const Timeline timeline(run, 1, 1);
   EXPECT_DOUBLE_EQ(timeline.learning_rate(0), 0);
   EXPECT_DOUBLE_EQ(timeline.learning_rate(1), 0.5);
@@ -146,20 +148,20 @@ TEST(Timeline, WarmsUpAndDecaysToTheFloor) {
 }
 
 TEST(Timeline, HasMegatronsStableScheduleAndKeepsItsLastRate) {
-  const RunConfig run = flags({"--lr=1", "--min_lr=0.2", "--train_iters=20", "--lr_decay_style=WSD",
-                               "--lr_decay_iters=10", "--lr_warmup_fraction=0.2", "--lr_wsd_decay_iters=4"});
+  const RunConfig run = from_flags({"--lr=1", "--min_lr=0.2", "--train_iters=20", "--lr_decay_style=WSD",
+                                    "--lr_decay_iters=10", "--lr_warmup_fraction=0.2", "--lr_wsd_decay_iters=4"});
   const Timeline timeline(run, 1, 1);
   EXPECT_DOUBLE_EQ(timeline.learning_rate(1), 0.5);
   EXPECT_DOUBLE_EQ(timeline.learning_rate(6), 1);
   EXPECT_NEAR(timeline.learning_rate(8), 0.2 + 0.8 * 0.41421356, 1e-8);
   for (const int64_t step : {10, 19}) EXPECT_DOUBLE_EQ(timeline.learning_rate(step), 0.2);
-  const RunConfig cosine = flags({"--lr=1", "--max_steps=20", "--lr_decay_iters=10", "--min_lr_ratio=0.5"});
+  const RunConfig cosine = from_flags({"--lr=1", "--max_steps=20", "--lr_decay_iters=10", "--min_lr_ratio=0.5"});
   EXPECT_DOUBLE_EQ(Timeline(cosine, 1, 1).learning_rate(5), 0.75);
   EXPECT_DOUBLE_EQ(Timeline(cosine, 1, 1).learning_rate(17), 0.5);
 }
 
 TEST(RowOrder, SortsStretchesByLengthAndResumesWithinThem) {
-  const RunConfig run = flags({"--group_by_length=true"});
+  const RunConfig run = from_flags({"--group_by_length=true"});
   const auto own_number = [](int64_t row) { return row; };
   RowOrder order(run, 23, 2, own_number);  // stretches of two steps
   std::vector<int64_t> rows;
@@ -186,14 +188,14 @@ std::vector<int64_t> epoch_order(const RunConfig& run, int64_t epoch, int64_t ba
 TEST(RowOrder, DiffersBetweenEpochsAndCoversEachRowOnce) {
   std::vector<int64_t> in_order(23);
   std::iota(in_order.begin(), in_order.end(), 0);
-  const RunConfig run = flags({});
+  const RunConfig run = from_flags({});
   for (int64_t epoch = 0; epoch < 3; ++epoch) {
     EXPECT_TRUE(std::ranges::is_permutation(epoch_order(run, epoch, 5), in_order));
     EXPECT_NE(epoch_order(run, epoch, 5), epoch_order(run, epoch + 1, 5));
-    EXPECT_EQ(epoch_order(run, epoch, 5), epoch_order(flags({"--seed=1"}), epoch, 7));
+    EXPECT_EQ(epoch_order(run, epoch, 5), epoch_order(from_flags({"--seed=1"}), epoch, 7));
   }
-  EXPECT_NE(epoch_order(run, 0, 5), epoch_order(flags({"--data_seed=1"}), 0, 5));
-  EXPECT_EQ(epoch_order(flags({"--dataset_shuffle=false"}), 1, 5), in_order);
+  EXPECT_NE(epoch_order(run, 0, 5), epoch_order(from_flags({"--data_seed=1"}), 0, 5));
+  EXPECT_EQ(epoch_order(from_flags({"--dataset_shuffle=false"}), 1, 5), in_order);
 }
 
 TEST(Straggler, IsSlowForItsWorkAndStage) {

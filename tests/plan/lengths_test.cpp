@@ -10,17 +10,17 @@
 #include "longhaul/plan/micro_batches.hpp"
 #include "longhaul/plan/packing.hpp"
 
+#include "config/load.hpp"
 #include "plan/models.hpp"
 #include "support/refusal.hpp"
 
 namespace longhaul {
 namespace {
 
+using test::from_flags;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using Words = std::vector<std::string>;
-
-RunConfig flags(const Words& words) { return load_config(split_command_line(words)); }
 
 ModelSpec long_model() {
   ModelSpec model = test::eight_billion();
@@ -30,7 +30,7 @@ ModelSpec long_model() {
 
 TEST(Lengths, SamplesMayBeAsLongAsTheModelAllowsAndRowsAreShorter) {
   const auto lengths = [](const Words& words) {
-    const RunConfig run = flags(words);
+    const RunConfig run = from_flags(words);
     const int64_t longest = max_length_of(run, long_model());
     return std::vector{longest, packing_length_of(run, longest)};
   };
@@ -43,22 +43,22 @@ TEST(Lengths, SamplesMayBeAsLongAsTheModelAllowsAndRowsAreShorter) {
 
 TEST(Lengths, RowsAreLoweredOnlyWhereNoKeySaysOtherwise) {
   for (const char* key : {"--seed=1", "--max_length=512", "--micro_batch_size=2"}) {
-    EXPECT_TRUE(lowers_packing_length(flags({key}))) << key;
+    EXPECT_TRUE(lowers_packing_length(from_flags({key}))) << key;
   }
   for (const char* key : {"--global_batch_size=16", "--packing_length=512", "--streaming", "--packing_strategy=concat",
                           "--elasticity={enabled: true, max_train_batch_size: 8, micro_batch_sizes: [1]}"}) {
-    EXPECT_FALSE(lowers_packing_length(flags({key}))) << key;
+    EXPECT_FALSE(lowers_packing_length(from_flags({key}))) << key;
   }
-  EXPECT_FALSE(lowers_packing_length(flags({"--packing", "--gradient_accumulation_steps=2"})));
+  EXPECT_FALSE(lowers_packing_length(from_flags({"--packing", "--gradient_accumulation_steps=2"})));
 }
 
 TEST(Lengths, PerDeviceKeysCountSamplesUnlessPackingIsAskedFor) {
   for (const char* key : {"--per_device_train_batch_size=2", "--gradient_accumulation_steps=2"}) {
-    EXPECT_FALSE(flags({key}).packing);
-    EXPECT_TRUE(flags({key, "--packing"}).packing);
-    EXPECT_TRUE(flags({key, "--packing_strategy=concat"}).packing);
-    EXPECT_FALSE(flags({key, "--packing_length=9", "--max_length=9"}).packing_length);
-    EXPECT_THAT(test::refusal([&] { flags({key, "--packing_length=9"}); }), HasSubstr("set packing: true"));
+    EXPECT_FALSE(from_flags({key}).packing);
+    EXPECT_TRUE(from_flags({key, "--packing"}).packing);
+    EXPECT_TRUE(from_flags({key, "--packing_strategy=concat"}).packing);
+    EXPECT_FALSE(from_flags({key, "--packing_length=9", "--max_length=9"}).packing_length);
+    EXPECT_THAT(test::refusal([&] { from_flags({key, "--packing_length=9"}); }), HasSubstr("set packing: true"));
   }
 }
 
@@ -83,31 +83,31 @@ TEST(Lengths, ConcatenatedTextGetsASmallerBatchInstead) {
     EXPECT_EQ(run.packing_length, 512);
     return run.global_batch_size;
   };
-  const RunConfig concat = flags({"--packing_strategy=concat"});
+  const RunConfig concat = from_flags({"--packing_strategy=concat"});
   EXPECT_EQ(batch(concat, 5000), 16);
   EXPECT_EQ(batch(concat, 1000), 5);
   EXPECT_EQ(batch(concat, 30), 1);
-  EXPECT_EQ(batch(flags({}), 30), 16);
-  EXPECT_EQ(batch(flags({"--packing_strategy=concat", "--global_batch_size=16"}), 30), 16);
+  EXPECT_EQ(batch(from_flags({}), 30), 16);
+  EXPECT_EQ(batch(from_flags({"--packing_strategy=concat", "--global_batch_size=16"}), 30), 16);
   EXPECT_EQ(batch(keep_begun_values(concat, {{"global_batch_size", "16"}}), 30), 16);
 }
 
 TEST(Lengths, ARunKeepsWhatItBeganWith) {
   const Definition released{{"max_length", "8192"}, {"packing", "true"}, {"global_batch_size", "6"}, {"seed", "1"}};
-  const RunConfig kept = keep_begun_values(flags({"--gradient_accumulation_steps=2"}), released);
+  const RunConfig kept = keep_begun_values(from_flags({"--gradient_accumulation_steps=2"}), released);
   EXPECT_TRUE(kept.packing && kept.has_begun);
   EXPECT_THAT((std::vector{*kept.max_length, *kept.packing_length, kept.global_batch_size, kept.seed}),
               ElementsAre(8192, 8192, 6, 42));  // the seed is no default that varies: its change is refused
 
-  EXPECT_EQ(keep_begun_values(flags({"--packing_length=64"}), released).packing_length, 64);
-  const RunConfig freed = keep_begun_values(flags({"--resume_allow_changes=max_length"}), released);
+  EXPECT_EQ(keep_begun_values(from_flags({"--packing_length=64"}), released).packing_length, 64);
+  const RunConfig freed = keep_begun_values(from_flags({"--resume_allow_changes=max_length"}), released);
   EXPECT_FALSE(freed.max_length || freed.packing_length);
   EXPECT_EQ(with_implied_keys({{"max_length", "64"}, {"packing", "false"}}).at("packing_length"), "null");
 }
 
 TEST(MicroBatches, ShortRowsMayBeJoinedUpToAFullRowOrATileARank) {
   const auto micros = [](const Words& words, int ranks = 1, int64_t longest = 300) {
-    const Workload work{.run = flags(words), .model = long_model(), .rows = full_rows(longest), .on_gpu = true};
+    const Workload work{.run = from_flags(words), .model = long_model(), .rows = full_rows(longest), .on_gpu = true};
     const Mesh mesh = plan_mesh(work.run, work.model, ranks);
     std::vector<int64_t> sizes;
     for (const BatchSize& batch : micro_batch_options(work, mesh, plan_batch(work.run, mesh.size(Axis::data)))) {

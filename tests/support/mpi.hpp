@@ -6,5 +6,6 @@ namespace longhaul::test {
 
 // The ranks of this test program.
 const cluster::Cluster& mpi_cluster();
+inline const cluster::Communicator& world() { return mpi_cluster().world(); }
 
 }  // namespace longhaul::test

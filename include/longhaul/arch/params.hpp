@@ -38,6 +38,8 @@ struct Sharing {
   bool operator==(const Sharing&) const = default;
 };
 
+inline constexpr Sharing kEveryTensorRank{.holders = Sharing::tensor_ranks};
+
 enum class TensorRole {
   linear,
   expert,  // the matrices of a layer's experts, one below the other

@@ -70,7 +70,7 @@ LatentAttentionSpec attention(const Builder& build, int64_t layer, LatentAttenti
   return spec;
 }
 
-void describe(Builder& build) {
+void describe_deepseek_v3(Builder& build) {
   check_routing(build.config);
   LatentAttentionSpec sizes = head_sizes(build);
   build.add_rope(RopeRules{.head_size = sizes.turned_size});
@@ -94,7 +94,7 @@ Family deepseek_v3() {
                           "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128,
                           "moe_intermediate_size": 2048, "num_experts_per_tok": 8, "n_routed_experts": 256,
                           "routed_scaling_factor": 2.5, "n_group": 8, "topk_group": 4, "first_k_dense_replace": 3})",
-      .describe = describe,
+      .describe = describe_deepseek_v3,
       .harmless = std::vector<std::string>{"auto_map", "aux_loss_alpha", "ep_size", "qk_head_dim", "seq_aux"}};
 }
 

@@ -5,7 +5,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_gemma3(Builder& build) {
   const Fields& config = build.config;
   ModelSpec& model = build.model;
   build.activation_field = "hidden_activation";
@@ -43,7 +43,7 @@ Family gemma3_text() {
                           "pad_token_id": 0, "tie_word_embeddings": true, "query_pre_attn_scalar": 256,
                           "sliding_window": 4096, "sliding_window_pattern": 6,
                           "rope_theta": 1e6, "rope_local_base_freq": 1e4})",
-          .describe = describe,
+          .describe = describe_gemma3,
           .has_ropes_by_layer = true,
           .harmless = std::vector<std::string>{"attn_logit_softcapping", "hidden_act"}};
 }

@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-ExpertsSpec experts(Builder& build, int64_t layer) {
+ExpertsSpec gpt_oss_experts(Builder& build, int64_t layer) {
   ExpertsSpec spec = routed_experts(build, layer,
                                     {.router = "mlp.router",
                                      .count = "num_local_experts",
@@ -28,7 +28,7 @@ void describe(Builder& build) {
     AttentionSpec attention = build.attention(layer, shape);
     attention.window = windows[layer];
     attention.sinks = build.name(layer, "self_attn.sinks");
-    build.model.add_block(build.pre_norm_block(layer, attention, experts(build, layer)));
+    build.model.add_block(build.pre_norm_block(layer, attention, gpt_oss_experts(build, layer)));
   }
 }
 

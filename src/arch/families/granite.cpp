@@ -31,7 +31,7 @@ void add_layers(Builder& build, const std::function<OpSpec(int64_t layer)>& feed
   }
 }
 
-ExpertsSpec experts(Builder& build, int64_t layer) {
+ExpertsSpec granite_experts(Builder& build, int64_t layer) {
   ExpertsSpec spec = routed_experts(build, layer,
                                     {.experts = "block_sparse_moe.experts",
                                      .router = "block_sparse_moe.router",
@@ -50,7 +50,7 @@ void describe(Builder& build) {
 }
 
 void describe_mixture(Builder& build) {
-  add_layers(build, [&](int64_t layer) { return experts(build, layer); });
+  add_layers(build, [&](int64_t layer) { return granite_experts(build, layer); });
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char *kEncoder = "model.vision_model.", *kConnector = "model.connector.";
 
-TowerBlockSpec block_of(const TowerSpec& tower, int64_t index, int64_t mlp_width) {
+TowerBlockSpec siglip_block(const TowerSpec& tower, int64_t index, int64_t mlp_width) {
   const int64_t width = tower.width;
   const auto name = [&](const char* own) { return str(kEncoder, "encoder.layers.", index, '.', own); };
   const auto norm = [&](const char* own) {
@@ -49,7 +49,7 @@ void describe_tower(const Fields& outer, const Fields& /*text*/, ModelSpec& mode
   tower.last_norm = {
       .module = str(kEncoder, "post_layernorm"), .size = tower.width, .epsilon = vision.positive("layer_norm_eps")};
   for (int64_t index = 0; index < config.count("num_hidden_layers"); ++index) {
-    tower.blocks.push_back(block_of(tower, index, vision.whole("intermediate_size", 1)));
+    tower.blocks.push_back(siglip_block(tower, index, vision.whole("intermediate_size", 1)));
   }
   tower.aligners.push_back({.output = {.module = str(kConnector, "modality_projection.proj"),
                                        .outputs = model.hidden_size,

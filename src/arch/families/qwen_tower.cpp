@@ -20,7 +20,7 @@ struct Generation {
   bool has_deep_stack = false;
 };
 
-TowerBlockSpec block_of(const TowerSpec& tower, int64_t index, int64_t mlp_width) {
+TowerBlockSpec qwen_tower_block(const TowerSpec& tower, int64_t index, int64_t mlp_width) {
   const auto name = [&](const char* own) { return str(kRoot, "blocks.", index, '.', own); };
   const auto norm = [&](const char* own) {
     return LayerNormSpec{.module = name(own), .size = tower.width, .epsilon = kEpsilon};
@@ -103,7 +103,7 @@ void describe(const Fields& outer, const Fields& text, const Generation& generat
       .module = str(kRoot, "pos_embed"), .rows = vision.whole("num_position_embeddings", 1), .columns = tower.width};
   tower.rope_theta = rope_theta(vision);
   for (int64_t index = 0; index < config.count("depth"); ++index) {
-    tower.blocks.push_back(block_of(tower, index, vision.whole("intermediate_size", 1)));
+    tower.blocks.push_back(qwen_tower_block(tower, index, vision.whole("intermediate_size", 1)));
   }
   tower.aligners.push_back(merger(tower, str(kRoot, "merger"), model.hidden_size, std::nullopt));
   if (generation.has_deep_stack) add_deep_stack(vision, model, tower);

@@ -9,12 +9,10 @@
 namespace longhaul::data::stream {
 namespace {
 
-constexpr size_t kChunkBytesPerThread = size_t{1} << 18U;
-
 // Empty once the buffer would be full, or the pass has ended.
 std::vector<FileRecord> read_chunk(const Pass& pass, Mixer& mixer) {
   std::vector<FileRecord> records;
-  for (size_t bytes = 0; bytes < kChunkBytesPerThread * pass.threads || std::ssize(records) < pass.threads;) {
+  for (size_t bytes = 0; pass.wants_more(std::ssize(records), bytes);) {
     if (mixer.position().records == pass.corpus.config.shuffle_buffer_size) break;
     std::optional<FileRecord> record = mixer.next();
     if (!record) break;

@@ -5,15 +5,10 @@
 #include "data/in_parallel.hpp"
 
 namespace longhaul::data::stream {
-namespace {
-
-constexpr size_t kChunkBytesPerThread = size_t{1} << 18U;
-
-}  // namespace
 
 void KeptRecords::encode_more() {
   try {
-    for (size_t bytes = 0; bytes < kChunkBytesPerThread * pass_.threads || std::ssize(items_) < pass_.threads;) {
+    for (size_t bytes = 0; pass_.wants_more(std::ssize(items_), bytes);) {
       RecordPlace place{buffer_.position(), buffer_.share_given()};
       std::optional<FileRecord> record = buffer_.next();
       if (!record) break;

@@ -24,6 +24,11 @@ struct Pass {
   // The random key of one of the pass's shuffles.
   enum class Shuffle { files, slots, draining, rows };
   uint64_t key(Shuffle shuffle) const;
+
+  // Whether the threads want more to encode at once than these records, of so many bytes.
+  bool wants_more(int64_t records, size_t bytes) const {
+    return records < threads || bytes < (size_t{1} << 18U) * threads;
+  }
 };
 
 struct FileRecord {

@@ -20,8 +20,6 @@ using jinja::Origin;
 using jinja::Value;
 using Part = Essential::Part;
 
-constexpr size_t npos = std::string_view::npos;
-
 void require_objects(const Json& list, const char* subject) {
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), [](const Json& item) { return item.is_object(); })) {
     refuse(subject, " must be a list of objects");
@@ -42,11 +40,11 @@ std::string_view without_leading_newlines(std::string_view text) {
 void split_off_thought(Message& message, bool reads_lone_close) {
   const std::string_view content = message.content.text();
   const size_t close = jinja::find_text(content, kThinkClose);
-  if (close == npos) return;
+  if (close == std::string_view::npos) return;
   std::string_view thought = content.substr(0, close);
   if (const std::string_view start = jinja::trim_start(thought); start.starts_with(kThinkOpen)) {
     thought = start.substr(kThinkOpen.size());
-  } else if (!reads_lone_close || jinja::find_text(thought, kThinkOpen) != npos) {
+  } else if (!reads_lone_close || jinja::find_text(thought, kThinkOpen) != std::string_view::npos) {
     return;
   }
   thought = without_leading_newlines(thought);

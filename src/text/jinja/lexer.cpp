@@ -11,7 +11,6 @@
 namespace longhaul::text::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 using Type = Token::Type;
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
@@ -31,10 +30,10 @@ std::string normalize_lines(std::string_view source) {
 }
 
 size_t find_opening(std::string_view text) {
-  for (size_t at = text.find('{'); at != npos && at + 1 < text.size(); at = text.find('{', at + 1)) {
+  for (size_t at = text.find('{'); at != std::string_view::npos && at + 1 < text.size(); at = text.find('{', at + 1)) {
     if (text[at + 1] == '{' || text[at + 1] == '%' || text[at + 1] == '#') return at;
   }
-  return npos;
+  return std::string_view::npos;
 }
 
 // '-', '+' or 0: the white-space control of the tag that `tag` starts with.
@@ -42,12 +41,12 @@ char opening_sign(std::string_view tag) { return tag.size() > 2 && (tag[2] == '-
 
 // If `text` starts with the tag {% word %}, the offset of its closing part.
 size_t match_bare_tag(std::string_view text, std::string_view word) {
-  if (!text.starts_with("{%")) return npos;
+  if (!text.starts_with("{%")) return std::string_view::npos;
   std::string_view rest = trim_start(text.substr(opening_sign(text) != 0 ? 3 : 2));
-  if (!rest.starts_with(word)) return npos;
+  if (!rest.starts_with(word)) return std::string_view::npos;
   rest = trim_start(rest.substr(word.size()));
   return rest.starts_with("%}") || rest.starts_with("-%}") || rest.starts_with("+%}") ? text.size() - rest.size()
-                                                                                      : npos;
+                                                                                      : std::string_view::npos;
 }
 
 class Lexer {
@@ -55,11 +54,11 @@ class Lexer {
   Lexer(std::string_view source, int& line) : source_(normalize_lines(source)), rest_(source_), line_(line) {}
 
   std::vector<Token> run() {
-    for (size_t at = 0; (at = find_opening(rest_)) != npos;) {
+    for (size_t at = 0; (at = find_opening(rest_)) != std::string_view::npos;) {
       read_text_before_tag(at);
       if (rest_[1] == '#') {
         skip_comment();
-      } else if (match_bare_tag(rest_, "raw") != npos) {
+      } else if (match_bare_tag(rest_, "raw") != std::string_view::npos) {
         read_raw();
       } else {
         read_tag();
@@ -111,7 +110,7 @@ class Lexer {
   void skip_comment() {
     skip(opening_sign(rest_) != 0 ? 3 : 2);
     const size_t end = rest_.find("#}");
-    if (end == npos) refuse("a comment is not closed");
+    if (end == std::string_view::npos) refuse("a comment is not closed");
     skip(end > 0 && (rest_[end - 1] == '-' || rest_[end - 1] == '+') ? end - 1 : end);
     read_closing("#}", true);
   }
@@ -120,8 +119,9 @@ class Lexer {
     skip(match_bare_tag(rest_, "raw"));
     read_closing("%}", false);
     size_t end = rest_.find("{%");
-    while (end != npos && match_bare_tag(rest_.substr(end), "endraw") == npos) end = rest_.find("{%", end + 1);
-    if (end == npos) refuse("'raw' has no 'endraw'");
+    while (end != std::string_view::npos && match_bare_tag(rest_.substr(end), "endraw") == std::string_view::npos)
+      end = rest_.find("{%", end + 1);
+    if (end == std::string_view::npos) refuse("'raw' has no 'endraw'");
     read_text_before_tag(end);
     skip(match_bare_tag(rest_, "endraw"));
     read_closing("%}", true);
@@ -165,7 +165,7 @@ class Lexer {
 
   size_t number_size() const {
     const auto is_followed_by_digit = [&](size_t at, std::string_view letters) {
-      return at + 1 < rest_.size() && letters.find(rest_[at]) != npos && is_digit(rest_[at + 1]);
+      return at + 1 < rest_.size() && letters.find(rest_[at]) != std::string_view::npos && is_digit(rest_[at + 1]);
     };
     size_t size = skip_while(0, [](char letter) { return is_digit(letter) || letter == '_'; });
     if (tokens_.back().type == Type::symbol && tokens_.back().text == ".") return size;  // rows.0.1 is two indices
@@ -194,14 +194,14 @@ class Lexer {
   static size_t unescape(std::string_view escape, std::string& text) {
     constexpr std::string_view letters = "\\'\"abfnrtv", meanings = "\\'\"\a\b\f\n\r\t\v";
     if (escape[0] == '\n') return 1;
-    if (const size_t at = letters.find(escape[0]); at != npos) {
+    if (const size_t at = letters.find(escape[0]); at != std::string_view::npos) {
       text += meanings[at];
       return 1;
     }
     const bool is_octal = escape[0] >= '0' && escape[0] <= '7';
     const size_t hex_kind = std::string_view("xuU").find(escape[0]);
     if (escape[0] == 'N') refuse("the escape \\N is not supported");
-    if (!is_octal && hex_kind == npos) {
+    if (!is_octal && hex_kind == std::string_view::npos) {
       text += '\\';
       return 0;
     }

@@ -98,7 +98,7 @@ Value sum(Call& call) {
   return total;
 }
 
-Value count(Call& call) {
+Value count_filter(Call& call) {
   call.bind();
   return Value::of_integer(static_cast<int64_t>(length(call.heap, call.self)));
 }
@@ -128,7 +128,7 @@ Value reverse(Call& call) {
   return call.self.is(Kind::generator) ? reversed : reversed.as(Kind::generator);
 }
 
-Value items(Call& call) {
+Value items_filter(Call& call) {
   call.bind();
   if (call.self.is(Kind::undefined)) return call.heap.sequence(Kind::generator);
   if (!call.self.is(Kind::dict)) refuse_type("items", call.self);
@@ -188,13 +188,13 @@ Value choose(Call& call) {
 }  // namespace
 
 Builtin find_sequence_filter(std::string_view name) {
-  static constexpr NamedBuiltin filters[] = {{"length", count},
-                                             {"count", count},
+  static constexpr NamedBuiltin filters[] = {{"length", count_filter},
+                                             {"count", count_filter},
                                              {"list", list},
                                              {"first", first},
                                              {"last", last},
                                              {"reverse", reverse},
-                                             {"items", items},
+                                             {"items", items_filter},
                                              {"join", join},
                                              {"sort", sort},
                                              {"dictsort", dictsort},

@@ -89,7 +89,7 @@ Value find(Call& call) {
   return Value::of_integer(static_cast<int64_t>(count_characters(text.substr(0, within.begin - call.self.begin + at))));
 }
 
-Value index(Call& call) {
+Value index_in_text(Call& call) {
   const Value found = find<true>(call);
   if (found.integer < 0) refuse("'index' did not find the text");
   return found;
@@ -156,13 +156,13 @@ Value splitlines(Call& call) {
   return call.heap.sequence(Kind::list, std::move(lines));
 }
 
-Value count(Call& call) {
+Value count_in_text(Call& call) {
   const std::string_view part = call.string(call.bind("sub")[0]).text();
   const size_t found = part.empty() ? length(call.heap, call.self) + 1 : cut(call, part, -1, true).size() - 1;
   return Value::of_integer(static_cast<int64_t>(found));
 }
 
-Value replace(Call& call) {
+Value replace_in_text(Call& call) {
   const auto [old_text, new_text, limit] = call.bind("old", "new", "count");
   const Value replacement = call.string(new_text);
   int64_t remaining = call.integer(limit, -1);
@@ -179,7 +179,7 @@ Value replace(Call& call) {
   return out.value();
 }
 
-Value join(Call& call) {
+Value join_method(Call& call) {
   const std::vector<Value> items = iterate(call.heap, call.required(call.bind("iterable")[0]));
   for (const Value& item : items) call.string(item);
   return join_texts(call.heap, items, call.self);
@@ -214,7 +214,7 @@ Value capitalize(Call& call) {
   return change_case(call, [](char32_t before) { return before == 0; });
 }
 
-Value title(Call& call) {
+Value title_method(Call& call) {
   return change_case(call, [](char32_t before) { return !is_cased(before); });
 }
 
@@ -234,7 +234,7 @@ Value format_field(const Call& call, std::string_view field, size_t& next_index)
   refuse("'format' has no value for {", field, "}; conversions and format specifications are not supported");
 }
 
-Value format(Call& call) {
+Value format_method(Call& call) {
   const std::string_view text = scan(call);
   Writer out(call.heap);
   size_t written = 0, next_index = 0;
@@ -266,16 +266,16 @@ Builtin find_string_method(std::string_view name) {
                                              {"removesuffix", remove_affix<false>},
                                              {"find", find<true>},
                                              {"rfind", find<false>},
-                                             {"index", index},
-                                             {"count", count},
-                                             {"replace", replace},
-                                             {"join", join},
+                                             {"index", index_in_text},
+                                             {"count", count_in_text},
+                                             {"replace", replace_in_text},
+                                             {"join", join_method},
                                              {"upper", upper},
                                              {"lower", lower},
                                              {"capitalize", capitalize},
-                                             {"title", title},
+                                             {"title", title_method},
                                              {"isspace", is_blank},
-                                             {"format", format}};
+                                             {"format", format_method}};
   return find_builtin(methods, name);
 }
 
