@@ -59,11 +59,12 @@ class Model:
         return float(4 * self.config["num_attention_heads"] * self.head_size * pairs)
 
     def mlp_rows(self) -> int:
-        """That a token passes through in one layer. Of mixtures of experts, only qwen3_moe's are known."""
-        if self.config["model_type"] != "qwen3_moe":
+        """That a token passes through in one layer. Of mixtures of experts, only Qwen3's and Granite's are known."""
+        if self.config["model_type"] not in ("qwen3_moe", "granitemoe"):
             return int(3 * self.config["intermediate_size"])
-        chosen, width = self.config["num_experts_per_tok"], self.config["moe_intermediate_size"]
-        return int(self.config["num_experts"] + 3 * chosen * width)
+        experts = self.config.get("num_experts") or self.config["num_local_experts"]
+        width = self.config.get("moe_intermediate_size") or self.config["intermediate_size"]
+        return int(experts + 3 * self.config["num_experts_per_tok"] * width)
 
     def delta_net_products(self) -> int:
         """A token's multiply-adds in one layer: q, k, v, z, b, a and the output; two reads and a write of the state."""
