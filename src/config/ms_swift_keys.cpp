@@ -96,7 +96,7 @@ const std::vector<IgnoredKeys>& ignored_keys() {
         "decoder_last_pipeline_num_layers", "account_for_*", "gradient_checkpointing_kwargs", "recompute_method",
         "recompute_num_layers", "recompute_modules", "optimizer_offload_fraction", "use_cpu_initialization",
         "expert_tensor_parallel_size", "moe_token_dispatcher_type", "moe_enable_deepep", "moe_shared_expert_overlap",
-        "moe_layer_recompute", "fsdp", "fsdp_config", "use_megatron_fsdp"}},
+        "moe_layer_recompute", "fsdp", "fsdp_config", "use_megatron_fsdp", "use_ray", "device_groups"}},
       {"Where a reference or a teacher is kept",
        {"precompute_ref_log_probs", "precompute_ref_batch_size", "offload_teacher_model", "teacher_deepspeed"}},
       {"Hubs, file formats and logs",
@@ -179,7 +179,7 @@ const std::vector<FixedKeys>& fixed_keys() {
       {{"moe_token_drop_policy"}, {"probs", "position"}, "No token is dropped, under either"},
       {{"moe_router_bias_update_rate"}, {"0"}, "A router's stored correction never changes"},
 
-      {{"tuner_backend"}, {"peft"}, "Adapters are PEFT's"},
+      {{"tuner_backend"}, {"peft", "unsloth"}, "Adapters are PEFT's, which unsloth computes with other kernels"},
       {{"lora_bias"}, {"none"}, "LoRA trains no biases"},
       {{"init_weights"}, {"true"}, "Adapters start as PEFT's do by default"},
       {{"use_dora", "use_galore", "use_swift_lora"}, {"false"}, "The methods are full tuning and plain LoRA"},
