@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 COMMAND = re.compile(r"\b(?:(swift|megatron) |swift/cli/)(sft|pt|rlhf)(?:\.py)?(?=\s|$)")
+CLUSTER = 2, 8  # nodes and their GPUs, for a script that leaves those to its cluster
 
 
 @dataclass
@@ -78,6 +79,7 @@ def commands_in(script: Path, checkout: Path) -> list[Command]:
         elif found := COMMAND.search(line):
             setup = line[: found.start()] + "".join(f" {name}={value}" for name, value in variables.items())
             keys = keys_of(shlex.split(line[found.end() :], comments=True), [checkout, script.parent])
-            gpus = count("nproc_per_node", setup) or count("num_processes", setup) or 1
-            commands.append(Command(found[1] or "swift", found[2], keys, count("nnodes", setup) or 1, gpus))
+            nodes, gpus = CLUSTER if re.search(r"nnodes=\$", setup, re.IGNORECASE) else (1, 1)
+            gpus = count("nproc_per_node", setup) or count("num_processes", setup) or gpus
+            commands.append(Command(found[1] or "swift", found[2], keys, count("nnodes", setup) or nodes, gpus))
     return commands

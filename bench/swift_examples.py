@@ -127,7 +127,7 @@ def refusal(command: Command, checkout: Path, folder: Path) -> str:
     if blamed := re.search(r"Correct or delete: (.*)", done.stderr):
         return blamed[1]
     failed = re.search(r"(?:error|warning: planning without [\w ]+): (?:command line: )?(.*)", done.stderr)
-    return failed[1] if failed else done.stderr[-200:] if done.returncode != 0 else ""
+    return failed[1].partition(". ")[0] if failed else done.stderr[-200:] if done.returncode != 0 else ""
 
 
 def verdict(script: Path, checkout: Path, folder: Path) -> tuple[str, str]:
