@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 COMMAND = re.compile(r"\b(?:(swift|megatron) |swift/cli/)(sft|pt|rlhf)(?:\.py)?(?=\s|$)")
 CLUSTER = 2, 8  # nodes and their GPUs, for a script that leaves those to its cluster
