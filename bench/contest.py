@@ -27,6 +27,7 @@ class Entrant:
     comparable_steps: int | None = None  # how many of its losses should be the others'; by default all
     recomputed_flops: float = 0  # in all steps
     prepares: bool = False  # it does work for all steps before the first, so each is charged a share of that time
+    warming_steps: int = 1  # in a heat; torch.compile compiles once more when it meets a second shape
     launches: list[Launch] = field(default_factory=list)
     turns: dict[int, Turn] = field(default_factory=dict)  # by round
 
@@ -58,17 +59,17 @@ class Contest:
     last_rate: float = 0
 
     def heat(self, peers: list[Entrant], limit: float) -> Entrant | None:
-        """The fastest by its second step, left paused. One ends as soon as it has lost, or has no step by `limit`."""
+        """The fastest by one warm step, left paused. One ends as soon as it has lost, or a cold step takes `limit`."""
         best, least = None, float("inf")
         for peer in peers:
             launch = peer.launch()
             try:
-                is_warm = launch.step(limit) is not None
+                is_warm = all(launch.step(limit) is not None for _ in range(peer.warming_steps))
                 seconds = launch.step(least) if is_warm else None
             except RuntimeError as error:
                 self.say(f"  Heat: {peer.name} FAILED: {error}")
                 continue
-            outcome = f"{seconds:.2f} s" if seconds else "slower" if is_warm else f"no first step in {limit:.0f} s"
+            outcome = f"{seconds:.2f} s" if seconds else "slower" if is_warm else f"not warm in {limit:.0f} s"
             self.say(f"  Heat: {peer.name}: {outcome}")
             loser: Entrant | None = peer
             if seconds and seconds < least:

@@ -114,7 +114,7 @@ def against_transformers(
         rivals.append(longhaul("the other longhaul", table.options.against))
     heat = [
         Entrant("tuned transformers", partial(loop, tuned=True)),
-        Entrant("compiled transformers", partial(loop, "--compile", tuned=True)),
+        Entrant("compiled transformers", partial(loop, "--compile", tuned=True), warming_steps=2),
         Entrant("tuned ms-swift", partial(trainers.swift, work, tuned=True, **SWIFT_AT_ITS_BEST)),
     ]
     if not trainers.on_gpu:

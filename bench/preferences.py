@@ -66,7 +66,7 @@ def compare(table: Table, prompt_share: float) -> None:
     swift = partial(trainers.swift, work, "rlhf", tuned=True, rlhf_type="dpo", learning_rate=LEARNING_RATE)
     heat = [
         Entrant("tuned TRL", partial(tuned, job)),
-        Entrant("compiled TRL", partial(tuned, job | dict(compiles=True))),
+        Entrant("compiled TRL", partial(tuned, job | dict(compiles=True)), warming_steps=2),
         Entrant("tuned ms-swift", partial(swift, **SWIFT_AT_ITS_BEST)),
     ]
     defaults = Entrant("TRL's defaults", partial(trl, job))

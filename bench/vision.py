@@ -63,7 +63,7 @@ def compare(table: Table, tower_trains: bool) -> None:
     trl = partial(trainers.trl, work, job | dict(trainer="sft"), tuned=True, gradient_checkpointing=False)
     heat = [
         Entrant("tuned transformers", partial(loop, job, tuned=True)),
-        Entrant("compiled transformers", partial(loop, job | dict(compiles=True), tuned=True)),
+        Entrant("compiled transformers", partial(loop, job | dict(compiles=True), tuned=True), warming_steps=2),
         Entrant("tuned ms-swift", swift),
         Entrant("tuned TRL", trl),
     ]
