@@ -49,7 +49,7 @@ def make_trainer(job: Json) -> Any:
     more = {name: load(job[name], job) for name in ("ref_model", "teacher_model") if name in job}
     if job["trainer"] == "sft":  # its samples are already tokens, and come one at a time
         config.dataset_kwargs, config.remove_unused_columns = dict(skip_prepare_dataset=True), False
-        more["data_collator"] = lambda samples: inputs_of(*samples, processor)
+        more["data_collator"] = lambda samples: inputs_of(samples[0], processor)
     dataset = Dataset.from_list(read_lines(job["dataset"]))
     trainer = trainer_type(
         model=load(job["model"], job), args=config, train_dataset=dataset, processing_class=processor, **more
