@@ -35,6 +35,8 @@ endfunction()
 # file must therefore differ within its folder. A source with flags of its own stays alone.
 function(longhaul_compile_together target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${LONGHAUL_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes the sources for headers, where a member of a private type would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
     cmake_path(GET source PARENT_PATH folder)

@@ -127,7 +127,7 @@ void add_experts(Builder& build, int64_t layer, BlockSpec& block) {
   block.sublayers.push_back({.op = spec, .after = norm("post_feedforward_layernorm_2"), .joined = joined});
 }
 
-void describe(Builder& build) {
+void describe_gemma4(Builder& build) {
   const Fields& config = build.config;
   ModelSpec& model = build.model;
   if (config.word("use_bidirectional_attention", "vision") != "vision") {
@@ -166,7 +166,7 @@ Family gemma4_text() {
                           "vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256,
                           "rope_parameters": {"sliding_attention": {"rope_theta": 1e4}, "full_attention":
                               {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}})",
-          .describe = describe,
+          .describe = describe_gemma4,
           .has_ropes_by_layer = true,
           .harmless = std::vector<std::string>{"num_experts", "top_k_experts", "moe_intermediate_size",
                                                "expert_intermediate_size"}};

@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_glm4_moe(Builder& build) {
   Builder::AttentionShape shape = build.attention_shape();
   shape.input_bias = build.config.flag("attention_bias", false);
   shape.head_norms = build.config.flag("use_qk_norm", false);
@@ -26,7 +26,7 @@ Family glm4_moe() {
                           "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5, "moe_intermediate_size": 1408,
                           "num_experts_per_tok": 8, "n_routed_experts": 128, "routed_scaling_factor": 1, "n_group": 1,
                           "topk_group": 1, "first_k_dense_replace": 1})",
-      .describe = describe};
+      .describe = describe_glm4_moe};
 }
 
 }  // namespace longhaul::families

@@ -15,7 +15,7 @@ ExpertsSpec gpt_oss_experts(Builder& build, int64_t layer) {
   return spec;
 }
 
-void describe(Builder& build) {
+void describe_gpt_oss(Builder& build) {
   const Fields& config = build.config;
   // transformers ignores the field, and other programs obey it.
   if (config.positive("swiglu_limit", 7) != 7) config.reject("swiglu_limit", "only 7 is supported");
@@ -42,7 +42,7 @@ Family gpt_oss() {
                           "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "num_local_experts": 128,
                           "num_experts_per_tok": 4, "rope_theta": 150000, "rope_parameters": {"rope_type": "yarn",
                               "factor": 32, "truncate": false, "original_max_position_embeddings": 4096}})",
-          .describe = describe,
+          .describe = describe_gpt_oss,
           .harmless = std::vector<std::string>{"experts_per_token", "initial_context_length"}};
 }
 

@@ -45,7 +45,7 @@ ExpertsSpec granite_experts(Builder& build, int64_t layer) {
   return spec;
 }
 
-void describe(Builder& build) {
+void describe_granite(Builder& build) {
   add_layers(build, [&](int64_t layer) { return build.mlp(layer, build.config.flag("mlp_bias", false)); });
 }
 
@@ -59,7 +59,7 @@ Family granite() {
   return {.type = "granite",
           .architecture = "GraniteForCausalLM",
           .defaults = R"({"max_position_embeddings": 2048})",
-          .describe = describe};
+          .describe = describe_granite};
 }
 
 Family granitemoe() {

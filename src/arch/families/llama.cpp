@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_llama(Builder& build) {
   Builder::AttentionShape shape = build.attention_shape();
   shape.input_bias = shape.output_bias = build.config.flag("attention_bias", false);
   build.add_rope(RopeRules{.head_size = shape.head_size});
@@ -16,7 +16,7 @@ Family llama() {
   return {.type = "llama",
           .architecture = "LlamaForCausalLM",
           .defaults = R"({"max_position_embeddings": 2048})",
-          .describe = describe,
+          .describe = describe_llama,
           .harmless = std::nullopt};
 }
 

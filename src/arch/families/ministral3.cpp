@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_ministral3(Builder& build) {
   const Builder::AttentionShape shape = build.attention_shape();
   build.add_rope(RopeRules{.head_size = shape.head_size, .grows_queries = true});
   build.add_plain_layers(shape, std::vector(build.layers, build.sliding_window()));
@@ -19,7 +19,7 @@ Family ministral3() {
                           "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "mscale": 1,
                                               "mscale_all_dim": 1, "original_max_position_embeddings": 16384,
                                               "llama_4_scaling_beta": 0.1}})",
-          .describe = describe};
+          .describe = describe_ministral3};
 }
 
 Family mistral3() {

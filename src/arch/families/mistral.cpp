@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_mistral(Builder& build) {
   const Builder::AttentionShape shape = build.attention_shape();
   build.add_rope(RopeRules{.head_size = shape.head_size});
   build.add_plain_layers(shape, build.windows(build.sliding_window(), [](int64_t) { return true; }));
@@ -15,7 +15,7 @@ Family mistral() {
   return {.type = "mistral",
           .architecture = "MistralForCausalLM",
           .defaults = R"({"num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096})",
-          .describe = describe,
+          .describe = describe_mistral,
           .harmless = std::nullopt};
 }
 

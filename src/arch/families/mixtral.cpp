@@ -12,7 +12,7 @@ ExpertsSpec experts(Builder& build, int64_t layer) {
   return spec;
 }
 
-void describe(Builder& build) {
+void describe_mixtral(Builder& build) {
   const Fields& config = build.config;
   if (config.has("router_jitter_noise") && config.raw("router_jitter_noise") != 0) {
     config.reject("router_jitter_noise", "only 0 is supported");
@@ -34,7 +34,7 @@ Family mixtral() {
           .defaults = R"({"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
                           "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072,
                           "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2})",
-          .describe = describe};
+          .describe = describe_mixtral};
 }
 
 }  // namespace longhaul::families

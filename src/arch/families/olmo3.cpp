@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_olmo3(Builder& build) {
   const Fields& config = build.config;
   Builder::AttentionShape shape = build.attention_shape();
   shape.input_bias = shape.output_bias = config.flag("attention_bias", false);
@@ -31,7 +31,7 @@ Family olmo3() {
           .architecture = "Olmo3ForCausalLM",
           .defaults = R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-5, "pad_token_id": 1,
                           "sliding_window": 4096, "rope_theta": 5e5})",
-          .describe = describe,
+          .describe = describe_olmo3,
           .has_ropes_by_layer = true};
 }
 

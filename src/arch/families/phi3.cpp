@@ -10,7 +10,7 @@ void fuse(std::vector<LinearSpec>& linears, const std::string& module) {
   linears = {fused};
 }
 
-void describe(Builder& build) {
+void describe_phi3(Builder& build) {
   for (const char* field : {"resid_pdrop", "embd_pdrop"}) {
     if (build.config.has(field) && build.config.raw(field) != 0) build.config.reject(field, "only 0 is supported");
   }
@@ -43,7 +43,7 @@ Family phi3() {
           .architecture = "Phi3ForCausalLM",
           .defaults = R"({"max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
                           "rms_norm_eps": 1e-5, "pad_token_id": 32000})",
-          .describe = describe,
+          .describe = describe_phi3,
           .harmless = std::vector<std::string>{"auto_map", "full_attn_mod", "interpolate_factor"}};
 }
 

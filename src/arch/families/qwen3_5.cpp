@@ -74,7 +74,7 @@ DeltaNetSpec delta_net(const Builder& build, int64_t layer, Hybrid kind) {
   return spec;
 }
 
-void describe(Builder& build) {
+void describe_qwen3_5(Builder& build) {
   describe_qwen3_5_files(build);
   add_hybrid_layers(build, Hybrid::qwen3_5, [&](int64_t layer) { return build.mlp(layer); });
 }
@@ -117,7 +117,7 @@ Family qwen3_5_text() {
                           "max_position_embeddings": 32768, "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
                           "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
                           "linear_num_value_heads": 32})",
-      .describe = describe,
+      .describe = describe_qwen3_5,
       .harmless = std::vector<std::string>{"full_attention_interval", "language_model_only", "mamba_ssm_dtype",
                                            "mlp_only_layers", "mtp_num_hidden_layers", "mtp_use_dedicated_embeddings"}};
 }

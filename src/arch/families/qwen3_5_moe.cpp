@@ -4,7 +4,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_qwen3_5_moe(Builder& build) {
   if (!build.config.flag("norm_topk_prob", true)) build.config.reject("norm_topk_prob", "only true is supported");
   describe_qwen3_5_files(build);
   add_hybrid_layers(build, Hybrid::qwen3_5, [&](int64_t layer) {
@@ -25,7 +25,7 @@ Family qwen3_5_moe_text() {
                                   "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
                                   "num_experts_per_tok": 8, "num_experts": 256})"));
   family.defaults = defaults.dump();
-  family.describe = describe;
+  family.describe = describe_qwen3_5_moe;
   family.harmless->emplace_back("intermediate_size");
   return family;
 }

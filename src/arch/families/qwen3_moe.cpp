@@ -17,7 +17,7 @@ void add_layers(Builder& build, int64_t window, QwenExperts published, bool norm
 }
 
 // Unlike in dense Qwen3, a window is that of every layer.
-void describe(Builder& build) {
+void describe_qwen3_moe(Builder& build) {
   const Fields& config = build.config;
   const int64_t window = build.sliding_window();
   build.add_rope(RopeRules{.head_size = build.attention_shape().head_size});
@@ -40,7 +40,7 @@ Family qwen3_moe() {
                           "num_attention_heads": 32, "num_key_value_heads": 4, "max_position_embeddings": 32768,
                           "sliding_window": 4096, "moe_intermediate_size": 768, "num_experts_per_tok": 8,
                           "num_experts": 128})",
-          .describe = describe,
+          .describe = describe_qwen3_moe,
           .harmless = std::vector<std::string>{"max_window_layers", "use_qk_norm"}};
 }
 

@@ -4,7 +4,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_qwen3_next(Builder& build) {
   build.model.stored.copied = {"mtp."};
   const bool normalizes = build.config.flag("norm_topk_prob", true);
   add_hybrid_layers(build, Hybrid::qwen3_next, [&](int64_t layer) {
@@ -26,7 +26,7 @@ Family qwen3_next() {
                           "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
                           "linear_num_value_heads": 32, "moe_intermediate_size": 512, "num_experts_per_tok": 10,
                           "shared_expert_intermediate_size": 512, "num_experts": 512})",
-          .describe = describe,
+          .describe = describe_qwen3_next,
           .harmless = std::vector<std::string>{"full_attention_interval", "num_nextn_predict_layers",
                                                "shared_expert_intermediate_size"}};
 }

@@ -3,7 +3,7 @@
 namespace longhaul::families {
 namespace {
 
-void describe(Builder& build) {
+void describe_qwen3_vl(Builder& build) {
   Builder::AttentionShape shape = build.attention_shape();
   shape.input_bias = shape.output_bias = build.config.flag("attention_bias", false);
   shape.head_norms = true;
@@ -19,7 +19,7 @@ Family qwen3_vl_text() {
           .defaults = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
                           "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 32,
                           "head_dim": 128, "max_position_embeddings": 128000, "rope_theta": 500000})",
-          .describe = describe,
+          .describe = describe_qwen3_vl,
           .harmless = std::nullopt};
 }
 

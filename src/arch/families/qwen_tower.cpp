@@ -83,7 +83,7 @@ std::vector<int64_t> rope_axes(const Fields& text, const Generation& generation,
   return axes;
 }
 
-void describe(const Fields& outer, const Fields& text, const Generation& generation, ModelSpec& model) {
+void describe_qwen_tower(const Fields& outer, const Fields& text, const Generation& generation, ModelSpec& model) {
   const VisionConfig config(outer, R"({"depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "num_heads": 16,
       "patch_size": 16, "spatial_merge_size": 2, "temporal_patch_size": 2, "out_hidden_size": 3584,
       "num_position_embeddings": 2304, "deepstack_visual_indexes": [8, 16, 24]})");
@@ -121,13 +121,13 @@ void describe_qwen3_vl_tower(const Fields& outer, const Fields& text, ModelSpec&
                               .end_token = 151653,
                               .rope_sections = {24, 20, 20},
                               .has_deep_stack = true};
-  describe(outer, text, kQwen3, model);
+  describe_qwen_tower(outer, text, kQwen3, model);
 }
 
 void describe_qwen3_5_tower(const Fields& outer, const Fields& text, ModelSpec& model) {
   constexpr Generation kQwen35{
       .image_token = 248056, .start_token = 248053, .end_token = 248054, .rope_sections = {11, 11, 10}};
-  describe(outer, text, kQwen35, model);
+  describe_qwen_tower(outer, text, kQwen35, model);
 }
 
 }  // namespace longhaul::families

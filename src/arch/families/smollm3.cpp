@@ -13,7 +13,7 @@ std::vector<int64_t> layers_with_rope(const Builder& build) {
   return flags;
 }
 
-void describe(Builder& build) {
+void describe_smollm3(Builder& build) {
   const Fields& config = build.config;
   Builder::AttentionShape shape = build.attention_shape();
   shape.input_bias = shape.output_bias = config.flag("attention_bias", false);
@@ -37,7 +37,7 @@ Family smollm3() {
           .architecture = "SmolLM3ForCausalLM",
           .defaults = R"({"num_key_value_heads": 4, "max_position_embeddings": 32768, "rope_theta": 2e6,
                           "pad_token_id": 128004, "tie_word_embeddings": true})",
-          .describe = describe,
+          .describe = describe_smollm3,
           .harmless = std::vector<std::string>{"max_window_layers"}};
 }
 
