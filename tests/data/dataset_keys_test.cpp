@@ -65,7 +65,7 @@ Counts counts_of(const Numbers& numbers) {
   return counts;
 }
 
-Numbers distinct(const Numbers& numbers) {
+Numbers without_repeats(const Numbers& numbers) {
   const std::set<int32_t> set(numbers.begin(), numbers.end());
   return {set.begin(), set.end()};
 }
@@ -79,17 +79,17 @@ void expect_even_mix(const Numbers& numbers, const std::vector<double>& shares) 
 }
 
 TEST(Interleaving, AnEpochEndsWithTheFirstDatasetOrTheLast) {
-  EXPECT_EQ(counts_of(distinct(Mix("first_exhausted").prepared())), (Counts{10, 25, 15}));
+  EXPECT_EQ(counts_of(without_repeats(Mix("first_exhausted").prepared())), (Counts{10, 25, 15}));
   Mix mix("all_exhausted");
   const Numbers all = mix.prepared();
   EXPECT_EQ(counts_of(all), (Counts{60, 150, 90}));
-  EXPECT_EQ(counts_of(distinct(all)), (Counts{10, 40, 90}));
+  EXPECT_EQ(counts_of(without_repeats(all)), (Counts{10, 40, 90}));
   EXPECT_EQ(std::ranges::count(all, 7), 6);
 
   mix.config.interleave_prob = {1, 1, 1};  // in the same cache
   mix.config.dataset[1] += "#5";
   EXPECT_EQ(counts_of(mix.prepared()), (Counts{90, 90, 90}));
-  EXPECT_EQ(counts_of(distinct(mix.prepared())), (Counts{10, 5, 90}));
+  EXPECT_EQ(counts_of(without_repeats(mix.prepared())), (Counts{10, 5, 90}));
 }
 
 TEST(Interleaving, NeverRepeatsAHeldOutRecord) {
@@ -108,7 +108,7 @@ TEST(Interleaving, MixesEvenlyWithoutAShuffleAndAcrossRestarts) {
     const Numbers prepared = mix.prepared(), streamed = mix.streamed(false);
     expect_even_mix(prepared, mix.config.interleave_prob);
     expect_even_mix(streamed, mix.config.interleave_prob);
-    EXPECT_EQ(distinct(streamed), distinct(prepared));
+    EXPECT_EQ(without_repeats(streamed), without_repeats(prepared));
     for (size_t at = 0; at < 3; ++at) EXPECT_NEAR(counts_of(streamed)[at], counts_of(prepared)[at], 1);
     EXPECT_EQ(mix.streamed(true), streamed);
 
