@@ -2,7 +2,6 @@
 
 #include "longhaul/base/log.hpp"
 #include "longhaul/checkpoint/export.hpp"
-#include "longhaul/checkpoint/unsaved_weights.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/cluster/watchdog.hpp"
 #include "longhaul/config/definition.hpp"
@@ -11,7 +10,6 @@
 #include "longhaul/rundir/refusal.hpp"
 #include "longhaul/rundir/resume.hpp"
 
-#include "checkpoint/folders.hpp"
 #include "train/continuity.hpp"
 #include "train/dataset_rows.hpp"
 #include "train/inputs.hpp"
@@ -20,6 +18,7 @@
 #include "train/memory_guard.hpp"
 #include "train/reference_pass.hpp"
 #include "train/unseen_tokens.hpp"
+#include "train/wrap_up.hpp"
 
 namespace longhaul::train {
 namespace {
@@ -51,7 +50,8 @@ class Launcher {
         directory_(work_.run, cluster.world()),
         stop_vote_(cluster.world(), {duration_seconds(work_.run), directory_.stop_file()}),
         memory_(work_.run.output_dir, hardware, cluster),
-        reference_(inputs) {}
+        reference_(inputs),
+        wrap_up_(inputs, manifest_, directory_, cluster.world()) {}
 
   ExitCode run() {
     try {
@@ -171,7 +171,7 @@ class Launcher {
       if (checkpoint) check_continues(checkpoint->manifest(), manifest_, run);
       if (!is_finished && !is_over) check_can_go_on(checkpoint.get(), timeline);
     });
-    if (is_finished && !(checkpoint && is_over && lacks_merged_model())) {
+    if (is_finished && !(checkpoint && is_over && wrap_up_.lacks_merged_model())) {
       log::info("the run in ", run.output_dir, " finished at step ", *directory_.finished_step(),
                 "; there is nothing to do");
       return ExitCode::finished;
@@ -182,7 +182,7 @@ class Launcher {
     if (is_over && !(manifest_.has_optimizer && validation.is_due(manifest_.progress, true))) {
       choose();
       begin(timeline, *feed, validation);
-      return finish(checkpoint->directory(), validation);
+      return wrap_up_.finish(checkpoint->directory(), validation);
     }
     announce(work_, timeline);
     warn_of_few_rows(run, feed->rows(), work_.global_batch);
@@ -214,14 +214,13 @@ class Launcher {
     const auto resumed = checkpoint ? std::optional(checkpoint->directory().parent_path()) : std::nullopt;
     checkpoint.reset();  // open files would outlive its pruning
     begin(timeline, *feed, validation);
-    keep_untrained(resumed);
+    wrap_up_.keep_untrained(resumed);
     const std::optional<LastStep> last = run_steps(
         {cluster_, work_, layout(), timeline, *feed, validation, *hardware_.device, directory_, stop_vote_, trainer},
         manifest_);
     if (!last) return ExitCode::stopped;
-    if (last->is_saved) return finish(last->checkpoint, validation);
-    if (!export_earlier_best(validation)) export_from_memory(trainer, last->checkpoint);
-    return announce_finish(validation);
+    if (last->is_saved) return wrap_up_.finish(last->checkpoint, validation);
+    return wrap_up_.finish_from_memory(trainer, last->checkpoint, validation);
   }
 
   void choose() { choice_.emplace(memory_.choose(work_)); }
@@ -235,7 +234,7 @@ class Launcher {
         trainer.load(checkpoint != nullptr ? weights::checkpoint_source(*checkpoint) : initial, initial);
     if (manifest_.base.tensors.empty()) return;
     manifest_.base.digest = digest;
-    if (checkpoint == nullptr || std::ranges::count(work_.run.resume_allow_changes, "model") > 0) return;
+    if (checkpoint == nullptr || may_change(work_.run, "model")) return;
     cluster::agree(cluster_.world(), "comparing the frozen weights",
                    [&] { checkpoint::check_frozen_digest(checkpoint->manifest().base, digest); });
   }
@@ -258,106 +257,6 @@ class Launcher {
     });
     has_begun_ = true;
     release_cached_rows(data::Claims::of_earlier_launches);
-  }
-
-  std::filesystem::path final_path() const { return directory_.path() / "final"; }
-
-  std::filesystem::path merged_path() const { return directory_.path() / checkpoint::merged_name; }
-  bool merges() const { return work_.run.merge_lora && !manifest_.adapter_config.empty(); }
-
-  // Collective. As where merge_lora is added to a finished run.
-  bool lacks_merged_model() const {
-    std::string answer = merges() && cluster_.world().is_root() && !std::filesystem::exists(merged_path()) ? "yes" : "";
-    cluster_.world().broadcast("looking for the merged model", answer);
-    return !answer.empty();
-  }
-
-  // What a finished run leaves. The run counts as finished by final/, so that comes last.
-  std::vector<std::filesystem::path> export_paths() const {
-    return merges() ? std::vector{merged_path(), final_path()} : std::vector{final_path()};
-  }
-
-  // Empty where the export to `path` needs none of them.
-  checkpoint::Untrained untrained_of(const checkpoint::Manifest& manifest, const std::filesystem::path& path) const {
-    const bool is_adapter = !manifest.adapter_config.empty() && path != merged_path();
-    if (is_adapter || !checkpoint::has_untrained(manifest)) return {};
-    return weights::open_untrained(manifest, directory_.path(), inputs_.directory.string());
-  }
-
-  // A run that trains every parameter is to need its base model no more. `resumed` is its checkpoint's directory.
-  void keep_untrained(const std::optional<std::filesystem::path>& resumed) const {
-    const bool trains_all =
-        manifest_.adapter_config.empty() && work_.run.freeze_parameters.empty() && !work_.run.freeze_llm;
-    if (!trains_all || work_.run.model_init == "random" || !checkpoint::has_untrained(manifest_)) return;
-    cluster::agree_patiently(cluster_.world(), "copying the tensors that do not train", [&] {
-      if (cluster_.world().is_root()) checkpoint::keep_untrained(manifest_, directory_.path(), resumed);
-    });
-  }
-
-  ExitCode finish(const std::filesystem::path& last_checkpoint, const Validation& validation) {
-    if (!export_earlier_best(validation))
-      export_checkpoint(*rundir::open_checkpoint(last_checkpoint, cluster_.world()));
-    return announce_finish(validation);
-  }
-
-  void export_checkpoint(const checkpoint::Checkpoint& checkpoint) {
-    for (const std::filesystem::path& path : export_paths()) {
-      checkpoint::Untrained untrained;
-      cluster::agree(cluster_.world(), "opening the frozen weights",
-                     [&] { untrained = untrained_of(checkpoint.manifest(), path); });
-      checkpoint::export_model(checkpoint, path, work_.run.max_shard_size, cluster_.world(), untrained);
-    }
-  }
-
-  // False where final/ is to be made of the last step.
-  bool export_earlier_best(const Validation& validation) {
-    const checkpoint::Best& best = manifest_.progress.best;
-    if (!validation.exports_best() || best.step == 0 || best.step == manifest_.progress.step) return false;
-    const std::unique_ptr<checkpoint::Checkpoint> found =
-        rundir::find_best_checkpoint(work_.run, directory_, best, cluster_.world());
-    const int64_t step = (found ? found->manifest() : manifest_).progress.step;
-    if (step == best.step) {
-      log::info("exporting step ", step, ", which had the best evaluation");
-    } else {
-      log::warn("the best evaluation was at step ", best.step, ", which has no sound checkpoint; exporting step ",
-                step);
-    }
-    if (found) export_checkpoint(*found);
-    return found != nullptr;
-  }
-
-  // An earlier checkpoint's copy of the tokenizer outlives a purge of the model.
-  void export_from_memory(Trainer& trainer, const std::filesystem::path& earlier_checkpoint) {
-    log::warn("step ", manifest_.progress.step, " has no checkpoint, so the model is written from memory");
-    checkpoint::Manifest manifest = manifest_;
-    if (!earlier_checkpoint.empty()) manifest.source.directory = earlier_checkpoint / "model";
-    const auto write = [&](const checkpoint::Checkpoint& weights) {
-      for (const std::filesystem::path& path : export_paths()) {
-        checkpoint::export_model(weights, path, work_.run.max_shard_size, std::nullopt, untrained_of(manifest, path));
-      }
-    };
-    checkpoint::with_unsaved_weights(manifest, trainer.regions(false, false), cluster_.world(), write);
-  }
-
-  ExitCode announce_finish(const Validation& validation) {
-    const bool is_adapter = !manifest_.adapter_config.empty();
-    const checkpoint::Progress& progress = manifest_.progress;
-    const std::string reason =
-        validation.stops_early(progress)
-            ? str("early stop after ", counted(progress.best.evaluations_since, "evaluation"), " with no gain")
-            : "";
-    directory_.set_status("finished", progress.step, reason);
-    if (!validation.exports_best() && progress.best.step > 0 && progress.best.step < progress.step) {
-      const std::string name = str("checkpoint-", progress.best.step);
-      const bool is_saved = std::filesystem::exists(directory_.path() / name) ||
-                            std::ranges::count(directory_.checkpoints(), std::filesystem::path(name),
-                                               &std::filesystem::path::filename) > 0;
-      log::info("note: the best evaluation was at step ", progress.best.step,
-                is_saved ? "; `longhaul export` makes a model of " + name : ", which has no checkpoint");
-    }
-    log::info("finished", reason.empty() ? "" : " (" + reason + ")", ": the ", is_adapter ? "adapter" : "model",
-              " is in ", final_path().string(), merges() ? ", and the whole model in " + merged_path().string() : "");
-    return ExitCode::finished;
   }
 
   // The step at which a stream's passes end it is known only from the checkpoint of that step.
@@ -398,6 +297,7 @@ class Launcher {
   MemoryGuard memory_;
   ReferenceModel reference_;
   checkpoint::Manifest manifest_;
+  WrapUp wrap_up_;
   std::optional<const LayoutChoice> choice_;
   bool has_begun_ = false;
 };
