@@ -1,12 +1,11 @@
 #include "longhaul/train/finished_model.hpp"
 
-#include <map>
 #include <utility>
 
-#include "longhaul/arch/stage_params.hpp"
 #include "longhaul/checkpoint/adapter.hpp"
 #include "longhaul/io/hub_cache.hpp"
 #include "longhaul/text/chat_encoder.hpp"
+#include "longhaul/weights/trained.hpp"
 
 #include "base/json.hpp"
 #include "train/continuity.hpp"
@@ -48,13 +47,8 @@ std::unique_ptr<checkpoint::Checkpoint> as_checkpoint(const fs::path& directory,
   if (is_adapter && witness && witness->base.tensors == manifest.base.tensors)
     manifest.base.digest = witness->base.digest;
 
-  std::map<std::string, Part> parts;
-  for (const Part& part : model_parts(inputs.work.model, inputs.work.tuning())) parts[part.tensor.name] = part;
   return std::make_unique<checkpoint::Checkpoint>(
-      std::move(manifest),
-      [parts, read = inputs.weights.source.read](const std::string& name, const Box& box, float* out) {
-        read(parts.at(name), checkpoint::Slot::weight, box, out);
-      });
+      std::move(manifest), weights::read_by_name(inputs.weights.source, inputs.work.model, inputs.work.tuning()));
 }
 
 }  // namespace longhaul::train

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "longhaul/arch/stage_params.hpp"
 #include "longhaul/base/error.hpp"
 #include "longhaul/weights/packing.hpp"
 
@@ -22,6 +23,14 @@ std::string digest_in(const std::string& fingerprint) {
 }
 
 }  // namespace
+
+checkpoint::ReadTensor read_by_name(const Source& source, const ModelSpec& model, const Tuning& tuning) {
+  std::map<std::string, Part> parts;
+  for (const Part& part : model_parts(model, tuning)) parts[part.tensor.name] = part;
+  return [read = source.read, parts](const std::string& name, const Box& box, float* out) {
+    read(parts.at(name), checkpoint::Slot::weight, box, out);
+  };
+}
 
 Source whole_model_source(const std::shared_ptr<const checkpoint::Checkpoint>& checkpoint,
                           const checkpoint::Untrained& untrained) {

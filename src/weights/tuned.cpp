@@ -14,6 +14,7 @@
 #include "longhaul/io/safetensors_writer.hpp"
 #include "longhaul/text/chat_encoder.hpp"
 #include "longhaul/weights/initial.hpp"
+#include "longhaul/weights/trained.hpp"
 
 #include "weights/adapter_tables.hpp"
 
@@ -110,14 +111,6 @@ std::string fingerprint_of(const checkpoint::Adapter& adapter) {
   return hasher.hex().substr(0, 8);
 }
 
-checkpoint::ReadTensor by_name(const Source& source, const ModelSpec& model, const Tuning& tuning) {
-  std::map<std::string, Part> parts;
-  for (const Part& part : model_parts(model, tuning)) parts[part.tensor.name] = part;
-  return [read = source.read, parts](const std::string& name, const Box& box, float* out) {
-    read(parts.at(name), checkpoint::Slot::weight, box, out);
-  };
-}
-
 // Naming the model's own template would turn off the one that it may have for tools.
 void take_adapter_template(RunConfig& run) {
   const fs::path trained = fs::path(run.adapters.front()) / "chat_template.jinja";
@@ -201,7 +194,7 @@ InitialWeights open_merged_weights(const fs::path& directory, const ModelSpec& m
   InitialWeights weights = open_initial_weights(directory, model, run);
   if (run.adapters.empty()) return weights;
   const Tuning tuning = tuning_of(run, model);
-  const checkpoint::ReadTensor read = by_name(weights.source, model, tuning);
+  const checkpoint::ReadTensor read = read_by_name(weights.source, model, tuning);
   const checkpoint::AdapterMerge merge(tuning, model_tensors(model, tuning), read);
   std::erase_if(weights.formats, [&](const auto& entry) { return merge.changes(entry.first); });
   weights.source.read = [=, unmerged = weights.source, seed = weights.fingerprint](
@@ -299,7 +292,7 @@ checkpoint::Untrained open_untrained(const checkpoint::Manifest& manifest, const
     refuse("model: ", directory.string(), " has no ", tensor.name, " of shape [", join(tensor.shape),
            "]; the run's was ", manifest.base.model);
   }
-  return {.frozen = by_name(source, config, {}),
+  return {.frozen = read_by_name(source, config, {}),
           .copied = manifest.base.copied.empty()
                         ? nullptr
                         : std::make_shared<const io::DequantizedWeights>(directory, config.json)};

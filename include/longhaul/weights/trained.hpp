@@ -8,6 +8,9 @@
 
 namespace longhaul::weights {
 
+// A source's weights, read as a checkpoint's are.
+checkpoint::ReadTensor read_by_name(const Source& source, const ModelSpec& model, const Tuning& tuning);
+
 // The whole model of a checkpoint that has no adapters, with what the run did not train.
 Source whole_model_source(const std::shared_ptr<const checkpoint::Checkpoint>& checkpoint,
                           const checkpoint::Untrained& untrained);
