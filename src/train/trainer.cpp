@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "longhaul/arch/balancing.hpp"
-#include "longhaul/base/arithmetic.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/base/random.hpp"
 #include "longhaul/checkpoint/weights_digest.hpp"

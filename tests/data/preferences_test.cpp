@@ -10,7 +10,6 @@
 #include "data/job.hpp"
 #include "data/stream/batch_maker.hpp"
 #include "data/stream/wire.hpp"
-#include "support/refusal.hpp"
 
 namespace longhaul::data {
 namespace {
