@@ -67,6 +67,11 @@ def edit_config(model, remove=(), **fields):
     file.write_text(json.dumps({key: value for key, value in config.items() if key not in remove}))
 
 
+def write_lines(file, records):
+    file.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return file
+
+
 def save_samples(file, lengths):
     rng = random.Random(len(lengths))
     samples = []

@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 import pytest
 import transformers
+from harness import write_lines
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer, processors
 
@@ -30,11 +31,6 @@ def longhaul(*arguments, ranks=0, code=0):
 def encode(model, dataset, *flags):
     output = longhaul("encode", "--model", model, "--dataset", dataset, *flags).stdout
     return [json.loads(line) for line in output.splitlines()]
-
-
-def write_lines(file, records):
-    file.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return file
 
 
 def chat(*contents):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from harness import write_lines
 
 TINY = Path(__file__).parents[2] / "inputs/tiny-model"
 TEXTS = ["Plain", 'a, b; "c"\td|e', " two\n\nlines ", "naïve 你好 🙂\xa0", "it's \\ [1]", "007"]
@@ -32,11 +33,6 @@ def longhaul(command, *flags, code=0):
 
 def encode(*files, flags=()):
     return longhaul("encode", "--strict", "true", "--dataset", *files, *flags).stdout.splitlines()
-
-
-def write_lines(file, records):
-    file.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return file
 
 
 def write_table(file, records, spell=json.dumps, encoding="utf-8", **dialect):

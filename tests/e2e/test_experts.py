@@ -6,8 +6,8 @@ import pytest
 import torch
 from harness import logged, longhaul, tiny_job, weights
 from launches import SP, TP, train
-from reference import assert_trained_as_transformers, batch_loss, load
-from test_tuning import LORA, logits, save_adapter, with_adapter
+from lora import LORA, assert_trained_as_peft_and_merges, save_adapter, with_adapter
+from reference import batch_loss, load
 
 EP = "expert_model_parallel_size"
 SMALL = dict(num_hidden_layers=2, num_experts_per_tok=2)
@@ -30,15 +30,7 @@ def test_an_adapter_trains_as_in_peft_and_merges(case, tmp_path):
     keys, samples = tiny_job(tmp_path, **model)
     keys |= LORA | dict(adapters=save_adapter(keys, tmp_path / "start", **fields), max_steps=3)
     train(keys | layout, ranks)
-    reference = with_adapter(keys, keys["adapters"])
-    assert_trained_as_transformers(keys, samples, reference, lambda final: with_adapter(keys, final))
-    final = keys["output_dir"] / "final"
-    assert weights(final).keys() == weights(keys["adapters"]).keys()
-
-    longhaul(f"export {keys['output_dir']}/checkpoint-3", dict(to=tmp_path / "merged", merge_lora=True))
-    merged, wanted = logits(load(tmp_path / "merged"), samples[2]), logits(with_adapter(keys, final), samples[2])
-    torch.testing.assert_close(merged, wanted, rtol=1e-4, atol=1e-4)
-    assert not torch.allclose(merged, logits(load(keys["model"]), samples[2]), atol=1e-2)
+    assert_trained_as_peft_and_merges(keys, samples, tmp_path / "merged")
 
 
 def test_new_adapters_serve_both_forms_of_peft(tmp_path):

@@ -9,6 +9,7 @@ import torch
 import transformers
 from harness import ROOT, edit_config, logged, longhaul, save_model, save_samples, tiny_job, weights
 from launches import PP, TP, train
+from lora import with_adapter
 from reference import assert_trained_as_transformers, batch_loss, load
 from safetensors.torch import save_file
 
@@ -158,10 +159,6 @@ def base_model_job(folder, tied):
     settings = keys["model"] / "tokenizer_config.json"
     settings.write_text(json.dumps(read_json(settings) | dict(eos_token="<|endoftext|>", bos_token="<|endoftext|>")))
     return keys | dict(tuner_type="lora", lora_dropout=0, chat_template="chatml")
-
-
-def with_adapter(keys, directory):
-    return peft.PeftModel.from_pretrained(load(keys["model"]), directory, is_trainable=True)
 
 
 @pytest.mark.parametrize(("tied", "streaming"), [(True, False), (False, True)])

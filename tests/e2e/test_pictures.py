@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import tokenizers
 import transformers
-from harness import logged, longhaul
+from harness import logged, longhaul, write_lines
 from PIL import Image
 from transformers.image_utils import load_image
 
@@ -111,11 +111,6 @@ def chat(question, answer="Yes.", **fields):
     return dict(messages=[dict(role="user", content=question), dict(role="assistant", content=answer)], **fields)
 
 
-def write_records(file, records):
-    file.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return file
-
-
 def samples_of(keys):
     return [json.loads(line) for line in longhaul("encode", keys).stdout.splitlines()]
 
@@ -158,9 +153,7 @@ def test_tokens_and_pixels_are_the_processors(tmp_path, family, options):
         files.pop()  # shrunk, it would have no height
     questions = ["<image>\nIs it?", "Is\n<image> it?"] * len(files)
     records = [chat(question, images=[file.name]) for question, file in zip(questions, files, strict=False)]
-    keys = (
-        dict(model=tmp_path / "model", dataset=write_records(tmp_path / "data.jsonl", records), strict=True) | options
-    )
+    keys = dict(model=tmp_path / "model", dataset=write_lines(tmp_path / "data.jsonl", records), strict=True) | options
     levels = 255 * np.reshape(processor.image_std, (3, 1, 1))
     for file, question, sample, patches in zip(
         files, questions[: len(files)], samples_of(keys), patches_of(keys), strict=True
@@ -184,7 +177,7 @@ def test_every_way_to_give_a_picture_gives_the_same(tmp_path):
     url = dict(url="data:image/png;base64," + base64.b64encode(content).decode())
     records = [chat("<image>Q", image=given) for given in ("a.png", base64.encodebytes(content).decode())]
     records.append(chat([dict(type="image_url", image_url=url), dict(type="text", text="Q")]))
-    write_records(tmp_path / "a.jsonl", records)
+    write_lines(tmp_path / "a.jsonl", records)
     for name, column in dict(
         b=[content], c=[[dict(bytes=content, path="x")]], d=[dict(bytes=None, path="a.png")]
     ).items():
@@ -194,7 +187,7 @@ def test_every_way_to_give_a_picture_gives_the_same(tmp_path):
     samples = samples_of(keys)
     assert [sample["input_ids"] for sample in samples] == [samples[0]["input_ids"]] * 7
 
-    again = keys | dict(dataset=write_records(tmp_path / "again", samples))
+    again = keys | dict(dataset=write_lines(tmp_path / "again", samples))
     assert samples_of(again) == samples
     patches = list(patches_of(again))
     assert len(patches) == 7 and all((each == patches[0]).all() for each in patches)
@@ -210,7 +203,7 @@ def picture_job(folder, name, records):
         (folder / "cut.jpg").write_bytes((folder / "0.jpg").read_bytes()[:-100])
     keys = dict(model=folder / "model", model_init="random", device="cpu", cache_dir=folder / "cache", logging_steps=1)
     keys |= dict(packing=False, dataset_shuffle=False, global_batch_size=3, max_steps=4, learning_rate=0.01)
-    return keys | dict(dataset=write_records(folder / f"{name}.jsonl", records), output_dir=folder / name)
+    return keys | dict(dataset=write_lines(folder / f"{name}.jsonl", records), output_dir=folder / name)
 
 
 def curve(keys):

@@ -12,13 +12,13 @@ import torch
 from four_bits import in_four_bits
 from harness import ROOT, edit_config, logged, longhaul, tiny_job, weights
 from launches import PP, TP, train
+from lora import LORA, logits, save_adapter, with_adapter
 from reference import assert_trained_as_transformers, batch_loss, load
 from test_families import config_of, job, save_published
 from test_generate import as_read, chat_model, greedy_reply, reply
 from test_plan import plan
 from test_preference_losses import save_pairs
 from test_stored_forms import BLOCK, fp8_blocks, replace_weights
-from test_tuning import LORA, logits, save_adapter, with_adapter
 
 QLORA = LORA | dict(quant_bits=4)
 MIXTURE = dict(family="qwen3_moe", num_hidden_layers=2, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=40)

@@ -7,13 +7,13 @@ import peft
 import pytest
 import torch
 import transformers
-from harness import edit_config, logged, longhaul, weights
+from harness import edit_config, logged, longhaul, weights, write_lines
 from launches import PP, SP, TP, train
 from PIL import Image
 from reference import assert_trained_as_transformers, load
 from safetensors.torch import save_file
 from test_generate import as_read
-from test_pictures import chat, make_model, noise, samples_of, write_records
+from test_pictures import chat, make_model, noise, samples_of
 
 DELTA = dict(layer_types=["linear_attention", "full_attention"], linear_num_key_heads=2, linear_num_value_heads=2)
 DELTA |= dict(linear_key_head_dim=8, linear_value_head_dim=8)
@@ -43,7 +43,7 @@ class Job:
             for picture, file in zip(self.pictures[-1], files, strict=True):
                 picture.save(file)
             records.append(chat("See <image>" * len(files) + "What?", f"Number {number}.", images=files))
-        self.keys = dict(model=self.model, dataset=write_records(folder / "data.jsonl", records), device="cpu")
+        self.keys = dict(model=self.model, dataset=write_lines(folder / "data.jsonl", records), device="cpu")
         self.keys |= dict(output_dir=folder / "run", cache_dir=folder / "cache", packing=False, dataset_shuffle=False)
         self.keys |= dict(global_batch_size=2, max_steps=4, logging_steps=1, warmup_steps=0)
         self.keys |= dict(learning_rate=2e-3, adam_epsilon=0.02)
@@ -178,4 +178,4 @@ def test_a_tower_that_changed_or_cannot_run_stands_only_in_the_way_of_its_use(tm
     vision = json.loads((job.model / "config.json").read_text())["vision_config"]
     edit_config(job.model, vision_config=vision | dict(depth=3))
     assert "lack model.visual.blocks.2." in longhaul("train", keys, code=2).stderr
-    train(keys | dict(dataset=write_records(tmp_path / "text.jsonl", [chat("What?")]), max_steps=1))
+    train(keys | dict(dataset=write_lines(tmp_path / "text.jsonl", [chat("What?")]), max_steps=1))

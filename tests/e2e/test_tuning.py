@@ -5,29 +5,11 @@ import shutil
 
 import peft
 import pytest
-import torch
 from harness import logged, longhaul, save_model, tiny_job, weights
 from launches import PP, SP, TP, assert_same_run, train
+from lora import LORA, assert_trained_as_peft_and_merges, save_adapter
 from reference import assert_trained_as_transformers, batch_loss, load
 from safetensors.torch import save_file
-
-LORA = dict(tuner_type="lora", learning_rate=1e-2)
-
-
-def with_adapter(keys, directory):
-    return peft.PeftModel.from_pretrained(load(keys["model"]), directory, is_trainable=True)
-
-
-def save_adapter(keys, directory, **fields):
-    torch.manual_seed(1)
-    fields = dict(r=3, lora_alpha=5, target_modules="all-linear", init_lora_weights=False) | fields
-    peft.get_peft_model(load(keys["model"]), peft.LoraConfig(**fields)).save_pretrained(directory)
-    return directory
-
-
-def logits(model, sample):
-    with torch.no_grad():
-        return model.eval()(torch.tensor([sample["input_ids"]])).logits
 
 
 def manifest(checkpoint):
@@ -57,15 +39,8 @@ def test_an_adapter_trains_as_in_peft_and_merges(case, tmp_path):
     keys, samples = tiny_job(tmp_path, **model)
     keys |= LORA | dict(adapters=save_adapter(keys, tmp_path / "start", **fields))
     train(keys | layout, ranks)
-    reference = with_adapter(keys, keys["adapters"])
-    assert_trained_as_transformers(keys, samples, reference, lambda final: with_adapter(keys, final))
+    reference = assert_trained_as_peft_and_merges(keys, samples, tmp_path / "merged")
     final = keys["output_dir"] / "final"
-    assert weights(final).keys() == weights(keys["adapters"]).keys()
-
-    longhaul(f"export {keys['output_dir']}/checkpoint-5", dict(to=tmp_path / "merged", merge_lora=True))
-    merged, wanted = logits(load(tmp_path / "merged"), samples[2]), logits(with_adapter(keys, final), samples[2])
-    torch.testing.assert_close(merged, wanted, rtol=1e-4, atol=1e-4)
-    assert not torch.allclose(merged, logits(load(keys["model"]), samples[2]), atol=1e-2)
 
     shown = longhaul("eval", dict(model=final, val_dataset=keys["dataset"], cache_dir=keys["cache_dir"]))
     assert json.loads(shown.stdout)["eval_loss"] == pytest.approx(batch_loss(reference, samples).item(), rel=1e-4)
