@@ -1,4 +1,4 @@
-"""Speed and memory of a mixture of experts on two CPU cores. Name some parts, or none for all: about 4 minutes."""
+"""Speed and memory of a mixture of experts on two CPU cores. About 4 minutes."""
 
 import argparse
 import tempfile
@@ -31,20 +31,15 @@ def ranks(folder: Path, sizes: Sizes) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (ranks,)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tiny", action="store_true", help="only shows that the benchmark works")
     options = parser.parse_args()
-    if unknown := set(options.names) - parts.keys():
-        parser.error(f"no such part: {', '.join(unknown)}")
     sizes = Sizes(SHAPES["qwen3-moe-4-layers"], 2048, options.rounds)
     if options.tiny:
         sizes = Sizes(sizes.model | dict(vocab_size=64, hidden_size=64, moe_intermediate_size=8, head_dim=16), 128, 1)
-    for name in options.names or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder), sizes)
+    with tempfile.TemporaryDirectory() as folder:
+        ranks(Path(folder), sizes)
 
 
 if __name__ == "__main__":
