@@ -27,6 +27,8 @@ TEST(Repository, ANameHasSubsetsAndASplit) {
                                          {"o/n@train_sft", "o/n||train_sft"},
                                          {"/home/a@b/d:x", "/home/a@b/d|x|"},
                                          {"odd:dir@test", "odd:dir||test"},
+                                         {"logs/10:00/*.jsonl", "logs/10:00/*.jsonl||"},
+                                         {"logs/a@v?.jsonl", "logs/a@v?.jsonl||"},
                                          {"o/n:", "o/n:||"}}) {
     const Name name = parse_name(text, [](const std::string& path) { return path == "odd:dir"; });
     EXPECT_EQ(str(name.place, '|', join(name.subsets, "+"), '|', name.split), parts);

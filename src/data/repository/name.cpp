@@ -17,6 +17,7 @@ Name parse_name(std::string text, bool (*is_directory)(const std::string&)) {
   const auto cut_at = [&](char mark, const char* not_after) {
     const size_t at = text.rfind(mark);
     if (at == std::string::npos || text.find_first_of(not_after, at) != std::string::npos) return std::string();
+    if (text.find_first_of("*?[", at) != std::string::npos) return std::string();  // a glob, as in 10:00/*.jsonl
     if (at + 1 == text.size() || is_directory(text)) return std::string();
     std::string tail = text.substr(at + 1);
     text.resize(at);
