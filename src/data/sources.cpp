@@ -11,6 +11,7 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
+#include "longhaul/config/sweep.hpp"
 #include "longhaul/data/named_dataset.hpp"
 #include "longhaul/data/record_reader.hpp"
 
@@ -68,6 +69,14 @@ bool is_within(const fs::path& real, const fs::path& directory) {
   return std::ranges::mismatch(directory, real).in1 == directory.end();
 }
 
+// The runs of a sweep lie side by side, and their names begin with the same key.
+bool is_in_sweep_of(const fs::path& real, const fs::path& run) {
+  const std::string name = run.filename();
+  if (!is_variant_name(name)) return false;
+  const fs::path start = run.parent_path() / name.substr(0, name.find('=') + 1);
+  return real.native().starts_with(start.native());
+}
+
 // The same under every name and link of a file.
 using Identity = std::pair<dev_t, ino_t>;
 
@@ -90,6 +99,10 @@ class Search {
       const fs::path real = real_path(directory);
       const bool is_named_on_purpose = start != real && is_within(start, real);  // as data/ is beside `output_dir: .`
       if (!real.empty() && !is_named_on_purpose) excluded_directories_[key] = real;
+      if (key != "output_dir") continue;
+      std::error_code ignored;  // it need not exist yet
+      const fs::path run = fs::weakly_canonical(fs::absolute(directory), ignored);
+      if (!is_in_sweep_of(start, run)) run_ = run;
     }
     for (const fs::path& file : exclusions.validation_files) {
       if (const std::optional<Identity> identity = identity_of(file)) validation_files_.insert(*identity);
@@ -142,6 +155,11 @@ class Search {
 
  private:
   bool is_excluded(const fs::path& path) {
+    if (is_variant_name(run_.filename()) &&
+        is_in_sweep_of(real_path(is_folder(path) ? path : path.parent_path()), run_)) {
+      passed_over_["as part of output_dir"].insert(path);
+      return true;
+    }
     for (const auto& [key, directory] : excluded_directories_) {
       const fs::path parent = is_folder(path) ? path : path.parent_path();  // a link may lie in it, or lead into it
       if (!is_within(real_path(path), directory) && !is_within(real_path(parent), directory)) continue;
@@ -192,6 +210,7 @@ class Search {
   }
 
   std::map<std::string, fs::path> excluded_directories_;
+  fs::path run_;  // output_dir, unless the entry names data in a directory like it
   std::set<Identity> validation_files_;
   std::map<std::string, std::set<fs::path>> passed_over_;
 };

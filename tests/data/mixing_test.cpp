@@ -97,6 +97,18 @@ TEST(Sources, ASearchLeavesOutValidationDataAndLonghaulsOwnDirectories) {
   EXPECT_THAT(source(d / "t*").files, ElementsAre(d / "train.jsonl"));
 }
 
+TEST(Sources, ADirectorySkipsTheOtherRunsOfASweep) {
+  Job job("");
+  const fs::path d = job.scratch.path() / "d";
+  for (const char* name : {"lang=en/a.jsonl", "seed=1/logging.jsonl"}) job.scratch.write(str("d/", name), "{}");
+  job.config.output_dir = d / "seed=2";
+  job.config.dataset = {d, d / "**/*.jsonl", d / "seed=1"};
+  const std::vector<DataSource> sources = sources_of(job.config, Split::training);
+  EXPECT_THAT(sources.at(0).files, ElementsAre(d / "lang=en/a.jsonl"));
+  EXPECT_EQ(sources.at(1).files, sources.at(0).files);
+  EXPECT_THAT(sources.at(2).files, ElementsAre(d / "seed=1/logging.jsonl"));
+}
+
 TEST(Mixing, ACountTakesWholePassesAndThenASampleWithoutRepeats) {
   Job job(numbered(0, 3));
   job.scratch.write("more/1.jsonl", numbered(10, 12));
