@@ -8,9 +8,11 @@
 #include "longhaul/checkpoint/export.hpp"
 #include "longhaul/checkpoint/unsaved_weights.hpp"
 #include "longhaul/cluster/agree.hpp"
+#include "longhaul/io/files.hpp"
 #include "longhaul/rundir/resume.hpp"
 
 #include "checkpoint/folders.hpp"
+#include "rundir/history.hpp"
 
 namespace longhaul::train {
 
@@ -24,9 +26,23 @@ std::filesystem::path WrapUp::merged_path() const { return directory_.path() / c
 bool WrapUp::merges() const { return run_.merge_lora && !manifest_.adapter_config.empty(); }
 
 bool WrapUp::lacks_merged_model() const {
-  std::string answer = merges() && world_.is_root() && !std::filesystem::exists(merged_path()) ? "yes" : "";
+  std::string answer;
+  if (merges() && world_.is_root()) {
+    // With add_version, this launch's own folder is yet to be made.
+    const std::vector<rundir::Folder> folders = rundir::list_folders(run_.output_dir);
+    if (!std::filesystem::exists(rundir::latest_folder(folders).path / checkpoint::merged_name)) answer = "yes";
+  }
   world_.broadcast("looking for the merged model", answer);
   return !answer.empty();
+}
+
+void WrapUp::set_aside_stale_merged_model() const {
+  cluster::agree(world_, "looking for the merged model", [&] {
+    if (merges() || !world_.is_root() || !std::filesystem::exists(merged_path())) return;
+    const std::filesystem::path folder = checkpoint::create_superseded_folder(directory_.path());
+    io::publish(merged_path(), folder / checkpoint::merged_name);
+    log::warn("moved the earlier ", checkpoint::merged_name, " to ", folder.string(), ", since merge_lora is not set");
+  });
 }
 
 std::vector<std::filesystem::path> WrapUp::export_paths() const {
@@ -60,6 +76,7 @@ ExitCode WrapUp::finish_from_memory(Trainer& trainer, const std::filesystem::pat
 }
 
 void WrapUp::export_checkpoint(const checkpoint::Checkpoint& checkpoint) {
+  set_aside_stale_merged_model();
   for (const std::filesystem::path& path : export_paths()) {
     checkpoint::Untrained untrained;
     cluster::agree(world_, "opening the frozen weights",
@@ -85,6 +102,7 @@ bool WrapUp::export_earlier_best(const Validation& validation) {
 // An earlier checkpoint's copy of the tokenizer outlives a purge of the model.
 void WrapUp::export_from_memory(Trainer& trainer, const std::filesystem::path& earlier_checkpoint) {
   log::warn("step ", manifest_.progress.step, " has no checkpoint, so the model is written from memory");
+  set_aside_stale_merged_model();
   checkpoint::Manifest manifest = manifest_;
   if (!earlier_checkpoint.empty()) manifest.source.directory = earlier_checkpoint / "model";
   const auto write = [&](const checkpoint::Checkpoint& weights) {

@@ -38,6 +38,9 @@ class WrapUp {
   std::filesystem::path merged_path() const;
   bool merges() const;
 
+  // Where a finished run goes on without merge_lora, the old one would pass for the new final/'s.
+  void set_aside_stale_merged_model() const;
+
   // The run counts as finished by final/, so that comes last.
   std::vector<std::filesystem::path> export_paths() const;
 

@@ -76,6 +76,19 @@ def test_max_model_len_gives_yarn_its_factor(tmp_path):
     assert load(tmp_path / "own/final").config.rope_parameters["factor"] == 5
 
 
+def test_the_merged_model_is_written_once_and_never_outlives_its_adapter(tmp_path):
+    keys, _ = tiny_job(tmp_path, SHORT)
+    keys |= dict(tuner_type="lora", merge_lora=True, max_steps=1)
+    versioned = keys | dict(add_version=True, output_dir=tmp_path / "versions")
+    train(versioned)
+    assert "nothing to do" in train(versioned)
+
+    run = keys["output_dir"]
+    train(keys)
+    train(keys | dict(merge_lora=False, max_steps=2))
+    assert not (run / "final-merged").exists() and list(run.glob("superseded*/final-merged/config.json"))
+
+
 def test_target_regex_adapts_what_peft_does(tmp_path):
     keys, _ = tiny_job(tmp_path, SHORT)
     pattern = r"(?i).*(?<!layers\.1)\.MLP\.(?P<kind>up|down)_proj|.*\.o_proj"
