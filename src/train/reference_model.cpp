@@ -22,14 +22,15 @@ constexpr const char *kReferenceKey = "ref_model", *kIdentityKey = "reference_id
 constexpr const char* kStartingKey = "starting_identity";
 constexpr const char* kRole = "reference";
 
-// ref_model as its files have it, which may be an adapter's. Of the run's keys only the length's and
-// those of quantization apply to it.
+// ref_model as its files have it, which may be an adapter's. Of the run's keys only the length's, the new tokens
+// and those of quantization apply to it.
 struct NamedModel {
   NamedModel(const RunConfig& trained, const std::string& revision) {
     run.model = trained.ref_model;
     run = weights::resolve_adapter_base(run);
     if (!trained.rope_scaling.empty()) run.rope_scaling = trained.rope_scaling;
     if (trained.max_model_len) run.max_model_len = trained.max_model_len;
+    if (run.adapters.empty()) run.new_special_tokens = trained.new_special_tokens;  // it grows as the run's base did
     if (trained.quant_bits) run = quantized_like(trained, run);
     run.rope_is_inherited = true;  // the trained model's has been checked
     directory = io::find_model(run.model, revision);

@@ -69,6 +69,12 @@ def test_a_dpo_adapter_finds_its_reference_and_merges_without_a_checkpoint(tmp_p
         assert (tmp_path / "merged" / name).read_text() == (tmp_path / "wanted" / name).read_text()
 
 
+def test_the_reference_of_a_run_with_new_tokens_grows_as_its_base_did(tmp_path):
+    keys = chat_job(tmp_path, "helpdesk-pairs.jsonl", tuner_type="lora", rlhf_type="dpo", max_steps=1)
+    train(keys | dict(new_special_tokens=[f"<{n}>" for n in range(200)] + ["job"]))
+    assert [loss_of(keys["output_dir"])] == logged_losses(keys["output_dir"])
+
+
 def test_a_hybrids_checkpoint_sees_with_its_frozen_tower_and_pictures_share_a_batch(tmp_path):
     job = Job(tmp_path, "qwen3_5")
     train(job.keys | dict(max_steps=1))
