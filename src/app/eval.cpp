@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "longhaul/app/commands.hpp"
+#include "longhaul/base/log.hpp"
 #include "longhaul/base/terminal.hpp"
 #include "longhaul/cluster/agree.hpp"
 #include "longhaul/config/objective.hpp"
@@ -25,8 +26,9 @@ ExitCode eval(CommandLine line, const cluster::Cluster& cluster) {
   Json json = longhaul::train::fields_of(result, "eval_", is_supervised(config));
   json["eval_targets"] = result.targets;
   json["format_version"] = 1;
-  std::cout << printable(json.dump()) << '\n';
-  return ExitCode::finished;
+  if (std::cout << printable(json.dump()) << '\n' << std::flush) return ExitCode::finished;
+  log::info("error: cannot write to standard output; the result is ", printable(json.dump()));
+  return ExitCode::failed;
 }
 
 }  // namespace longhaul::app

@@ -4,10 +4,11 @@ import itertools
 import json
 import math
 import signal
+import subprocess
 
 import pytest
 import torch
-from harness import logged, longhaul, save_samples, tiny_job
+from harness import command_line, logged, longhaul, save_samples, tiny_job
 from launches import PP, SP, TP, Launch, assert_same_state, saved_steps, status, train
 from reference import batch_loss, load
 
@@ -143,6 +144,12 @@ def test_a_signal_cuts_an_evaluation_short_and_the_next_launch_makes_it_up(job, 
     train(keys | dict(output_dir=run), 2)
     assert evaluations(run) == evaluations(whole)
     assert_same_state(run / "checkpoint-3", whole / "checkpoint-3")
+
+
+def test_a_result_that_cannot_be_written_is_a_failure(job):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command_line("eval", job[0]), stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1 and '"eval_loss"' in done.stderr
 
 
 def test_evaluation_without_data_is_refused(job, tmp_path):
