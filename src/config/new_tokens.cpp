@@ -4,6 +4,7 @@
 #include <set>
 #include <sstream>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,22 @@
 #include "config/config_text.hpp"
 
 namespace longhaul {
+namespace {
+
+// ms-swift splits at all of Unicode's white space, such as a no-break or an ideographic one.
+std::string with_plain_spaces(std::string_view text) {
+  constexpr std::u32string_view kOthers = U"\x1C\x1D\x1E\x1F\x85\u00A0\u1680\u2028\u2029\u202F\u205F\u3000";
+  std::string plain;
+  for (size_t at = 0; at < text.size();) {
+    const auto [code, size] = character_at(text, at);
+    const bool is_space = (code >= 0x2000 && code <= 0x200A) || kOthers.find(code) != std::u32string_view::npos;
+    plain += is_space ? std::string_view(" ") : text.substr(at, size);
+    at += size;
+  }
+  return plain;
+}
+
+}  // namespace
 
 void read_new_tokens(RunConfig& config, Complaints& complaints) {
   constexpr const char* kKey = "new_special_tokens";
@@ -34,7 +51,7 @@ void read_new_tokens(RunConfig& config, Complaints& complaints) {
     }
     const std::string text = read_config_text(file);
     if (!is_text(text)) return complaints.add(kKey, kKey, ": ", file, " is not UTF-8; save it as that");
-    std::istringstream words(text);
+    std::istringstream words(with_plain_spaces(text));
     if ((words >> std::ws).eof()) return complaints.add(kKey, kKey, ": ", file, " has no tokens");
     for (std::string word; words >> word;) add(word);
   }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
 #include "longhaul/base/terminal.hpp"
 #include "longhaul/data/question.hpp"
@@ -36,6 +37,7 @@ void write_as_it_is_made(Replier& replier, Reply& reply, std::ostream& out) {
 std::optional<std::string> read_turn(std::istream& in) {
   std::optional<std::string> turn;
   for (std::string line; std::getline(in, line);) {
+    if (line.find('\0') != std::string::npos) refuse("the input has zero bytes, as UTF-16 does; save it as UTF-8");
     if (line.starts_with("\uFEFF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
     turn = turn.value_or("") + line;

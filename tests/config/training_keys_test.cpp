@@ -66,7 +66,7 @@ TEST(TrainingKeys, ThoseThatCannotWorkTogetherAreRefused) {
 TEST(TrainingKeys, AFileOfTokensIsReadAsUsersSaveIt) {
   const test::Scratch scratch;
   const std::string file = scratch.path() / "tokens.txt";
-  std::ofstream(file) << "\uFEFF<a>\r\n\r\n<b> \t<c>\r<a>";
+  std::ofstream(file) << "\uFEFF<a>\r\n\r\n<b> \t<c>\u00A0\r<a>\u3000<b>";
   EXPECT_THAT(load("", {"--new_special_tokens", "<b>", file, "two words"}).new_special_tokens,
               ElementsAre("<b>", "<a>", "<c>", "two words"));
   std::ofstream(file) << std::string("\xFF\xFE<\0a\0>\0", 8);

@@ -182,6 +182,8 @@ def test_a_conversation_remembers_its_turns_until_it_is_cleared(tmp_path):
     first = answer("Hi")
     assert shown.stdout.decode() == as_read(f"{first}\n" + answer("Hi", first, "Two\nlines") + f"\n{first}\n")
     assert "--prompt" in longhaul("generate", keys, code=2).stderr
+    wide = subprocess.run(command_line("generate", keys), input=typed.encode("utf-16"), capture_output=True)
+    assert wide.returncode == 2 and b"save it as UTF-8" in wide.stderr
 
 
 @pytest.mark.parametrize(
