@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -31,12 +32,21 @@ class Run:
 def metrics_of(line: Line) -> dict[str, float]:
     """Grouped as in the event files."""
     metrics = {f"timers/{name}": seconds for name, seconds in line.get("timers", {}).items()}
+    losses = line.get("eval_dataset_loss", {})
+    metrics |= {f"eval/dataset_loss/{name}": loss for name, loss in losses.items() if loss is not None}
     for name, value in line.items():
         if name in ("global_step", "time", "format_version") or not isinstance(value, (int, float)):
             continue
         group = "eval" if name.startswith(("eval_", "best_")) else "memory" if name.endswith("_bytes") else "train"
         metrics[f"{group}/{name.removeprefix('eval_')}"] = float(value)
     return metrics
+
+
+def with_baseline_apart(line: Line) -> list[Line]:
+    """The first step's line may hold the evaluation of step 0."""
+    own = {name: value for name, value in line.items() if not name.startswith("baseline_")}
+    baseline = {"eval_" + name.removeprefix("baseline_"): value for name, value in line.items() if name not in own}
+    return [baseline | dict(global_step=0, time=line["time"]), own] if baseline else [own]
 
 
 def to_wandb(run: Run) -> str:
@@ -65,6 +75,12 @@ def to_swanlab(run: Run) -> str:
     return run_id
 
 
+def mlflow_name(metric: str) -> str:
+    """MLflow refuses most punctuation and odd paths, which a dataset's name may have."""
+    group, mark, dataset = metric.partition("dataset_loss/")
+    return group + mark + re.sub(r"[^\w-]", "_", dataset)[-200:]
+
+
 def to_mlflow(run: Run) -> str:
     import mlflow
 
@@ -73,7 +89,8 @@ def to_mlflow(run: Run) -> str:
         if not run.id:  # a parameter cannot be changed
             mlflow.log_params({key: str(value)[:500] for key, value in run.config.items()})
         for line in run.lines:
-            mlflow.log_metrics(metrics_of(line), step=line["global_step"])
+            metrics = {mlflow_name(name): value for name, value in metrics_of(line).items()}
+            mlflow.log_metrics(metrics, step=line["global_step"])
         return tracked.info.run_id
 
 
@@ -94,7 +111,7 @@ def check_version(file: Path, content: Line) -> Line:
 def sync(tracker: str, folder: Path, project: str, name: str) -> None:
     log, note = folder / "logging.jsonl", folder / f"sent-to-{tracker}.json"
     whole_lines = log.read_text().split("\n")[:-1]  # the run may be writing the last
-    lines = [check_version(log, json.loads(line)) for line in whole_lines]
+    lines = [part for line in whole_lines for part in with_baseline_apart(check_version(log, json.loads(line)))]
     sent = check_version(note, json.loads(note.read_text())) if note.exists() else {}
     this_run = dict(format_version=FORMAT_VERSION, project=project, began=lines[0]["time"] if lines else None)
     if any(sent.get(key) != value for key, value in this_run.items()):

@@ -73,5 +73,8 @@ def test_a_tracker_gets_each_line_once(run, tmp_path):
     same_id, _, *rest = sync(whole)
     assert same_id == run_id and config["max_steps"] == 4 and sync(whole) == []
     sent = [(line["train/global_step"], line.get("train/loss"), line.get("eval/loss")) for line in first + rest]
-    assert sent == [(line["global_step"], line.get("loss"), line.get("eval_loss")) for line in lines]
+    assert sent[0] == (0, None, lines[0]["baseline_loss"])
+    assert sent[1:] == [(line["global_step"], line.get("loss"), line.get("eval_loss")) for line in lines]
     assert sync(json.dumps(lines[0] | dict(time=1)) + "\n")[0] != run_id  # another run in the same directory
+    by_dataset = dict(global_step=1, time=2, eval_dataset_loss={"a.jsonl": 0.5, "b.jsonl": None})
+    assert sync(json.dumps(by_dataset) + "\n")[-1] == {"eval/dataset_loss/a.jsonl": 0.5, "train/global_step": 1}
