@@ -126,6 +126,7 @@ TEST(ModelSpec, EveryFamilyCanBeExtendedAndReadsItsOwnExport) {
   using Scaling = std::pair<std::string, int64_t>;  // the key, and the length that its factor multiplies
   const std::map<std::string, Scaling> own_scalings{
       {"gemma4_text", {R"({"factor": 32})", 256}},
+      {"gpt_oss", {R"({"factor": 64})", 2 * 4096}},  // its own factor is 32
       {"ministral3", {R"({"factor": 32})", 16384}},
       {"phi3",
        {R"({"rope_type": "longrope", "factor": 32, "original_max_position_embeddings": 128,
@@ -134,7 +135,7 @@ TEST(ModelSpec, EveryFamilyCanBeExtendedAndReadsItsOwnExport) {
   for (const families::Family& family : families::table()) {
     if (family.towers || family.architecture.empty()) continue;
     SCOPED_TRACE(family.type);
-    const std::string fields = R"("pad_token_id": 0, "model_type": ")" + family.type + '"';
+    const std::string fields = R"("pad_token_id": 0, "num_key_value_heads": 4, "model_type": ")" + family.type + '"';
     const auto own = own_scalings.find(family.type);
     const auto [setting, original] =
         own != own_scalings.end() ? own->second : Scaling{R"({"rope_type": "linear", "factor": 32})", 256};
