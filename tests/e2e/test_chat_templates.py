@@ -243,7 +243,7 @@ def test_no_published_template_loses_anything_silently(outcomes):
 
 THINK = "<think>\nOwn_t{0}\n</think>\n\nOwn_a{0}"
 GLM_CALL = (
-    "<think>Own_t0</think>\n<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Own_c1</arg_value>\n</tool_call>"
+    "\n<think>Own_t0</think>\n<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Own_c1</arg_value>\n</tool_call>"
 )
 HARMONY = "<|channel|>analysis<|message|>Own_t{0}<|end|><|start|>assistant<|channel|>final<|message|>Own_a{0}<|return|>"
 GEMMA_CALL = '<|tool_call>call:tide{port:<|"|>Own_c1<|"|>}<tool_call|>'
@@ -272,7 +272,7 @@ GEMMA_CALL = '<|tool_call>call:tide{port:<|"|>Own_c1<|"|>}<tool_call|>'
             [THINK.format(n) + "<\uff5cend\u2581of\u2581sentence\uff5c>" for n in (1, 2)],
         ),
         ("glm4moe", "plain", ["Own_a1<|user|>", "Own_a2<|user|>"]),
-        ("glm4moe", "reasoned call", [GLM_CALL + "<|observation|>", "<think>Own_t1</think>\nOwn_a1<|user|>"]),
+        ("glm4moe", "reasoned call", [GLM_CALL + "<|observation|>", "\n<think>Own_t1</think>\nOwn_a1<|user|>"]),
         ("deepseekv3", "plain", [f"Own_a{n}<\uff5cend\u2581of\u2581sentence\uff5c>" for n in (1, 2)]),
         ("gptoss", "reasoning", [HARMONY.format(n) for n in (1, 2)]),
         ("mistral", "plain", [" Own_a1</s>", " Own_a2</s>"]),
