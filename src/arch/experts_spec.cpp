@@ -10,14 +10,14 @@ namespace longhaul {
 namespace {
 
 // The most that a rank's tiles hold at once, in the backward pass. A row on its way is the input and the output's
-// gradient, and comes back as the input's gradient. Between ranks each of those is held at both ends, and for two
-// tiles. The tile at work also has gate and up, the activation, and a grouped product's result before it is copied.
+// gradient, whose place the input's gradient takes. Between ranks all three are held at both ends, and for two tiles.
+// The tile at work also has gate and up, the activation, and on a GPU a grouped product's result before it is copied.
 double tile_bytes(const ExpertsSpec& spec, const Extent& extent) {
   const double most_rows = extent.tokens * extent.expert_ranks * static_cast<double>(spec.chosen);
   const double rows = std::min(most_rows, extent.tile_tokens * ExpertsSpec::kTileRowsPerToken);
-  const auto travelling = static_cast<double>((extent.expert_ranks > 1 ? 12 : 3) * spec.hidden_size);
-  const auto width = static_cast<double>(spec.width);
-  return rows * (travelling + 5 * width) * extent.element;
+  const int64_t travelling = (extent.expert_ranks > 1 ? 12 : 2) * spec.hidden_size;
+  const int64_t grouped = extent.on_gpu ? std::max(spec.hidden_size, 2 * spec.width) : 0;
+  return rows * static_cast<double>(travelling + 3 * spec.width + grouped) * extent.element;
 }
 
 }  // namespace
