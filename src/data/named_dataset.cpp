@@ -60,7 +60,7 @@ Choice choose_in(const io::DatasetFolder& folder, const Name& name, Purpose purp
 
 Choice choose_in_directory(const Name& name, Purpose purpose) {
   if (!repository::is_saved_folder(name.place)) return choose_in(io::read_dataset_folder(name.place), name, purpose);
-  const repository::SplitLists splits = repository::saved_splits(name.place);
+  repository::SplitLists splits = repository::saved_splits(name.place);
   return repository::choose_files(name, purpose, {}, [&](const Subset&) { return splits; });
 }
 

@@ -10,7 +10,7 @@ namespace longhaul::kernels {
 
 // For expanding to `out`. The loops trust the pointers, so each tensor is checked here.
 inline PackedValues pointers_of(const Packed& packed, const Tensor& out) {
-  const auto checked = [&](const Tensor& tensor, int64_t count) -> const Tensor& {
+  const auto checked = [&](const Tensor& tensor, int64_t count) {
     if (tensor.is_contiguous() && tensor.numel() == count && tensor.device() == out.device()) return tensor;
     fail("expand needs ", count, " contiguous values on ", out.device(), ", but got ", tensor.sizes(), " on ",
          tensor.device());
@@ -18,7 +18,7 @@ inline PackedValues pointers_of(const Packed& packed, const Tensor& out) {
   const int64_t count = checked(out, out.numel()).numel();
   const auto per = [&](int shift) { return divide_up(count, int64_t{1} << shift); };
   const bool halves = packed.has_half_bytes(), is_coded = packed.has_coded_scales();
-  const Tensor& scales = checked(packed.scales, per(packed.group_shift));
+  const Tensor scales = checked(packed.scales, per(packed.group_shift));
   return {.codes = checked(packed.codes, per(halves ? 1 : 0)).data_ptr<uint8_t>(),
           .levels = checked(packed.levels, halves ? 16 : 256).data_ptr<float>(),
           .scales = is_coded ? nullptr : scales.data_ptr<float>(),

@@ -18,7 +18,7 @@ namespace longhaul::data::pictures {
 struct Tiling {
   struct Resize {
     Size size;
-    Filter filter{};
+    Filter filter = Filter::bicubic;
   };
 
   std::vector<Resize> resizes;  // one after another; the last size is a whole number of tiles
@@ -50,7 +50,7 @@ class Processor {
 
   PictureFormat format_;
   std::optional<int64_t> max_pixels_;
-  Filter filter_{};
+  Filter filter_ = Filter::bicubic;
   bool resizes_ = true, splits_ = true;
   int64_t least_pixels_ = 0, most_pixels_ = 0;  // of a whole picture
   int64_t longest_side_ = 0;                    // before it is cut into squares
