@@ -65,6 +65,7 @@ std::vector<Arrangement::Stored> Arrangement::stored_tensors(const TensorInfo& t
     return {{.info = {names.front(), shape}, .box = tensor.whole()}};
   }
   std::vector<Stored> stored;
+  stored.reserve(experts * names.size());
   for (int64_t matrix = 0; matrix < experts * std::ssize(names); ++matrix) {
     stored.push_back({.info = {name_of_matrix(*this, matrix), shape},
                       .box = {.row = matrix * rows, .rows = rows, .columns = tensor.whole().columns}});

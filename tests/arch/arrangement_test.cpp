@@ -44,7 +44,7 @@ std::vector<Arrangement> all_forms() {
 }
 
 TEST(Arrangement, ReadsAnyBoxFromEveryForm) {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
   for (const Arrangement& form : all_forms()) {
     const auto files = files_in(form);
@@ -59,7 +59,8 @@ TEST(Arrangement, ReadsAnyBoxFromEveryForm) {
       box.columns = below(kInputs - box.column + 1);
       std::vector<float> got(box.size()), wanted(box.size());
       for (int64_t at = 0; at < box.size(); ++at) {
-        wanted[at] = static_cast<float>((box.row + at / box.columns) * kInputs + box.column + at % box.columns);
+        const int64_t row = box.row + at / box.columns;
+        wanted[at] = static_cast<float>(row * kInputs + box.column + at % box.columns);
       }
       form.read(kGateUp, box, read, got.data());
       ASSERT_EQ(got, wanted) << form.names.size() << form.is_transposed << form.is_interleaved << ", trial " << trial;

@@ -137,8 +137,8 @@ TEST(Preferences, EveryFormGivesTheSamePair) {
            "{'messages': [U(q), A(y)], 'chosen': 'y', 'rejected': 'n'}",
            "{'instruction': 'q', 'input': '', 'chosen': 'y', 'rejected': 'n'}",
            "{'instruction': 'q', 'chosen_response': 'y', 'rejected_response': 'n'}",
-           "{'conversations': [{'from': 'human', 'value': 'q'}], 'chosen': {'from': 'gpt', 'value': 'y'}, "
-           "'rejected': {'from': 'gpt', 'value': 'n'}}",
+           ("{'conversations': [{'from': 'human', 'value': 'q'}], 'chosen': {'from': 'gpt', 'value': 'y'}, "
+            "'rejected': {'from': 'gpt', 'value': 'n'}}"),
        }) {
     EXPECT_EQ(shown(record), "u:q.a:[y.] / u:q.a:[n.]") << record;
     EXPECT_EQ(shown(record, "kto"), "u:q.a:[y.] / bad u:q.a:[n.]") << record;

@@ -46,7 +46,7 @@ std::string counting(int count, int first) {
 
 void expect_boxes(const DequantizedWeights& weights, const Box& whole,
                   const std::function<float(int64_t row, int64_t column)>& value) {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
   for (int trial = 0; trial < 100; ++trial) {
     Box box{.row = below(whole.rows), .column = below(whole.columns)};

@@ -54,7 +54,7 @@ TEST(Nodes, OnlyAThinNetworkIsWorthGoingByNodeOnGpus) {
   EXPECT_EQ(best.layout.nodes.crossing, Crossing::once_a_step);
   EXPECT_LT(best.time.total(), each_time.time.total());
   EXPECT_LT(each_time.time.total(), chosen(direct, thin(gpus(32))).time.total());
-  EXPECT_NEAR(best.memory.gradients / each_time.memory.gradients, 1 + 32 / 8, 1e-9);
+  EXPECT_NEAR(best.memory.gradients / each_time.memory.gradients, 1 + 32.0 / 8, 1e-9);
 }
 
 TEST(Nodes, WithoutTheMemoryEachMicroBatchCrosses) {

@@ -123,7 +123,7 @@ TEST(PairWork, SizesAreThoseOfWhatIsLaidOut) {
       EXPECT_EQ(size.tokens, std::ssize(shard.tokens));
       EXPECT_EQ(size.targets, std::ssize(shard.targets));
       EXPECT_EQ(size.squared_lengths,
-                2 * std::accumulate(shard.positions.begin(), shard.positions.end(), 0) + size.tokens);
+                2 * std::accumulate(shard.positions.begin(), shard.positions.end(), int64_t{0}) + size.tokens);
     }
   }
 }

@@ -113,7 +113,7 @@ bool has_qwen_experts(const Builder& build, int64_t layer) {
 
 OpSpec deepseek_feed_forward(Builder& build, int64_t layer) {
   const Fields& config = build.config;
-  const MlpSpec dense = build.mlp(layer);
+  MlpSpec dense = build.mlp(layer);
   ExpertsSpec spec = routed_experts(build, layer, {.count = "n_routed_experts"});
   RouterSpec& router = spec.router;
   router.scores = RouterSpec::Scores::sigmoid;
