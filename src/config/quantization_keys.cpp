@@ -10,7 +10,6 @@ using C = RunConfig;
 
 KeyArea quantization_keys() {
   using namespace bind;
-  using C = RunConfig;
   Binding bits = whole(&C::quant_bits, 0, 4);
   bits.accepts = "4, 0 or none";
   bits.set = [set = bits.set](C& config, const Json& value) {

@@ -10,7 +10,6 @@ using C = RunConfig;
 
 KeyArea tower_keys() {
   using namespace bind;
-  using C = RunConfig;
   return {"Towers",
           {{"freeze_vit", "true", boolean(&C::freeze_vit), Effect::defining,
             "The encoder of pictures neither trains nor gets adapters"},

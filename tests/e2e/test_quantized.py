@@ -10,7 +10,7 @@ import shutil
 import pytest
 import torch
 from four_bits import in_four_bits
-from harness import ROOT, edit_config, logged, longhaul, tiny_job, weights
+from harness import ROOT, logged, longhaul, tiny_job, weights
 from launches import PP, TP, train
 from lora import LORA, logits, save_adapter, with_adapter
 from reference import assert_trained_as_transformers, batch_loss, load
@@ -18,7 +18,7 @@ from test_families import config_of, job, save_published
 from test_generate import as_read, chat_model, greedy_reply, reply
 from test_plan import plan
 from test_preference_losses import save_pairs
-from test_stored_forms import BLOCK, fp8_blocks, replace_weights
+from test_stored_forms import replace_weights, save_in_fp8
 
 QLORA = LORA | dict(quant_bits=4)
 MIXTURE = dict(family="qwen3_moe", num_hidden_layers=2, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=40)
@@ -105,13 +105,7 @@ def test_fp8_blocks_stay_so_beside_a_plain_matrix(tmp_path):
     """The tensor ranks cut its blocks, and each expert's gate and up have scales of their own."""
     plain = save_published(tmp_path / "plain", config_of("qwen3_moe", num_hidden_layers=2))
     tensors = weights(plain)
-    stored = dict(tensors)
-    for name in filter(re.compile(r"[^k]_proj\.weight").search, tensors):
-        stored[name], stored[name + "_scale_inv"], tensors[name] = fp8_blocks(tensors[name])
-    base = shutil.copytree(plain, tmp_path / "base")
-    replace_weights(plain, tensors)
-    replace_weights(base, stored)
-    edit_config(base, quantization_config=dict(quant_method="fp8", weight_block_size=BLOCK))
+    base = save_in_fp8(plain, tensors, r"[^k]_proj\.weight", tmp_path / "base")
 
     keys, samples = job(base, tmp_path)
     keys |= LORA | dict(adapters=save_adapter(dict(model=plain), tmp_path / "start", target_modules=["v_proj"]))

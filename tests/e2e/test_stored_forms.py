@@ -37,6 +37,18 @@ def fp8_blocks(matrix):
     return values, scales, values.float() * spread
 
 
+def save_in_fp8(plain, tensors, pattern, folder):
+    """A copy with the matching tensors in FP8 blocks. `plain` and `tensors` get the values that those stand for."""
+    stored = dict(tensors)
+    for name in filter(re.compile(pattern).search, tensors):
+        stored[name], stored[name + "_scale_inv"], tensors[name] = fp8_blocks(tensors[name])
+    base = shutil.copytree(plain, folder)
+    replace_weights(plain, tensors)
+    replace_weights(base, stored)
+    edit_config(base, quantization_config=dict(quant_method="fp8", weight_block_size=BLOCK))
+    return base
+
+
 def test_fused_experts_stay_fused(tmp_path):
     base = save_published(tmp_path / "base", config_of("qwen3_5_moe_text"))
     load(base).save_pretrained(base, save_original_format=False)
@@ -90,14 +102,8 @@ def test_fp8_blocks_and_a_prediction_layer_are_dequantized_without_the_base(tmp_
     tensors |= {
         name.replace("layers.1.", "layers.2."): value + 0.01 for name, value in tensors.items() if ".1." in name
     }
-    stored = dict(tensors)
-    for name in filter(re.compile(r"proj(_with_mqa)?\.weight").search, tensors):
-        stored[name], stored[name + "_scale_inv"], tensors[name] = fp8_blocks(tensors[name])
-    base = shutil.copytree(plain, tmp_path / "base")
-    replace_weights(plain, tensors)
-    replace_weights(base, stored)
-    own_code = dict(AutoModelForCausalLM="modeling_deepseek.DeepseekV3ForCausalLM")
-    edit_config(base, quantization_config=dict(quant_method="fp8", weight_block_size=BLOCK), auto_map=own_code)
+    base = save_in_fp8(plain, tensors, r"proj(_with_mqa)?\.weight", tmp_path / "base")
+    edit_config(base, auto_map=dict(AutoModelForCausalLM="modeling_deepseek.DeepseekV3ForCausalLM"))
 
     keys, samples = job(base, tmp_path)
     keys |= dict(max_shard_size="20KB")
