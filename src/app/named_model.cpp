@@ -27,8 +27,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_folder(const std::string& path) { return fs::is_directory(examine_path(path)); }
-
 Json args_of(const rundir::Trained& trained) {
   if (trained.args_file.empty()) return Json::object();
   Json args = read_json_object(trained.args_file);

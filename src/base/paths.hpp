@@ -22,6 +22,7 @@ template <class... Parts>
 
 // What the path leads to. Where that is unknown by the user's fault, the type is `none`; otherwise it throws.
 std::filesystem::file_status examine_path(const std::filesystem::path& path);
+inline bool is_folder(const std::filesystem::path& path) { return std::filesystem::is_directory(examine_path(path)); }
 
 // A dangling link counts, and so does a path that cannot be examined: reading them reports the fault, such as an
 // unfinished download, which would otherwise be passed over.

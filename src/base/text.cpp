@@ -55,6 +55,12 @@ std::string format_duration(double seconds) {
   return str(whole, 's');
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
   std::string best;
   size_t best_distance = std::clamp<size_t>(word.size() / 5, 1, 3) + 1;  // an edit for every five letters

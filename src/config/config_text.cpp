@@ -18,7 +18,7 @@ constexpr std::string_view kByteOrderMark = "\uFEFF";
 constexpr std::string_view kMisread("\0\4", 2);  // yaml-cpp takes them for an escape and for the end of the text
 
 std::string read_bytes(const std::string& file) {
-  if (std::filesystem::is_directory(examine_path(file))) refuse(file, " is a directory; give a YAML config file");
+  if (is_folder(file)) refuse(file, " is a directory; give a YAML config file");
   std::string bytes = read_input(file, kMostBytes);
   if (bytes.size() > kMostBytes) refuse(file, " is larger than a config's limit of ", format_bytes(kMostBytes));
   return bytes;

@@ -24,8 +24,6 @@ using repository::Choice;
 using repository::Name;
 using repository::Subset;
 
-bool is_directory(const std::string& path) { return fs::is_directory(examine_path(path)); }
-
 bool selects(const Name& name) { return !name.subsets.empty() || !name.split.empty(); }
 
 // Most relative paths are well-formed ids too.
@@ -98,8 +96,8 @@ bool is_picture(const fs::path& file) {
 }  // namespace
 
 bool find_named_dataset(DataSource& source, Purpose purpose) {
-  const Name name = repository::parse_name(source.name, is_directory);
-  if (is_present(source.name) && !is_directory(source.name)) return false;
+  const Name name = repository::parse_name(source.name, is_folder);
+  if (is_present(source.name) && !is_folder(source.name)) return false;
   fs::path directory = name.place;
   Choice choice;
   if (is_of_hub(name)) {
@@ -111,7 +109,7 @@ bool find_named_dataset(DataSource& source, Purpose purpose) {
     }
     directory = folder->directory;
     choice = choose_in_cache(*folder, name, purpose, source.name);
-  } else if (is_directory(name.place) && (selects(name) || repository::is_saved_folder(name.place))) {
+  } else if (is_folder(name.place) && (selects(name) || repository::is_saved_folder(name.place))) {
     choice = choose_in_directory(name, purpose);
   } else {
     return false;
@@ -127,7 +125,7 @@ bool find_named_dataset(DataSource& source, Purpose purpose) {
 
 std::optional<fs::path> fetch_named_dataset(const std::string& entry, Purpose purpose) {
   const std::string text = parse_source(entry).name;
-  const Name name = repository::parse_name(text, is_directory);
+  const Name name = repository::parse_name(text, is_folder);
   if (is_present(text) || !is_of_hub(name)) return std::nullopt;
   if (name.hub == Name::Hub::unsaid && !io::is_meant_for_hub(name.place)) return std::nullopt;
   return io::fetch_dataset(name.place, [&](const io::DatasetFolder& folder) {

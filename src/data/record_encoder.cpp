@@ -83,7 +83,7 @@ std::optional<std::string> given_chat_template(const RunConfig& config) {
     if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
     return source;
   }
-  const bool is_directory = std::filesystem::is_directory(examine_path(given));
+  const bool is_directory = is_folder(given);
   std::vector<std::string> names;
   for (const text::BuiltInTemplate& built_in : text::built_in_templates()) {
     // A folder named `raw` is more likely to hold data than a model.

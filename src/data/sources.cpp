@@ -31,8 +31,6 @@ bool is_listed(const fs::path& path) {
   return fs::exists(examine_path(path)) || fs::is_symlink(path, ignored);
 }
 
-bool is_folder(const fs::path& path) { return fs::is_directory(examine_path(path)); }
-
 bool is_pattern(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
 
 // What lies beside the data in a dataset's repository or in a job's output.

@@ -25,13 +25,6 @@ constexpr int max_failures = 5;  // in a row, with no new byte between them
 constexpr double first_pause_seconds = 0.25;
 constexpr double max_pause_seconds = 900;  // the hub counts requests in windows of five minutes
 
-std::string trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  return first == std::string_view::npos
-             ? ""
-             : std::string(text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1));
-}
-
 // Scheme, host and port.
 std::string origin_of(const std::string& url) { return url.substr(0, url.find_first_of("/?", url.find("//") + 2)); }
 
@@ -49,7 +42,7 @@ bool withholds_token() { return is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}
 
 std::string read_token() {
   if (withholds_token()) return "";
-  std::string token = trimmed(environment({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}));
+  std::string token(trimmed(environment({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   if (token.empty()) {
     const std::string file = environment({"HF_TOKEN_PATH"});
     std::ifstream(file.empty() ? (hub_home() / "token").string() : file) >> token;

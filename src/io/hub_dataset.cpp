@@ -29,7 +29,7 @@ std::optional<DatasetFolder> fetched_snapshot(const fs::path& repository) {
     refuse_newer_format(file.string(), listing.at("format_version"), kListingFormat);
     const std::string commit = listing.at("commit");
     const fs::path snapshot = repository / "snapshots" / commit;
-    if (!is_hex(commit, 40) || !fs::is_directory(examine_path(snapshot))) return std::nullopt;
+    if (!is_hex(commit, 40) || !is_folder(snapshot)) return std::nullopt;
     return DatasetFolder{.directory = snapshot, .files = listing.at("files"), .is_listed = true};
   } catch (const Json::exception& error) {
     refuse(file.string(), " is damaged; delete it, and fetch the dataset again: ", error.what());
@@ -90,7 +90,7 @@ DatasetFolder read_dataset_folder(const fs::path& directory) {
   fs::recursive_directory_iterator entry(directory, fs::directory_options::follow_directory_symlink, error);
   for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
     const fs::path& path = entry->path();
-    if (!fs::is_directory(examine_path(path))) {
+    if (!is_folder(path)) {
       folder.files.push_back(path.lexically_relative(directory));
     } else if (path.filename().string().starts_with('.') || !seen.insert(fs::canonical(path)).second) {
       entry.disable_recursion_pending();
@@ -105,7 +105,7 @@ std::optional<DatasetFolder> look_for_dataset(const std::string& id) {
   const std::string main = main_commit(repository);
   if (main.empty()) return std::nullopt;
   if (std::optional<DatasetFolder> fetched = fetched_snapshot(repository)) return fetched;
-  if (!is_hex(main, 40) || !fs::is_directory(examine_path(repository / "snapshots" / main))) return std::nullopt;
+  if (!is_hex(main, 40) || !is_folder(repository / "snapshots" / main)) return std::nullopt;
   return snapshot_of_others(repository, main);
 }
 

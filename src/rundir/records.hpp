@@ -32,17 +32,7 @@ inline bool ends_in_order(std::string_view state) { return state == "stopped" ||
 // Messages and paths need not be valid UTF-8.
 inline std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-// What is not known is null in JSON, and 0 or empty here.
-template <class Value>
-Json or_null(const Value& value) {
-  return value == Value() ? Json() : Json(value);
-}
-
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
+// The way back from or_null.
 template <class Value>
 Value known(const Json& record, const char* name) {
   return record.contains(name) && !record[name].is_null() ? record[name].get<Value>() : Value();

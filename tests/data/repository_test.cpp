@@ -30,7 +30,7 @@ TEST(Repository, ANameHasSubsetsAndASplit) {
                                          {"logs/10:00/*.jsonl", "logs/10:00/*.jsonl||"},
                                          {"logs/a@v?.jsonl", "logs/a@v?.jsonl||"},
                                          {"o/n:", "o/n:||"}}) {
-    const Name name = parse_name(text, [](const std::string& path) { return path == "odd:dir"; });
+    const Name name = parse_name(text, [](const std::filesystem::path& path) { return path == "odd:dir"; });
     EXPECT_EQ(str(name.place, '|', join(name.subsets, "+"), '|', name.split), parts);
   }
 }

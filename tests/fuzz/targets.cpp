@@ -97,7 +97,7 @@ void choose_data_files(const std::string& input) {
   std::vector<std::string> files;
   for (std::string file; std::getline(lines, file);) files.push_back(file);
   const repository::Choice choice = repository::choose_files(
-      repository::parse_name(entry, [](const std::string&) { return false; }), data::Purpose::validation,
+      repository::parse_name(entry, [](const std::filesystem::path&) { return false; }), data::Purpose::validation,
       repository::parse_subsets(repository::front_matter(card), "README.md"),
       [&](const repository::Subset& subset) { return files_by_split(subset, files); });
   for (const std::string& file : choice.files) {

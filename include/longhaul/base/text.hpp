@@ -33,6 +33,8 @@ std::string counted(int64_t count, std::string_view thing);  // 1 rank, 2 ranks
 std::string format_bytes(double bytes);                      // 1.5 GiB
 std::string format_duration(double seconds);                 // 1h 02m 03s
 
+std::string_view trimmed(std::string_view text);  // without spaces, tabs and line ends at either end
+
 // The candidate that `word` is most likely a misspelling of; empty if none is close.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 

@@ -14,11 +14,6 @@ namespace {
 constexpr int kPlanFormatVersion = 1;
 constexpr std::array kSourceNames{"estimated", "scaled", "measured"};
 
-template <class Value>
-Json if_known(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
 Json memory_json(const MemoryEstimate& memory) {
   Json json;
   for (const auto& [name, bytes] :
@@ -61,7 +56,7 @@ Json candidate_json(const Forecast& forecast, const Candidate& candidate, double
           {"micro_batch_size", layout.batch.micro},
           {"gradient_accumulation_steps", layout.batch.accumulation},
           {"data_idle_share", layout.batch.idle_share},
-          {"steps", if_known(forecast.steps)},
+          {"steps", or_null(forecast.steps)},
           {"recomputation", describe_recomputation(layout.fullest())},
           {"memory", memory_json(candidate.memory)},
           {"total_bytes", std::llround(candidate.memory.total())},
@@ -77,9 +72,9 @@ Json candidate_json(const Forecast& forecast, const Candidate& candidate, double
             {"communication", time.communication},
             {"offloading", time.offloading},
             {"idle", time.idle}}},
-          {"seconds_left", if_known(duration.seconds_left)},
+          {"seconds_left", or_null(duration.seconds_left)},
           {"gpu_hours", has_hours ? Json(*duration.seconds_left / 3600 * allocation.ranks()) : Json()},
-          {"allocations", if_known(duration.allocations)}};
+          {"allocations", or_null(duration.allocations)}};
 }
 
 void add_pipeline(Json& json, const Layout& layout) {
@@ -94,7 +89,7 @@ void add_pipeline(Json& json, const Layout& layout) {
 void add_stream_and_elasticity(Json& json, const Workload& work, const BatchSize& batch) {
   if (work.run.streaming) {
     const Timeline timeline(work.run, std::nullopt, batch.global);
-    json["stream"] = {{"length", timeline.describe()}, {"epochs", if_known(timeline.stream_passes())}};
+    json["stream"] = {{"length", timeline.describe()}, {"epochs", or_null(timeline.stream_passes())}};
   }
   if (const std::optional<Elasticity> elastic = read_elasticity(work.run.elasticity)) {
     json["elasticity"] = {{"valid_gpus", elastic->even_counts},

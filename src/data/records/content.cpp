@@ -77,12 +77,6 @@ void read_part(const Json& part, const Mark& mark, Content& content) {
   }
 }
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
 void read_tagged_calls(std::string_view text, Content& content) {
   for (size_t open = text.find(kCallOpen); !text.empty(); open = text.find(kCallOpen)) {
     const std::string_view before = text.substr(0, open);

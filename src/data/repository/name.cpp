@@ -5,7 +5,7 @@
 
 namespace longhaul::data::repository {
 
-Name parse_name(std::string text, bool (*is_directory)(const std::string&)) {
+Name parse_name(std::string text, bool (*is_directory)(const std::filesystem::path&)) {
   Name name;
   for (const auto& [prefix, hub] :
        {std::pair("hf::", Name::Hub::hugging_face), std::pair("HF::", Name::Hub::hugging_face),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,6 @@ struct Name {
 };
 
 // Any text is a name. `is_directory` tells where a colon or an @ is part of a path.
-Name parse_name(std::string text, bool (*is_directory)(const std::string&));
+Name parse_name(std::string text, bool (*is_directory)(const std::filesystem::path&));
 
 }  // namespace longhaul::data::repository
