@@ -81,7 +81,7 @@ TEST_P(FlashAttention, TakesOneQueryASpanWithGroupedHeads) {
 }
 
 TEST_P(FlashAttention, SplitsManySpansAmongSeveralCalls) {
-  std::vector<int32_t> queries(1030, 2), keys(1030, 3);
+  std::vector<int32_t> queries(134, 2), keys(134, 3);
   queries.back() = keys.back() = 7;
   const AttentionMask mask{spans(queries), spans(keys)};
   EXPECT_EQ(expect_as_reference(inputs(mask, 8), mask), on_host(4));
@@ -365,11 +365,23 @@ TEST(AttentionCalls, CountThePaddingBetweenManyShortSpansAndALongOne) {
   constexpr int64_t kValuesPerToken = int64_t{64} * 128;
   Segments row;
   for (int32_t offset = 0; offset <= 2000; offset += 2) row.offsets.push_back(offset);
-  row.offsets.push_back(250'000);
+  row.offsets.push_back(260'000);
   for (const nvidia::AttentionCall& call : nvidia::plan_calls({row, row}, {}, nvidia::most_queries(64, 128))) {
     const int64_t last = call.end_span - 1, length = row.offsets[last + 1] - row.offsets[last];
     EXPECT_LE((length + 128 * (last - call.first_span)) * kValuesPerToken, INT32_MAX);
   }
+}
+
+TEST(AttentionCalls, NeedLittleMemoryForThePaddingBetweenShortSpans) {
+  constexpr int64_t kPaddingBytes = int64_t{128} * 32 * 128 * 4;  // of one span: tokens, heads, their size, float32
+  Segments row;
+  for (int32_t offset = 0; offset <= 1 << 17; offset += 64) row.offsets.push_back(offset);
+  int64_t done = 0;
+  for (const nvidia::AttentionCall& call : nvidia::plan_calls({row, row}, {}, nvidia::most_queries(32, 128))) {
+    EXPECT_LE((call.end_span - call.first_span) * kPaddingBytes, int64_t{256} << 20);
+    done += call.queries.count;
+  }
+  EXPECT_EQ(done, row.offsets.back());
 }
 
 TEST(AttentionCalls, GiveCudnnFewLengthsOfWholeBlocksAndMostOfTheWork) {

@@ -12,8 +12,8 @@ namespace {
 // span to a query's place within the span, and that is a second offset of 32 bits.
 constexpr int64_t kPaddingPerSpan = 128;
 
-// That padding takes memory, and spans lie on a grid axis that ends at 65,535. More than this take several calls.
-constexpr int64_t kSpansPerCall = 1024;
+// The estimate of memory leaves that padding out, so it must stay small: this is 256 MiB for 32 heads of size 128.
+constexpr int64_t kSpansPerCall = 128;
 
 // cuDNN builds a plan for each new length, which takes a good part of a second, and LibTorch keeps them all. So it gets
 // only eight lengths from one power of two to the next. From 1,024 those are multiples of 128, and that matters too:
