@@ -34,7 +34,7 @@ class Inputs : public ComparedSizes, public Draws {
   }
 
   Segments segments(const std::vector<int64_t>& lengths) const {
-    Segments result{{0}, {}, std::ranges::max(lengths)};
+    Segments result{.offsets = {0}};
     for (const int64_t length : lengths) result.offsets.push_back(result.offsets.back() + length);
     result.device_offsets = at::tensor(result.offsets, at::kInt).to(place());
     return result;

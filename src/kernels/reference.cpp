@@ -54,7 +54,6 @@ Tensor heads_of(const Tensor& fused, const Rope& rope, int64_t first, int64_t co
   return fused.narrow(1, first * size, count * size).unflatten(1, {count, size});
 }
 
-// Either activation is x * sigmoid(u). These give u and its slope.
 // The two factors, before the gate's activation.
 std::vector<Tensor> gate_and_up(const Tensor& gate_up, Gate gate) {
   std::vector<Tensor> half = widen(gate_up).chunk(2, 1);
@@ -62,6 +61,7 @@ std::vector<Tensor> gate_and_up(const Tensor& gate_up, Gate gate) {
   return {half[0].clamp_max(kClampedLimit), half[1].clamp(-kClampedLimit, kClampedLimit).add_(1)};
 }
 
+// Each activation is x * sigmoid(u). These two give u and its slope.
 Tensor gate_argument(const Tensor& x, Gate gate) {
   if (gate == Gate::clamped) return x * kClampedSlope;
   return gate == Gate::gelu ? x * (kGeluLinear + kGeluCubic * x.square()) : x;

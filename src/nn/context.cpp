@@ -2,8 +2,6 @@
 
 #include <ATen/ops/tensor.h>
 
-#include <algorithm>
-
 #include "longhaul/base/arithmetic.hpp"
 #include "longhaul/nn/sinks.hpp"
 
@@ -55,7 +53,7 @@ kernels::Qkv LocalAttention::backward(const Tensor& grad_out, const AttentionOpt
 }
 
 kernels::Segments upload_segments(const kernels::Device& device, const std::vector<int32_t>& lengths) {
-  kernels::Segments segments{{0}, {}, std::ranges::max(lengths)};
+  kernels::Segments segments{.offsets = {0}};
   for (const int32_t length : lengths) segments.offsets.push_back(segments.offsets.back() + length);
   segments.device_offsets = device.upload(at::tensor(segments.offsets, at::kInt));
   return segments;

@@ -2,7 +2,6 @@
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/tensor.h>
 
-#include <algorithm>
 #include <set>
 
 #include "longhaul/kernels/compare.hpp"
@@ -29,7 +28,7 @@ testing::AssertionResult close_by_token(const Tensor& got, const Tensor& wanted,
 class FlashAttention : public test::OnEachBackend {
  protected:
   Segments spans(const std::vector<int32_t>& lengths) const {
-    Segments result{{0}, {}, std::ranges::max(lengths)};
+    Segments result{.offsets = {0}};
     for (const int32_t length : lengths) result.offsets.push_back(result.offsets.back() + length);
     result.device_offsets = at::tensor(result.offsets).to(place);
     return result;
@@ -103,7 +102,7 @@ TEST_P(FlashAttention, FallsBackForWhatItRefuses) {
 }
 
 TEST_P(FlashAttention, TakesNoTokens) {
-  const Segments none{{0}, at::tensor({0}).to(place), 0};
+  const Segments none{.offsets = {0}, .device_offsets = at::tensor({0}).to(place)};
   EXPECT_EQ(expect_as_reference(inputs({none, none}), {none, none}), 0);
 }
 

@@ -53,7 +53,6 @@ struct Qkv {
 struct Segments {
   std::vector<int32_t> offsets;  // one more than there are spans, from 0 to T
   Tensor device_offsets;         // the same, int32, on the compute device
-  int64_t longest = 0;
 };
 
 // Query span i sees key span i. Where causal, the last query lines up with the last key, and there are at least as many
