@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cmath>
 #include <iomanip>
 #include <numeric>
@@ -53,6 +54,11 @@ std::string format_duration(double seconds) {
   if (whole >= 3600) return str(whole / 3600, "h ", two_digits(whole / 60 % 60), "m ", two_digits(whole % 60), 's');
   if (whole >= 60) return str(whole / 60, "m ", two_digits(whole % 60), 's');
   return str(whole, 's');
+}
+
+std::string lowered(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
 }
 
 std::string_view trimmed(std::string_view text) {

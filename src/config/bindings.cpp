@@ -1,7 +1,6 @@
 #include "config/bindings.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <map>
@@ -111,11 +110,6 @@ std::optional<int64_t> parse_size(const std::string& text) {
 std::optional<std::string> any_text(const std::string& text) { return text; }
 
 }  // namespace
-
-std::string lowered(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 std::optional<bool> parse_boolean(const std::string& text) {
   const std::string word = lowered(text);

@@ -34,7 +34,6 @@ Binding real(Member<std::optional<double>> member, const Range& range);
 Binding bytes(Member<int64_t> member);
 Binding bytes(Member<std::optional<int64_t>> member);
 
-std::string lowered(std::string text);
 std::optional<bool> parse_boolean(const std::string& text);
 std::optional<double> parse_real(const std::string& text);
 

@@ -14,22 +14,13 @@ using C = RunConfig;
 constexpr const char* kVariables = "chat_template_kwargs";
 constexpr size_t kMostInterleaved = 256;  // a stream keeps a file of each open
 
-// The first word is also what Python's None means.
-Binding choice_or_null(bind::Member<std::string> member, const std::vector<std::string>& words) {
-  Binding binding = bind::choice(member, words);
-  binding.set = [set = binding.set, first = words.front()](RunConfig& config, const Json& value) {
-    return set(config, value.is_null() ? Json(first) : value);
-  };
-  return binding;
-}
-
 Binding shares(bind::Member<std::vector<double>> member) {
   const auto set = [=](RunConfig& config, const Json& value) {
     (config.*member).clear();
     if (value.is_object()) return false;
     for (const Json& item : value) {  // a scalar iterates over itself, and null over nothing
       const std::string word = item.is_string() ? item.get<std::string>() : item.dump();
-      if (value.size() == 1 && (word.empty() || bind::lowered(word) == "none")) return true;
+      if (value.size() == 1 && (word.empty() || lowered(word) == "none")) return true;
       const std::optional<double> share = bind::parse_real(word);
       if (!share || *share < 1e-9 || *share > 1e9) return false;
       (config.*member).push_back(*share);
@@ -109,16 +100,16 @@ KeyArea dataset_keys() {
   return {"Mixing and filling in",
           {{"interleave_prob", "", shares(&C::interleave_prob), Effect::defining,
             "Each entry of `dataset` gives this share of an epoch's records"},
-           {"stopping_strategy", "first_exhausted",
-            choice_or_null(&C::stopping_strategy, {"first_exhausted", "all_exhausted"}), Effect::defining,
-            "With the key above, an epoch ends when one dataset runs out, or repeats the others until the last does"},
+           unset_is_default({"stopping_strategy", "first_exhausted",
+            bind::choice(&C::stopping_strategy, {"first_exhausted", "all_exhausted"}), Effect::defining,
+            "With the key above, an epoch ends when one dataset runs out, or repeats the others until the last does"}),
            {"model_name", "", names(&C::model_name), Effect::defining, "Replaces `{{NAME}}` in the records"},
            {"model_author", "", names(&C::model_author), Effect::defining, "Replaces `{{AUTHOR}}`"},
            {"enable_thinking", "auto", bind::boolean(&C::enable_thinking), Effect::free,
             "Sets this variable in `chat_template_kwargs` †; `auto` leaves it to the template"},
            {"preserve_thinking", "auto", bind::boolean(&C::preserve_thinking), Effect::free, "The same"},
-           {"agent_template", "none", choice_or_null(&C::agent_template, agents), Effect::free,
-            "Changes nothing, but refuses data with tools if the chat template writes calls in another form"}}};
+           unset_is_default({"agent_template", "none", bind::choice(&C::agent_template, agents), Effect::free,
+            "Changes nothing, but refuses data with tools if the chat template writes calls in another form"})}};
 }
 
 void settle_dataset_keys(const std::vector<Setting>& settings, RunConfig& config, Complaints& complaints) {

@@ -22,7 +22,7 @@ bool says(const Json& value, const std::string& word) {
   if (!value.is_string()) return false;
   if (word == "true" || word == "false") return bind::parse_boolean(value) == (word == "true");
   if (const std::optional<double> number = bind::parse_real(word)) return bind::parse_real(value) == number;
-  return bind::lowered(value) == word;
+  return lowered(value) == word;
 }
 
 bool is_unset(const Json& value) { return says(value, "none") || (value.is_structured() && value.empty()); }

@@ -5,8 +5,6 @@
 
 #include "longhaul/base/text.hpp"
 
-#include "config/bindings.hpp"
-
 namespace longhaul::ms_swift {
 namespace {
 
@@ -28,7 +26,7 @@ std::string seeks_most(const RunConfig& run) { return word_for(run.metric_for_be
 
 std::string has_no_dropout(const RunConfig& run) { return word_for(run.tuner_type != "lora" || run.lora_dropout == 0); }
 std::string quantizer(const RunConfig& run) { return run.quant_bits == 4 ? "bnb" : ""; }
-std::string first_adapter(const RunConfig& run) { return bind::lowered(join(run.adapters)); }
+std::string first_adapter(const RunConfig& run) { return lowered(join(run.adapters)); }
 
 }  // namespace
 

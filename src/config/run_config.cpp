@@ -6,7 +6,6 @@
 #include "longhaul/base/error.hpp"
 
 #include "base/paths.hpp"
-#include "config/bindings.hpp"
 #include "config/combinations.hpp"
 #include "config/config_text.hpp"
 #include "config/dataset_keys.hpp"
@@ -51,7 +50,7 @@ void complain_of_unknown(const Setting& setting, Complaints& complaints) {
   constexpr size_t longest_typo = 100;
   std::vector<std::string> names = key_names();
   for (const ms_swift::Spelling& spelling : ms_swift::spellings()) names.push_back(spelling.name);
-  const std::string guess = nearest(bind::lowered(setting.name.substr(0, longest_typo)), names);
+  const std::string guess = nearest(lowered(setting.name.substr(0, longest_typo)), names);
   complaints.add(setting.name, setting.origin, ": unknown key ", setting.name,
                  guess.empty() ? "; `longhaul help keys` lists the keys" : "; did you mean " + guess + "?");
 }
@@ -126,7 +125,7 @@ RunConfig load_config(const CommandLine& line) {
     config.packing_length.reset();
     config.given.erase("packing_length");
   }
-  for (std::string& service : config.report_to) service = bind::lowered(service);
+  for (std::string& service : config.report_to) service = lowered(service);
   settle_dataset_keys(settings, config, complaints);
   settle_objective(config);
   expand_paths(config);

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <cctype>
 #include <cstdlib>
 #include <initializer_list>
 #include <string>
+
+#include "longhaul/base/text.hpp"
 
 namespace longhaul::io {
 
@@ -18,8 +19,7 @@ inline std::string environment(std::initializer_list<const char*> variables) {
 
 // As huggingface_hub reads a switch.
 inline bool is_switched_on(std::initializer_list<const char*> variables) {
-  std::string value = environment(variables);
-  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string value = lowered(environment(variables));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

@@ -120,8 +120,7 @@ struct HubClient::Transfer {
   static size_t on_header(char* data, size_t /*one*/, size_t size, void* self) {
     const std::string_view line(data, size);
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      const std::string name = lowered(std::string(line.substr(0, colon)));
       static_cast<Transfer*>(self)->headers[name] = trimmed(line.substr(colon + 1));
     }
     return size;

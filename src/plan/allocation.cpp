@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <numeric>
 
 #include "longhaul/base/text.hpp"
@@ -49,8 +48,7 @@ constexpr std::array kGpuModels{
 std::span<const GpuModel> gpu_models() { return kGpuModels; }
 
 const GpuModel* find_gpu_model(std::string_view device_name) {
-  std::string name(device_name);
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = lowered(std::string(device_name));
   for (const GpuModel& model : kGpuModels) {
     const size_t at = name.find(model.name);
     if (at == std::string::npos) continue;
