@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "longhaul/base/error.hpp"
 
@@ -87,7 +88,9 @@ void read_system_file(RunConfig& config, Complaints& complaints) {
   if (!std::filesystem::is_regular_file(examine_path(*config.system))) {
     return complaints.add("system", "system ends in .txt, so it names a file, but there is no ", *config.system);
   }
-  config.system = read_config_text(*config.system);
+  std::string text = read_config_text(*config.system);
+  if (is_wide_yaml(text)) return complaints.add("system", "system: ", *config.system, " is not UTF-8; save it as that");
+  config.system = std::move(text);
 }
 
 }  // namespace

@@ -46,6 +46,9 @@ TEST(RunConfig, ASystemMessageMayBeATextFile) {
   const test::Scratch scratch;
   EXPECT_EQ(load("", {"--system", scratch.write("prompt.txt", "Be\r\nbrief.")}).system, "Be\nbrief.");
   EXPECT_THAT(refusal_of("system: absent.txt"), HasSubstr("there is no absent.txt"));
+  for (const std::string& wide : {std::string("\xFF\xFEH\0i\0", 6), std::string("H\0i\0", 4)}) {
+    EXPECT_THAT(refusal_of("", {"--system", scratch.write("wide.txt", wide)}), HasSubstr("wide.txt is not UTF-8"));
+  }
 }
 
 TEST(RunConfig, ReadsWindowsFilesMappingsAndPresets) {
