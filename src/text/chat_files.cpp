@@ -3,21 +3,16 @@
 
 #include "base/json.hpp"
 #include "base/paths.hpp"
+#include "text/tokenizer/transformers_classes.hpp"
 
 namespace longhaul::text {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The tokenizer classes of the supported families have tokens of their own for keys that the files leave out.
-SpecialTokens class_defaults(const Json& config) {
-  const auto found = config.find("tokenizer_class");
-  const std::string name = found != config.end() && found->is_string() ? found->get<std::string>() : "";
-  const std::string end = "<|endoftext|>";
-  if (name.starts_with("Llama")) return {.bos = "<s>", .eos = "</s>", .unk = "<unk>"};
-  if (name.starts_with("Qwen2")) return {.eos = end, .pad = end, .unk = end};
-  if (name.starts_with("GPT2")) return {.bos = end, .eos = end, .unk = end};
-  return {};
+bpe::Class stated_class(const Json& config) {
+  const Json name = config.value("tokenizer_class", Json());
+  return bpe::find_class(name.is_string() ? name.get<std::string>() : "").value_or(bpe::Class::plain);
 }
 
 void read_token(const Json& object, const fs::path& file, const char* key, std::string& token) {
@@ -71,7 +66,8 @@ SpecialTokens read_special_tokens(const fs::path& model_directory) {
   const fs::path config_file = model_directory / "tokenizer_config.json";
   const fs::path map_file = model_directory / "special_tokens_map.json";
   const Json config = read_json_if_present(config_file);
-  SpecialTokens tokens = class_defaults(config);
+  SpecialTokens tokens;
+  read_tokens(bpe::default_tokens(stated_class(config)), config_file, tokens);
   read_tokens(config, config_file, tokens);
   // As in transformers, the older file wins, but only beside a configuration of its own age.
   if (!config.contains("added_tokens_decoder")) read_tokens(read_json_if_present(map_file), map_file, tokens);

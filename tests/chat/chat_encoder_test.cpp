@@ -215,6 +215,19 @@ TEST_F(Chat, EncodesLongConversationsOnManyThreads) {
   }
 }
 
+TEST(ChatFiles, EveryTokenizerClassFillsInItsOwnTokens) {
+  const test::Scratch model;
+  const auto ends_of = [&](const std::string& name) {
+    model.write("tokenizer_config.json", R"({"tokenizer_class": ")" + name + R"("})");
+    const SpecialTokens special = read_special_tokens(model.path());
+    return special.bos + ' ' + special.eos;
+  };
+  EXPECT_EQ(ends_of("GemmaTokenizer"), "<bos> <eos>");
+  EXPECT_EQ(ends_of("LlamaTokenizerFast"), "<s> </s>");
+  EXPECT_EQ(ends_of("Qwen3_5Tokenizer"), " <|endoftext|>");
+  EXPECT_EQ(ends_of("PreTrainedTokenizerFast"), " ");
+}
+
 TEST(ChatFiles, ReadsTheLastResortAndNamesAFaultyFile) {
   const test::Scratch model;
   EXPECT_EQ(read_chat_template(model.path()), std::nullopt);

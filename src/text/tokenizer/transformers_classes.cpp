@@ -66,14 +66,6 @@ constexpr std::array<NamedClass, 7> kClasses{{{"GemmaTokenizer", Class::gemma},
                                               {"Qwen3_5Tokenizer", Class::qwen3_5},
                                               {"TokenizersBackend", Class::plain}}};
 
-std::optional<Class> find_class(std::string_view name) {
-  if (name.ends_with("Fast")) name.remove_suffix(4);
-  for (const NamedClass& known : kClasses) {
-    if (known.name == name) return known.kind;
-  }
-  return std::nullopt;
-}
-
 Class named_class(const std::string& stated) {
   if (const std::optional<Class> known = find_class(stated)) return *known;
   refuse("tokenizer_class \"", stated, "\" is not supported; to use tokenizer.json as it stands, set it to ",
@@ -90,6 +82,29 @@ std::optional<Class> imposed_class(const std::string& model_type) {
 }
 
 }  // namespace
+
+std::optional<Class> find_class(std::string_view name) {
+  if (name.ends_with("Fast")) name.remove_suffix(4);
+  for (const NamedClass& known : kClasses) {
+    if (known.name == name) return known.kind;
+  }
+  return std::nullopt;
+}
+
+Json default_tokens(Class kind) {
+  const char* end = "<|endoftext|>";
+  if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
+  if (is_qwen(kind)) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+  if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (kind == Class::gemma) {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
+  return Json::object();
+}
 
 Class choose_class(const Json& settings, const Json& model_config) {
   const std::string model_type = text_member(model_config, "model_type");

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/json.hpp"
 
@@ -9,6 +11,13 @@
 namespace longhaul::text::bpe {
 
 enum class Class { plain, gpt2, qwen2, qwen3_5, llama, gemma };  // plain takes tokenizer.json as it stands
+
+inline bool is_qwen(Class kind) { return kind == Class::qwen2 || kind == Class::qwen3_5; }
+
+std::optional<Class> find_class(std::string_view name);  // by a value of tokenizer_class
+
+// bos_token and its kin, where the files leave them out.
+Json default_tokens(Class kind);
 
 Class choose_class(const Json& settings, const Json& model_config);
 

@@ -33,8 +33,6 @@ Json sentencepiece_decoder() {
   return {{"type", "Sequence"}, {"decoders", steps}};
 }
 
-bool is_qwen(Class kind) { return kind == Class::qwen2 || kind == Class::qwen3_5; }
-
 void rebuild_byte_level(Class kind, const Json& settings, Json& json) {
   const bool qwen = is_qwen(kind);
   Json steps = Json::array();
@@ -79,21 +77,6 @@ void restore_tekken_pattern(Json& json) {
                       R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
                       R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   json.at("pre_tokenizer").at("pretokenizers").at(0) = split_step(words);
-}
-
-Json default_tokens(Class kind) {
-  const char* end = "<|endoftext|>";
-  if (kind == Class::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
-  if (is_qwen(kind)) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
-  if (kind == Class::llama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
-  if (kind == Class::gemma) {
-    return {{"bos_token", "<bos>"},
-            {"eos_token", "<eos>"},
-            {"unk_token", "<unk>"},
-            {"pad_token", "<pad>"},
-            {"mask_token", "<mask>"}};
-  }
-  return Json::object();
 }
 
 AddedToken added_token(const Json& token, bool special) {
