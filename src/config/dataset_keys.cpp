@@ -97,18 +97,21 @@ const std::vector<AgentTemplate>& agent_templates() {
 KeyArea dataset_keys() {
   std::vector<std::string> agents{"none"};
   for (const AgentTemplate& agent : agent_templates()) agents.push_back(agent.name);
-  return {"Mixing and filling in",
-          {{"interleave_prob", "", shares(&C::interleave_prob), Effect::defining,
-            "Each entry of `dataset` gives this share of an epoch's records"},
-           unset_is_default({"stopping_strategy", "first_exhausted",
+  return {
+      "Mixing and filling in",
+      {{"interleave_prob", "", shares(&C::interleave_prob), Effect::defining,
+        "Each entry of `dataset` gives this share of an epoch's records"},
+       unset_is_default(
+           {"stopping_strategy", "first_exhausted",
             bind::choice(&C::stopping_strategy, {"first_exhausted", "all_exhausted"}), Effect::defining,
             "With the key above, an epoch ends when one dataset runs out, or repeats the others until the last does"}),
-           {"model_name", "", names(&C::model_name), Effect::defining, "Replaces `{{NAME}}` in the records"},
-           {"model_author", "", names(&C::model_author), Effect::defining, "Replaces `{{AUTHOR}}`"},
-           {"enable_thinking", "auto", bind::boolean(&C::enable_thinking), Effect::free,
-            "Sets this variable in `chat_template_kwargs` †; `auto` leaves it to the template"},
-           {"preserve_thinking", "auto", bind::boolean(&C::preserve_thinking), Effect::free, "The same"},
-           unset_is_default({"agent_template", "none", bind::choice(&C::agent_template, agents), Effect::free,
+       {"model_name", "", names(&C::model_name), Effect::defining, "Replaces `{{NAME}}` in the records"},
+       {"model_author", "", names(&C::model_author), Effect::defining, "Replaces `{{AUTHOR}}`"},
+       {"enable_thinking", "auto", bind::boolean(&C::enable_thinking), Effect::free,
+        "Sets this variable in `chat_template_kwargs` †; `auto` leaves it to the template"},
+       {"preserve_thinking", "auto", bind::boolean(&C::preserve_thinking), Effect::free, "The same"},
+       unset_is_default(
+           {"agent_template", "none", bind::choice(&C::agent_template, agents), Effect::free,
             "Changes nothing, but refuses data with tools if the chat template writes calls in another form"})}};
 }
 

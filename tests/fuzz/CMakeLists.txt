@@ -14,8 +14,8 @@ pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libx
 
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 set(src ${root}/src)
-file(GLOB_RECURSE folders CONFIGURE_DEPENDS ${src}/base/*.cpp ${src}/text/*.cpp ${src}/data/readers/*.cpp
-     ${src}/data/records/*.cpp ${src}/data/repository/*.cpp)
+file(GLOB_RECURSE folders CONFIGURE_DEPENDS ${src}/base/*.cpp ${src}/config/*.cpp ${src}/arch/*.cpp ${src}/text/*.cpp
+     ${src}/data/readers/*.cpp ${src}/data/records/*.cpp ${src}/data/repository/*.cpp)
 set(pictures base64 decode header resize stored)
 list(TRANSFORM pictures REPLACE ".+" ${src}/data/pictures/\\0.cpp)
 add_executable(fuzz main.cpp targets.cpp ${folders} ${pictures} ${src}/plan/picture.cpp ${src}/data/columns.cpp ${src}/data/record.cpp

@@ -4,7 +4,9 @@
 #include <memory>
 #include <sstream>
 
+#include "longhaul/arch/model_spec.hpp"
 #include "longhaul/base/error.hpp"
+#include "longhaul/config/run_config.hpp"
 #include "longhaul/data/record.hpp"
 #include "longhaul/data/record_reader.hpp"
 #include "longhaul/io/model_weights.hpp"
@@ -29,7 +31,7 @@ const test::Scratch& scratch() {
   return folder;
 }
 
-// An input of two parts has this line between them.
+// An input of several parts has this line between them.
 std::pair<std::string, std::string> parts_of(const std::string& input) {
   const size_t at = input.find("\n====\n");
   return {input.substr(0, at), at == std::string::npos ? "" : input.substr(at + 6)};
@@ -47,9 +49,11 @@ void render(const std::string& input) {
   const text::Proof proof(transcript, turns);
 }
 
-// A tokenizer.json, then a text.
+// A tokenizer.json, then a text, and perhaps a tokenizer_config.json.
 void tokenize(const std::string& input) {
-  const auto [description, text] = parts_of(input);
+  const auto [description, rest] = parts_of(input);
+  const auto [text, settings] = parts_of(rest);
+  scratch().write("tokenizer_config.json", settings.empty() ? "{}" : settings);
   const text::Tokenizer tokenizer(scratch().write("tokenizer.json", description).parent_path());
   const text::Encoding encoding = tokenizer.encode(text);
   if (encoding.begins.size() != encoding.ids.size() || encoding.ends.size() != encoding.ids.size() ||
@@ -58,6 +62,10 @@ void tokenize(const std::string& input) {
     fail("the tokens' offsets are out of order");
   }
   tokenizer.decode(encoding.ids);
+}
+
+void read_config(const std::string& input) {
+  to_json(load_config({.positional = {scratch().write("run.yaml", input).string()}}));
 }
 
 // A header, then the values. The header's length is filled in, or nearly no input would get past it.
@@ -123,10 +131,13 @@ const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{
       {"template", render},
       {"tokenizer", tokenize},
+      {"config", read_config},
+      {"model", [](const std::string& input) { describe_model(input, "config.json"); }},
       {"safetensors", read_weights},
       {"picture", decode_picture},
       {"card", choose_data_files},
       {"csv", [](const std::string& input) { read_records(input, "data.csv"); }},
+      {"text", [](const std::string& input) { read_records(input, "data.txt"); }},
       {"json", [](const std::string& input) { read_records(input, "data.jsonl"); }}};
   return all;
 }

@@ -33,7 +33,7 @@ std::string counted(int64_t count, std::string_view thing);  // 1 rank, 2 ranks
 std::string format_bytes(double bytes);                      // 1.5 GiB
 std::string format_duration(double seconds);                 // 1h 02m 03s
 
-std::string lowered(std::string text);  // its ASCII letters
+std::string lowered(std::string text);            // its ASCII letters
 std::string_view trimmed(std::string_view text);  // without spaces, tabs and line ends at either end
 
 // The candidate that `word` is most likely a misspelling of; empty if none is close.
