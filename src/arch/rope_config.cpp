@@ -170,20 +170,32 @@ Json older_scaling(Json section) {
   return {{"type", type}, {"short_factor", section["short_factor"]}, {"long_factor", section["long_factor"]}};
 }
 
-// Of the models with a RoPE for each kind of layer, only Gemma 3 has an older spelling.
-void spell_layer_ropes(Json& config) {
-  if (!config.value("model_type", "").starts_with("gemma3")) return;
-  const Json kinds = config["rope_parameters"];
-  const Json full = kinds.value("full_attention", Json::object());
-  const Json sliding = kinds.value("sliding_attention", Json::object());
-  if (full.contains("rope_theta")) config["rope_theta"] = full["rope_theta"];
-  if (sliding.contains("rope_theta")) config["rope_local_base_freq"] = sliding["rope_theta"];
-  if (config.value("rope_scaling", Json()).empty()) config["rope_scaling"] = older_scaling(full);
+bool is_by_layer(const Json& parameters) { return parameters.contains(kFullLayers) || parameters.contains(kSlidingLayers); }
+
+// For a family with a RoPE for each kind of layer. Every version reads the older spelling, but where one rope_theta
+// serves both kinds, some give the sliding layers the default instead. Early versions of transformers 5 wrote
+// rope_parameters that name no kind, which later ones cannot read.
+void spell_layer_ropes(Json& config, const families::Family& family) {
+  const std::string& sliding_field = family.sliding_theta_field;
+  if (sliding_field.empty()) return;
+  const Fields fields(config, "config.json");
+  const Json defaults = Json::parse(family.defaults);
+  const auto section_of = [&](const char* layer_type, const std::string& field) {
+    return rope_section(fields, layer_type, fields.positive(field, defaults.at(field).get<double>()));
+  };
+  const Json full = section_of(kFullLayers, "rope_theta"), sliding = section_of(kSlidingLayers, sliding_field);
+  const bool is_ambiguous = sliding_field == "rope_theta" && sliding["rope_theta"] != defaults.at(sliding_field);
+  if (is_ambiguous || is_by_layer(config.value("rope_parameters", Json()))) {
+    config["rope_parameters"] = {{kFullLayers, full}, {kSlidingLayers, sliding}};
+  } else if (config.erase("rope_parameters") == 0) {
+    return;
+  }
+  config[sliding_field] = sliding["rope_theta"];
+  config["rope_theta"] = full["rope_theta"];
+  config["rope_scaling"] = older_scaling(full);
 }
 
 bool has_kinds_of_layers(const Fields& config) {
-  const auto family = std::ranges::find(families::table(), config.word("model_type", ""), &families::Family::type);
-  if (family != families::table().end() && family->has_ropes_by_layer) return true;
   if (config.has("rope_local_base_freq") || config.has("sliding_window_pattern")) return true;
   const Json types = config.has("layer_types") ? config.raw("layer_types") : Json::array();
   return std::adjacent_find(types.begin(), types.end(), std::not_equal_to()) != types.end();
@@ -209,7 +221,7 @@ Json rope_section(const Fields& config, const std::string& layer_type, double de
     return fields.has(name) ? fields.raw(name) : Json::object();
   };
   const Json given = mapping(config, "rope_parameters"), scaling = mapping(config, "rope_scaling");
-  const bool by_layer = given.contains(kFullLayers) || given.contains(kSlidingLayers);
+  const bool by_layer = is_by_layer(given);
   Json section = by_layer ? mapping(Fields(given, config.where() + ", rope_parameters"), layer_type) : Json::object();
   if (layer_type == kFullLayers) {
     if (!by_layer) section = given;
@@ -315,8 +327,10 @@ void override_rope(Json& config, const std::string& where, const RunConfig& run,
 void spell_rope_both_ways(Json& config) {
   if (config.value("text_config", Json()).is_object()) return spell_rope_both_ways(config["text_config"]);
   const Fields fields(config, "config.json");
+  const auto family = std::ranges::find(families::table(), fields.word("model_type", ""), &families::Family::type);
+  if (family != families::table().end() && family->has_ropes_by_layer) return spell_layer_ropes(config, *family);
   const Json newer = fields.has("rope_parameters") ? fields.raw("rope_parameters") : Json::object();
-  if (std::any_of(newer.begin(), newer.end(), std::mem_fn(&Json::is_object))) return spell_layer_ropes(config);
+  if (is_by_layer(newer)) return;
   // Every version reads the older spelling, and the newer one cannot be made without the family's defaults and rules.
   if (newer.empty() && (!fields.has("rope_theta") || has_kinds_of_layers(fields))) return;
 

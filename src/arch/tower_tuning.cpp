@@ -5,6 +5,8 @@
 
 #include "longhaul/base/error.hpp"
 
+#include "arch/target_regex.hpp"
+
 namespace longhaul {
 namespace {
 
@@ -24,8 +26,7 @@ void check_side(const TowerSpec::Side& side, const char* key, const Tuning& tuni
   for (const Part& part : parts) {
     if (!side.has(part.tensor.name)) continue;
     if (tuning.trains(part)) return;
-    const std::string module = module_of(part.tensor.name);
-    if (part.role == TensorRole::linear) linears.insert(module.substr(module.rfind('.') + 1));
+    if (part.role == TensorRole::linear) linears.insert(last_word(module_of(part.tensor.name)));
   }
   if (tuning.rank == 0) refuse(key, " is false, but freeze_parameters freezes all of that part; set it to true");
   refuse(key, " is false, but target_modules and modules_to_save name nothing in that part; add some of ",

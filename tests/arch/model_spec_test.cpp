@@ -166,7 +166,7 @@ TEST(ModelSpec, Gemma3StatesItsScaledLengthAndScalesOnlyItsFullLayers) {
   }
 }
 
-TEST(ModelSpec, OnlyGemma3HasAnOlderSpellingOfRopesByLayer) {
+TEST(ModelSpec, Gemma3HasAnOlderSpellingOfRopesByLayerAndGemma4None) {
   const Json source = Json::parse(R"({"text_config": {"model_type": "gemma3_text", "rope_parameters": {
       "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 7}, "sliding_attention": {"rope_theta": 5}}}})");
   Json config = source, wanted = source;
@@ -179,6 +179,27 @@ TEST(ModelSpec, OnlyGemma3HasAnOlderSpellingOfRopesByLayer) {
   wanted = config;
   spell_rope_both_ways(config);
   EXPECT_EQ(config, wanted);
+}
+
+TEST(ModelSpec, Olmo3sExportHasNoRopeThatTransformersWouldMisread) {
+  const auto exported = [](const std::string& fields, const std::string& rope_scaling) {
+    const ModelSpec model = load(R"("model_type": "olmo3", )" + fields, rope_scaling);
+    Json config = Json::parse(model.json);
+    spell_rope_both_ways(config);
+    EXPECT_EQ(describe_model(config.dump(), "config.json").signature(), model.signature());
+    return config;
+  };
+  Json raised = exported(R"("rope_theta": 5e5)", R"({"rope_theta": 8e6})");
+  EXPECT_EQ(raised["rope_theta"], 8e6);
+  EXPECT_EQ(raised["rope_parameters"][kSlidingLayers]["rope_theta"], 8e6);
+
+  for (const std::string parameters : {R"({"rope_type": "yarn", "factor": 4, "rope_theta": 5e5})",
+                                       R"({"full_attention": {"rope_type": "yarn", "factor": 4}})"}) {
+    Json config = exported(R"("rope_parameters": )" + parameters, "");
+    EXPECT_EQ(config["rope_theta"], 5e5);
+    EXPECT_EQ(config["rope_scaling"]["factor"], 4);
+    EXPECT_FALSE(config["rope_parameters"].contains("factor"));
+  }
 }
 
 std::vector<int64_t> windows(const std::string& fields) {

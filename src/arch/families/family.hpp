@@ -77,6 +77,7 @@ struct Family {
   std::string defaults = "{}";     // as JSON: what transformers assumes where config.json is silent
   void (*describe)(Builder&) = nullptr;
   bool has_ropes_by_layer = false;  // one for full layers, and one for sliding ones
+  std::string sliding_theta_field;  // where transformers 4 has the base of the second, if it knows the family
 
   // Fields that `describe` need not read, because they change nothing. Without the list, all that are not known to
   // change another family's mathematics count as such.

@@ -45,6 +45,7 @@ Family gemma3_text() {
                           "rope_theta": 1e6, "rope_local_base_freq": 1e4})",
           .describe = describe_gemma3,
           .has_ropes_by_layer = true,
+          .sliding_theta_field = "rope_local_base_freq",
           .harmless = std::vector<std::string>{"attn_logit_softcapping", "hidden_act"}};
 }
 

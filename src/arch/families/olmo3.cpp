@@ -32,7 +32,8 @@ Family olmo3() {
           .defaults = R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-5, "pad_token_id": 1,
                           "sliding_window": 4096, "rope_theta": 5e5})",
           .describe = describe_olmo3,
-          .has_ropes_by_layer = true};
+          .has_ropes_by_layer = true,
+          .sliding_theta_field = "rope_theta"};
 }
 
 }  // namespace longhaul::families

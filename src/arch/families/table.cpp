@@ -17,7 +17,6 @@ const std::vector<Family>& table() {
       qwen3_5_moe(),   qwen3_5_moe_text(),
       qwen3_5_text(),  qwen3_moe(),
       qwen3_next(),    qwen3_vl(),
-
       qwen3_vl_moe(),  qwen3_vl_moe_text(),
       qwen3_vl_text(), smollm3(),
   };
