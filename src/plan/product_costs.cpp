@@ -11,8 +11,8 @@ namespace {
 // Assumed: what a GPU sustains in FP8, over its bfloat16 rate. The peaks differ by 2.
 constexpr double kFp8Speedup = 1.7;
 
-// An expert's FP8 product is two casts and a call of its own, which the host takes this long to launch.
-constexpr double kFp8ExpertSeconds = 3 * 10e-6;
+// What the host takes to launch a call. An expert's FP8 product is two casts and a call of its own.
+constexpr double kLaunchSeconds = 10e-6, kFp8ExpertSeconds = 3 * kLaunchSeconds;
 
 // The CPU's stand-in holds two float32 copies of a value beside its FP8 one, and goes over them as many times again.
 constexpr double kStandInBytes = 9, kStandInTouches = 2 * kStandInBytes;
@@ -27,16 +27,21 @@ ProductCosts::ProductCosts(const Workload& work, const BlockSpec& block, const U
                            int expert_ranks) {
   const auto* mlp = block.find<MlpSpec>();
   const auto* experts = block.find<ExpertsSpec>();
+  if (experts != nullptr) experts_ = static_cast<double>(divide_up(experts->count / expert_ranks, tensor_ranks));
+  groups_experts_ = work.bfloat16() && work.run.fp8_format == "none";
   for (const ParamSpec& param : unit.params) {
+    if (param.owners == Owners::experts) {
+      if (param.role() != TensorRole::expert) groups_experts_ = false;  // a bias or an adapter
+      if (param.trains) trains_experts_ = true;
+    }
     const std::string& name = param.parts.front().tensor.name;
     const auto rows = static_cast<double>(param.padded_rows()), columns = static_cast<double>(param.padded_columns);
     if (param.owners == Owners::dense && name.ends_with(kLoraDown)) inner_width_ += rows;
     if (work.run.fp8_format == "none") continue;
-    if (param.role() == TensorRole::expert && experts != nullptr) {
-      const auto held = static_cast<double>(divide_up(experts->count / expert_ranks, tensor_ranks));
-      fp8_.push_back({.outputs = rows / held,
+    if (param.role() == TensorRole::expert) {
+      fp8_.push_back({.outputs = rows / experts_,
                       .inputs = columns,
-                      .matrices = held,
+                      .matrices = experts_,
                       .rows_each = param.active_share * expert_ranks,
                       .most_tiles = ExpertsSpec::kTileRowsPerToken});
     } else if (param.role() == TensorRole::linear) {
@@ -45,6 +50,12 @@ ProductCosts::ProductCosts(const Workload& work, const BlockSpec& block, const U
       fp8_.push_back({.outputs = rows, .inputs = columns, .most_tiles = is_tiled ? 1.0 : 0.0});
     }
   }
+}
+
+// An expert has two products in each pass, and two for its weights' gradients, which are never grouped.
+double ProductCosts::expert_launch_seconds(double passes, const Rates& rates) const {
+  const double calls = groups_experts_ ? std::ceil(experts_ / rates.experts_per_call) : experts_;
+  return 2 * kLaunchSeconds * (passes * calls + (trains_experts_ ? experts_ : 0));
 }
 
 double ProductCosts::fp8_bytes(const Extent& extent) const {

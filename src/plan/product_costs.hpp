@@ -8,7 +8,7 @@
 
 namespace longhaul {
 
-// What adapters and `fp8_format` change in the cost of one layer's projections, on one rank.
+// What experts, adapters and `fp8_format` change in the cost of one layer's projections, on one rank.
 class ProductCosts {
  public:
   ProductCosts(const Workload& work, const BlockSpec& block, const UnitSpec& unit, int tensor_ranks, int expert_ranks);
@@ -25,6 +25,9 @@ class ProductCosts {
   };
   Seconds fp8_seconds(const Extent& extent, const Rates& rates) const;
 
+  // The host's time to launch the products of the rank's experts, in so many passes forward or backward.
+  double expert_launch_seconds(double passes, const Rates& rates) const;
+
  private:
   struct Fp8Product {
     double outputs = 0, inputs = 0;
@@ -34,6 +37,8 @@ class ProductCosts {
   };
 
   double inner_width_ = 0;
+  double experts_ = 0;  // that the rank holds
+  bool groups_experts_ = false, trains_experts_ = false;
   std::vector<Fp8Product> fp8_;
 };
 

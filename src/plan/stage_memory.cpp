@@ -47,7 +47,7 @@ class StageMemory {
     }
     if (stage.is_first) table_ = largest(held.embedding, held.layer_inputs);
     if (stage.is_last) table_ = largest(table_, held.head);
-    if (stage.is_first || stage.is_last) end_table_ = stage.is_first ? held.embedding : held.head;
+    end_table_ = largest(stage.is_first ? held.embedding : Held(), stage.is_last ? held.head : Held());
     add_state(held.all(stage), held.shard(stage, layout.mesh));
     if (layout.nodes.crossing == Crossing::once_a_step) add_kept_on_node();
     if (stage.is_first) state_.weights += costs.training.tower.resident;
@@ -205,7 +205,7 @@ class StageMemory {
   double in_flight_;
   const StageMemory* frozen_;
   Held layer_, table_;         // the largest of each; all that is outside the layers counts as a table
-  Held end_table_;             // the embedding or the head
+  Held end_table_;             // the larger of its embedding and its head
   double expanded_layer_ = 0;  // the most packed values of any layer
   double inputs_ = 0;
   MemoryEstimate state_, evaluation_;

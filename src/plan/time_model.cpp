@@ -46,9 +46,6 @@ constexpr double kHidingShare = 0.5;
 // What a rank carries between nodes is copied to be sent, and added to its owner's sum, which is wider.
 constexpr double kCarryingTouches = 6;
 
-// An expert takes two products forward and four backward, each a call of its own by the host.
-constexpr double kExpertSeconds = 6 * 10e-6;
-
 // Calls of a layer's first tile, which nothing hides: the counts, and the rows there and back in each pass.
 constexpr double kExpertCalls = 5;
 
@@ -242,7 +239,7 @@ StepTime TimeModel::pass(const Layout& layout, const RankCosts& costs, const Sta
       const int holders = extent.expert_ranks * extent.tensor_ranks;
       const double each = std::ceil(work.experts / holders);
       const double routed = products(held) * product * work.expert_parameters / work.parameters;
-      time.compute += each * kExpertSeconds;
+      time.compute += costs.held.products[layer].expert_launch_seconds(ways, rates_);
       expert_seconds += routed;
       waiting_for_experts += routed * excess_load(each, holders);
       ++expert_layers;

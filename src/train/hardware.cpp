@@ -38,6 +38,7 @@ Rates gpu_rates(const kernels::Device& device, const comm::Transport& transport,
     rates.bfloat16 = kSustainedShare * peak;
     rates.float32 = kSustainedShare * device.peak_flops(at::kFloat);
   }
+  if (model == nullptr) rates.experts_per_call = 1;
   // Only the table's models are known to have NVLink to all their neighbours, and not as PCIe cards.
   const bool is_card = name.find("PCI") != std::string::npos || name.find("NVL") != std::string::npos;
   if (model == nullptr || is_card) rates.within_node = rates.host_link;
@@ -52,7 +53,7 @@ Rates gpu_rates(const kernels::Device& device, const comm::Transport& transport,
 Allocation least_of_all(Allocation own, const cluster::Communicator& world) {
   Rates& rates = own.rates;
   const std::array figures{&own.device_memory, &*own.host_memory,  &rates.bfloat16,      &rates.float32,
-                           &rates.memory,      &rates.within_node, &rates.between_nodes, &rates.host_link};
+                           &rates.memory,      &rates.within_node, &rates.between_nodes, &rates.host_link, &rates.experts_per_call};
   std::array<double, figures.size()> negated{};
   for (size_t index = 0; index < figures.size(); ++index) negated[index] = -*figures[index];
   world.max(kComparing, negated);

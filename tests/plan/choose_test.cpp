@@ -40,6 +40,30 @@ TEST(Choice, AGpuComputesTheDeltaRuleAtItsFloat32Rate) {
   EXPECT_EQ(slowdown(small_model(4, 2)), 1);
 }
 
+TEST(Choice, ExpertsTakeFewerLaunchesWhereTheirProductsAreGrouped) {
+  const ModelSpec model = describe_model(R"({"model_type": "qwen3_moe", "num_hidden_layers": 2})", "config.json");
+  Allocation singly = gpus(1);
+  singly.rates.experts_per_call = 1;
+  const auto spared = [&](Words flags) {
+    flags.emplace_back("--global_batch_size=1");
+    const Workload work = workload(8192, flags, model);
+    return chosen(work, singly).time.compute - chosen(work, gpus(1)).time.compute;
+  };
+  EXPECT_NEAR(spared({}), 2 * 4 * 127 * 10e-6, 1e-9);  // in two layers, four products of all experts but one
+  EXPECT_EQ(spared({"--torch_dtype=float32"}), 0);
+  EXPECT_EQ(spared({"--fp8_format=e4m3"}), 0);
+  EXPECT_EQ(spared({"--tuner_type=lora", "--target_parameters=down_proj"}), 0);
+}
+
+TEST(Choice, ZeroHoldsTheWholeGradientOfAHeadThatTrainsWithoutTheEmbedding) {
+  const auto workspace = [](const char* table) {
+    const Words flags{"--tuner_type=lora", str("--modules_to_save=", table), "--zero_stage=2", "--micro_batch_size=1",
+                      "--sequence_parallel_size=1", "--gradient_checkpointing=false"};
+    return chosen(workload(2048, flags), gpus(2)).memory.workspace;
+  };
+  EXPECT_DOUBLE_EQ(workspace("lm_head"), workspace("embed_tokens"));
+}
+
 TEST(Choice, ShortRowsTakePlainDataParallelism) {
   const LayoutChoice choice = choose_layout(workload(2048, {"--global_batch_size=64"}), gpus(8, 141e9));
   EXPECT_EQ(choice.taken().layout.describe(), "data 8, ZeRO 1");

@@ -16,6 +16,7 @@ struct Rates {
   double within_node = 0;            // of a rank
   double between_nodes = 0;          // of a rank, while all ranks of its node send
   double host_link = 0;              // between a GPU and its host
+  double experts_per_call = 1;       // whose products one launch can take; see Kernels::multiply_groups
 };
 
 struct GpuModel {
