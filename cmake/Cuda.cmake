@@ -12,7 +12,7 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has 
   list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
 endif()
 set(CMAKE_CUDA_ARCHITECTURES OFF)
-find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDAToolkit 12.3 REQUIRED)
 set(default_architectures 8.0 9.0+PTX)
 if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8) # the first that knows Blackwell
   list(APPEND default_architectures 10.0 12.0)

@@ -170,7 +170,9 @@ Json older_scaling(Json section) {
   return {{"type", type}, {"short_factor", section["short_factor"]}, {"long_factor", section["long_factor"]}};
 }
 
-bool is_by_layer(const Json& parameters) { return parameters.contains(kFullLayers) || parameters.contains(kSlidingLayers); }
+bool is_by_layer(const Json& parameters) {
+  return parameters.contains(kFullLayers) || parameters.contains(kSlidingLayers);
+}
 
 // For a family with a RoPE for each kind of layer. Every version reads the older spelling, but where one rope_theta
 // serves both kinds, some give the sliding layers the default instead. Early versions of transformers 5 wrote

@@ -52,8 +52,9 @@ Rates gpu_rates(const kernels::Device& device, const comm::Transport& transport,
 
 Allocation least_of_all(Allocation own, const cluster::Communicator& world) {
   Rates& rates = own.rates;
-  const std::array figures{&own.device_memory, &*own.host_memory,  &rates.bfloat16,      &rates.float32,
-                           &rates.memory,      &rates.within_node, &rates.between_nodes, &rates.host_link, &rates.experts_per_call};
+  const std::array figures{&own.device_memory,   &*own.host_memory, &rates.bfloat16,
+                           &rates.float32,       &rates.memory,     &rates.within_node,
+                           &rates.between_nodes, &rates.host_link,  &rates.experts_per_call};
   std::array<double, figures.size()> negated{};
   for (size_t index = 0; index < figures.size(); ++index) negated[index] = -*figures[index];
   world.max(kComparing, negated);

@@ -288,6 +288,16 @@ def test_status_tells_of_a_refused_job(run):
     assert re.match(f"job {job.number} on {HOST}.* was refused: .*missing.jsonl", run.status()["reason"])
 
 
+def test_a_sweep_waits_for_its_data_and_each_run_requeues_by_itself(slurm, run):
+    flags = ["--sweep", "learning_rate=1e-4,1e-3", "--exit_interval", 2]
+    data = run.submit("prepare.sbatch", 3, *flags)
+    options = ["--array=0-1", f"--dependency=afterok:{data.number}", "--kill-on-invalid-dep=yes"]
+    array = run.submit("train-cpu.sbatch", 3, *flags, options=options)
+    assert data.ending() == ("COMPLETED", 0), data.log()
+    assert [Job(slurm, f"{array.number}_{task}").ending() for task in (0, 1)] == [("COMPLETED", 1)] * 2
+    assert len({file.read_bytes() for file in run.output.glob("*/final/model.safetensors")}) == 2
+
+
 def test_training_uses_what_the_prepare_job_cached(run):
     def cached():
         return {file: file.stat().st_ino for file in (run.home / "cache").rglob("*.h5")}

@@ -57,8 +57,8 @@ TEST(Choice, ExpertsTakeFewerLaunchesWhereTheirProductsAreGrouped) {
 
 TEST(Choice, ZeroHoldsTheWholeGradientOfAHeadThatTrainsWithoutTheEmbedding) {
   const auto workspace = [](const char* table) {
-    const Words flags{"--tuner_type=lora", str("--modules_to_save=", table), "--zero_stage=2", "--micro_batch_size=1",
-                      "--sequence_parallel_size=1", "--gradient_checkpointing=false"};
+    const Words flags{"--tuner_type=lora",    str("--modules_to_save=", table), "--zero_stage=2",
+                      "--micro_batch_size=1", "--sequence_parallel_size=1",     "--gradient_checkpointing=false"};
     return chosen(workload(2048, flags), gpus(2)).memory.workspace;
   };
   EXPECT_DOUBLE_EQ(workspace("lm_head"), workspace("embed_tokens"));
