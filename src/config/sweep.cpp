@@ -10,6 +10,7 @@
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/hash.hpp"
+#include "longhaul/base/text.hpp"
 
 #include "config/keys.hpp"
 
@@ -32,16 +33,17 @@ std::vector<std::string> split_values(std::string_view text) {
     depth += (letter == '{' || letter == '[' ? 1 : 0) - (letter == '}' || letter == ']' ? 1 : 0);
     if (letter == ',' && depth == 0) {
       values.emplace_back();
-    } else if (letter != ' ' || !values.back().empty()) {
+    } else {
       values.back() += letter;
     }
   }
+  for (std::string& value : values) value = std::string(trimmed(value));
   return values;
 }
 
 Axis parse_axis(const std::string& word) {
   const size_t equals = word.find('=');
-  Axis axis{.key = word.substr(0, equals)};
+  Axis axis{.key = std::string(trimmed(std::string_view(word).substr(0, equals)))};
   if (equals != std::string::npos) axis.values = split_values(std::string_view(word).substr(equals + 1));
   if (axis.key.empty() || axis.values.empty() || std::ranges::count(axis.values, "") > 0) {
     refuse("--sweep takes KEY=VALUE,VALUE,... as one word, such as learning_rate=1e-4,3e-4, not ", word);
@@ -69,6 +71,7 @@ std::string as_file_name(const std::string& value) {
 std::vector<std::string> as_words(const std::string& key, const std::string& value) {
   const Key* known = find_key(key);
   if (known == nullptr || known->binding.arity != Arity::list) return {value};
+  if (value.starts_with('[')) refuse("--sweep: put spaces between the items of a list, and no brackets, not ", value);
   std::istringstream in(value);
   return {std::istream_iterator<std::string>(in), {}};
 }

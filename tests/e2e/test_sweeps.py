@@ -17,7 +17,7 @@ def variants(*words, code=0):
 
 
 def test_each_combination_has_a_directory_that_a_longer_list_leaves_it():
-    assert variants("seed=1,2", "max-steps=3, 4") == [f"out/seed={a},max_steps={b}" for a in "12" for b in "34"]
+    assert variants("seed = 1 ,2\r", "max-steps=3, 4") == [f"out/seed={a},max_steps={b}" for a in "12" for b in "34"]
     names = variants("system=../a,.._a,./.a")
     assert len(set(names)) == 3 and all(name.count("/") == 1 for name in names)
     assert variants("system=./.a")[0] == names[2]
@@ -28,6 +28,7 @@ def test_each_combination_has_a_directory_that_a_longer_list_leaves_it():
     [
         (["seed"], "KEY=VALUE"),
         (["seed=1,", "2"], "KEY=VALUE"),
+        (["dataset=[a,b],c"], "no brackets"),
         (["seed=1,1"], "a value twice"),
         (["seed=1", "seed=2"], "given twice"),
         (["seed=1,two"], "seed=two: "),
