@@ -94,6 +94,9 @@ std::optional<std::string> missing_mount(const RunConfig& config, const std::str
        .was_found = is_unchanged("model", config.model)},
       // Not the directory itself, which rank 0 may just have made.
       {.name = config.output_dir, .is_here = [&] { return rundir::holds_a_run(config.output_dir); }}};
+  for (const std::string& model : {config.ref_model, config.teacher_model}) {
+    inputs.push_back({.name = model, .is_here = [model] { return io::look_for_model(model).has_value(); }});
+  }
   for (const std::string& adapter : config.adapters)
     inputs.push_back({.name = adapter, .is_here = presence_of(adapter)});
   const auto add_data = [&](const std::vector<std::string>& entries, bool was_found) {

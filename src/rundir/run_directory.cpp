@@ -110,6 +110,7 @@ class Keeper {
     };
     check_outlives_run("model", config.model);
     check_outlives_run("ref_model", config.ref_model);
+    check_outlives_run("teacher_model", config.teacher_model);
     for (const std::string& adapter : config.adapters) check_outlives_run("adapters", adapter);
     for (const Folder& folder : folders_) checkpoint::repair_replacements(folder.path);
   }

@@ -117,6 +117,13 @@ def test_a_run_keeps_its_teacher_or_says_that_it_has_changed(tmp_path, monkeypat
     assert "teacher_model: was qwen3" in train(keys, code=2)
 
 
+def test_a_teacher_that_the_run_would_replace_is_refused(tmp_path):
+    keys = taught_job(tmp_path)[0] | dict(max_steps=1)
+    train(keys)
+    again = keys | dict(teacher_model=keys["output_dir"] / "final", resume_from_checkpoint="never")
+    assert "is what this run would replace" in train(again, code=2)
+
+
 def test_a_teacher_that_reads_tokens_otherwise_is_refused(tmp_path):
     keys, _ = taught_job(tmp_path, vocabulary=280)
     file = keys["teacher_model"] / "tokenizer.json"

@@ -70,15 +70,17 @@ def test_another_programs_file_of_that_name_stays(keys, tmp_path):
     assert theirs.read_text() == '{"reason": "mine"}'
 
 
-@pytest.mark.parametrize(("lacking", "rank"), [("run.yaml", 1), ("data.jsonl", 0), ("run", 1), ("model", 0)])
+@pytest.mark.parametrize(("lacking", "rank"), [("run.yaml", 1), ("data.jsonl", 0), ("run", 1), ("model", 0), ("tutor", 0)])
 def test_a_path_that_only_some_ranks_see_is_a_nodes_fault(keys, tmp_path, lacking, rank):
     """A working directory that links to all but one entry stands for a node without that mount."""
     here, other = tmp_path / "here", tmp_path / "other"
     other.mkdir()
+    (here / "tutor").symlink_to("model")
     for entry in here.iterdir():
         if entry.name != lacking:
             (other / entry.name).symlink_to(entry)
-    program = ["longhaul", "train", "run.yaml", *["--output_dir=new"] * (lacking == "model")]
+    more = dict(model=["--output_dir=new"], tutor=["--output_dir=new", "--rlhf_type=gkd", "--teacher_model=tutor"])
+    program = ["longhaul", "train", "run.yaml", *more.get(lacking, [])]
     first, second = (["-n", "1", "--wdir", other if number == rank else here, *program] for number in (0, 1))
     line = ["mpirun", "--oversubscribe", "--bind-to", "none", *first, ":", *second]
     env = os.environ | {"OMP_NUM_THREADS": "1"}
