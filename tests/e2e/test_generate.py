@@ -177,7 +177,7 @@ def test_a_conversation_remembers_its_turns_until_it_is_cleared(tmp_path):
         tokenizer, ids = greedy_ids(load(tmp_path), keys | dict(messages=turns(*texts)))
         return tokenizer.decode(ids, skip_special_tokens=True)
 
-    typed = "Hi\r\n\nTwo\\\nlines\n/clear\nHi\n/exit\nUnread\n"
+    typed = "Hi\r\n\nTwo\\\nlines\n \n/clear \nHi\n /exit\nUnread\n"
     shown = subprocess.run(command_line("generate", keys), input=typed.encode(), capture_output=True, check=True)
     first = answer("Hi")
     assert shown.stdout.decode() == as_read(f"{first}\n" + answer("Hi", first, "Two\nlines") + f"\n{first}\n")
