@@ -49,13 +49,15 @@ inline std::filesystem::path only_checkpoint(const CommandLine& line, std::strin
   return directory;
 }
 
+inline bool names_a_config(const std::filesystem::path& word) {
+  return std::filesystem::is_regular_file(word) || word.extension() == ".yaml" || word.extension() == ".yml";
+}
+
 // The run is named by its directory, or by the very arguments of `train`.
 inline std::filesystem::path run_argument(const CommandLine& line, std::string_view usage) {
   if (line.positional.size() == 1) {
     std::filesystem::path given = line.positional[0];
-    const bool is_config =
-        std::filesystem::is_regular_file(given) || given.extension() == ".yaml" || given.extension() == ".yml";
-    if (!is_config && line.flags.empty()) return given;
+    if (!names_a_config(given) && line.flags.empty()) return given;
     if (std::filesystem::is_directory(given) && !line.flags.empty()) {
       refuse("unknown flag --", line.flags.begin()->first, "; usage: longhaul ", usage);
     }

@@ -33,9 +33,8 @@ void check_replaceable(const fs::path& to) {
 
 ExitCode export_checkpoint(CommandLine line) {
   constexpr std::string_view usage =
-      "export RUN|CHECKPOINT|FINAL --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] [--model "
-      "BASE] "
-      "[--peft_version VERSION]";
+      "export RUN|CHECKPOINT|FINAL --to DIR [--max_shard_size SIZE] [--torch_dtype TYPE] [--merge_lora true] "
+      "[--model BASE] [--peft_version VERSION]";
   const auto to_flag = line.flags.extract("to");
   const std::optional<std::string> shard_size = line.take("max_shard_size");
   const int64_t max_shard_size =

@@ -69,10 +69,6 @@ class Fetcher {
   std::set<fs::path> printed_;
 };
 
-bool is_config(const fs::path& word) {
-  return fs::is_regular_file(word) || word.extension() == ".yaml" || word.extension() == ".yml";
-}
-
 // The other values of the key are a file, a built-in name or Jinja.
 bool names_a_model(const std::string& chat_template) {
   const fs::path extension = fs::path(chat_template).extension();
@@ -87,7 +83,7 @@ ExitCode fetch(CommandLine line) {
   if (line.positional.size() > 1 || (line.positional.empty() && line.flags.empty())) {
     refuse("usage: longhaul fetch MODEL_ID, longhaul fetch --dataset ID, or longhaul fetch CONFIG.yaml");
   }
-  const bool has_config = !line.positional.empty() && is_config(line.positional[0]);
+  const bool has_config = !line.positional.empty() && names_a_config(line.positional[0]);
   const std::vector<std::string> models = has_config ? std::vector<std::string>() : std::exchange(line.positional, {});
   const RunConfig run = load_config(line);
 

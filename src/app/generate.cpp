@@ -86,9 +86,7 @@ ExitCode generate_for_records(CommandLine line, const cluster::Cluster& cluster)
       refuse("give --to FILE: a launcher may lose parts of the lines that it forwards from standard output");
     }
     if (line.flags.contains("image")) refuse("--image is for --prompt; a record names its own pictures");
-    if (!line.flags.contains("val_dataset") && !line.flags.contains("split_dataset_ratio")) {
-      if (auto files = take_words(line, "dataset", "a file")) line.flags["val_dataset"] = std::move(*files);
-    }
+    validate_on_dataset(line);
     if (line.flags.contains("val_dataset")) line.flags["split_dataset_ratio"] = {"0"};
     model.emplace(std::move(line), NamedModel::Purpose::generating, world.rank(), world.size());
     if (!data::has_validation(model->config())) refuse("val_dataset is not set; give the chats to reply to");

@@ -1,11 +1,8 @@
 #include "app/named_model.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <memory>
 #include <set>
-#include <system_error>
 #include <utility>
 
 #include "longhaul/base/log.hpp"
@@ -102,15 +99,12 @@ std::optional<std::string> find_base(const rundir::Trained& trained, const std::
   return found ? std::optional(found->string()) : std::nullopt;
 }
 
-NamedModel::Scratch::Scratch() {
-  std::string name = fs::temp_directory_path() / "longhaul-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category(), "cannot create " + name);
-  path = name;
-}
-
-NamedModel::Scratch::~Scratch() {
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
+void validate_on_dataset(CommandLine& line) {
+  if (line.flags.contains("val_dataset") || line.flags.contains("split_dataset_ratio")) return;
+  auto flag = line.flags.extract("dataset");
+  if (flag.empty()) return;
+  if (flag.mapped().empty()) refuse("--dataset needs a file");
+  line.flags["val_dataset"] = std::move(flag.mapped());
 }
 
 NamedModel::NamedModel(CommandLine line, Purpose purpose, int rank, int ranks) {
@@ -120,8 +114,19 @@ NamedModel::NamedModel(CommandLine line, Purpose purpose, int rank, int ranks) {
     if (line.flags.contains("adapters")) refuse("--adapters goes with --model BASE, not with a directory before it");
     trained = rundir::find_trained(line.positional[0], true);
     base = line.take("model");
-    config_ = load_over_run(std::move(line), args_of(*trained), purpose);
-    take(*trained, base, rank, ranks);
+    validate_on_dataset(line);
+    const bool names_reference = line.flags.contains("ref_model");
+    const Json args = args_of(*trained);
+    config_ = load_over_run(std::move(line), args, purpose);
+    const bool reads_base = take(*trained, base, rank, ranks);
+    const bool compares = purpose == Purpose::evaluating && needs_reference(config_);
+    if (base && !reads_base && !(compares && config_.ref_model.empty())) {
+      refuse("--model: ", trained->path.string(), " needs no base model; leave the flag out");
+    }
+    if (compares && !names_reference && !reads_base && args.value("quant_bits", Json()) == 4) {
+      refuse("the run's reference was quantized, and that of a merged model is not; evaluate the run's final/, or ",
+             "name a reference with --ref_model");
+    }
   } else {
     config_ = load_config(line);
     const std::string named = config_.adapters.empty() ? config_.model : config_.adapters.front();
@@ -145,7 +150,7 @@ void NamedModel::check_ranks_agree(const cluster::Communicator& ranks) const {
 }
 
 // A checkpoint is read as its export would be. Only an adapter's few weights are written out for that.
-void NamedModel::take(const rundir::Trained& trained, const std::optional<std::string>& base, int rank, int ranks) {
+bool NamedModel::take(const rundir::Trained& trained, const std::optional<std::string>& base, int rank, int ranks) {
   const std::optional<std::string> found_base = find_base(trained, base);
   const bool is_adapter =
       trained.is_checkpoint ? !trained.manifest->adapter_config.empty() : !fs::exists(trained.path / "config.json");
@@ -156,7 +161,7 @@ void NamedModel::take(const rundir::Trained& trained, const std::optional<std::s
     const auto stored = std::make_shared<const checkpoint::Checkpoint>(trained.path);
     const checkpoint::Manifest& manifest = stored->manifest();
     stored->verify(rank, ranks);
-    directory = scratch_.emplace().path / "model";
+    directory = scratch_.emplace().path() / "model";
     if (is_adapter) {
       checkpoint::export_model(*stored, directory, config_.max_shard_size, "float32");
     } else {
@@ -167,6 +172,7 @@ void NamedModel::take(const rundir::Trained& trained, const std::optional<std::s
       weights_ = weights::whole_model_source(
           stored, has_untrained ? weights::open_untrained(manifest, folder, found_base) : checkpoint::Untrained());
     }
+    scratch_->remove_on_signals();
   }
   if (reads_base && !found_base)
     refuse("the base model of ", trained.path.string(), " is not here; give a copy with --model");
@@ -177,6 +183,7 @@ void NamedModel::take(const rundir::Trained& trained, const std::optional<std::s
   if (has_random_base) config_.seed = std::stoll(trained.manifest->defining_keys.at("seed"));
   config_.model = is_adapter ? *found_base : directory.string();
   config_.adapters = is_adapter ? std::vector{directory.string()} : std::vector<std::string>();
+  return reads_base;
 }
 
 }  // namespace longhaul::app

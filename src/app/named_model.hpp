@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -9,10 +8,15 @@
 #include "longhaul/rundir/trained.hpp"
 #include "longhaul/weights/source.hpp"
 
+#include "app/scratch_folder.hpp"
+
 namespace longhaul::app {
 
 // The base that the weights were trained on, in the revision of that time; or `given`. Nothing if it is not here.
 std::optional<std::string> find_base(const rundir::Trained& trained, const std::optional<std::string>& given);
+
+// Makes `--dataset` the validation data, unless another flag says what that is.
+void validate_on_dataset(CommandLine& line);
 
 // The model that the arguments of `eval` or `generate` name. A run directory, a checkpoint or a final/ may stand in
 // place of the config, and then brings its run's keys, or be given as `model` or `adapters`. One process's work.
@@ -32,21 +36,12 @@ class NamedModel {
   const std::optional<weights::Source>& weights() const { return weights_; }
 
  private:
-  // Only its user may read it, and it goes with the object.
-  struct Scratch {
-    Scratch();
-    Scratch(const Scratch&) = delete;
-    Scratch& operator=(const Scratch&) = delete;
-    ~Scratch();
-
-    std::filesystem::path path;
-  };
-
-  void take(const rundir::Trained& trained, const std::optional<std::string>& base, int rank, int ranks);
+  // Returns whether the weights need a base model.
+  bool take(const rundir::Trained& trained, const std::optional<std::string>& base, int rank, int ranks);
 
   RunConfig config_;
   std::string taken_;  // the name of the checkpoint or final/
-  std::optional<Scratch> scratch_;
+  std::optional<ScratchFolder> scratch_;
   std::optional<weights::Source> weights_;
 };
 

@@ -83,8 +83,8 @@ void check_shares(const Share& share, const RunConfig& config, const cluster::Co
   for (const std::string& error : ranks.all_gather("counting the records", share.first_error)) {
     if (example.empty()) example = error;
   }
-  const std::string problem =
-      str(with_commas(static_cast<int64_t>(bad[0])), " of ", counted(share.records, "record"), " cannot be answered, such as ", example);
+  const std::string problem = str(with_commas(static_cast<int64_t>(bad[0])), " of ", counted(share.records, "record"),
+                                  " cannot be answered, such as ", example);
   cluster::agree(ranks, "counting the records", [&] {
     if (most[0] != records) refuse("the ranks see different records; put the files where all nodes share them");
     if (share.records == 0) refuse("there is no record to answer");

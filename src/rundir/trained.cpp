@@ -55,8 +55,9 @@ Trained find_trained(const fs::path& directory, bool prefers_run) {
     refuse(directory.string(),
            " has no manifest.json and no config.json; give a run's output_dir, or a checkpoint-N or final/ in it");
   }
-  const bool is_in_run = (trained.is_checkpoint || resolved.filename() == final_name) &&
-                         fs::exists(folder / args_name) && foreign_records(folder).empty();
+  const bool is_final = resolved.filename() == final_name || resolved.filename() == checkpoint::merged_name;
+  const bool is_in_run =
+      (trained.is_checkpoint || is_final) && fs::exists(folder / args_name) && foreign_records(folder).empty();
   if (is_in_run) trained.args_file = folder / args_name;
   const fs::path witness =
       trained.is_checkpoint ? trained.path : (is_in_run ? newest_of(checkpoint::list_checkpoints(folder)) : "");

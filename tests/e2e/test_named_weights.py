@@ -1,11 +1,16 @@
 """`eval`, `generate` and `export` on a run directory, a checkpoint or final/."""
 
 import json
+import os
+import pty
+import select
 import shutil
+import signal
+import subprocess
 
 import pytest
 import torch
-from harness import ROOT, logged, longhaul, weights
+from harness import ROOT, command_line, logged, longhaul, weights
 from launches import train
 from safetensors.torch import save_file
 from test_generate import as_read, chat_model, lines_of
@@ -67,6 +72,65 @@ def test_a_dpo_adapter_finds_its_reference_and_merges_without_a_checkpoint(tmp_p
     torch.testing.assert_close(weights(tmp_path / "merged"), weights(tmp_path / "wanted"), rtol=0, atol=0)
     for name in ("config.json", "generation_config.json", "longhaul.json", "chat_template.jinja"):
         assert (tmp_path / "merged" / name).read_text() == (tmp_path / "wanted" / name).read_text()
+
+
+def test_a_merged_model_has_its_runs_keys_and_dataset_names_what_is_measured(tmp_path):
+    keys = chat_job(tmp_path, "helpdesk.jsonl", tuner_type="lora", merge_lora=True, max_steps=1)
+    run, data = keys["output_dir"], keys["dataset"]
+    train(keys)
+    (held_out,) = logged_losses(run)
+    assert loss_of(run / "final-merged") == held_out
+    assert loss_of(run, dataset=data, split_dataset_ratio=0.4) == held_out
+    assert loss_of(run, dataset=data) == loss_of(run, val_dataset=data) != held_out
+    refused = longhaul(f"generate {run}/final-merged", ASKED | dict(model=keys["model"]), code=2)
+    assert "needs no base model" in refused.stderr
+
+
+def test_ctrl_c_stops_a_typed_reply_and_then_the_program_which_leaves_no_scratch(tmp_path):
+    keys = chat_job(tmp_path, "helpdesk.jsonl", tuner_type="lora", max_steps=1)
+    tensors = weights(keys["model"])
+    for token in json.loads((keys["model"] / "tokenizer.json").read_text())["added_tokens"]:
+        tensors["lm_head.weight"][token["id"]] = 0  # so that no reply ends by itself
+    save_file({name: value.clone() for name, value in tensors.items()}, keys["model"] / "model.safetensors")
+    train(keys)
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    line = command_line(f"generate {keys['output_dir']}/checkpoint-1", dict(device="cpu", max_new_tokens=10**6))
+    keyboard, terminal = pty.openpty()
+    env = os.environ | dict(TMPDIR=str(scratch), OMP_NUM_THREADS="1")
+    process = subprocess.Popen(line, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=env, bufsize=0)
+
+    def read(stream):
+        assert select.select([stream], [], [], 120)[0]
+        text = stream.read(4096)
+        assert text
+        return text
+
+    def told_after(typed):
+        os.write(keyboard, typed)
+        told = b""
+        while not told.endswith(b"> "):
+            told += read(process.stderr)
+        return told
+
+    try:
+        told_after(b"")
+        assert b"/clear begins anew" in told_after(b"/help\n")
+        assert b"needs the path" in told_after(b"/image \n")
+        assert b"there is no file no such.png\n" in told_after(b"/image 'no such.png' \n")
+        assert b"cuts a line" in told_after(b"a" * 4200 + b"\n")
+        os.write(keyboard, b"Hi\n")
+        read(process.stdout)
+        process.send_signal(signal.SIGINT)
+        assert told_after(b"") == b"> "
+        assert b"/clear begins anew" in told_after(b"/help\n") and list(scratch.iterdir())
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT and not list(scratch.iterdir())
+    finally:
+        process.kill()
+        process.communicate()
+        os.close(keyboard)
+        os.close(terminal)
 
 
 def test_the_reference_of_a_run_with_new_tokens_grows_as_its_base_did(tmp_path):

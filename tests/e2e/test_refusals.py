@@ -70,7 +70,9 @@ def test_another_programs_file_of_that_name_stays(keys, tmp_path):
     assert theirs.read_text() == '{"reason": "mine"}'
 
 
-@pytest.mark.parametrize(("lacking", "rank"), [("run.yaml", 1), ("data.jsonl", 0), ("run", 1), ("model", 0), ("tutor", 0)])
+@pytest.mark.parametrize(
+    ("lacking", "rank"), [("run.yaml", 1), ("data.jsonl", 0), ("run", 1), ("model", 0), ("tutor", 0)]
+)
 def test_a_path_that_only_some_ranks_see_is_a_nodes_fault(keys, tmp_path, lacking, rank):
     """A working directory that links to all but one entry stands for a node without that mount."""
     here, other = tmp_path / "here", tmp_path / "other"

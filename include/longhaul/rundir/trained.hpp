@@ -15,7 +15,7 @@ struct Trained {
 
   // These are empty where they are not known.
   std::filesystem::path args_file;               // of the run that it lies in
-  std::optional<checkpoint::Manifest> manifest;  // its own, or for a final/ that of a checkpoint beside it
+  std::optional<checkpoint::Manifest> manifest;  // its own, or else that of a checkpoint beside it
   std::string revision;                          // of the base model
 };
 
