@@ -43,9 +43,9 @@ bool is_of_hub(const Name& name) {
 std::vector<Subset> read_subsets(const fs::path& directory) {
   for (const std::string name : {io::kDatasetYaml, io::kDatasetCard}) {
     if (!is_present(directory / name)) continue;
-    const std::string text = read_input(directory / name);
+    const std::string file = directory / name, text = read_input(file);
     std::vector<Subset> subsets =
-        repository::parse_subsets(name == io::kDatasetCard ? repository::front_matter(text) : text, directory / name);
+        repository::parse_subsets(name == io::kDatasetCard ? repository::front_matter(text, file) : text, file);
     if (!subsets.empty()) return subsets;
   }
   return {};

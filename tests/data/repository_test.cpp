@@ -94,6 +94,27 @@ TEST(Repository, TheCardGivesSubsetsAndSplits) {
   }
 }
 
+TEST(Repository, ACardIsReadHoweverItIsSaved) {
+  const std::string card = "---\nconfigs: [{config_name: a, data_files: x}]\n---\nProse";
+  std::string wide = "\xFF\xFE", with_returns;
+  for (const char letter : card) {
+    wide += {letter, '\0'};
+    with_returns += letter == '\n' ? '\r' : letter;
+  }
+  for (const std::string& text :
+       {card, wide, with_returns,
+        std::string("---\nconfigs: []\nconfigs: [{config_name: a, data_files: x}]\n---"),
+        std::string("---\nm: &m {config_name: b, data_files: x}\nconfigs: [{<<: *m, config_name: a}]\n---"),
+        std::string("---\nm: &m {data_files: x}\nconfigs: [{<<: [{config_name: a}, *m]}]\n---")}) {
+    const std::vector<Subset> subsets = parse_subsets(front_matter(text), "card");
+    ASSERT_EQ(subsets.size(), 1) << text;
+    EXPECT_EQ(subsets[0].name, "a");
+    EXPECT_THAT(subsets[0].patterns.at("train"), testing::ElementsAre("x"));
+  }
+  EXPECT_EQ(front_matter("---\nProse below a rule"), "");
+  EXPECT_THAT(test::refusal([] { front_matter("---\nconfigs: []\n# Title"); }), HasSubstr("--- must end the YAML"));
+}
+
 TEST(Repository, ABadCardIsRefused) {
   std::string bomb = "p: &p [" + join(std::vector<std::string>(300, "x")) + "]\nf: &f [";
   bomb += join(std::vector<std::string>(300, "{split: s, path: *p}")) + "]\nconfigs: [";
@@ -101,6 +122,7 @@ TEST(Repository, ABadCardIsRefused) {
   for (const auto& [yaml, message] : Cases{{"a: 1\nconfigs: [", "card line 2 is not valid YAML"},
                                            {"configs: {a: b}", "configs must be a list"},
                                            {"configs: [{data_files: x}]", "config_name must be text"},
+                                           {"configs: [&c {<<: *c}]", "levels deep"},
                                            {bomb, "with its aliases written out"}}) {
     EXPECT_THAT(test::refusal([&, &text = yaml] { parse_subsets(text, "card"); }), HasSubstr(message));
   }

@@ -2,16 +2,18 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <algorithm>
-#include <sstream>
+#include <optional>
 #include <utility>
 
 #include "longhaul/base/error.hpp"
+
+#include "data/readers/bytes.hpp"
 
 namespace longhaul::data::repository {
 namespace {
 
 constexpr size_t kMostBytes = size_t{32} << 20U;  // of what is read, since aliases can expand without bound
+constexpr int kDeepestMerge = 32;
 
 class CardReader {
  public:
@@ -34,12 +36,21 @@ class CardReader {
     if (bytes_ > kMostBytes) reject("configs, with its aliases written out, is past " + format_bytes(kMostBytes));
   }
 
-  // Null if there is none.
-  YAML::Node member(const YAML::Node& mapping, const std::string& key) {
+  // As PyYAML reads it: the last of that name, or else the first in what `<<` merges. Null if there is none.
+  YAML::Node member(const YAML::Node& mapping, const std::string& key, int depth = 0) {
     if (!mapping.IsMap()) reject("each entry of configs must be a mapping");
+    if (depth > kDeepestMerge) reject(str("<< merges more than ", kDeepestMerge, " levels deep"));
+    count(0);
+    std::optional<YAML::Node> own, merged;  // assigning to a Node would change the document
     for (const auto& entry : mapping) {
       count(0);
-      if (entry.first.Scalar() == key) return entry.second;
+      if (entry.first.Scalar() == key) own.emplace(entry.second);
+      if (entry.first.Scalar() == "<<") merged.emplace(entry.second);
+    }
+    if (own || !merged) return own.value_or(YAML::Node(YAML::NodeType::Null));
+    if (!merged->IsSequence()) return member(*merged, key, depth + 1);
+    for (const YAML::Node& other : std::as_const(*merged)) {
+      if (YAML::Node found = member(other, key, depth + 1); !found.IsNull()) return found;
     }
     return YAML::Node(YAML::NodeType::Null);
   }
@@ -84,18 +95,25 @@ class CardReader {
 
 }  // namespace
 
-std::string front_matter(std::string readme) {
-  if (readme.starts_with("\xEF\xBB\xBF")) readme.erase(0, 3);
-  const auto is_fence = [](const std::string& line) {
-    return line.starts_with("---") && line.find_first_not_of(" \t\r", 3) == std::string::npos;
+std::string front_matter(std::string readme, const std::string& source) {
+  Bytes bytes(decoded(memory_source(std::move(readme)), source), source);
+  const auto next_line = [&] {
+    std::string line;
+    bytes.copy_line(line, bytes.line());
+    bytes.take_line_end();
+    return line;
   };
-  std::istringstream lines(readme);
-  std::string line, yaml = "\n";  // so that lines keep their numbers
-  if (!std::getline(lines >> std::ws, line) || !is_fence(line)) return "";
-  while (std::getline(lines, line)) {
+  const auto is_fence = [](const std::string& line) { return line.starts_with("---") && trimmed(line) == "---"; };
+  bytes.skip_blanks();
+  std::string yaml(bytes.line(), '\n');  // so that lines keep their numbers
+  if (!is_fence(next_line())) return "";
+  while (bytes.peek() != Bytes::kEnd) {
+    const std::string line = next_line();
     if (is_fence(line)) return yaml;
     yaml += line + '\n';
   }
+  // Without its configs, the files of all subsets would pass for one.
+  if (yaml.find("\nconfigs:") != std::string::npos) refuse(source, ": a line of --- must end the YAML at its top");
   return "";
 }
 

@@ -16,8 +16,9 @@ struct Subset {
   bool is_default = false;
 };
 
-// The YAML between the lines of dashes that start a README.md; empty if there is none.
-std::string front_matter(std::string readme);
+// The YAML between the lines of dashes that start a README.md; empty if there is none. Refuses `configs` that no
+// such line ends.
+std::string front_matter(std::string readme, const std::string& source = "README.md");
 
 // Empty if it has no `configs`. `source` names the text in a refusal.
 std::vector<Subset> parse_subsets(const std::string& yaml, const std::string& source);
