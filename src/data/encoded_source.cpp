@@ -83,8 +83,7 @@ bool encode_source(const DataSource& source, const Selection& selection, const S
     if (!batch.items.empty() && !batch.read_failure) ahead = read_ahead();
     encode_items(batch.items, maker, threads);
     for (Item& item : batch.items) {
-      const std::string place = item.raw.file->native() + ':' + std::to_string(item.raw.line);
-      if (!sink(std::move(item.attempt), place, item.copies)) return false;
+      if (!sink(std::move(item.attempt), item.raw.place(), item.copies)) return false;
     }
     progress.add(batch.file_bytes);
     if (batch.read_failure) std::rethrow_exception(batch.read_failure);

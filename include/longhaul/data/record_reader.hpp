@@ -24,6 +24,7 @@ struct RawRecord {
   const std::filesystem::path* file = nullptr;  // not set by a reader; the record's pictures are looked for beside it
 
   size_t bytes() const;
+  std::string place() const { return file->native() + ':' + std::to_string(line); }
 };
 
 // A place between two records of a file. The default is the file's start.

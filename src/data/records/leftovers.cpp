@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/readers/bytes.hpp"
+#include "longhaul/base/text.hpp"
 
 namespace longhaul::data::records {
 namespace {
@@ -14,11 +14,7 @@ namespace {
 const Names kNoContent{"on", "off", "true", "false", "low", "medium", "high", "none", "null", "nan", "[]", "{}"};
 
 std::string_view longest_text(const Json& value) {
-  if (value.is_string()) {
-    std::string_view text = value.get_ref<const std::string&>();
-    text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-    return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-  }
+  if (value.is_string()) return trimmed(value.get_ref<const std::string&>());
   std::string_view longest;
   if (!value.is_structured()) return longest;
   for (const Json& item : value) {

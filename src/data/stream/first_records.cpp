@@ -10,13 +10,13 @@ namespace longhaul::data::stream {
 namespace {
 
 // Empty once the buffer would be full, or the pass has ended.
-std::vector<FileRecord> read_chunk(const Pass& pass, Mixer& mixer) {
-  std::vector<FileRecord> records;
+std::vector<RawRecord> read_chunk(const Pass& pass, Mixer& mixer) {
+  std::vector<RawRecord> records;
   for (size_t bytes = 0; pass.wants_more(std::ssize(records), bytes);) {
     if (mixer.position().records == pass.corpus.config.shuffle_buffer_size) break;
-    std::optional<FileRecord> record = mixer.next();
+    std::optional<RawRecord> record = mixer.next();
     if (!record) break;
-    bytes += record->raw.bytes() + sizeof(Attempt);
+    bytes += record->bytes() + sizeof(Attempt);
     records.push_back(std::move(*record));
   }
   return records;
@@ -29,11 +29,11 @@ Loss loss_of_first_records(const Corpus& corpus, Pulse& pulse, int threads) {
   const Pass pass{.corpus = corpus, .maker = maker, .pulse = pulse, .threads = threads, .number = 0};
   Mixer mixer(pass, {});
   try {
-    for (std::vector<FileRecord> records; !(records = read_chunk(pass, mixer)).empty();) {
+    for (std::vector<RawRecord> records; !(records = read_chunk(pass, mixer)).empty();) {
       std::vector<Attempt> attempts(records.size());
       in_parallel(records.size(), threads, [&](size_t at) {
         pulse.throw_if_cancelled();
-        attempts[at] = maker.encode(records[at].raw);
+        attempts[at] = maker.encode(records[at]);
         return true;
       });
       for (size_t at = 0; at < records.size(); ++at) {

@@ -10,10 +10,10 @@ void KeptRecords::encode_more() {
   try {
     for (size_t bytes = 0; pass_.wants_more(std::ssize(items_), bytes);) {
       RecordPlace place{buffer_.position(), buffer_.share_given()};
-      std::optional<FileRecord> record = buffer_.next();
+      std::optional<RawRecord> record = buffer_.next();
       if (!record) break;
       place.share_after = buffer_.share_given();
-      bytes += record->raw.bytes() + sizeof(Item);
+      bytes += record->bytes() + sizeof(Item);
       items_.push_back({std::move(*record), std::move(place)});
     }
   } catch (...) {
@@ -22,7 +22,7 @@ void KeptRecords::encode_more() {
   in_parallel(items_.size(), pass_.threads, [&](size_t index) {
     pass_.pulse.throw_if_cancelled();
     Item& item = items_[index];
-    item.attempt = pass_.maker.encode(item.record.raw);
+    item.attempt = pass_.maker.encode(item.record);
     return !item.attempt.fatal;
   });
 }

@@ -32,7 +32,7 @@ class KeptRecords {
 
  private:
   struct Item {
-    FileRecord record;
+    RawRecord record;
     RecordPlace place;
     Attempt attempt;
   };

@@ -99,16 +99,16 @@ double Mixer::share_read() const {
   return progress < 0.98 ? progress : 1 - 0.0004 / (progress - 0.96);  // a packed file may hold more than expected
 }
 
-std::optional<FileRecord> Mixer::next() {
+std::optional<RawRecord> Mixer::next() {
   while (const std::optional<size_t> lane = next_due()) {
     pass_.pulse.throw_if_cancelled();
-    if (std::optional<FileRecord> record = advance(lanes_[*lane], position_.lanes[*lane])) return record;
+    if (std::optional<RawRecord> record = advance(lanes_[*lane], position_.lanes[*lane])) return record;
   }
   return std::nullopt;
 }
 
 // Nothing if it only moved on to the next file or source.
-std::optional<FileRecord> Mixer::advance(Lane& lane, LanePosition& place) {
+std::optional<RawRecord> Mixer::advance(Lane& lane, LanePosition& place) {
   const Leg& leg = lane.legs[interleaves_ ? 0 : place.source];
   const std::optional<int64_t> count = leg.source->count;
   if (place.file >= std::ssize(leg.files) || place.taken == count) {
@@ -144,7 +144,7 @@ std::optional<FileRecord> Mixer::advance(Lane& lane, LanePosition& place) {
   ++position_.records;
   ++pass_.pulse.records_read;
   raw->file = &file.path;
-  return FileRecord{std::move(*raw), &file};
+  return raw;
 }
 
 }  // namespace longhaul::data::stream

@@ -31,13 +31,6 @@ struct Pass {
   }
 };
 
-struct FileRecord {
-  RawRecord raw;
-  const Corpus::File* file = nullptr;
-
-  std::string place() const { return file->path.native() + ':' + std::to_string(raw.line); }
-};
-
 // One pass's records. The sources are dealt to lanes, each of which reads one file at a time, and the lane that is
 // furthest behind gives the next record, so that all end together. Without dataset_shuffle there is one lane.
 // Under interleave_prob each source has a lane, which starts again when it ends, and is behind by its share of records.
@@ -45,7 +38,7 @@ class Mixer {
  public:
   Mixer(const Pass& pass, MixerPosition from);
 
-  std::optional<FileRecord> next();
+  std::optional<RawRecord> next();
   const MixerPosition& position() const { return position_; }
   double share_read() const;  // an estimate that never falls, and is 1 once next() has found the end
 
@@ -66,7 +59,7 @@ class Mixer {
   bool has_ended(size_t lane) const;
   std::optional<size_t> furthest_behind() const;
   std::optional<size_t> next_due() const;
-  std::optional<FileRecord> advance(Lane& lane, LanePosition& place);
+  std::optional<RawRecord> advance(Lane& lane, LanePosition& place);
 
   const Pass& pass_;
   bool interleaves_;

@@ -17,17 +17,17 @@ ShuffleBuffer::ShuffleBuffer(const Pass& pass, const ShufflePosition& from)
       capacity_(pass.corpus.config.dataset_shuffle ? pass.corpus.config.shuffle_buffer_size : 1),
       given_(from.given),
       marks_{{from.refill_from->records, {from.refill_from}}} {
-  FileRecord given_before;
+  RawRecord given_before;
   while (mixer_.position().records - given_ < capacity_ && read_one(given_before)) {
   }
 }
 
-bool ShuffleBuffer::read_one(FileRecord& displaced) {
+bool ShuffleBuffer::read_one(RawRecord& displaced) {
   const int64_t number = mixer_.position().records;
   const int64_t mark = number - number % kRecordsBetweenMarks;
   std::shared_ptr<const MixerPosition> before;
   if (!marks_.contains(mark)) before = std::make_shared<MixerPosition>(mixer_.position());
-  std::optional<FileRecord> record = mixer_.next();
+  std::optional<RawRecord> record = mixer_.next();
   if (!record) return false;
   ++marks_.try_emplace(mark, Mark{before}).first->second.held;
 
@@ -39,8 +39,8 @@ bool ShuffleBuffer::read_one(FileRecord& displaced) {
   return true;
 }
 
-std::optional<FileRecord> ShuffleBuffer::next() {
-  FileRecord record;
+std::optional<RawRecord> ShuffleBuffer::next() {
+  RawRecord record;
   if (!read_one(record)) {
     const int64_t held = std::ssize(slots_), drained = given_ - (mixer_.position().records - held);
     if (drained >= held) return std::nullopt;

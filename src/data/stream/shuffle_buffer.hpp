@@ -16,13 +16,13 @@ class ShuffleBuffer {
  public:
   ShuffleBuffer(const Pass& pass, const ShufflePosition& from);
 
-  std::optional<FileRecord> next();
+  std::optional<RawRecord> next();
   ShufflePosition position() const { return {marks_.begin()->second.position, given_}; }
   double share_given() const;
 
  private:
   struct Slot {
-    FileRecord record;
+    RawRecord record;
     int64_t mark = -1;  // none while the slot is empty
   };
   // The mixer's position is noted every few records, and kept while any of those is in the buffer.
@@ -32,7 +32,7 @@ class ShuffleBuffer {
   };
 
   // False at the end of the pass.
-  bool read_one(FileRecord& displaced);
+  bool read_one(RawRecord& displaced);
 
   const Pass& pass_;
   Mixer mixer_;
