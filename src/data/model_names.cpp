@@ -61,9 +61,14 @@ Fillings escaped(Fillings fillings) {
 
 }  // namespace
 
-RawRecord with_model_names(const RawRecord& raw, const RunConfig& config) {
-  if (!raw.row && raw.json.find("{{") == std::string::npos) return raw;
-  Json record = records::fields_of(raw);
+RawRecord with_model_names(RawRecord raw, const RunConfig& config) {
+  if (!has_model_names(config) || (!raw.row && raw.json.find("{{") == std::string::npos)) return raw;
+  Json record;
+  try {
+    record = records::fields_of(raw);
+  } catch (const BadRecord&) {
+    return raw;
+  }
   const bool takes_first = is_chinese(record);
   Fillings fillings;
   for (const auto& [placeholder, names] :

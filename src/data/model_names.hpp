@@ -11,8 +11,9 @@ inline bool has_model_names(const RunConfig& config) {
   return !config.model_name.empty() || !config.model_author.empty();
 }
 
-// The record with {{NAME}} and {{AUTHOR}} replaced in all its texts. Throws BadRecord.
-RawRecord with_model_names(const RawRecord& raw, const RunConfig& config);
+// The record with {{NAME}} and {{AUTHOR}} replaced in all its texts. One that cannot be read stays as it is, for the
+// parser to report.
+RawRecord with_model_names(RawRecord raw, const RunConfig& config);
 
 // Adds nothing where neither key is set.
 void hash_model_names(const RunConfig& config, Hasher& hasher);

@@ -7,18 +7,13 @@
 #include "longhaul/data/samples.hpp"
 
 #include "base/utf8.hpp"
+#include "data/model_names.hpp"
 #include "data/readers/raw_row.hpp"
-#include "data/records/fields.hpp"
+#include "data/records/pairs.hpp"
 #include "data/selection.hpp"
 
 namespace longhaul::data {
 namespace {
-
-RawRecord chosen_side(const RawRecord& raw, const Json& record) {
-  const bool is_pair = records::filled_field(record, {"rejected", "rejected_response", "rejected_messages",
-                                                      "rejected_input_ids", "rejected_images"}) != nullptr;
-  return is_pair ? split_preference(raw, false).sides.front() : raw;
-}
 
 // A question without its answer is read with a stand-in, which is then held back like any other.
 Record parse_question(const RawRecord& raw, const RecordEncoder& encoder, bool& has_stand_in) {
@@ -76,7 +71,8 @@ Question question_of(const RawRecord& raw, const RecordEncoder& encoder) {
   Json fields = Json::object();
   if (const Json* id = records::field(given, {"id"})) fields["id"] = *id;
   bool has_stand_in = false;
-  Record record = parse_question(chosen_side(raw, given), encoder, has_stand_in);
+  Record record =
+      parse_question(records::is_pair(given) ? split_preference(raw, false).sides.front() : raw, encoder, has_stand_in);
   Question question{.kind = RecordKind::text};
   if (Chat* chat = std::get_if<Chat>(&record)) {
     question = chat_question(std::move(*chat), has_stand_in, encoder, fields);
@@ -107,7 +103,7 @@ void for_each_record(const RunConfig& config, Split split, const std::function<v
         std::optional<RawRecord> raw = reader->next();
         if (!raw) break;
         raw->file = &file;
-        if (selection.copies(number) > 0) take(*raw);
+        if (selection.copies(number) > 0) take(with_model_names(std::move(*raw), config));
       }
     }
   }

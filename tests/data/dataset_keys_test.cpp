@@ -4,7 +4,9 @@
 #include <set>
 
 #include "longhaul/data/cache.hpp"
+#include "longhaul/data/question.hpp"
 
+#include "base/json.hpp"
 #include "data/job.hpp"
 #include "data/stream/batch_maker.hpp"
 #include "support/refusal.hpp"
@@ -146,6 +148,18 @@ TEST(ModelNames, FillThePlaceholdersInTheRecordsLanguage) {
   EXPECT_EQ(given.samples().size(), 4);
   given.config.model_author = {"other"};
   EXPECT_NE(fingerprint(given), fingerprint(meant));
+}
+
+TEST(ModelNames, AlsoFillTheRecordsThatAreRepliedTo) {
+  Job job(R"({"query": "Are you {{NAME}}?", "response": "I am {{NAME}}"})");
+  job.config.val_dataset = job.config.dataset;
+  job.config.model_name = {"Ada"};
+  const RecordEncoder encoder(job.config, job.model);
+  Json fields;
+  for_each_record(job.config, Split::validation,
+                  [&](const RawRecord& raw) { fields = *question_of(raw, encoder).fields; });
+  EXPECT_EQ(fields.at("messages").at(0).at("content").get<std::string>(), "Are you Ada?");
+  EXPECT_EQ(fields.at("labels").get<std::string>(), "I am Ada");
 }
 
 TEST(AgentTemplate, MustBeWhatTheChatTemplateDoes) {

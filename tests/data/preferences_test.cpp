@@ -38,10 +38,11 @@ std::string replaced(std::string text, const Cases& replacements) {
   return text;
 }
 
-// The cases write ' for ", and U(x) and A(x) for a message of the user and of the assistant.
+// The cases write ' for ", and U(x), A(x), S(x) and T(x) for a message of each role.
 std::string as_json(const std::string& text) {
   return replaced(text, {{"U(", "{'role': 'user', 'content': '"},
                          {"A(", "{'role': 'assistant', 'content': '"},
+                         {"S(", "{'role': 'system', 'content': '"},
                          {"T(", "{'role': 'tool', 'content': '"},
                          {"CALL<", "{'role': 'assistant', 'tool_calls': [{'arguments': {}, 'name': '"},
                          {">CALL", "'}]}"},
@@ -162,6 +163,9 @@ TEST(Preferences, AnAnswerStartsWhereTheSidesDiffer) {
        "fu:q.a:[y.] / u:p.a:o.u:q.a:[y.]"},
       {"{'query': 'q', 'response': 'y', 'reasoning_content': 'hm', 'rejected_response': 'n'}",
        "u:q.a:[<think>hm</think>y.] / u:q.a:[n.]"},
+      {"{'prompt': [S(z), U(q)], 'chosen': [U(q), A(y)], 'rejected': [U(q), A(n)]}", "s:z.u:q.a:[y.] / s:z.u:q.a:[n.]"},
+      {"{'prompt': [U(q)], 'chosen': [S(z), U(q), A(y)], 'rejected': [S(z), U(q), A(n)]}",
+       "s:z.u:q.a:[y.] / s:z.u:q.a:[n.]"},
       {"{'prompt': 'q', 'chosen': 42, 'rejected': 7}", "u:q.a:[42.] / u:q.a:[7.]"},
       {"{'chosen': 'Q: q A:y', 'rejected': 'Q: q A:7'}", "Q: q A:[y.] / Q: q A:[7.]"}};
   for (const auto& [record, wanted] : cases) EXPECT_EQ(shown(record), wanted) << record;
@@ -210,6 +214,10 @@ TEST(Preferences, TablesHoldLabelsAndMessagesAsText) {
                                           "[{'content': 'y', 'role': 'assistant'}]\t{'from': 'gpt', 'value': 'n'}\tq\n"
                                           "{'role': 1}\t[]x\tq\n")};
   EXPECT_EQ(job.shown(), "u:q.a:[y.] / u:q.a:[n.] / u:q.a:[{'role': 1}.] / u:q.a:[[]x.]");
+  job.config.dataset = {job.scratch.write("c.tsv",
+                                          "prompt\tchosen_response\trejected_response\n"
+                                          "q\t[{'role': 'assistant', 'content': 'y'}]\tn\n")};
+  EXPECT_EQ(job.shown(), "u:q.a:[y.] / u:q.a:[n.]");
 }
 
 TEST(Preferences, MaxLengthBoundsEachSequence) {

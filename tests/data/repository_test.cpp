@@ -102,8 +102,7 @@ TEST(Repository, ACardIsReadHoweverItIsSaved) {
     with_returns += letter == '\n' ? '\r' : letter;
   }
   for (const std::string& text :
-       {card, wide, with_returns,
-        std::string("---\nconfigs: []\nconfigs: [{config_name: a, data_files: x}]\n---"),
+       {card, wide, with_returns, std::string("---\nconfigs: []\nconfigs: [{config_name: a, data_files: x}]\n---"),
         std::string("---\nm: &m {config_name: b, data_files: x}\nconfigs: [{<<: *m, config_name: a}]\n---"),
         std::string("---\nm: &m {data_files: x}\nconfigs: [{<<: [{config_name: a}, *m]}]\n---")}) {
     const std::vector<Subset> subsets = parse_subsets(front_matter(text), "card");

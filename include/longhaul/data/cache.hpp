@@ -7,7 +7,7 @@
 namespace longhaul::data {
 
 // Raise it with any change to reading, tokenizing, rendering or packing that gives the same inputs other rows.
-constexpr int kRecipeVersion = 4;
+constexpr int kRecipeVersion = 5;
 
 // Adds the content of all that the tokenizer and the chat template may be read from.
 void hash_tokenizer_and_template(const RunConfig& config, const ModelFacts& model, Hasher& hasher);

@@ -23,7 +23,7 @@ struct Question {
 // one. Throws as parse_record does.
 Question question_of(const RawRecord& raw, const RecordEncoder& encoder);
 
-// The split's records in order, each once.
+// The split's records in order, each once, with the keys columns, model_name and model_author applied.
 void for_each_record(const RunConfig& config, Split split, const std::function<void(const RawRecord&)>& take);
 
 }  // namespace longhaul::data

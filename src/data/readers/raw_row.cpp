@@ -29,8 +29,8 @@ bool starts_answer_messages(std::string_view cell) {
 }
 
 bool takes_list(const Column& column, std::string_view cell) {
-  if (column.name == "chosen" || column.name == "rejected" || column.name == "rejected_response")
-    return starts_answer_messages(cell);
+  static const std::set<std::string_view> answers{"chosen", "chosen_response", "rejected", "rejected_response"};
+  if (answers.contains(column.name)) return starts_answer_messages(cell);
   return column.kind == ColumnKind::list || (column.kind == ColumnKind::unused && cell == "[]") ||
          ((column.name == "prompt" || column.name == "completion") && starts_messages(cell));
 }
@@ -95,13 +95,14 @@ ColumnKind column_kind(std::string_view name) {
       "text",   "content",    "system",  "system_prompt", "instruction", "input",           "output",
       "query",  "prompt",     "problem", "question",      "completion",  "response",        "solution",
       "answer", "answer_key", "target",  "chosen",        "rejected",    "chosen_response", "rejected_response"};
-  static const std::set<std::string_view> lists{"messages",          "conversations",  "conversation",
-                                                "history",           "tools",          "functions",
-                                                "input_ids",         "labels",         "loss_scale",
-                                                "attention_mask",    "answers",        "targets",
-                                                "rejected_messages", "rejected_tools", "rejected_images",
-                                                "chosen_input_ids",  "chosen_labels",  "rejected_input_ids",
-                                                "rejected_labels"};
+  static const std::set<std::string_view> lists{"messages",          "conversations",   "conversation",
+                                                "history",           "tools",           "functions",
+                                                "input_ids",         "labels",          "loss_scale",
+                                                "attention_mask",    "answers",         "targets",
+                                                "rejected_messages", "rejected_tools",  "rejected_images",
+                                                "chosen_input_ids",  "chosen_labels",   "rejected_input_ids",
+                                                "rejected_labels",   "chosen_messages", "chosen_tools",
+                                                "chosen_images"};
   if (texts.contains(name)) return ColumnKind::text;
   return lists.contains(name) ? ColumnKind::list : ColumnKind::unused;
 }

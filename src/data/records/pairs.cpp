@@ -90,6 +90,11 @@ std::optional<Json> as_turns(const Json& value) {
   return has_turns ? std::make_optional(std::move(turns)) : std::nullopt;
 }
 
+bool is_pair(const Json& record) {
+  return filled_field(record, {"rejected", "rejected_response", "rejected_messages", "rejected_input_ids",
+                               "rejected_images"}) != nullptr;
+}
+
 void refuse_preferences(const Json& record) {
   refuse_fields(record, {"rejected", "rejected_response", "rejected_messages"},
                 "to train on preferences, set rlhf_type to dpo, orpo, simpo, cpo or kto");

@@ -18,6 +18,9 @@ Json as_content(const Json& value);
 // The value as a list of messages, if it is one. In a table, that is JSON text.
 std::optional<Json> as_turns(const Json& value);
 
+// Whether it has a rejected side.
+bool is_pair(const Json& record);
+
 // For supervised training and distillation, which would leave the rejected answer out.
 void refuse_preferences(const Json& record);
 

@@ -86,13 +86,23 @@ Json with_response(Json record, const Json& answer) {
   return with(without(std::move(record), {"output", "text"}), "response", turns_of(answer).value_or(answer));
 }
 
+// The prompt, less what `turns` repeat of it. Only one of the two may have a system message.
+Json unrepeated(Json prompt, const Json& turns) {
+  if (!prompt.empty() && content_of(prompt[0]) == content_of(turns[0])) return Json::array();
+  const auto asked = std::find_if(prompt.begin(), prompt.end(), is_question);
+  const auto asked_again = std::find_if(turns.begin(), turns.end(), is_question);
+  if (asked != prompt.end() && asked_again != turns.end() && content_of(*asked) == content_of(*asked_again)) {
+    prompt.erase(asked_again == turns.begin() ? asked : prompt.begin(), prompt.end());
+  }
+  return prompt;
+}
+
 // TRL's and LLaMA-Factory's forms. `repeated` is the chosen answer, which some datasets also have in `messages`.
 Json with_answer(Json record, const Json& answer, const Json& repeated) {
   Json prompt = given_turns(record);
   const Json turns = answer_as_turns(answer);
   if (is_question(turns[0]) || has_role(turns[0], {"system", "developer"})) {
-    const bool repeats_prompt = !prompt.empty() && content_of(prompt[0]) == content_of(turns[0]);
-    return with_turns(std::move(record), repeats_prompt ? Json::array() : std::move(prompt), turns);
+    return with_turns(std::move(record), unrepeated(std::move(prompt), turns), turns);
   }
   if (filled_field(record, kTurns) == nullptr) {
     if (has_question(record) || !answer.is_string()) return with_response(std::move(record), answer);
@@ -118,11 +128,6 @@ Json with_other_answer(Json record, const Json& answer) {
     malformed("the rejected answer holds a message of the user; give a whole conversation as rejected_messages");
   }
   return with_turns(std::move(record), std::move(prompt), turns);
-}
-
-bool is_pair(const Json& record) {
-  return filled_field(record, kRejected) != nullptr ||
-         filled_field(record, {"rejected_messages", "rejected_input_ids", "rejected_images"}) != nullptr;
 }
 
 Preference split_pair(const RawRecord& raw, const Json& record) {
