@@ -5,7 +5,7 @@
 namespace longhaul::shards {
 
 AdamW::AdamW(ParamStore& store, const kernels::Device& device, bool offload, int64_t piece_values)
-    : banks_(store.banks()), device_(device), offload_(offload), piece_values_(piece_values) {
+    : store_(store), banks_(store.banks()), device_(device), offload_(offload), piece_values_(piece_values) {
   for (const Bank& bank : banks_) {
     const Tensor &weights = bank.own_weights(), &grads = bank.own_gradients();
     const auto zeros = [&] {
@@ -37,7 +37,7 @@ void AdamW::step(const kernels::AdamStep& step, std::span<const std::optional<ke
     Bank& bank = banks_[index];
     if (!bank.trains() || !steps[index]) continue;
     update(bank, {.count = bank.own_range().count}, slots_[index], *steps[index]);
-    bank.publish();
+    store_.publish(bank);
   }
 }
 
@@ -77,7 +77,7 @@ void AdamW::step_offloaded(const std::vector<std::optional<kernels::AdamStep>>& 
       visit.copies[slot] =
           device_.copy(visit.range.of(slots_[visit.bank][slot]), std::exchange(visit.on_device[slot], {}));
     }
-    if (visit.range.end() == banks_[visit.bank].own_range().count) banks_[visit.bank].publish();
+    if (visit.range.end() == banks_[visit.bank].own_range().count) store_.publish(banks_[visit.bank]);
     if (index > 0) visits[index - 1].wait();  // frees its device memory
   }
   visits.back().wait();

@@ -42,10 +42,6 @@ void Bank::publish() {
   if (stage_ > 0) publish(trained_);
 }
 
-void Bank::publish_frozen() { publish(frozen_); }
-
-void Bank::publish_starting() { publish(*starting_); }
-
 void Bank::keep_starting_weights(const Tensor& shard) {
   Weights& kept = starting_.emplace(Weights{.layout = layout()});
   if (stage_ < 3) kept.whole = trained_.own.new_empty({layout().size()});

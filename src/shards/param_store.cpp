@@ -42,10 +42,10 @@ void ParamStore::zero_gradients() {
 // The calls are the same whichever units a rank uses, and whenever, so all ranks make them in one order.
 void ParamStore::share_weights_through(size_t unit) {
   if (groups_.dense.gather_route == nullptr && groups_.experts.gather_route == nullptr) return;
-  for (size_t each = 0; each <= unit; ++each) {
-    for (Bank& bank : units_[each].banks) bank.for_each_gathering(&Gathering::share);
-    if (each + 1 == units()) return;
-    for (Bank& bank : units_[each + 1].banks) bank.for_each_gathering(&Gathering::cross);
+  while (shared_units_ <= unit) {
+    for (Bank& bank : units_[shared_units_].banks) bank.for_each_gathering(&Gathering::share);
+    if (++shared_units_ == units()) return;
+    for (Bank& bank : units_[shared_units_].banks) bank.for_each_gathering(&Gathering::cross);
   }
 }
 
@@ -83,12 +83,22 @@ void ParamStore::advance_reductions() {
   }
 }
 
+void ParamStore::publish(Bank& bank) {
+  bank.publish();
+  shared_units_ = 0;
+}
+
 void ParamStore::publish_all() {
   for (PackedBank& bank : packed_banks_) bank.publish();
   for (Bank& bank : banks_) {
-    bank.publish();
-    bank.publish_frozen();
+    publish(bank);
+    bank.publish(bank.frozen_);
   }
+}
+
+void ParamStore::publish_starting() {
+  for (Bank& bank : banks_) bank.publish(bank.starting_.value());
+  shared_units_ = 0;
 }
 
 void ParamStore::swap_starting_weights() {

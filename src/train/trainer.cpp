@@ -61,7 +61,7 @@ std::string Trainer::load_frozen_model(const weights::Source& source) {
   checkpoint::WeightsDigest digest;
   cluster::agree_patiently(ranks_, "loading the starting weights",
                            [&] { digest.sum = shards::load_starting(source, store_); });
-  for (shards::Bank& bank : store_.banks()) bank.publish_starting();
+  store_.publish_starting();
   settle();
   return digest.over(ranks_).hex();
 }

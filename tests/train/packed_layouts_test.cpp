@@ -137,6 +137,19 @@ TEST_F(PackedLayouts, ADenseModelTrainsAsOnItsExpandedValues) {
   expect_as(wanted, with(1, 2, 1, 3, run), 4, *test::open_fake_nccl_transport(test::mpi_cluster(), gpu), gpu);
 }
 
+// Three ranks of a node leave a tail.
+TEST_F(PackedLayouts, TheirBytesTravelByNode) {
+  RunConfig run = lora_config();
+  const Trial wanted = quantize(run);
+  const auto nccl = test::open_fake_nccl_transport(test::mpi_cluster(), device);
+  nodes = {0, 1, 1, 1};
+  run.between_nodes = "by_node";
+  expect_as(wanted, with(1, 1, 1, 1, run), 4, *mpi, device);
+  expect_as(wanted, with(1, 1, 1, 3, run), 4, *nccl, device);
+  run.between_nodes = "once_a_step";
+  expect_as(wanted, with(1, 1, 1, 3, run), 4, *mpi, device);
+}
+
 TEST_F(PackedLayouts, SoDoExpertsOnExpertRanks) {
   model = trial_mixture();
   RunConfig run = lora_config();

@@ -30,6 +30,7 @@ class AdamW {
   void update(const Bank& bank, const Range& range, const Slots& slots, const kernels::AdamStep& step) const;
   void step_offloaded(const std::vector<std::optional<kernels::AdamStep>>& steps);  // by bank
 
+  ParamStore& store_;
   std::span<Bank> banks_;
   const kernels::Device& device_;
   bool offload_;

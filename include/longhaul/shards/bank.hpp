@@ -32,18 +32,13 @@ class Bank {
   // What this rank writes to a checkpoint: its shard. At stage 0 every rank reads every file, so only a few write.
   Range saved_range() const;
 
-  // Starts sharing own_weights with the ranks that compute with them.
-  void publish();
-
   // Frozen weights are loaded a shard each, and shared once.
   const FlatLayout& frozen_layout() const { return frozen_.layout; }
   Range frozen_range() const { return frozen_layout().shard(replicas_.shards->rank()); }
   const Tensor& frozen_weights() const { return frozen_.own; }
-  void publish_frozen();
 
   // Keeps other values of the weights that train, held as frozen ones are. Takes shard_range() of them, wide.
   void keep_starting_weights(const Tensor& shard);
-  void publish_starting();
 
  private:
   friend class ParamStore;  // which orders the calls below
@@ -60,6 +55,7 @@ class Bank {
   void acquire(bool with_weights, bool with_gradients, nn::Params& params);  // sets the entries that it holds
   void free_weights();
   Relay reduction(bool gradients_complete);  // of the use that has just ended
+  void publish();                            // starts sharing own_weights with the ranks that compute with them
   void publish(Weights& weights) const;
   void for_each_gathering(void (Gathering::*call)());
 

@@ -41,8 +41,12 @@ class ParamStore {
   // Adds the squares that this rank answers for: over all ranks, each value counts once.
   void add_gradient_squares(const kernels::Kernels& kernels, const Tensor& total) const;
 
-  // Starts sharing all weights, trained and frozen, once they are loaded.
+  // Starts sharing a bank's own_weights with the ranks that compute with them.
+  void publish(Bank& bank);
+
+  // The same once they are loaded: all weights, trained and frozen; and the starting weights.
   void publish_all();
+  void publish_starting();
 
   // Until the next such call, the banks' starting weights are lent in place of those that train. Nothing is copied.
   void swap_starting_weights();
@@ -82,6 +86,7 @@ class ParamStore {
   std::vector<Bank> banks_;
   std::vector<PackedBank> packed_banks_;
   std::vector<Unit> units_;
+  size_t shared_units_ = 0;               // the first so many have shared all that was published
   std::list<Relay> reductions_, ending_;  // with legs left, and on their last; the oldest first
 };
 
