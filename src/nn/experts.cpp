@@ -13,7 +13,7 @@ namespace longhaul::nn {
 namespace {
 
 // The first is the slot of the shared expert's own MLP.
-enum Slot : size_t { kSharedGateUp, kSharedOutput, kChoices, kWeights, kPull, kGateUp };
+enum Slot : size_t { kSharedGateUp, kSharedOutput, kChoices, kWeights, kPull, kGateUp, kGateUpInner, kDownInner };
 
 // An MLP that every token passes through, perhaps times the sigmoid of a gate.
 class SharedExpert {
@@ -40,36 +40,45 @@ class SharedExpert {
     }
     Tape remade(Keep::everything);
     const bool was_kept = tape.keeps(Keep::everything);
-    const Tensor open = opening(context, params, input), grad_gate = open * (1 - open);
+    const Tensor inner = gate_->room_for_inner(params, input);
+    const Tensor open = opening(context, params, input, inner), grad_gate = open * (1 - open);
     Tensor output = was_kept ? tape.take(kSharedOutput) : mlp_->forward(context, params, input, remade);
     grad_gate.mul_(output.mul_(grad).sum(1, true, open.scalar_type()));
     output.copy_(grad).mul_(open);  // its gradient takes its place
     sums.add_(mlp_->backward(context, params, std::exchange(output, {}), input, was_kept ? tape : remade));
-    sums.add_(gate_->backward(context, params, grad_gate.to(grad.scalar_type()), input, context.batch.dropout_keys));
+    sums.add_(
+        gate_->backward(context, params, grad_gate.to(grad.scalar_type()), input, context.batch.dropout_keys, inner));
   }
 
  private:
-  Tensor opening(const Context& context, const Params& params, const Tensor& input) const {  // [T,1] wide
-    return sigmoid_of(gate_->forward(context, params, input, context.batch.dropout_keys));
+  // [T,1] wide. An adapter's inner values go to `inner`, where that is given.
+  Tensor opening(const Context& context, const Params& params, const Tensor& input, const Tensor& inner = {}) const {
+    return sigmoid_of(gate_->forward(context, params, input, context.batch.dropout_keys, Tensor(), inner));
   }
 
   std::unique_ptr<Op> mlp_;
   std::optional<Linear> gate_;
 };
 
-// The gate and up of a rank's first tiles, one after the other.
+using Activations = HeldExperts::Activations;
+
+// The activations of a rank's first tiles, one after the other.
 class KeptRows {
  public:
-  explicit KeptRows(Tensor all) : all_(std::move(all)) {}
+  explicit KeptRows(Activations all) : all_(std::move(all)) {}
 
   // Undefined for a tile that is not among them.
-  Tensor next(const ExpertTile& tile) {
+  Activations next(const ExpertTile& tile) {
+    const TokenTile rows{.first = end_, .count = tile.incoming};
     end_ += tile.incoming;
-    return all_.defined() && end_ <= all_.size(0) ? all_.narrow(0, end_ - tile.incoming, tile.incoming) : Tensor();
+    if (!all_.gate_up.defined() || end_ > all_.gate_up.size(0)) return {};
+    return {.gate_up = rows.of(all_.gate_up),
+            .gate_up_inner = rows.of(all_.gate_up_inner),
+            .down_inner = rows.of(all_.down_inner)};
   }
 
  private:
-  Tensor all_;
+  Activations all_;
   int64_t end_ = 0;
 };
 
@@ -125,18 +134,21 @@ Tensor Experts::forward(const Context& context, const Params& params, const Tens
   }
   const Tensor choices = tape.read(kChoices), weights = tape.read(kWeights);
   const Dispatch dispatch(context, choices, count_, held_, tape.counts());
-  if (tape.keeps(Keep::everything)) {
-    const int64_t rows = rows_to_keep(context, dispatch, choices);
-    tape.offer(kGateUp, input.new_empty({rows, experts_.gate_up_width()}), Keep::everything);
-  }
-  KeptRows kept(tape.read(kGateUp));
+  Activations all;
+  if (tape.keeps(Keep::everything)) all = experts_.room(params, input, rows_to_keep(context, dispatch, choices));
+  tape.offer(kGateUp, all.gate_up, Keep::everything);
+  tape.offer(kGateUpInner, all.gate_up_inner, Keep::everything);
+  tape.offer(kDownInner, all.down_inner, Keep::everything);
+  KeptRows kept(std::move(all));
   const Tensor read = normed(context, params, input), sums = wide_zeros(input);
   const auto take = [&](const Dispatch::Origin& origin) {
     return std::vector{read.index_select(0, origin.tokens), weights.take(origin.choices)};
   };
   const auto compute = [&](const ExpertTile& tile, const std::vector<Tensor>& rows) {
-    const Tensor gate_up = experts_.gate_up(context, params, tile, rows[0], kept.next(tile));
-    return std::vector{experts_.output(context, params, tile, gate_up, rows[1])};
+    Activations made = kept.next(tile);
+    if (!made.gate_up.defined()) made = experts_.room(params, input, tile.incoming);
+    experts_.raise(context, params, tile, rows[0], made);
+    return std::vector{experts_.output(context, params, tile, made, rows[1])};
   };
   const auto put = [&](const Dispatch::Origin& origin, const std::vector<Tensor>& rows) {
     context.kernels.embedding_backward(rows[0], origin.tokens, sums);
@@ -156,16 +168,16 @@ Tensor Experts::backward(const Context& context, const Params& params, const Ten
   Tensor sums = wide_zeros(input);
   {
     const Dispatch dispatch(context, routing.choices, count_, held_, tape.counts());
-    KeptRows kept(tape.take(kGateUp));
+    KeptRows kept(
+        {.gate_up = tape.take(kGateUp), .gate_up_inner = tape.take(kGateUpInner), .down_inner = tape.take(kDownInner)});
     const Tensor read = normed(context, params, input);
     const auto take = [&](const Dispatch::Origin& origin) {
       return std::vector{grad.index_select(0, origin.tokens), routing.weights.take(origin.choices),
                          read.index_select(0, origin.tokens)};
     };
     const auto compute = [&](const ExpertTile& tile, const std::vector<Tensor>& rows) {
-      Tensor gate_up = kept.next(tile);
-      if (!gate_up.defined()) gate_up = experts_.gate_up(context, params, tile, rows[2]);
-      const HeldExperts::Gradients found = experts_.backward(context, params, tile, rows[0], rows[1], rows[2], gate_up);
+      const HeldExperts::Gradients found =
+          experts_.backward(context, params, tile, rows[0], rows[1], rows[2], kept.next(tile));
       return std::vector{found.input, found.weights};
     };
     const auto put = [&](const Dispatch::Origin& origin, const std::vector<Tensor>& rows) {

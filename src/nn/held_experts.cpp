@@ -16,6 +16,7 @@ LinearParams without_bias(LinearParams linear) {
 
 HeldExperts::Stack::Stack(const LinearParams& params) : linear(params) {
   if (params.adapters.empty() && !params.products.front().bias) plain = params.products.front().weight;
+  if (!params.adapters.empty()) down = params.adapters.front().down;
 }
 
 HeldExperts::HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params)
@@ -51,12 +52,12 @@ void HeldExperts::for_each_expert(const Params& params, const ExpertTile& tile,
 }
 
 void HeldExperts::project(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
-                          const Tensor& input, const Tensor& out) const {
+                          const Tensor& input, const Tensor& out, const Tensor& inner) const {
   if (stack.is_grouped(context)) {
     return context.kernels.multiply_groups(out, input, by_expert(params[*stack.plain]).mT(), tile.expert_rows);
   }
   for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-    stack.linear.forward(context, own, rows.of(input), {}, rows.of(out));
+    stack.linear.forward(context, own, rows.of(input), {}, rows.of(out), rows.of(inner));
   });
 }
 
@@ -75,18 +76,26 @@ HeldExperts::InnerGradients HeldExperts::project_back(const Context& context, co
   return inner;
 }
 
-Tensor HeldExperts::gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
-                            Tensor out) const {
-  if (!out.defined()) out = input.new_empty({tile.incoming, gate_up_width()});
-  project(context, params, tile, gate_up_, input, out);
-  return out;
+HeldExperts::Activations HeldExperts::room(const Params& params, const Tensor& like, int64_t rows) const {
+  const auto inner = [&](const Stack& stack) {
+    return stack.down ? like.new_empty({rows, params[*stack.down].value.size(0) / room_}) : Tensor();
+  };
+  return {.gate_up = like.new_empty({rows, gate_up_.linear.outputs()}),
+          .gate_up_inner = inner(gate_up_),
+          .down_inner = inner(down_)};
+}
+
+void HeldExperts::raise(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
+                        const Activations& made) const {
+  project(context, params, tile, gate_up_, input, made.gate_up, made.gate_up_inner);
 }
 
 // The weights go to the narrower side of down's product, and so must meet its bias apart.
-Tensor HeldExperts::output(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& gate_up,
-                           const Tensor& weights) const {
-  Tensor out = gate_up.new_empty({tile.incoming, down_.linear.outputs()});
-  project(context, params, tile, down_, context.kernels.weighted_glu(gate_up, gate_, weights), out);
+Tensor HeldExperts::output(const Context& context, const Params& params, const ExpertTile& tile,
+                           const Activations& made, const Tensor& weights) const {
+  Tensor out = made.gate_up.new_empty({tile.incoming, down_.linear.outputs()});
+  project(context, params, tile, down_, context.kernels.weighted_glu(made.gate_up, gate_, weights), out,
+          made.down_inner);
   if (!down_bias_) return out;
   for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
     rows.of(out).addcmul_(rows.of(weights).unsqueeze(1), own[*down_bias_].value);
@@ -109,13 +118,20 @@ void HeldExperts::down_bias_backward(const Context& context, const Params& param
 // output need not be kept or made again.
 HeldExperts::Gradients HeldExperts::backward(const Context& context, const Params& params, const ExpertTile& tile,
                                              const Tensor& grad, const Tensor& weights, const Tensor& input,
-                                             const Tensor& gate_up) const {
+                                             Activations made) const {
+  if (!made.gate_up.defined()) {
+    made = room(params, input, tile.incoming);
+    made.down_inner.reset();  // it comes of the activation, below
+    raise(context, params, tile, input, made);
+  }
+  const Tensor& gate_up = made.gate_up;
   const bool trains = std::ranges::any_of(stacked_, [&](ParamId id) { return params[id].grad.defined(); });
   const auto add_weight_gradients = [&](const Stack& stack, const Tensor& grad_out, const Tensor& in,
-                                        InnerGradients& inner) {
+                                        const Tensor& inner_values, InnerGradients& inner) {
     if (!trains) return;
     for_each_expert(params, tile, [&](const Params& own, const TokenTile& rows) {
-      stack.linear.add_weight_gradients(context, own, rows.of(grad_out), rows.of(in), {}, {.grad = inner[rows.first]});
+      stack.linear.add_weight_gradients(context, own, rows.of(grad_out), rows.of(in), {},
+                                        {.values = rows.of(inner_values), .grad = inner[rows.first]});
     });
   };
   const Tensor activation = grad.new_empty({tile.incoming, gate_up.size(1) / 2});
@@ -123,9 +139,9 @@ HeldExperts::Gradients HeldExperts::backward(const Context& context, const Param
   // Only after this do the two hold the activation and the gates' gradient.
   const Tensor grad_weights = context.kernels.weighted_glu_backward(activation, gate_up, gate_, weights);
   if (down_bias_) down_bias_backward(context, params, tile, grad, weights, grad_weights);
-  add_weight_gradients(down_, grad, activation, inner);
+  add_weight_gradients(down_, grad, activation, made.down_inner, inner);
   inner = project_back(context, params, tile, gate_up_, gate_up, grad);
-  add_weight_gradients(gate_up_, gate_up, input, inner);
+  add_weight_gradients(gate_up_, gate_up, input, made.gate_up_inner, inner);
   return {.input = grad, .weights = grad_weights};
 }
 

@@ -20,22 +20,29 @@ class HeldExperts {
     Tensor weights;  // [R] wide
   };
 
+  // What the backward pass needs of some rows.
+  struct Activations {
+    Tensor gate_up;                    // [R,2*width]
+    Tensor gate_up_inner, down_inner;  // [R,rank]: the adapters' inner values, or undefined
+  };
+
   HeldExperts(const ExpertsSpec& spec, const ExpertsSpec::Params& params);
 
-  int64_t gate_up_width() const { return gate_up_.linear.outputs(); }
+  // Room for so many rows, of the type of `like`.
+  Activations room(const Params& params, const Tensor& like, int64_t rows) const;
 
-  // [R,2*width], written to `out` where that is given.
-  Tensor gate_up(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
-                 Tensor out = {}) const;
+  // Fills all of `made` but down_inner.
+  void raise(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& input,
+             const Activations& made) const;
 
-  // [R,C], times `weights` [R] wide.
-  Tensor output(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& gate_up,
+  // [R,C], times `weights` [R] wide. Fills down_inner.
+  Tensor output(const Context& context, const Params& params, const ExpertTile& tile, const Activations& made,
                 const Tensor& weights) const;
 
-  // `grad` [R,C] is that of the output. Adds to the parameters' gradients. Spoils `gate_up`, and returns the input's
-  // gradient in the place of `grad`.
+  // `grad` [R,C] is that of the output. Adds to the parameters' gradients, and returns the input's in the place of
+  // `grad`. Spoils `made`, and computes it first if it is undefined.
   Gradients backward(const Context& context, const Params& params, const ExpertTile& tile, const Tensor& grad,
-                     const Tensor& weights, const Tensor& input, const Tensor& gate_up) const;
+                     const Tensor& weights, const Tensor& input, Activations made) const;
 
  private:
   // One matrix of every expert.
@@ -46,14 +53,15 @@ class HeldExperts {
 
     Linear linear;
     std::optional<ParamId> plain;  // the weight, where nothing is added to its products, so that they can be grouped
+    std::optional<ParamId> down;   // of the adapter
   };
 
   // Of the adapters' inner values, by each expert's first row. Undefined without adapters.
   using InnerGradients = std::map<int64_t, Tensor>;
 
-  // Both overwrite `out`.
+  // Both overwrite `out`, and the first also `inner`.
   void project(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
-               const Tensor& input, const Tensor& out) const;
+               const Tensor& input, const Tensor& out, const Tensor& inner) const;
   InnerGradients project_back(const Context& context, const Params& params, const ExpertTile& tile, const Stack& stack,
                               const Tensor& grad, const Tensor& out) const;
 

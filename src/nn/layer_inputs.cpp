@@ -71,8 +71,11 @@ LayerInputs::LayerInputs(const LayerInputsSpec& spec, const LayerInputsParams& p
       size_(spec.norm.size),
       projection_scale_(1 / std::sqrt(spec.projection.inputs)) {}
 
-Tensor LayerInputs::project(const Context& context, const Params& params, const Tensor& embedded) const {
-  return projection_.forward(context, params, embedded, own_keys(context)).mul_(projection_scale_).view({-1, size_});
+Tensor LayerInputs::project(const Context& context, const Params& params, const Tensor& embedded,
+                            const Tensor& inner) const {
+  return projection_.forward(context, params, embedded, own_keys(context), Tensor(), inner)
+      .mul_(projection_scale_)
+      .view({-1, size_});
 }
 
 void LayerInputs::forward(const Context& context, const Params& params, const Tensor& embedded) const {
@@ -85,9 +88,11 @@ Tensor LayerInputs::backward(const Context& context, const Params& params, const
   Tensor grad = context.carried.layer_input_gradients().transpose(0, 1).contiguous().mul_(kMeanScale).flatten(1);
   context.carried = {};
   embedding_.backward(context, params, grad);
-  grad = norm_.backward(context, params, grad.view({-1, size_}), project(context, params, embedded)).view(grad.sizes());
+  const Tensor inner = projection_.room_for_inner(params, embedded);
+  grad = norm_.backward(context, params, grad.view({-1, size_}), project(context, params, embedded, inner))
+             .view(grad.sizes());
   grad.mul_(projection_scale_);
-  return projection_.backward(context, params, grad, embedded, own_keys(context));
+  return projection_.backward(context, params, grad, embedded, own_keys(context), inner);
 }
 
 }  // namespace longhaul::nn

@@ -40,7 +40,7 @@ Tensor Router::normed(const Context& context, const Params& params, const Tensor
 }
 
 // A weight's gradient is the product whose sum is wide and never rounded.
-Tensor Router::logits(const Context& context, const Params& params, const Tensor& normed) const {
+Tensor Router::logits(const Context& context, const Params& params, const Tensor& normed, const Tensor& inner) const {
   const LinearParams::Product& product = held_.logits.products.front();
   Tensor logits = normed.new_zeros({normed.size(0), product.outputs}, kernels::wide(normed.scalar_type()));
   context.kernels.add_weight_gradient(logits, normed.t(), params[product.weight].value.t());
@@ -48,7 +48,7 @@ Tensor Router::logits(const Context& context, const Params& params, const Tensor
   if (!held_.logits.adapters.empty()) {
     const Lora lora(context, params, held_.logits, context.batch.dropout_keys);
     const Tensor change = normed.new_empty(logits.sizes());
-    lora.output(lora.inner(normed), change, false);
+    lora.output(lora.inner(normed, inner), change, false);
     logits.add_(change);
   }
   return held_.norm ? logits.mul_(logit_scale()) : logits;
@@ -134,15 +134,16 @@ Tensor Router::score_gradient(const Context& context, const Params& params, cons
 
 Tensor Router::backward(const Context& context, const Params& params, const Tensor& input, const Routing& routing,
                         const Tensor& grad_weights) const {
-  const Tensor read = normed(context, params, input);
+  const Linear linear(held_.logits);
+  const Tensor read = normed(context, params, input), inner = linear.room_for_inner(params, read);
   Tensor grad;
   {
-    const Tensor all = scores(logits(context, params, read));
+    const Tensor all = scores(logits(context, params, read, inner));
     grad = score_gradient(context, params, all, routing, grad_weights).mul_(all);
     is_softmax() ? grad.addcmul_(all, grad.sum(1, true), -1) : grad.mul_(1 - all);
   }
   grad = grad.mul_(logit_scale()).to(input.scalar_type());
-  grad = Linear(held_.logits).backward(context, params, grad, read, context.batch.dropout_keys);
+  grad = linear.backward(context, params, grad, read, context.batch.dropout_keys, inner);
   return held_.norm ? Norm(*held_.norm).backward(context, params, grad, input) : grad;
 }
 

@@ -33,7 +33,9 @@ class Router {
   double logit_scale() const;
 
   Tensor normed(const Context& context, const Params& params, const Tensor& input) const;
-  Tensor logits(const Context& context, const Params& params, const Tensor& normed) const;  // [T,experts] wide
+
+  // [T,experts] wide. An adapter's inner values go to `inner`, where that is given.
+  Tensor logits(const Context& context, const Params& params, const Tensor& normed, const Tensor& inner = {}) const;
   Tensor scores(const Tensor& logits) const;
 
   // From what is compared, [T,experts], to [T,K].

@@ -29,6 +29,7 @@ ProductCosts::ProductCosts(const Workload& work, const BlockSpec& block, const U
   const auto* experts = block.find<ExpertsSpec>();
   if (experts != nullptr) experts_ = static_cast<double>(divide_up(experts->count / expert_ranks, tensor_ranks));
   groups_experts_ = work.bfloat16() && work.run.fp8_format == "none";
+  const double spare = expert_ranks * tensor_ranks > 1 ? ExpertsSpec::kMostKept : 1;  // as for the experts' kept rows
   for (const ParamSpec& param : unit.params) {
     if (param.owners == Owners::experts) {
       if (param.role() != TensorRole::expert) groups_experts_ = false;  // a bias or an adapter
@@ -36,7 +37,9 @@ ProductCosts::ProductCosts(const Workload& work, const BlockSpec& block, const U
     }
     const std::string& name = param.parts.front().tensor.name;
     const auto rows = static_cast<double>(param.padded_rows()), columns = static_cast<double>(param.padded_columns);
-    if (param.owners == Owners::dense && name.ends_with(kLoraDown)) inner_width_ += rows;
+    if (name.ends_with(kLoraDown)) {
+      inner_width_ += param.owners == Owners::dense ? rows : rows * param.active_share * expert_ranks * spare;
+    }
     if (work.run.fp8_format == "none") continue;
     if (param.role() == TensorRole::expert) {
       fp8_.push_back({.outputs = rows / experts_,

@@ -1,6 +1,7 @@
 // Mixtures of experts on one rank.
 #include "longhaul/base/text.hpp"
 #include "longhaul/kernels/cpu_device.hpp"
+#include "longhaul/kernels/reference.hpp"
 
 #include "nn/mixture.hpp"
 
@@ -89,8 +90,45 @@ TEST(Experts, AdaptersOfExpertsAndRouters) {
                       .target_modules = {"up_proj", "shared_gate"},
                       .target_parameters = {"gate_up_proj", "down_proj", "router.weight"}};
   for (const auto& [name, block] : all_kinds()) {
-    SCOPED_TRACE(name);
-    Mixture(cpu(), block, {.tuning = tuning, .coefficient = 0.3}).expect_as_autograd();
+    for (const Keep keep : {Keep::input, Keep::everything}) {
+      SCOPED_TRACE(str(name, ", keeping ", static_cast<int>(keep)));
+      Mixture(cpu(), block, {.tuning = tuning, .keep = keep, .coefficient = 0.3}).expect_as_autograd();
+    }
+  }
+}
+
+// Counts the rows that meet an adapter's down matrix.
+struct InnerCounter : kernels::CpuDevice {
+  struct Counting : kernels::ReferenceKernels {
+    void lora_inner(const Tensor& inner, const Tensor& input, const Tensor& down,
+                    const std::vector<kernels::Dropout>& masks, double scale) const override {
+      rows += input.size(0);
+      ReferenceKernels::lora_inner(inner, input, down, masks, scale);
+    }
+
+    mutable int64_t rows = 0;
+  };
+
+  InnerCounter() : CpuDevice(1) {}
+  const kernels::Kernels& kernels() const override { return counting; }
+
+  Counting counting;
+};
+
+// The router and the shared expert's gate are always recomputed. They see the padding too.
+TEST(Experts, AdaptersTakeNoProductTwice) {
+  constexpr int64_t kOfExperts = 2 * kChosen * 33, kOfGates = 2 * 34;
+  const Tuning tuning{.rank = 2,
+                      .alpha = 1,
+                      .target_modules = {"shared_gate"},
+                      .target_parameters = {"gate_up_proj", "down_proj", "router.weight"}};
+  for (const Keep keep : {Keep::input, Keep::everything}) {
+    const InnerCounter device;
+    Mixture mixture(device, block_of(with_gated_shared_expert(plain_experts())), {.tuning = tuning, .keep = keep});
+    mixture.forward();
+    EXPECT_EQ(std::exchange(device.counting.rows, 0), kOfExperts + kOfGates);
+    mixture.backward();
+    EXPECT_EQ(device.counting.rows, (keep == Keep::input ? kOfExperts : 0) + kOfGates);
   }
 }
 

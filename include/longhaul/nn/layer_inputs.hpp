@@ -18,7 +18,8 @@ class LayerInputs {
   Tensor backward(const Context& context, const Params& params, const Tensor& embedded) const;
 
  private:
-  Tensor project(const Context& context, const Params& params, const Tensor& embedded) const;  // [T/P * layers,size]
+  // [T/P * layers,size]. An adapter's inner values go to `inner`, where that is given.
+  Tensor project(const Context& context, const Params& params, const Tensor& embedded, const Tensor& inner = {}) const;
 
   Embedding embedding_;
   Linear projection_;
