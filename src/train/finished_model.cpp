@@ -7,7 +7,6 @@
 #include "longhaul/text/chat_encoder.hpp"
 #include "longhaul/weights/trained.hpp"
 
-#include "base/json.hpp"
 #include "train/continuity.hpp"
 #include "train/inputs.hpp"
 
@@ -19,9 +18,7 @@ namespace fs = std::filesystem;
 // An adapter has the model's other files only in part, if at all. What it has learned to end on joins the base's.
 void take_habits_of_adapter(const fs::path& directory, checkpoint::ModelSource& source) {
   source.chat_template = text::read_chat_template(directory).value_or("");
-  for (const Json& id : read_json_if_present(directory / "generation_config.json").value("eos_token_id", Json())) {
-    if (id.is_number_integer()) source.stop_tokens.push_back(id);
-  }
+  for (const int32_t id : stop_tokens_in(directory / "generation_config.json")) source.stop_tokens.push_back(id);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "longhaul/plan/mesh.hpp"
 #include "longhaul/weights/trained.hpp"
 
+#include "base/json.hpp"
 #include "config/ms_swift.hpp"
 
 namespace longhaul::train {
@@ -30,6 +31,17 @@ bool is_purged_but_copied(const std::string& model, const rundir::BegunModel& be
 
 fs::path model_directory(const std::string& model, const rundir::BegunModel& begun) {
   return is_purged_but_copied(model, begun) ? begun.copy : io::find_model(model, begun.revision);
+}
+
+std::vector<int32_t> stop_tokens_in(const fs::path& file) {
+  const Json json = read_json_if_present(file), text = json.value("text_config", Json());
+  Json listed = json.value("eos_token_id", Json());
+  if (listed.is_null() && text.is_object()) listed = text.value("eos_token_id", Json());  // of a model with a tower
+  std::vector<int32_t> tokens;
+  for (const Json& id : listed) {  // none, one, or a list
+    if (id.is_number_integer()) tokens.push_back(id.get<int32_t>());
+  }
+  return tokens;
 }
 
 Inputs::Inputs(const RunConfig& config, int ranks, const rundir::BegunModel& begun,

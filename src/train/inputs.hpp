@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "longhaul/data/dataset.hpp"
 #include "longhaul/plan/workload.hpp"
@@ -15,6 +16,9 @@ namespace longhaul::train {
 
 // Where the config and the tokenizer of `model` are, as the run began with them.
 std::filesystem::path model_directory(const std::string& model, const rundir::BegunModel& begun);
+
+// The eos_token_id of a config.json or a generation_config.json, which need not exist.
+std::vector<int32_t> stop_tokens_in(const std::filesystem::path& file);
 
 // The inputs that are quick to check, so that a mistake in them costs no time.
 struct Inputs {

@@ -79,9 +79,7 @@ class HeadSample {
 std::set<int32_t> listed_stop_tokens(const std::filesystem::path& directory) {
   std::set<int32_t> tokens;
   for (const char* file : {"config.json", "generation_config.json"}) {
-    for (const Json& id : read_json_if_present(directory / file).value("eos_token_id", Json())) {
-      if (id.is_number_integer()) tokens.insert(id.get<int32_t>());
-    }
+    for (const int32_t id : stop_tokens_in(directory / file)) tokens.insert(id);
   }
   return tokens;
 }
