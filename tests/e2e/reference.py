@@ -29,6 +29,16 @@ def batch_loss(model, samples, dft=False):
     return total / targets
 
 
+def grown(directory, count):
+    """With more tokens, and transformers' draws around the mean replaced by the mean."""
+    model = load(directory)
+    rows = model.get_input_embeddings().num_embeddings
+    model.resize_token_embeddings(rows + count, mean_resizing=False)
+    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+        table.weight.data[rows:] = table.weight.data[:rows].mean(0)
+    return model
+
+
 def assert_trained_as_transformers(keys, samples, model=None, load_final=load, loss_of=None, rates=None):
     """A packed run must take all the samples in each step. `rates` has learning rates by tests of a tensor's name."""
     model = model or load(keys["model"])

@@ -9,7 +9,7 @@ import torch
 import transformers
 from harness import ROOT, logged, longhaul, save_model, weights
 from launches import PP, TP, assert_same_run, train
-from reference import assert_trained_as_transformers, batch_loss, load
+from reference import assert_trained_as_transformers, batch_loss, grown, load
 
 TINY = ROOT / "inputs/tiny-model"
 TOKENS = ["<|yes|>", "<|no|>", "<é>"]
@@ -53,15 +53,6 @@ def assert_has_the_tokens(directory, samples):
     assert len(tokenizer) == ROWS + 3 and set(TOKENS) <= set(tokenizer.all_special_tokens)
 
 
-def grown(directory):
-    """With transformers' draws around the mean replaced by the mean."""
-    model = load(directory)
-    model.resize_token_embeddings(ROWS + 3, mean_resizing=False)
-    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
-        table.weight.data[ROWS:] = table.weight.data[:ROWS].mean(0)
-    return model
-
-
 def evaluated(keys, model):
     shown = longhaul("eval", dict(model=model, val_dataset=keys["dataset"], cache_dir=keys["cache_dir"], device="cpu"))
     return json.loads(shown.stdout)["eval_loss"]
@@ -69,7 +60,7 @@ def evaluated(keys, model):
 
 def test_full_tuning_grows_the_tables_and_resumes_on_another_layout(tmp_path):
     keys = job(tmp_path)
-    samples, reference = samples_of(keys), grown(keys["model"])
+    samples, reference = samples_of(keys), grown(keys["model"], 3)
     train(keys | {"exit_interval": 1, TP: 2}, 2, code=75)
     assert "new_special_tokens" in train(keys | dict(new_special_tokens=TOKENS[::-1]), code=2)
     shutil.rmtree(keys["model"])
@@ -85,13 +76,13 @@ def test_an_adapter_trains_the_new_rows_and_merges(tied, tmp_path):
     keys = job(tmp_path, tie_word_embeddings=tied) | dict(tuner_type="lora", lora_dropout=0, merge_lora=True)
     samples, run = samples_of(keys), keys["output_dir"]
     train(keys)
-    assert logged(run)[0]["loss"] == pytest.approx(batch_loss(grown(keys["model"]), samples).item(), rel=2e-5)
+    assert logged(run)[0]["loss"] == pytest.approx(batch_loss(grown(keys["model"], 3), samples).item(), rel=2e-5)
     adapted, merged = peft.AutoPeftModelForCausalLM.from_pretrained(run / "final"), load(run / "final-merged")
     for model, directory in ((adapted, run / "final"), (merged, run / "final-merged")):
         assert_has_the_tokens(directory, samples)
         assert batch_loss(model, samples).item() == pytest.approx(evaluated(keys, run / "final"), rel=1e-4)
     for name in ("model.embed_tokens.weight", "lm_head.weight"):
-        before, after = grown(keys["model"]).state_dict()[name], merged.state_dict()[name]
+        before, after = grown(keys["model"], 3).state_dict()[name], merged.state_dict()[name]
         assert torch.equal(after[:ROWS], before[:ROWS]) and (after[ROWS:] - before[ROWS:]).norm(dim=1).min() > 1e-4
 
     other = keys | dict(output_dir=tmp_path / "other")

@@ -10,7 +10,7 @@ import transformers
 from harness import edit_config, logged, longhaul, weights, write_lines
 from launches import PP, SP, TP, train
 from PIL import Image
-from reference import assert_trained_as_transformers, load
+from reference import assert_trained_as_transformers, grown, load
 from safetensors.torch import save_file
 from test_generate import as_read
 from test_pictures import chat, make_model, noise, samples_of
@@ -32,7 +32,7 @@ def is_encoder(name):
 
 
 class Job:
-    def __init__(self, folder, family):
+    def __init__(self, folder, family, new_tokens=()):
         self.folder, self.model = folder, folder / "model"
         self.tokenizer, self.processor = make_model(self.model, "idefics3" if family == "idefics3" else "qwen3_vl")
         self.save_weights(family)
@@ -42,11 +42,15 @@ class Job:
             files = [str(folder / f"{number}-{index}.png") for index in range(len(sizes))]
             for picture, file in zip(self.pictures[-1], files, strict=True):
                 picture.save(file)
-            records.append(chat("See <image>" * len(files) + "What?", f"Number {number}.", images=files))
+            answer = f"Number {number}." + "".join(new_tokens)
+            records.append(chat("See <image>" * len(files) + "What?", answer, images=files))
         self.keys = dict(model=self.model, dataset=write_lines(folder / "data.jsonl", records), device="cpu")
         self.keys |= dict(output_dir=folder / "run", cache_dir=folder / "cache", packing=False, dataset_shuffle=False)
         self.keys |= dict(global_batch_size=2, max_steps=4, logging_steps=1, warmup_steps=0)
         self.keys |= dict(learning_rate=2e-3, adam_epsilon=0.02)
+        if new_tokens:
+            self.keys["new_special_tokens"] = new_tokens
+            self.tokenizer.add_tokens(new_tokens)  # not as special ones, since `generate` prints them
         self.samples = [
             sample | dict(more=self.inputs(sample["input_ids"], pictures))
             for sample, pictures in zip(samples_of(self.keys), self.pictures, strict=True)
@@ -116,11 +120,12 @@ def test_a_tower_trains_as_in_transformers_across_a_restart(tmp_path, family):
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen3_vl"])
-def test_a_frozen_encoder_is_copied_and_needs_no_base(tmp_path, family):
-    job = Job(tmp_path, family)
+def test_a_frozen_encoder_is_copied_and_needs_no_base_while_the_vocabulary_grows(tmp_path, family):
+    job = Job(tmp_path, family, [f"<|new{number}|>" for number in range(7)])  # the tables have six spare rows
     stored = {name: value.half() if is_encoder(name) else value for name, value in weights(job.model).items()}
     save_file(stored, job.model / "model.safetensors")
-    model = load(job.model)
+    model = grown(job.model, 1)
+    assert model.config.text_config.vocab_size - 1 in job.samples[0]["labels"]
     keys = job.keys | dict(freeze_aligner=False)
     train(keys | dict(exit_interval=2), code=75)
     shutil.rmtree(job.model)
