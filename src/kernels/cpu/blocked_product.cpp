@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -14,11 +16,17 @@ namespace {
 
 using simd::Matrix;
 
-constexpr int64_t kPackedValues = 576 * 120;  // about half of a second-level cache of 512 KiB
 constexpr int64_t kBandRows = 48;
 constexpr int64_t kDeepestSlab = 576;
 constexpr int64_t kDeepestTransposedSlab = 192;  // which makes stripes wider: each packs a transposed left side anew
 constexpr int64_t kFewestSharedBands = 4;        // with fewer, threads in one stripe would wait for each other
+
+// About half of the second-level cache. It sets the stripes' width, which changes no sum.
+int64_t packed_values() {
+  constexpr int64_t kSmallCache = 512 << 10, kValuesInIt = 576 * 120;
+  static const int64_t cache = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallCache, 4 * kSmallCache);
+  return round_up(kValuesInIt * cache / kSmallCache, 16);
+}
 
 // Clipped to the matrix, so perhaps empty.
 Matrix part(const Matrix& whole, int64_t row, int64_t rows, int64_t column, int64_t columns) {
@@ -42,7 +50,7 @@ class SharedProduct {
     const int64_t deepest = whole.left.column_step == 1 ? kDeepestSlab : kDeepestTransposedSlab;
     slab_depth_ = std::min(depth, round_up(divide_up(depth, divide_up(depth, deepest)), 16));
     slabs_ = divide_up(depth, slab_depth_);
-    const int64_t widest = kPackedValues / (slab_depth_ * routines.tile_columns);
+    const int64_t widest = packed_values() / (slab_depth_ * routines.tile_columns);
     const int64_t fewest = divide_up(tiles, widest);
     const int64_t wanted = bands_ < kFewestSharedBands ? round_up(fewest, workers)
                                                        : std::max(fewest, std::min(workers, divide_up(tiles, 2)));
@@ -53,10 +61,10 @@ class SharedProduct {
   }
 
   void work(int64_t worker) {
-    float* memory = simd::scratch(kPackedValues + kBandRows * kDeepestTransposedSlab);
+    float* memory = simd::scratch(packed_values() + kBandRows * kDeepestTransposedSlab);
     const int64_t first = worker * stripes_ / workers_, own_end = (worker + 1) * stripes_ / workers_;
     const int64_t end = bands_ < kFewestSharedBands ? own_end : first + stripes_;
-    for (int64_t stripe = first; stripe < end; ++stripe) work_on(stripe % stripes_, memory, memory + kPackedValues);
+    for (int64_t stripe = first; stripe < end; ++stripe) work_on(stripe % stripes_, memory, memory + packed_values());
   }
 
  private:

@@ -11,7 +11,7 @@ namespace longhaul::kernels {
 class CpuKernels final : public ReferenceKernels {
  public:
   // Who multiplies float32 matrices. The CPU decides, and never a timing, so that runs repeat.
-  enum class Products { library, own };
+  enum class Products { library, own_unless_thin, own };
   static Products best_products();
 
   explicit CpuKernels(const simd::Routines& routines = *simd::usable_routines().front(),

@@ -19,6 +19,12 @@ struct Broad : Isa {
   static constexpr bool kExists = Vectors<Isa>::kLanes == 16;
 };
 
+// A product's right side comes from the second-level cache, and of AVX-512's largest tiles this one asks least of it.
+template <class Isa>
+struct ForProducts : Isa {
+  static constexpr int kAcross = Vectors<Isa>::kLanes == 16 ? 3 : Isa::kAcross;
+};
+
 template <class Isa>
 void attend_block(const Attention& call, const QueryBlock& block) {
   if (block.rows <= Vectors<Isa>::kLanes) return BlockAttention<Narrow<Isa>>::forward(call, block);
@@ -41,12 +47,11 @@ void attend_block_backward(const Attention& call, const QueryBlock& block, const
 template <class Isa>
 constexpr Routines routines_for(const char* name) {
   return {name,
-          Isa::kRows,
-          Vectors<Isa>::kWidth,
+          Vectors<ForProducts<Isa>>::kWidth,
           attend_block<Isa>,
           attend_block_backward<Isa>,
-          BlockProduct<Isa>::pack,
-          BlockProduct<Isa>::multiply,
+          BlockProduct<ForProducts<Isa>>::pack,
+          BlockProduct<ForProducts<Isa>>::multiply,
           SpanDeltaRule<Isa>::forward,
           SpanDeltaRule<Isa>::backward};
 }

@@ -12,6 +12,7 @@ namespace longhaul::kernels::simd {
 template <class Isa>
 class BlockProduct : Vectors<Isa> {
   using V = Vectors<Isa>;
+  using Factors = typename V::Factors;
   using V::kRows, V::kWidth;
 
  public:
@@ -28,6 +29,8 @@ class BlockProduct : Vectors<Isa> {
   }
 
  private:
+  static constexpr int64_t kStretch = 16;  // steps of a sum between prefetches
+
   // Asks for a matrix in equal parts, so that memory works while the core computes.
   class Prefetcher {
    public:
@@ -63,23 +66,48 @@ class BlockProduct : Vectors<Isa> {
                                     const Upcoming& next) {
     const Matrix& out = block.out;
     const int64_t depth = block.left.columns, across = divide_up(out.columns, kWidth);
-    const int64_t tiles = divide_up(out.rows, kRows) * across;
-    Prefetcher coming_left(next.left, tiles), coming_right(next.right, tiles);
+    const int64_t stretches = std::max<int64_t>(1, depth / kStretch), tiles = divide_up(out.rows, kRows) * across;
+    Prefetcher coming_left(next.left, tiles * stretches), coming_right(next.right, tiles * stretches);
+    const auto fetch = [&]() __attribute__((always_inline)) {
+      coming_left.fetch_part();
+      coming_right.fetch_part();
+    };
     for (int64_t row = 0; row < out.rows; row += kRows) {
       if constexpr (!PackedLeft) {
         // Only a tile ahead: rows whose distance is a large power of two would evict each other.
-        coming_left = {row + kRows < out.rows ? tile_rows(block.left, row + kRows) : tile_rows(next.left, 0), across};
+        coming_left = {row + kRows < out.rows ? tile_rows(block.left, row + kRows) : tile_rows(next.left, 0),
+                       across * stretches};
       }
+      const int64_t rows = std::min<int64_t>(kRows, out.rows - row);
       for (int64_t column = 0; column < out.columns; column += kWidth) {
-        coming_left.fetch_part();
-        coming_right.fetch_part();
-        V::product_into(out.data + row * out.row_step + column, out.row_step, std::min<int64_t>(kRows, out.rows - row),
-                        out.columns - column,
-                        {left + row * left_step, PackedLeft ? 1 : left_step, PackedLeft ? kRows : 1,
-                         panels + column * depth, kWidth, depth},
-                        block.scale, block.add);
+        float* corner = out.data + row * out.row_step + column;
+        const Factors in{left + row * left_step,
+                         PackedLeft ? 1 : left_step,
+                         PackedLeft ? kRows : 1,
+                         panels + column * depth,
+                         kWidth,
+                         depth};
+        if (rows == kRows && column + kWidth <= out.columns && depth >= kRows * kStretch) {
+          deep_tile(corner, block, in, fetch);
+        } else {
+          for (int64_t stretch = 0; stretch < stretches; ++stretch) fetch();
+          V::product_into(corner, out.row_step, rows, out.columns - column, in, block.scale, block.add);
+        }
       }
     }
+  }
+
+  // A core stalls on many prefetches at once, so they are spread over the sum. The tile's own rows come last.
+  template <class Fetch>
+  [[gnu::always_inline]] static void deep_tile(float* corner, const Product& block, Factors in, Fetch fetch) {
+    typename V::Floats sums[kRows][V::kAcross] = {};
+    for (int64_t to_come = in.depth / kStretch - 1; to_come >= 0; --to_come) {
+      fetch();
+      if (to_come < kRows) V::prefetch_row(corner + to_come * block.out.row_step);
+      V::add_steps(kStretch, in, sums);
+    }
+    V::add_steps(in.depth % kStretch, in, sums);
+    V::finish_sums(sums, V::into(corner, block.out.row_step, block.scale, block.add));
   }
 
   static void pack_rows(const Matrix right, float* panels) {

@@ -82,7 +82,7 @@ struct DeltaSpan {
 
 struct Routines {
   const char* name;
-  int64_t tile_rows, tile_columns;
+  int64_t tile_columns;  // of a product
 
   void (*attend)(const Attention&, const QueryBlock&);
 

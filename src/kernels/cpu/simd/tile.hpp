@@ -98,16 +98,11 @@ struct Vectors {
     int64_t right_step, depth;
   };
 
-  // Calls finish(row, first column, sums) for each vector of a product of at most kRows rows.
-  template <int Across = kAcross, int Rows = kRows, class Finish>
-  [[gnu::always_inline]] static void product(int64_t rows, Factors in, Finish finish) {
-    if constexpr (Rows > 1) {
-      if (rows < Rows) [[unlikely]]
-        return product<Across, Rows - 1>(rows, in, finish);
-    }
-    Floats sums[Rows][Across] = {};
+  // Adds the next so many steps of the sum, and moves `in` past them.
+  template <int Rows, int Across>
+  [[gnu::always_inline]] static void add_steps(int64_t steps, Factors& in, Floats (&sums)[Rows][Across]) {
 #pragma GCC unroll 4
-    for (int64_t step = 0; step < in.depth; ++step, in.left += in.depth_step, in.right += in.right_step) {
+    for (int64_t step = 0; step < steps; ++step, in.left += in.depth_step, in.right += in.right_step) {
       Floats right[Across];
 #pragma GCC unroll 4
       for (int part = 0; part < Across; ++part) right[part] = load(in.right + part * kLanes);
@@ -118,6 +113,11 @@ struct Vectors {
         for (int part = 0; part < Across; ++part) sums[row][part] += value * right[part];
       }
     }
+  }
+
+  // Calls finish(row, first column, sums) for each vector.
+  template <int Rows, int Across, class Finish>
+  [[gnu::always_inline]] static void finish_sums(const Floats (&sums)[Rows][Across], Finish finish) {
 #pragma GCC unroll 16
     for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
@@ -125,19 +125,39 @@ struct Vectors {
     }
   }
 
-  // out = scale * the product, plus what it held if `add`. Only the first `columns` are touched.
+  // The finish by which out = scale * the product, plus what it held if `add`.
+  [[gnu::always_inline]] static auto into(float* out, int64_t out_step, float scale, bool add) {
+    return [=](int row, int column, Floats sums) {
+      float* at = out + row * out_step + column;
+      store(at, sums * scale + (add ? load(at) : Floats{}));
+    };
+  }
+
+  // A whole product of at most kRows rows.
+  template <int Across = kAcross, int Rows = kRows, class Finish>
+  [[gnu::always_inline]] static void product(int64_t rows, Factors in, Finish finish) {
+    if constexpr (Rows > 1) {
+      if (rows < Rows) [[unlikely]]
+        return product<Across, Rows - 1>(rows, in, finish);
+    }
+    Floats sums[Rows][Across] = {};
+    add_steps(in.depth, in, sums);
+    finish_sums(sums, finish);
+  }
+
+  // Only the first `columns` of `out` are touched.
   [[gnu::always_inline]] static void product_into(float* out, int64_t out_step, int64_t rows, int64_t columns,
                                                   Factors in, float scale, bool add) {
     if (rows < kRows || columns < kWidth) [[unlikely]]
       return edge_into<kAcross>(out, out_step, rows, columns, in, scale, add);
 #pragma GCC unroll 16
-    for (int row = 0; row < kRows; ++row) {
-      for (int column = 0; column < kWidth; column += kLineValues) __builtin_prefetch(out + row * out_step + column, 1);
-    }
-    product(kRows, in, [=](int row, int column, Floats sums) {
-      float* at = out + row * out_step + column;
-      store(at, sums * scale + (add ? load(at) : Floats{}));
-    });
+    for (int row = 0; row < kRows; ++row) prefetch_row(out + row * out_step);
+    product(kRows, in, into(out, out_step, scale, add));
+  }
+
+  [[gnu::always_inline]] static void prefetch_row(const float* out) {
+#pragma GCC unroll 4
+    for (int column = 0; column < kWidth; column += kLineValues) __builtin_prefetch(out + column, 1);
   }
 
   template <int Across>
@@ -153,10 +173,7 @@ struct Vectors {
     for (int64_t row = 0; !whole && add && row < rows; ++row) {
       copy_padded(out + row * out_step, columns, spare + row * kWidth);
     }
-    product<Across>(rows, in, [=](int row, int column, Floats sums) {
-      float* at = to + row * step + column;
-      store(at, sums * scale + (add ? load(at) : Floats{}));
-    });
+    product<Across>(rows, in, into(to, step, scale, add));
     for (int64_t row = 0; !whole && row < rows; ++row) copy(spare + row * kWidth, columns, out + row * out_step);
   }
 
