@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "longhaul/base/error.hpp"
 #include "longhaul/base/log.hpp"
@@ -85,18 +86,24 @@ fs::path download_dataset(const std::string& id, const std::string& commit, cons
 
 DatasetFolder read_dataset_folder(const fs::path& directory) {
   DatasetFolder folder{.directory = directory};
-  std::set<fs::path> seen{fs::canonical(directory)};  // links are followed, but to no directory twice
-  std::error_code error;
-  fs::recursive_directory_iterator entry(directory, fs::directory_options::follow_directory_symlink, error);
-  for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
-    const fs::path& path = entry->path();
-    if (!is_folder(path)) {
-      folder.files.push_back(path.lexically_relative(directory));
-    } else if (path.filename().string().starts_with('.') || !seen.insert(fs::canonical(path)).second) {
-      entry.disable_recursion_pending();
+  // Links are followed, but to no directory twice. Its real name wins, or else the first link's by the alphabet.
+  std::set<fs::path> seen;
+  std::set<std::pair<bool, fs::path>> waiting{{false, directory}};  // by whether a link leads there
+  while (!waiting.empty()) {
+    const auto [is_linked, inner] = waiting.extract(waiting.begin()).value();
+    std::error_code error;
+    if (!seen.insert(fs::canonical(inner, error)).second) continue;
+    for (fs::directory_iterator entry(inner, error); !error && entry != fs::directory_iterator();
+         entry.increment(error)) {
+      const fs::path& path = entry->path();
+      if (!is_folder(path)) {
+        folder.files.push_back(path.lexically_relative(directory));
+      } else if (!path.filename().string().starts_with('.')) {
+        waiting.emplace(is_linked || entry->is_symlink(), path);
+      }
     }
+    if (error) refuse_file(error.value(), "cannot list ", inner.string(), ": ", error.message());
   }
-  if (error) refuse_file(error.value(), "cannot list ", directory.string(), ": ", error.message());
   return folder;
 }
 

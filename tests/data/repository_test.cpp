@@ -56,6 +56,15 @@ TEST(Repository, NamesOfFilesGiveTheSplits) {
   EXPECT_FALSE(lacks_shards({"a-00000-of-00002-x.parquet", "a-00001-of-00002-y.parquet", "one-of-us.json"}));
 }
 
+TEST(Repository, ALinkedFolderIsListedOnceUnderItsRealName) {
+  const test::Scratch scratch;
+  scratch.write("d/train/a.json", "x");
+  scratch.write("outside/b.json", "x");
+  for (const char* link : {"latest", "z"}) std::filesystem::create_directory_symlink("train", scratch.path() / "d" / link);
+  for (const char* link : {"y", "test"}) std::filesystem::create_directory_symlink("../outside", scratch.path() / "d" / link);
+  EXPECT_THAT(io::read_dataset_folder(scratch.path() / "d").files, testing::UnorderedElementsAre("train/a.json", "test/b.json"));
+}
+
 TEST(Repository, TheCardGivesSubsetsAndSplits) {
   const test::Scratch scratch;
   for (const std::string& name : words_of("no/a.json no/b.json no/t.json v/train.csv v/dev.csv v/test.csv all.txt")) {
