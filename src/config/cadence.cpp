@@ -9,8 +9,9 @@ Cadence cadence_of(const std::string& strategy, int64_t steps) {
   return {.by_epoch = strategy == "epoch", .interval = strategy == "epoch" || strategy == "no" ? 0 : steps};
 }
 
-const std::string& evaluation_strategy(const RunConfig& run) {
-  return run.eval_strategy == "auto" ? run.save_strategy : run.eval_strategy;
+std::string evaluation_strategy(const RunConfig& run) {
+  if (run.eval_strategy != "auto") return run.eval_strategy;
+  return run.eval_steps ? "steps" : run.save_strategy;
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ std::string read_config_text(const std::string& file) {
     if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());  // also where files were joined
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
     if (first_invalid_byte(line) || line.find_first_of(kMisread) != std::string_view::npos) {
-      refuse(file, " line ", std::ranges::count(text, '\n') + 1, " is not Unicode text; save the config as UTF-8");
+      refuse(file, " line ", std::ranges::count(text, '\n') + 1, " is not Unicode text; save it as UTF-8");
     }
     text += line;
     rest.remove_prefix(line.size());

@@ -232,7 +232,8 @@ KeyArea run_keys() {
        {"report_to", "tensorboard", list(&C::report_to), kFree,
         "`tensorboard`, or a tracker such as `wandb` to sync to later, writes event files to `runs/`; `none` does not"},
        unset_is_default({"eval_strategy", "auto", choice(&C::eval_strategy, {"auto", "steps", "epoch", "no"}), kFree,
-                         "Evaluates by `eval_steps`, after each epoch, or never; `auto` is `save_strategy`"}),
+                         "Evaluates by `eval_steps`, after each epoch, or never; `auto` is steps if `eval_steps` is "
+                         "set, else `save_strategy`"}),
        {"eval_steps", "auto", whole(&C::eval_steps, 0), kFree,
         "Evaluates every so many steps, and at the end; `auto` is `save_steps`"},
        {"eval_iters", "none", whole(&C::eval_iters, 1), kFree,

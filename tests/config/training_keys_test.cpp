@@ -19,7 +19,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 TEST(Cadence, EvaluationFollowsSavingUnlessItIsSet) {
-  const RunConfig by_epoch = load("save_strategy: epoch\nsave_steps: 2\neval_steps: 2");
+  const RunConfig by_epoch = load("save_strategy: epoch\nsave_steps: 2");
   for (const Cadence& cadence : {saving_cadence(by_epoch), evaluation_cadence(by_epoch)}) {
     EXPECT_TRUE(cadence.is_due(3, 0));
     EXPECT_FALSE(cadence.is_due(2, 8));
@@ -29,6 +29,8 @@ TEST(Cadence, EvaluationFollowsSavingUnlessItIsSet) {
   EXPECT_FALSE(evaluates(load("save_strategy: no")));
   EXPECT_FALSE(saving_cadence(load("save_strategy: no")).is_ever_due());
   EXPECT_TRUE(evaluates(load("save_strategy: no\neval_strategy: epoch")));
+  EXPECT_EQ(evaluation_cadence(load("save_strategy: no\neval_steps: 3")).interval, 3);
+  EXPECT_EQ(evaluation_cadence(load("save_strategy: epoch\neval_steps: 3")).interval, 3);
 }
 
 TEST(TrainingKeys, NoneIsTheDefault) {

@@ -60,9 +60,12 @@ TEST(Repository, ALinkedFolderIsListedOnceUnderItsRealName) {
   const test::Scratch scratch;
   scratch.write("d/train/a.json", "x");
   scratch.write("outside/b.json", "x");
-  for (const char* link : {"latest", "z"}) std::filesystem::create_directory_symlink("train", scratch.path() / "d" / link);
-  for (const char* link : {"y", "test"}) std::filesystem::create_directory_symlink("../outside", scratch.path() / "d" / link);
-  EXPECT_THAT(io::read_dataset_folder(scratch.path() / "d").files, testing::UnorderedElementsAre("train/a.json", "test/b.json"));
+  for (const char* link : {"latest", "z"})
+    std::filesystem::create_directory_symlink("train", scratch.path() / "d" / link);
+  for (const char* link : {"y", "test"})
+    std::filesystem::create_directory_symlink("../outside", scratch.path() / "d" / link);
+  EXPECT_THAT(io::read_dataset_folder(scratch.path() / "d").files,
+              testing::UnorderedElementsAre("train/a.json", "test/b.json"));
 }
 
 TEST(Repository, TheCardGivesSubsetsAndSplits) {
