@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "longhaul/data/sources.hpp"
+#include "longhaul/io/hub_dataset.hpp"
 
 #include "data/repository/name.hpp"
 #include "data/repository/splits.hpp"
