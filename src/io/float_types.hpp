@@ -20,8 +20,8 @@ struct FloatType {
 };
 
 // What MXFP4's codes stand for. Its scale is a byte, which stands for 2 to the power of itself less the bias.
-constexpr std::array kMxfp4Levels{0.F,  .5F,  1.F,  1.5F,  2.F,  3.F,  4.F,  6.F,
-                                  -0.F, -.5F, -1.F, -1.5F, -2.F, -3.F, -4.F, -6.F};
+inline constexpr std::array kMxfp4Levels{0.F,  .5F,  1.F,  1.5F,  2.F,  3.F,  4.F,  6.F,
+                                         -0.F, -.5F, -1.F, -1.5F, -2.F, -3.F, -4.F, -6.F};
 constexpr int kExponentBias = 127;
 
 // By code or by name; null if there is none.

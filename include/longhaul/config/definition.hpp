@@ -21,7 +21,7 @@ Definition with_implied_keys(Definition stored);
 RunConfig keep_begun_values(RunConfig config, const Definition& stored);
 
 // The keys that say how a run's base is quantized.
-constexpr std::array kQuantizationKeys{"quant_bits", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant"};
+inline constexpr std::array kQuantizationKeys{"quant_bits", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant"};
 
 // `config` with the values that these keys have in `stored`, as far as it has them.
 RunConfig with_stored_values(RunConfig config, const Definition& stored, std::span<const char* const> names);

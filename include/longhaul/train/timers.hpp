@@ -9,7 +9,8 @@
 namespace longhaul::train {
 
 enum class Phase { data, forward, backward, pipeline, reduce, optimizer, save, vote };
-constexpr std::array kPhaseNames{"data", "forward", "backward", "pipeline", "reduce", "optimizer", "save", "vote"};
+inline constexpr std::array kPhaseNames{"data",   "forward",   "backward", "pipeline",
+                                        "reduce", "optimizer", "save",     "vote"};
 
 struct PhaseTimes {
   std::array<double, kPhaseNames.size()> seconds{};
