@@ -192,8 +192,8 @@ void spell_layer_ropes(Json& config, const families::Family& family) {
   } else if (config.erase("rope_parameters") == 0) {
     return;
   }
-  config[sliding_field] = sliding["rope_theta"];
   config["rope_theta"] = full["rope_theta"];
+  if (sliding_field != "rope_theta") config[sliding_field] = sliding["rope_theta"];
   config["rope_scaling"] = older_scaling(full);
 }
 
