@@ -44,18 +44,16 @@ def write_table(file, records, spell=json.dumps, encoding="utf-8", **dialect):
 
 
 @pytest.fixture(scope="module")
-def parquet(tmp_path_factory):
+def parquet(tmp_path_factory, reads_parquet):
     """Writes a Parquet file."""
+    if not reads_parquet:
+        pytest.skip("this build reads no Parquet")
     folder = tmp_path_factory.mktemp("parquet")
 
     def write(name, table, **options):
         pq.write_table(table, folder / name, **options)
         return folder / name
 
-    probe = write("probe.parquet", pa.table(dict(text=["Hello"])))
-    said = subprocess.run(["longhaul", "encode", "--model", TINY, "--dataset", probe], capture_output=True, check=False)
-    if said.returncode == 2 and b"built without Arrow" in said.stderr:
-        pytest.skip("this build reads no Parquet")
     return write
 
 

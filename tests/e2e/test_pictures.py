@@ -170,7 +170,7 @@ def test_tokens_and_pixels_are_the_processors(tmp_path, family, options):
         assert (np.abs(patches - wanted) * levels).max() < 0.01, file
 
 
-def test_every_way_to_give_a_picture_gives_the_same(tmp_path):
+def test_every_way_to_give_a_picture_gives_the_same(tmp_path, reads_parquet):
     make_model(tmp_path / "model", "qwen3_vl")
     content = encoded(Image.fromarray(noise(24, 16)))
     (tmp_path / "a.png").write_bytes(content)
@@ -178,19 +178,18 @@ def test_every_way_to_give_a_picture_gives_the_same(tmp_path):
     records = [chat("<image>Q", image=given) for given in ("a.png", base64.encodebytes(content).decode())]
     records.append(chat([dict(type="image_url", image_url=url), dict(type="text", text="Q")]))
     write_lines(tmp_path / "a.jsonl", records)
-    for name, column in dict(
-        b=[content], c=[[dict(bytes=content, path="x")]], d=[dict(bytes=None, path="a.png")]
-    ).items():
-        pq.write_table(pa.table(dict(query=["Q"], response=["Yes."], images=column)), tmp_path / f"{name}.parquet")
+    columns = [[content], [[dict(bytes=content, path="x")]], [dict(bytes=None, path="a.png")]] if reads_parquet else []
+    for name, column in enumerate(columns):
+        pq.write_table(pa.table(dict(query=["Q"], response=["Yes."], images=column)), tmp_path / f"b{name}.parquet")
     (tmp_path / "e.csv").write_text("query,response,images\nQ,Yes.,['a.png']\n")
     keys = dict(model=tmp_path / "model", dataset=tmp_path / "*.[jpc]*[ltv]", strict=True)
     samples = samples_of(keys)
-    assert [sample["input_ids"] for sample in samples] == [samples[0]["input_ids"]] * 7
+    assert [sample["input_ids"] for sample in samples] == [samples[0]["input_ids"]] * (4 + len(columns))
 
     again = keys | dict(dataset=write_lines(tmp_path / "again", samples))
     assert samples_of(again) == samples
     patches = list(patches_of(again))
-    assert len(patches) == 7 and all((each == patches[0]).all() for each in patches)
+    assert len(patches) == len(samples) and all((each == patches[0]).all() for each in patches)
     shown = longhaul("encode", keys | dict(show=1)).stdout
     assert f"user\n⟪picture {tmp_path}/a.png: 8 tokens, 1 tile of 6 x 4 patches⟫Q<|im_end|>" in shown
 

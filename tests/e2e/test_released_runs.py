@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import tarfile
+import subprocess
 from contextlib import chdir as working_in
 from pathlib import Path
 
@@ -26,8 +26,7 @@ def go_on(keys):
 
 @pytest.fixture
 def stored(tmp_path, release):
-    with tarfile.open(RELEASED / f"{release}.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "xf", RELEASED / f"{release}.tar.gz", "--no-same-owner", "-C", tmp_path], check=True)
     with working_in(tmp_path):
         yield tmp_path
 
