@@ -139,7 +139,7 @@ TEST(SimdProduct, EqualsFloat64AndWritesNothingElse) {
   const CpuDevice device(2);
   const std::vector<std::array<int64_t, 3>> shapes{{4, 1, 1},    {5, 7, 3},      {8, 25, 1200}, {201, 8, 50},
                                                    {49, 290, 8}, {7, 400, 577},  {53, 41, 193}, {1, 9, 9},
-                                                   {6, 6, 0},    {17, 100, 128}, {9, 49, 143}};
+                                                   {6, 6, 0},    {17, 100, 128}, {9, 49, 143},  {200, 1200, 320}};
   for (const auto& [rows, columns, depth] : shapes) {
     for (int form = 0; form < 4; ++form) {
       const Tensor left = factor(rows, depth, form % 2 == 1, 1), right = factor(depth, columns, form / 2 == 1, 2);

@@ -19,6 +19,7 @@ using simd::Matrix;
 constexpr int64_t kBandRows = 48;
 constexpr int64_t kDeepestSlab = 576;
 constexpr int64_t kDeepestTransposedSlab = 192;  // which makes stripes wider: each packs a transposed left side anew
+constexpr int64_t kDeepestOnlySlab = 320;        // transposed: an expert's weight gradient is passed over once
 constexpr int64_t kFewestSharedBands = 4;        // with fewer, threads in one stripe would wait for each other
 
 // About half of the second-level cache. It sets the stripes' width, which changes no sum.
@@ -47,13 +48,16 @@ class SharedProduct {
   SharedProduct(const simd::Routines& routines, const simd::Product& whole, int64_t workers)
       : routines_(routines), whole_(whole), workers_(workers), bands_(divide_up(whole.out.rows, kBandRows)) {
     const int64_t depth = whole.left.columns, tiles = divide_up(whole.out.columns, routines.tile_columns);
-    const int64_t deepest = whole.left.column_step == 1 ? kDeepestSlab : kDeepestTransposedSlab;
+    const bool is_transposed = whole.left.column_step != 1;
+    const int64_t deepest = is_transposed && depth > kDeepestOnlySlab ? kDeepestTransposedSlab : kDeepestSlab;
     slab_depth_ = std::min(depth, round_up(divide_up(depth, divide_up(depth, deepest)), 16));
     slabs_ = divide_up(depth, slab_depth_);
     const int64_t widest = packed_values() / (slab_depth_ * routines.tile_columns);
     const int64_t fewest = divide_up(tiles, widest);
-    const int64_t wanted = bands_ < kFewestSharedBands ? round_up(fewest, workers)
-                                                       : std::max(fewest, std::min(workers, divide_up(tiles, 2)));
+    // As many for each thread, where they can be: one that joins another's stripe must pack it too.
+    const int64_t wanted = bands_ < kFewestSharedBands || fewest > workers
+                               ? round_up(fewest, workers)
+                               : std::max(fewest, std::min(workers, divide_up(tiles, 2)));
     stripe_columns_ = divide_up(tiles, wanted) * routines.tile_columns;
     stripes_ = divide_up(whole.out.columns, stripe_columns_);
     taken_ = std::vector<std::atomic<int64_t>>(stripes_);
@@ -61,7 +65,7 @@ class SharedProduct {
   }
 
   void work(int64_t worker) {
-    float* memory = simd::scratch(packed_values() + kBandRows * kDeepestTransposedSlab);
+    float* memory = simd::scratch(packed_values() + kBandRows * kDeepestOnlySlab);
     const int64_t first = worker * stripes_ / workers_, own_end = (worker + 1) * stripes_ / workers_;
     const int64_t end = bands_ < kFewestSharedBands ? own_end : first + stripes_;
     for (int64_t stripe = first; stripe < end; ++stripe) work_on(stripe % stripes_, memory, memory + packed_values());
