@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -94,6 +95,9 @@ def test_no_library_comes_from_the_toolchain(prefix):
     folders = {Path(path).resolve().parent for path in re.findall(r"=> (\S+)", listing)}
     assert "not found" not in listing and prefix / "lib/longhaul/lib" in folders
     assert all(folder.is_relative_to(prefix) or folder.parts[1] in ("usr", "lib", "lib64") for folder in folders)
+    libraries = list((prefix / "lib/longhaul").rglob("*.so*"))
+    entries = subprocess.run(["readelf", "--dynamic", *libraries], capture_output=True, text=True).stdout
+    assert "$ORIGIN" in entries and sys.prefix not in entries
 
 
 NETWORK_STACK = dict(
@@ -127,6 +131,7 @@ def test_what_nccl_opens_is_the_sites_network_stack(prefix, home):
     calls = "".join(f'probe("{name}.so.1", "{function}");' for name, function in NETWORK_STACK.items())
     library("probe.so", PROBE + f"__attribute__((constructor)) static void start(void) {{ {calls} }}")
     if prefix.joinpath("lib/longhaul/bin/mpirun").exists():  # a site's MPI loads the site's stack by itself
+        subprocess.run(["patchelf", "--remove-rpath", home / "probe.so"], check=True)  # which names the toolchain
         done = as_a_user(home, f"LD_LIBRARY_PATH={home} LD_PRELOAD=probe.so {prefix}/bin/longhaul --version")
         assert done.stdout.splitlines()[: len(NETWORK_STACK)] == [f"{name}.so.1 site" for name in NETWORK_STACK]
     assert not [file for name in NETWORK_STACK for file in prefix.rglob(f"{name}[.-]*")]
