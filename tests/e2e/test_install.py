@@ -76,6 +76,16 @@ def test_a_linked_modulefile_adds_two_programs_and_takes_them_away(prefix, home,
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
+def test_the_slim_tarballs_module_leads_to_the_script_that_finds_pytorch(prefix, home, system):
+    shutil.copytree(prefix / "share/modulefiles", home / "share/modulefiles")
+    for folder in ("bin", "libexec/longhaul"):
+        (home / folder).mkdir(parents=True)
+        (home / folder / "longhaul").touch(0o755)
+    done = as_a_user(home, f"{loading(system, home / 'share/modulefiles')} && command -v longhaul")
+    assert done.stdout == f"{home}/bin/longhaul\n"
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
 def test_a_sites_prerequisites_come_and_go_with_the_module(home, system):
     modulefiles, is_lmod = home / "share/modulefiles", system == "Lmod"
     for name in ("longhaul", "mpi", "cuda"):
