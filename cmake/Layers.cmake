@@ -9,6 +9,8 @@ target_link_options(longhaul_options INTERFACE LINKER:--push-state,--no-as-neede
 if(LONGHAUL_SANITIZE)
   target_compile_options(longhaul_options INTERFACE
                          "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${LONGHAUL_SANITIZE};-fno-sanitize-recover=all>")
+  # With sanitizers, GCC sees uninitialized values in std::regex.
+  target_compile_options(longhaul_options INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
   target_link_options(longhaul_options INTERFACE -fsanitize=${LONGHAUL_SANITIZE})
 endif()
 
